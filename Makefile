@@ -1,0 +1,76 @@
+# "make install" and "make installcheck" are plain PGXS.  The goals in
+# SCRIPT_GOALS bring their own servers; CONTRIBUTING.md describes them.
+
+here := $(patsubst %/,%,$(dir $(lastword $(MAKEFILE_LIST))))
+
+SCRIPT_GOALS = bench demo dist format lint test test-cassert test-core \
+	test-packages test-valgrind
+
+ifneq ($(filter $(SCRIPT_GOALS),$(MAKECMDGOALS)),)
+
+# These have to work before there is a pg_config, so PGXS stays out.
+.PHONY: $(SCRIPT_GOALS)
+.NOTPARALLEL:
+$(SCRIPT_GOALS):
+	@$(here)/scripts/$@.sh
+
+else
+
+find_files = $(patsubst $(here)/%,%,$(sort $(wildcard $(addprefix $(here)/,$(1)))))
+
+ifneq ($(here),.)
+VPATH = $(here)
+endif
+
+EXTENSION = pg_syncpool
+EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" $(here)/$(EXTENSION).control)
+DATA := $(call find_files,$(EXTENSION)--*.sql)
+
+MODULE_big = pg_syncpool
+OBJS := $(patsubst %.c,%.o,$(call find_files,src/*.c src/*/*.c))
+
+DEFINES = -DSYNCPOOL_VERSION=\"$(EXTVERSION)\"
+ifeq ($(STOP_POINTS),1)
+DEFINES += -DSYNCPOOL_STOP_POINTS
+endif
+
+PG_CPPFLAGS = -I$(here)/include $(DEFINES)
+PG_CFLAGS = -MMD -MP
+SHLIB_LINK = $(libpq)
+
+# The library has to be preloaded, so pg_regress starts a server of its own.
+REGRESS := $(basename $(notdir $(call find_files,sql/*.sql)))
+REGRESS_OPTS = --temp-instance=tmp_regress --temp-config=$(here)/regress.conf \
+	--encoding=UTF8 --no-locale
+TAP_TESTS := $(if $(call find_files,t/*.pl),1)
+
+EXTRA_CLEAN = $(OBJS:.o=.d) .defines tmp_regress
+
+# No query calls into this library per row, so JIT has nothing to inline.
+override with_llvm = no
+
+PG_CONFIG ?= pg_config
+PGXS := $(shell $(PG_CONFIG) --pgxs)
+include $(PGXS)
+
+# libpq's headers go last: they may be those of another major version.
+override CPPFLAGS += -I$(includedir)
+
+ifeq ($(PORTNAME),linux)
+SHLIB_LINK += -Wl,--version-script=$(here)/exports.map
+$(shlib): $(here)/exports.map
+endif
+
+# Rebuild when the version or STOP_POINTS changes.  This is also where a build
+# outside the source tree gets its directories.
+$(OBJS): .defines
+.defines: FORCE
+	@$(MKDIR_P) $(sort $(dir $(OBJS)))
+	@echo '$(DEFINES)' | cmp -s - $@ || echo '$(DEFINES)' >$@
+
+.PHONY: FORCE
+FORCE:
+
+-include $(wildcard $(OBJS:.o=.d))
+
+endif
