@@ -1,0 +1,90 @@
+#!/bin/bash
+#
+# Run the pg_regress and TAP tests on each chosen server.  CONTRIBUTING.md lists
+# the variables.
+
+# shellcheck source=scripts/common.sh
+. "$(dirname "$0")/common.sh"
+
+# Split TESTS into $regress_tests and $tap_tests.
+choose_tests() {
+	local patterns pattern file found
+
+	regress_tests=()
+	tap_tests=()
+	read -ra patterns <<<"${TESTS:-sql/*.sql t/*.pl}"
+	for pattern in "${patterns[@]}"; do
+		found=$(compgen -G "$pattern" | sort) || [[ -z ${TESTS:-} ]] ||
+			die "no test matches \"$pattern\""
+		for file in $found; do
+			case $file in
+			sql/*.sql) regress_tests+=("$(basename "$file" .sql)") ;;
+			*.pl) tap_tests+=("$file") ;;
+			*) die "\"$file\" is not a test" ;;
+			esac
+		done
+	done
+	((${#regress_tests[@]} + ${#tap_tests[@]})) || die "there are no tests"
+}
+
+# Provide the versions that tests name in a "# Needs servers: 14 18" line.
+prepare_other_servers() {
+	local version
+
+	((${#tap_tests[@]})) || return 0
+	while read -r -u 3 version; do
+		if can_provide "$version"; then
+			prepare_server "$version"
+			export "SYNCPOOL_PG${version}_ROOT=${bindir%/bin}"
+		else
+			say "tests that need PostgreSQL $version will be skipped: micromamba is not installed"
+		fi
+	done 3< <(sed -n 's/^# Needs servers://p' "${tap_tests[@]}" | grep -o '[0-9]\+' | sort -u)
+}
+
+run_regress() {
+	local name
+
+	((${#regress_tests[@]})) || return 0
+
+	# A new test then fails with its whole output as the difference.
+	mkdir -p expected
+	for name in "${regress_tests[@]}"; do
+		touch "expected/$name.out"
+	done
+
+	unprivileged "$(pg_regress_path)" --bindir="$bindir" --inputdir="$source" \
+		--outputdir="$run" --temp-instance="$run/tmp_regress" \
+		--temp-config="$source/regress.conf" --encoding=UTF8 --no-locale \
+		--dbname=contrib_regression "${regress_tests[@]}" && return
+	[[ ! -e $run/regression.diffs ]] || head -n 200 "$run/regression.diffs"
+	say "pg_regress output: $run/results"
+	return 1
+}
+
+run_tap() {
+	local flags
+
+	((${#tap_tests[@]})) || return 0
+	read -ra flags <<<"${PROVE_FLAGS:-}"
+	with_test_modules "SYNCPOOL_PG${major}_ROOT=${bindir%/bin}" \
+		prove --timer -j"$jobs" "${flags[@]}" "${tap_tests[@]}"
+}
+
+need_basics
+open_workspace test
+stage_source
+cd "$source"
+choose_tests
+prepare_other_servers
+
+failed=()
+for server in $(chosen_servers "$debian_major"); do
+	prepare_server "$server"
+	new_run_directory
+	run_regress || failed+=("pg_regress on $server;")
+	run_tap || failed+=("TAP on $server;")
+	say "logs: $run/log (pg_regress), $run/tmp_check/log (TAP)"
+done
+((${#failed[@]} == 0)) || die "failed: ${failed[*]}"
+say "all tests passed"
