@@ -1,0 +1,26 @@
+/*
+ * settings.h
+ *	  The syncpool.* settings.
+ */
+#ifndef SYNCPOOL_SETTINGS_H
+#define SYNCPOOL_SETTINGS_H
+
+#define SYNCPOOL_MAX_POOL_SIZE 256
+
+extern int syncpool_max_workers;
+extern int syncpool_idle_timeout;			 /* milliseconds */
+extern int syncpool_split_threshold;		 /* kilobytes, or -1 */
+extern int syncpool_defer_indexes_threshold; /* kilobytes, or -1 */
+extern int syncpool_max_rate;				 /* bytes a second, or 0 */
+extern bool syncpool_auto_analyze;
+
+extern void syncpool_settings_define(void);
+
+/* Is a table of this size at or above a threshold setting that is not off? */
+static inline bool
+syncpool_threshold_reached(int threshold, int64 bytes)
+{
+	return threshold >= 0 && bytes >= (int64) threshold * 1024;
+}
+
+#endif /* SYNCPOOL_SETTINGS_H */

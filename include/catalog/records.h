@@ -1,0 +1,114 @@
+/*
+ * records.h
+ *	  The extension's catalog.
+ *
+ * Everything here needs a transaction with an active snapshot, and sees only
+ * the rows that were written in this cluster and this database.
+ */
+#ifndef SYNCPOOL_RECORDS_H
+#define SYNCPOOL_RECORDS_H
+
+#include "access/xlogdefs.h"
+#include "datatype/timestamp.h"
+#include "nodes/pg_list.h"
+
+/* These letters are stored. */
+#define SYNCPOOL_STAGE_QUEUED 'q' /* no copy is committed */
+#define SYNCPOOL_STAGE_COPIED 'c' /* needs its slot from "position" on */
+#define SYNCPOOL_STAGE_LOST 'l'	  /* copied, but cannot catch up any more */
+#define SYNCPOOL_STAGE_SYNCED 's'
+
+#define SYNCPOOL_UNDO_LOAD 'l'	/* a split copy has begun */
+#define SYNCPOOL_UNDO_ROWS 'x'	/* this transaction wrote part of it */
+#define SYNCPOOL_UNDO_INDEX 'i' /* we marked this index invalid */
+
+/* A row of syncpool.table_catalog. */
+typedef struct SyncpoolRecord
+{
+	Oid subid;
+	Oid relid;
+	char stage;
+	NameData slot_name; /* empty if it has none */
+	int32 worker_pid;	/* of the attempt under way, or 0 */
+	int64 priority;
+	int64 source_bytes; /* size on the publisher's disk, or -1 */
+	int32 source_relations;
+
+	/* From stage COPIED on. */
+	Oid source_oid;
+	int64 publisher_id;
+	int32 timeline;
+	XLogRecPtr position;	 /* has every commit that starts before this */
+	char *snapshot;			 /* of the copy; NULL if position is exact */
+	XLogRecPtr snapshot_lsn; /* no commit from here on is in the copy */
+	bool started_empty;
+	int64 rows_held; /* rows copied and inserted, less those deleted */
+	int64 rows_copied;
+	int64 bytes_copied;
+
+	int32 attempts;
+	int32 failures;
+	char *last_error;
+	TimestampTz next_attempt_at; /* or 0 */
+	bool needs_analyze;
+} SyncpoolRecord;
+
+/* A row of syncpool.slot_catalog. */
+typedef struct SyncpoolSlotRecord
+{
+	NameData slot_name;
+	NameData origin_name;
+} SyncpoolSlotRecord;
+
+/* A row of syncpool.undo_catalog. */
+typedef struct SyncpoolUndoRecord
+{
+	Oid relid;
+	char kind;
+	uint32 object;
+} SyncpoolUndoRecord;
+
+/* Is the extension created in this database? */
+extern bool syncpool_catalog_exists(void);
+extern bool syncpool_catalog_owns(Oid relid);
+
+/* Flushes all local commits so far, whoever made them. */
+extern void syncpool_catalog_flush(void);
+
+/* Fills *record, as for a new table if it has none; then returns false. */
+extern bool syncpool_record_get(Oid subid, Oid relid, SyncpoolRecord *record);
+extern void syncpool_record_put(const SyncpoolRecord *record);
+
+/* Calls back for each of a subscription's records, which last for the call. */
+extern void syncpool_records_visit(Oid subid,
+								   void (*visit)(SyncpoolRecord *, void *),
+								   void *arg);
+
+/* An invalid OID matches any. */
+extern void syncpool_records_delete(Oid subid, Oid relid);
+
+/* The least position from which a table needs the slot; invalid for none. */
+extern XLogRecPtr syncpool_slot_needed_from(Oid subid, const char *slot_name);
+
+extern List *syncpool_slot_records(Oid subid);
+extern bool syncpool_slot_record_add(Oid subid, const char *slot_name,
+									 const char *origin_name);
+extern void syncpool_slot_record_delete(Oid subid, const char *slot_name);
+
+/* An invalid relid matches any. */
+extern List *syncpool_undo_records(Oid subid, Oid relid);
+extern void syncpool_undo_record_add(Oid subid, Oid relid, char kind,
+									 uint32 object);
+extern void syncpool_undo_records_delete(Oid subid, Oid relid);
+
+/* Does the pool, not core, sync this subscription? */
+extern bool syncpool_is_pooled(Oid subid);
+extern void syncpool_set_pooled(Oid subid, bool pooled);
+
+/* The name of a subscription's pool slot, and of its origin, with this key. */
+extern void syncpool_slot_name(Oid subid, int key, NameData *name);
+
+/* The reverse; -1 for a name that is not the pool's. */
+extern int syncpool_slot_key(Oid subid, const char *name);
+
+#endif /* SYNCPOOL_RECORDS_H */

@@ -1,0 +1,129 @@
+/*
+ * compat.h
+ *	  Makes PostgreSQL 15, 16 and 17 look like 18.
+ *
+ * This header and src/compat/apply15.c hold every difference between the
+ * subscriber versions, so dropping a version only deletes lines.
+ */
+#ifndef SYNCPOOL_COMPAT_H
+#define SYNCPOOL_COMPAT_H
+
+#if PG_VERSION_NUM < 150000 || PG_VERSION_NUM >= 190000
+#error "pg_syncpool supports PostgreSQL 15 to 18"
+#endif
+
+#include "catalog/index.h"
+#include "catalog/pg_subscription.h"
+#include "catalog/pg_subscription_rel.h"
+#include "commands/tablecmds.h"
+#include "miscadmin.h"
+#include "replication/logicallauncher.h"
+#include "replication/origin.h"
+#include "replication/slot.h"
+#include "replication/worker_internal.h"
+#include "utils/acl.h"
+#include "utils/guc.h"
+#include "utils/relcache.h"
+#include "utils/wait_event.h"
+
+/* ---- Changed in 18 ---- */
+#if PG_VERSION_NUM >= 180000
+#define SYNCPOOL_COPIES_GENERATED_COLUMNS true
+#define SYNCPOOL_ORIGINS_SETTING "max_active_replication_origins"
+#define syncpool_max_origins max_active_replication_origins
+#else
+#define SYNCPOOL_COPIES_GENERATED_COLUMNS false
+#define SYNCPOOL_ORIGINS_SETTING "max_replication_slots"
+#define syncpool_max_origins max_replication_slots
+#define UpdateSubscriptionRelState(subid, relid, state, lsn, locked) \
+	UpdateSubscriptionRelState(subid, relid, state, lsn)
+#define logicalrep_workers_find(subid, only_running, acquire_lock) \
+	logicalrep_workers_find(subid, only_running)
+#endif
+
+/* ---- Changed in 17 ---- */
+#if PG_VERSION_NUM >= 170000
+#define SYNCPOOL_HAS_INFINITE_INTERVALS true
+#define syncpool_sub_failover(sub) ((sub)->failover)
+#define syncpool_sub_needs_password(sub) \
+	((sub)->passwordrequired && !(sub)->ownersuperuser)
+#else
+#define SYNCPOOL_HAS_INFINITE_INTERVALS false
+#define syncpool_sub_failover(sub) false
+#define WaitEventExtensionNew(name) ((void) (name), PG_WAIT_EXTENSION)
+#define reindex_relation(stmt, relid, flags, params) \
+	reindex_relation(relid, flags, params)
+#define RestrictSearchPath() ((void) 0)
+#endif
+
+/* ---- Changed in 16 ---- */
+#if PG_VERSION_NUM >= 160000
+#include "utils/usercontext.h"
+
+#define SYNCPOOL_HAS_APPLY_DISPATCH 1
+#define syncpool_sub_origin(sub) ((const char *) (sub)->origin)
+#define syncpool_sub_run_as_owner(sub) ((sub)->runasowner)
+#define syncpool_sub_password_required(sub) ((sub)->passwordrequired)
+#define syncpool_sub_copies_binary(sub) ((sub)->binary)
+#else
+#define SYNCPOOL_HAS_APPLY_DISPATCH 0
+#define syncpool_sub_origin(sub) "any"
+#define syncpool_sub_run_as_owner(sub) true
+#define syncpool_sub_password_required(sub) false
+#define syncpool_sub_copies_binary(sub) false
+
+/* On 15 everything runs as the subscription's owner. */
+typedef int UserContext;
+#define SwitchToUntrustedUser(userid, context) ((void) (context))
+#define RestoreUserContext(context) ((void) (context))
+
+#define ApplyLauncherForgetWorkerStartTime(subid) ((void) (subid))
+#define ExecuteTruncateGuts(rels, relids, logged, behavior, restart, as_owner) \
+	((void) (as_owner), \
+	 ExecuteTruncateGuts(rels, relids, logged, behavior, restart))
+#define GetSubscriptionRelations(subid, not_ready) \
+	((not_ready) ? GetSubscriptionNotReadyRelations(subid) \
+				 : GetSubscriptionRelations(subid))
+#define RelationSetNewRelfilenumber RelationSetNewRelfilenode
+#define ReplicationOriginNameForLogicalRep ReplicationOriginNameForTablesync
+#define replorigin_session_setup(node, acquired_by) \
+	replorigin_session_setup(node)
+#define object_ownercheck(classid, objectid, roleid) \
+	((classid) == SubscriptionRelationId \
+		 ? pg_subscription_ownercheck(objectid, roleid) \
+		 : (classid) == RelationRelationId \
+			   ? pg_class_ownercheck(objectid, roleid) \
+			   : pg_extension_ownercheck(objectid, roleid))
+#endif
+
+#if PG_VERSION_NUM < 170000
+/* Needs a transaction. */
+#define syncpool_sub_needs_password(sub) \
+	(syncpool_sub_password_required(sub) && !superuser_arg((sub)->owner))
+#endif
+
+/* Is this the process that would start core's table synchronization workers? */
+static inline bool
+syncpool_is_leader_apply_worker(const LogicalRepWorker *worker)
+{
+#if PG_VERSION_NUM >= 160000
+	if (isParallelApplyWorker(worker))
+		return false;
+#endif
+	return !OidIsValid(worker->relid);
+}
+
+/* Makes a private, zeroed entry pass for a table synchronization worker's. */
+static inline void
+syncpool_pose_as_tablesync(LogicalRepWorker *worker)
+{
+	worker->in_use = true;
+#if PG_VERSION_NUM >= 160000
+	worker->leader_pid = InvalidPid;
+#endif
+#if PG_VERSION_NUM >= 170000
+	worker->type = WORKERTYPE_TABLESYNC;
+#endif
+}
+
+#endif /* SYNCPOOL_COMPAT_H */

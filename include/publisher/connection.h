@@ -1,0 +1,103 @@
+/*
+ * connection.h
+ *	  Interruptible connections to a subscription's publisher.
+ *
+ * A connection and each result belong to the memory context that was current
+ * when they were made, and go with it: never call PQclear() or PQfinish().
+ */
+#ifndef SYNCPOOL_CONNECTION_H
+#define SYNCPOOL_CONNECTION_H
+
+#include "libpq-fe.h"
+
+#include "access/xlogdefs.h"
+#include "catalog/pg_subscription.h"
+#include "lib/stringinfo.h"
+
+#include "base/wait.h"
+
+/* What it takes to connect, so that no transaction is needed for it. */
+typedef struct SyncpoolAddress
+{
+	char *subname;
+	char *conninfo;
+	bool needs_password;
+	int connect_timeout; /* milliseconds; 0 for wal_receiver_timeout */
+} SyncpoolAddress;
+
+typedef struct SyncpoolConn
+{
+	PGconn *pg; /* NULL once closed */
+	int version;
+	const SyncpoolAddress *address;
+
+	/*
+	 * Silence for wal_receiver_timeout is an error.  Set this for statements
+	 * that may rightly say nothing for longer: silence is then put up with as
+	 * long as a second connection finds the backend at work.
+	 */
+	bool patient;
+
+	MemoryContextCallback cleanup;
+} SyncpoolConn;
+
+/* Needs a transaction. */
+extern SyncpoolAddress *syncpool_address_of(const Subscription *sub);
+
+/*
+ * Connects with the session settings of core's workers (client encoding,
+ * DateStyle, IntervalStyle, extra_float_digits, an empty search_path), and
+ * with no session timeouts.
+ */
+extern SyncpoolConn *syncpool_conn_open(const SyncpoolAddress *address,
+										const char *application_name,
+										bool replication);
+extern void syncpool_conn_close(SyncpoolConn *conn);
+
+/*
+ * Runs one or more statements.  Returns the last result that has columns, or
+ * else the last.  An error on the publisher is raised here with its SQLSTATE.
+ */
+extern PGresult *syncpool_conn_query(SyncpoolConn *conn, const char *sql);
+
+/* The same, but a statement's failure is returned, not raised. */
+extern PGresult *syncpool_conn_try(SyncpoolConn *conn, const char *sql);
+
+/* The pieces of the above, for callers that read results one by one. */
+extern void syncpool_conn_send(SyncpoolConn *conn, const char *sql);
+extern PGresult *syncpool_conn_next(SyncpoolConn *conn);
+extern PGresult *syncpool_conn_expect(SyncpoolConn *conn);
+extern PGresult *syncpool_conn_finish(SyncpoolConn *conn);
+extern void syncpool_conn_flush(SyncpoolConn *conn);
+
+/* Waits for more input and takes it in. */
+extern void syncpool_conn_await(SyncpoolConn *conn, SyncpoolWait wait);
+
+/* The same for a limited time; false if nothing came. */
+extern bool syncpool_conn_poll(SyncpoolConn *conn, SyncpoolWait wait,
+							   long milliseconds);
+
+extern void syncpool_conn_lost(SyncpoolConn *conn) __attribute__((noreturn));
+extern void syncpool_conn_silent(void) __attribute__((noreturn));
+
+extern bool syncpool_result_failed(const PGresult *result);
+extern int syncpool_result_sqlstate(const PGresult *result);
+
+/* Raises a failed result as "<doing>: <the publisher's message>". */
+extern void syncpool_result_raise(const PGresult *result,
+								  const char *doing) __attribute__((noreturn));
+
+/* A null reads as zero or false. */
+extern bool syncpool_result_bool(const PGresult *result, int row, int column);
+extern int64 syncpool_result_int(const PGresult *result, int row, int column);
+extern XLogRecPtr syncpool_result_lsn(const PGresult *result, int row,
+									  int column);
+
+/* Always in double quotes: the publisher may have key words that we lack. */
+extern char *syncpool_quote_name(const char *name);
+extern char *syncpool_quote_qualified(const char *nspname, const char *relname);
+
+/* Appends ARRAY['a', ...]::text[] for a List of String nodes. */
+extern void syncpool_append_text_array(StringInfo sql, List *strings);
+
+#endif /* SYNCPOOL_CONNECTION_H */

@@ -1,0 +1,60 @@
+/*
+ * source.h
+ *	  What the publisher says about the tables that we copy.
+ *
+ * Every function here takes any number of tables in a fixed number of round
+ * trips, and none makes the publisher expand a publication.
+ */
+#ifndef SYNCPOOL_SOURCE_H
+#define SYNCPOOL_SOURCE_H
+
+#include "publisher/connection.h"
+
+typedef struct SyncpoolSource
+{
+	/* Set by the caller. */
+	char *nspname;
+	char *relname;
+
+	/* Set by syncpool_sources_locate(). */
+	Oid oid; /* invalid if the publisher has no such table */
+	char relkind;
+	bool lockable; /* may our role name it in LOCK TABLE? */
+
+	/* Set by syncpool_sources_estimate() and syncpool_sources_describe(). */
+	int64 bytes;   /* on disk, with partitions and TOAST */
+	int relations; /* the table and its partitions */
+
+	/* Set by syncpool_sources_describe(). */
+	bool changed; /* renamed, rewritten or truncated since the snapshot */
+	bool row_security;		/* row-level security applies to our role */
+	bool columns_conflict;	/* the publications' column lists differ */
+	bool has_generated;		/* a generated column is among the columns */
+	char replident;
+	int natts; /* the published columns, in the publisher's order */
+	char **attnames;
+	Oid *atttypes;
+	Bitmapset *attkeys; /* positions in attnames of the replica identity */
+	char *filter;		/* the row filters joined with OR, or NULL */
+} SyncpoolSource;
+
+/* All take a List of SyncpoolSource pointers.  The first two take no locks. */
+extern void syncpool_sources_locate(SyncpoolConn *conn, List *sources);
+
+/* Sizes as last analyzed, or measured where nothing is known. */
+extern void syncpool_sources_estimate(SyncpoolConn *conn, List *sources);
+
+/*
+ * For tables that were located and exist.  publications is a List of String
+ * nodes.  Waits for AccessShareLock on the tables unless the caller has it.
+ */
+extern void syncpool_sources_describe(SyncpoolConn *conn, List *sources,
+									  List *publications);
+
+/* The table for a FROM clause: quoted, with ONLY unless it is partitioned. */
+extern char *syncpool_source_from(const SyncpoolSource *source);
+
+/* Raises core's error for a table that is missing or has two column lists. */
+extern void syncpool_source_check(const SyncpoolSource *source);
+
+#endif /* SYNCPOOL_SOURCE_H */
