@@ -295,6 +295,11 @@ CREATE FUNCTION syncpool.wait(subname name, timeout interval DEFAULT NULL) RETUR
 AS 'MODULE_PATHNAME', 'syncpool_wait' LANGUAGE C;
 COMMENT ON FUNCTION syncpool.wait IS 'Waits until every table is ready; false on timeout';
 
+CREATE FUNCTION syncpool.check(subname name)
+RETURNS TABLE (severity text, relid regclass, problem text, hint text)
+AS 'MODULE_PATHNAME', 'syncpool_check' LANGUAGE C ROWS 10;
+COMMENT ON FUNCTION syncpool.check IS 'Lists what would stop (error) or spoil (warning) the sync';
+
 --
 -- Control.
 --

@@ -77,6 +77,11 @@ typedef int UserContext;
 #define SwitchToUntrustedUser(userid, context) ((void) (context))
 #define RestoreUserContext(context) ((void) (context))
 
+#define GetRelationIdentityOrPK(rel) \
+	(OidIsValid(RelationGetReplicaIndex(rel)) \
+		 ? RelationGetReplicaIndex(rel) \
+		 : RelationGetPrimaryKeyIndex(rel))
+#define member_can_set_role is_member_of_role
 #define ApplyLauncherForgetWorkerStartTime(subid) ((void) (subid))
 #define ExecuteTruncateGuts(rels, relids, logged, behavior, restart, as_owner) \
 	((void) (as_owner), \

@@ -130,22 +130,13 @@ require_privilege(Relation rel, AclMode mode)
 					   GetUserNameFromId(userid, true), RelationGetRelationName(rel)));
 }
 
-/* The index by which rows are looked up; invalid if there is none. */
-static Oid
-key_index(Relation rel)
-{
-	Oid index = RelationGetReplicaIndex(rel);
-
-	return OidIsValid(index) ? index : RelationGetPrimaryKeyIndex(rel);
-}
-
 static void
 require_identity(const LogicalRepRelMapEntry *entry)
 {
 	if (entry->updatable)
 		return;
 
-	if (!OidIsValid(key_index(entry->localrel)))
+	if (!OidIsValid(GetRelationIdentityOrPK(entry->localrel)))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("logical replication target relation \"%s.%s\" has "
 					   "neither REPLICA IDENTITY index nor PRIMARY KEY and "
@@ -324,7 +315,7 @@ static TupleTableSlot *
 lock_row(Change *change, Placed key, const char *to_be)
 {
 	Relation rel = key.leaf->ri_RelationDesc;
-	Oid index = key_index(rel);
+	Oid index = GetRelationIdentityOrPK(rel);
 	TupleTableSlot *stored = table_slot_create(rel, &change->estate->es_tupleTable);
 
 	require_privilege(rel, ACL_SELECT);
