@@ -8,6 +8,8 @@
 #ifndef SYNCPOOL_SOURCE_H
 #define SYNCPOOL_SOURCE_H
 
+#include "nodes/bitmapset.h"
+
 #include "publisher/connection.h"
 
 typedef struct SyncpoolSource
