@@ -134,23 +134,6 @@ COMMENT ON COLUMN syncpool.unpooled_catalog.system_id IS
 COMMENT ON COLUMN syncpool.unpooled_catalog.dbid IS 'Database in which the row was written';
 COMMENT ON COLUMN syncpool.unpooled_catalog.subid IS 'Subscription';
 
--- ALTER DEFAULT PRIVILEGES must not open up the catalog.
-DO $$
-DECLARE
-    catalog regclass;
-    grantee text;
-BEGIN
-    FOR catalog, grantee IN
-        SELECT DISTINCT c.oid,
-               CASE WHEN a.grantee = 0 THEN 'PUBLIC' ELSE a.grantee::regrole::text END
-        FROM pg_class c, aclexplode(c.relacl) a
-        WHERE c.relnamespace = 'syncpool'::regnamespace AND a.grantee <> c.relowner
-    LOOP
-        EXECUTE format('REVOKE ALL ON %s FROM %s', catalog, grantee);
-    END LOOP;
-END
-$$;
-
 --
 -- Monitoring.
 --
@@ -288,6 +271,23 @@ COMMENT ON COLUMN syncpool.progress.rows_copied IS
 COMMENT ON COLUMN syncpool.progress.started_at IS 'When the sync under way began';
 COMMENT ON COLUMN syncpool.progress.pooled IS
     'False if the subscription is left to core''s own sync';
+
+-- Take back whatever ALTER DEFAULT PRIVILEGES has granted.
+DO $$
+DECLARE
+    relation regclass;
+    grantee text;
+BEGIN
+    FOR relation, grantee IN
+        SELECT DISTINCT c.oid,
+               CASE WHEN a.grantee = 0 THEN 'PUBLIC' ELSE a.grantee::regrole::text END
+        FROM pg_class c, aclexplode(c.relacl) a
+        WHERE c.relnamespace = 'syncpool'::regnamespace AND a.grantee <> c.relowner
+    LOOP
+        EXECUTE format('REVOKE ALL ON %s FROM %s', relation, grantee);
+    END LOOP;
+END
+$$;
 
 GRANT SELECT ON syncpool.workers, syncpool.slots, syncpool.tables, syncpool.progress TO PUBLIC;
 
