@@ -61,6 +61,9 @@ our @EXPORT = qw(
   has_stop_points set_stop_point wait_stop_point clear_stop_point
 );
 
+# Leave through the END blocks, which stop the servers.
+$SIG{INT} = $SIG{TERM} = sub { exit 1 };
+
 sub _publisher_options
 {
 	my (%opt) = @_;
