@@ -3,8 +3,8 @@
 
 here := $(patsubst %/,%,$(dir $(lastword $(MAKEFILE_LIST))))
 
-SCRIPT_GOALS = bench demo dist format lint test test-cassert test-core \
-	test-packages test-valgrind
+SCRIPT_GOALS = bench demo dist format lint test test-asan test-cassert \
+	test-core test-packages
 
 ifneq ($(filter $(SCRIPT_GOALS),$(MAKECMDGOALS)),)
 
@@ -55,6 +55,8 @@ include $(PGXS)
 
 # libpq's headers go last: they may be those of another major version.
 override CPPFLAGS += -I$(includedir)
+
+PG_PROVE_FLAGS += -I t/lib
 
 ifeq ($(PORTNAME),linux)
 SHLIB_LINK += -Wl,--version-script=$(here)/exports.map

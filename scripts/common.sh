@@ -1,9 +1,10 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034
 #
 # What the scripts in this directory share.  Nothing is built in the checkout
 # or installed into a server that the machine already has.  Everything goes
 # under $SYNCPOOL_CACHE:
 #
+#   postgresql/                  PostgreSQL's source, and builds with assertions
 #   work/$WORK/source/           a copy of the checkout that any user can read
 #   work/$WORK/18/build/         object files
 #   work/$WORK/18/server/        a private copy of the server, with the extension
@@ -19,6 +20,9 @@ unset MAKEFLAGS MAKELEVEL MFLAGS
 checkout=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 cache=${SYNCPOOL_CACHE:-/var/tmp/pg_syncpool-$EUID}
 jobs=${JOBS:-2}
+
+# The tests worth repeating on every version and in slow builds.
+main_tests='t/001* t/002*'
 
 debian_major=15
 debian_home=/usr/lib/postgresql/$debian_major
@@ -87,16 +91,19 @@ need_basics() {
 		"postgresql-$debian_major" "postgresql-server-dev-$debian_major"
 }
 
+open_cache() {
+	mkdir -p "$cache"
+	[[ -O $cache && ! -L $cache ]] ||
+		die "$cache is not a directory of yours; set SYNCPOOL_CACHE"
+}
+
 # open_workspace DEFAULT_NAME: set $work and $source, and keep other runs out.
 open_workspace() {
 	local name=${WORK:-$1}
 
 	[[ $name =~ ^[A-Za-z0-9][A-Za-z0-9_.-]*$ ]] ||
 		die "WORK must be a plain name, not \"$name\""
-	mkdir -p "$cache"
-	[[ -O $cache && ! -L $cache ]] ||
-		die "$cache is not a directory of yours; set SYNCPOOL_CACHE"
-
+	open_cache
 	work=$cache/work/$name
 	source=$work/source
 	mkdir -p "$work"
@@ -123,6 +130,21 @@ stage_source() {
 	git -C "$checkout" archive "$REV" | tar -x -C "$work/revision"
 	"${sync[@]}" "${skip[@]}" "${product[@]/#/--exclude=}" "$checkout/" "$source"
 	"${sync[@]}" "${product[@]/#/--include=}" --exclude='/*' "$work/revision/" "$source"
+}
+
+# Set $c_files, $perl_files and $shell_files to those in FILES, or else to all.
+choose_files() {
+	local file
+
+	c_files=() perl_files=() shell_files=()
+	for file in ${FILES:-src/*.[ch] src/*/*.[ch] include/*.h include/*/*.h bench/*.c \
+		t/*.pl t/lib/*.pm scripts/*.p[lm] scripts/*.sh .ci/run}; do
+		case $file in
+		*.[ch]) c_files+=("$file") ;;
+		*.p[lm]) perl_files+=("$file") ;;
+		*.sh | .ci/run) shell_files+=("$file") ;;
+		esac
+	done
 }
 
 # The servers asked for: major versions or paths of pg_config.
@@ -197,37 +219,75 @@ provide_server() {
 	bindir=$destdir$("$pg_config" --bindir)
 }
 
-# Set $make_args for building against $pg_config.  conda-forge's servers record
-# a compiler, a warning flag and a header that Debian 12 does not have.
-set_make_args() {
-	local cflags
+# available_servers SERVER...: those that can be provided.
+available_servers() {
+	local server
 
-	make_args=(PG_CONFIG="$pg_config")
-	[[ $("$pg_config" --cc) == *conda* ]] || return 0
-
-	mkdir -p "$cache/include"
-	[[ -e $cache/include/xlocale.h ]] || echo '#include <locale.h>' >"$cache/include/xlocale.h"
-	cflags=$("$pg_config" --cflags)
-	make_args+=(CC="gcc -g -idirafter $cache/include ${cflags/-Wmissing-variable-declarations/}" CFLAGS=)
+	for server; do
+		if can_provide "$server"; then
+			echo "$server"
+		else
+			say "leaving out PostgreSQL $server, which needs micromamba on the PATH"
+		fi
+	done
 }
 
-# build_extension DIRECTORY [MAKE_ARGUMENT...]
-build_extension() {
-	local dir=$1
+# The directory with what conda-forge's headers include and Debian 12 lacks.
+missing_headers() {
+	mkdir -p "$work/include"
+	[[ -e $work/include/xlocale.h ]] || echo '#include <locale.h>' >"$work/include/xlocale.h"
+	echo "$work/include"
+}
 
-	shift
-	set_make_args
+# build_extension DIRECTORY COMPILER_FLAGS [MAKE_ARGUMENT...]
+build_extension() {
+	local dir=$1 flags=$2 cc cflags
+
+	shift 2
+	cc=$("$pg_config" --cc)
+	if [[ $cc == *conda* ]]; then
+		# These builds name a compiler and a warning that Debian 12 does not have.
+		cc="gcc -g -idirafter $(missing_headers)"
+		cflags=$("$pg_config" --cflags)
+		set -- CFLAGS="${cflags/-Wmissing-variable-declarations/}" "$@"
+	fi
 	mkdir -p "$dir"
 	make --silent --no-print-directory -j"$jobs" -C "$dir" -f "$source/Makefile" \
-		"${make_args[@]}" "$@" >&2
+		PG_CONFIG="$pg_config" CC="$cc $flags" "$@" >&2
+}
+
+# A sanitized library only loads into a process that starts with ASan's runtime.
+preload_sanitizer() {
+	[[ ! -e $bindir/postgres.plain ]] || return 0
+
+	# Start the runtime before other libraries' constructors: if one of them
+	# sets it off from within a locale function, setlocale() hangs later.
+	echo 'int nothing;' | gcc -fsanitize=address -shared -fPIC -Wl,-z,initfirst \
+		-o "$tree/asan-first.so" -x c -
+	mv "$bindir/postgres" "$bindir/postgres.plain"
+	cat >"$bindir/postgres" <<-EOF
+		#!/bin/sh
+		export LD_PRELOAD=$(gcc -print-file-name=libasan.so):$tree/asan-first.so
+		export ASAN_OPTIONS=detect_leaks=0:abort_on_error=1
+		export UBSAN_OPTIONS=print_stacktrace=1:abort_on_error=1
+		exec "\$0.plain" "\$@"
+	EOF
+	chmod +x "$bindir/postgres"
 }
 
 # prepare_server SERVER: provide it, with the extension if it is new enough.
 prepare_server() {
+	local flags=
+
 	provide_server "$1"
 	((major >= 15)) || return 0
 	say "building for $("$pg_config" --version)"
-	build_extension "$tree/build" STOP_POINTS="${STOP_POINTS:-1}" DESTDIR="$destdir" install
+	if [[ ${SANITIZE:-} ]]; then
+		flags='-fsanitize=address,undefined -fno-sanitize-recover=all'
+		preload_sanitizer
+	fi
+	build_extension "$tree/build" "$flags" STOP_POINTS="${STOP_POINTS:-1}" \
+		DESTDIR="$destdir" install
 }
 
 # Set $run to an empty directory that the servers' user can write to.

@@ -29,17 +29,15 @@ choose_tests() {
 
 # Provide the versions that tests name in a "# Needs servers: 14 18" line.
 prepare_other_servers() {
-	local version
+	local needed version
 
 	((${#tap_tests[@]})) || return 0
-	while read -r -u 3 version; do
-		if can_provide "$version"; then
-			prepare_server "$version"
-			export "SYNCPOOL_PG${version}_ROOT=${bindir%/bin}"
-		else
-			say "tests that need PostgreSQL $version will be skipped: micromamba is not installed"
-		fi
-	done 3< <(sed -n 's/^# Needs servers://p' "${tap_tests[@]}" | grep -o '[0-9]\+' | sort -u)
+	mapfile -t needed < <(sed -n 's/^# Needs servers://p' "${tap_tests[@]}" |
+		grep -o '[0-9]\+' | sort -u)
+	for version in $(available_servers "${needed[@]}"); do
+		prepare_server "$version"
+		export "SYNCPOOL_PG${version}_ROOT=${bindir%/bin}"
+	done
 }
 
 run_regress() {
