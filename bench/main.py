@@ -1,0 +1,130 @@
+"""Time the pool against its peers.  "make bench" provides the servers and runs this.
+
+Each workload is loaded once.  Every run then starts from fresh copies of those two
+clusters, on loopback with fsync on, and ends by comparing their contents.
+"""
+
+from __future__ import annotations
+
+import argparse
+import shutil
+import signal
+import sys
+from pathlib import Path
+
+import report
+from cluster import Cluster, conninfo, relay
+from trial import Result, Trial
+from workloads import POOL, POOL_ALONE, WORKLOADS, Workload
+
+# Debian packages these for its own server only.
+EXTERNAL_PEERS = ("pglogical", "pgcopydb")
+CONTENDERS = (POOL, POOL_ALONE, "core", *EXTERNAL_PEERS)
+
+# Only core is expected to reach a cap; for the others this ends a run that hangs.
+LONG_CAP = 3600
+
+
+def load(workload: Workload, bindir: Path, directory: Path) -> list[Cluster]:
+    """A publisher with the rows and a subscriber with empty tables, both stopped."""
+    directory.mkdir(parents=True)
+    pair = [Cluster(bindir, directory / role) for role in ("publisher", "subscriber")]
+    for cluster, filled in zip(pair, (True, False)):
+        cluster.initialize()
+        with cluster.running("-c fsync=off", stop_mode="fast"):
+            for name in workload.table_names():
+                rows = workload.fill_table(name) if filled else ""
+                cluster.execute(workload.create_table(name) + rows + workload.create_indexes(name))
+            if filled:
+                cluster.execute("VACUUM (FREEZE, ANALYZE)")
+    return pair
+
+
+def configure(workload: Workload, contender: str, publisher: Cluster, subscriber: Cluster) -> None:
+    workers = 1 if contender == POOL_ALONE else workload.workers
+    subscriber.configure(f"max_sync_workers_per_subscription = {workers}")
+    if contender in (POOL, POOL_ALONE):
+        subscriber.configure("shared_preload_libraries = 'pg_syncpool'\n"
+                             f"syncpool.split_threshold = '{workload.split_threshold_kb}kB'")
+    elif contender == "pglogical":
+        for cluster in publisher, subscriber:
+            cluster.configure("shared_preload_libraries = 'pglogical'")
+        if publisher.has_setting("output_plugin_libraries"):
+            publisher.configure("output_plugin_libraries = 'pglogical_output'")
+
+
+def run_once(workload: Workload, contender: str, loaded: list[Cluster],
+             options: argparse.Namespace) -> Result:
+    publisher, subscriber = (
+        cluster.copy(options.directory / cluster.directory.name) for cluster in loaded)
+    configure(workload, contender, publisher, subscriber)
+    subscriber.configure(options.settings.replace(";", "\n"))
+    with (publisher.running(), subscriber.running(),
+          relay(options.relay, publisher, workload.round_trip_ms,
+                workload.bytes_per_second) as port):
+        if contender in (POOL, POOL_ALONE):
+            subscriber.execute("CREATE EXTENSION pg_syncpool")
+        cap = options.cap if contender == "core" else LONG_CAP
+        result = Trial(workload, contender, publisher, subscriber, conninfo(port), cap).run()
+    for cluster in publisher, subscriber:
+        shutil.rmtree(cluster.directory)
+    return result
+
+
+def run_workload(name: str, options: argparse.Namespace) -> dict[str, Result]:
+    """The median run of each contender.  They take turns, so that noise hits all alike."""
+    workload = WORKLOADS[name].scaled(options.scale)
+    runs: dict[str, list[Result]] = {
+        contender: [] for contender in (POOL, *workload.peers)
+        if contender == POOL or contender in options.peers}
+    loaded: dict[Path, list[Cluster]] = {}
+
+    for _ in range(options.runs):
+        for contender, results in runs.items():
+            if results and results[0].done is not None:
+                continue  # one run to the cap says all that more would
+            bindir = options.peer_bindir if contender in EXTERNAL_PEERS else options.bindir
+            if bindir not in loaded:
+                loaded[bindir] = load(workload, bindir,
+                                      options.directory / "loaded" / str(len(loaded)))
+            results.append(run_once(workload, contender, loaded[bindir], options))
+            print(f"{name}, {contender}: {report.figure(workload, results[-1])}", file=sys.stderr)
+
+    shutil.rmtree(options.directory / "loaded")
+    return {contender: sorted(results, key=lambda result: result.value)[len(results) // 2]
+            for contender, results in runs.items()}
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in "--bindir", "--peer-bindir", "--relay", "--directory":
+        parser.add_argument(name, type=Path, required=True)
+    parser.add_argument("--workloads", nargs="*", choices=WORKLOADS)
+    parser.add_argument("--peers", nargs="*", choices=CONTENDERS, default=CONTENDERS)
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--cap", type=float, default=120)
+    parser.add_argument("--scale", type=float, default=1)
+    parser.add_argument("--settings", default="")
+    options = parser.parse_args()
+    if options.runs < 1 or options.cap <= 0 or options.scale <= 0:
+        parser.error("the runs, the cap and the scale must be positive")
+    return options
+
+
+def main() -> None:
+    options = parse_options()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop the servers then, too
+
+    results: report.Results = {}
+    try:
+        for name in options.workloads or WORKLOADS:
+            results[name] = run_workload(name, options)
+    finally:
+        if options.scale != 1:
+            print(f"\nSizes are {options.scale:g} times those named, so the targets do not apply.")
+        print(f"\n{report.table(results)}\n")
+    (options.directory / "chart.svg").write_text(report.chart(results), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,233 @@
+"""One measurement of one contender, on two running clusters."""
+
+from __future__ import annotations
+
+import re
+import shutil
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from cluster import Cluster, conninfo, pgbench, wait_until
+from workloads import Workload
+
+# For waits that are not what is being measured.
+PATIENCE = 600
+
+
+@dataclass(frozen=True)
+class Result:
+    value: float
+    # Set if the run was stopped at the cap: the share of tables that were ready.
+    done: float | None = None
+
+
+@dataclass
+class Trial:
+    workload: Workload
+    contender: str
+    publisher: Cluster
+    subscriber: Cluster
+    source: str  # how the subscriber reaches the publisher
+    cap: float
+
+    def run(self) -> Result:
+        measure: Callable[[], Result] = getattr(self, f"measure_{self.workload.measure}")
+        result = measure()
+        if result.done is None:
+            self.compare()
+        return result
+
+    def compare(self) -> None:
+        """The contents must become equal, now that nothing writes."""
+        tables = self.publisher.rows("SELECT tablename FROM pg_tables WHERE schemaname = 'public'")
+        for start in range(0, len(tables), 200):
+            digests = " UNION ALL ".join(
+                f"SELECT '{name}', count(*), sum(hashtextextended(t::text, 0)) FROM {name} t"
+                for (name,) in tables[start:start + 200]) + " ORDER BY 1"
+            expected = self.publisher.rows(digests)
+            if not wait_until(lambda: self.subscriber.rows(digests) == expected, 120):
+                raise RuntimeError(f"{self.contender} left tables that differ")
+
+    def subscribe(self, options: str = "copy_data = true") -> None:
+        self.subscriber.execute(
+            f"CREATE SUBSCRIPTION sub CONNECTION '{self.source}' PUBLICATION pub WITH ({options})")
+
+    def ready(self) -> bool:
+        return bool(self.subscriber.value(
+            "SELECT NOT EXISTS (SELECT FROM pg_subscription_rel WHERE srsubstate <> 'r')"))
+
+    def require(self, what: str, condition: Callable[[], object]) -> None:
+        if not wait_until(condition, PATIENCE):
+            raise RuntimeError(f"timed out waiting for {what}")
+
+    def wait_for_stream(self) -> None:
+        self.require("the apply worker", lambda: self.publisher.value(
+            "SELECT bool_or(application_name = 'sub' AND sent_lsn >= pg_current_wal_flush_lsn()) "
+            "FROM pg_stat_replication"))
+
+    def time_until(self, started: float, finished: Callable[[], object]) -> Result:
+        if wait_until(finished, self.cap):
+            return Result(time.monotonic() - started)
+        return Result(time.monotonic() - started, float(self.subscriber.value(
+            "SELECT coalesce(avg((srsubstate = 'r')::int), 0) FROM pg_subscription_rel")))
+
+    @contextmanager
+    def writers(self) -> Iterator[None]:
+        """If busy, 200 short transactions a second beside back-to-back ones of 1 s."""
+        if not self.workload.busy:
+            yield
+            return
+
+        # Only the long transactions use row 1, so the short ones never wait.
+        pick = (f"\\set table random(1, {self.workload.tables})\n"
+                f"\\set id random(2, {self.workload.rows})\n")
+        update = "UPDATE t:table SET n = n + 1 WHERE id ="
+        with ExitStack() as stack:
+            stack.enter_context(pgbench(self.publisher, "short", f"{pick}{update} :id;",
+                                        "--rate=200", "--client=4"))
+            stack.enter_context(pgbench(self.publisher, "long",
+                                        f"{pick}BEGIN;\n{update} 1;\n\\sleep 1 s\nCOMMIT;"))
+            self.require("a long transaction", lambda: self.publisher.rows(
+                "SELECT FROM pg_stat_activity "
+                "WHERE backend_xid IS NOT NULL AND state = 'idle in transaction'"))
+            yield
+
+    def measure_sync(self) -> Result:
+        sync = {"pglogical": self.sync_pglogical, "pgcopydb": self.sync_pgcopydb}
+        with self.writers():
+            return sync.get(self.contender, self.sync_subscription)()
+
+    def sync_subscription(self) -> Result:
+        self.publisher.execute("CREATE PUBLICATION pub FOR ALL TABLES")
+        started = time.monotonic()
+        self.subscribe()
+        return self.time_until(started, self.ready)
+
+    def sync_pglogical(self) -> Result:
+        self.publisher.execute(
+            "CREATE EXTENSION pglogical",
+            f"SELECT pglogical.create_node('publisher', '{self.source}')",
+            "SELECT pglogical.replication_set_add_all_tables('default', '{public}')")
+        self.subscriber.execute(
+            "CREATE EXTENSION pglogical",
+            f"SELECT pglogical.create_node('subscriber', '{conninfo(self.subscriber.port)}')")
+        started = time.monotonic()
+        self.subscriber.execute(f"SELECT pglogical.create_subscription('sub', '{self.source}')")
+        return self.time_until(started, lambda: self.subscriber.value(
+            "SELECT bool_and(sync_status = 'r') FROM pglogical.local_sync_status"))
+
+    def sync_pgcopydb(self) -> Result:
+        """It creates the tables itself, so that it can build their indexes afterwards."""
+        self.subscriber.execute("DROP SCHEMA public CASCADE", "CREATE SCHEMA public", "CHECKPOINT")
+        directory = self.subscriber.directory.with_name("pgcopydb")
+        shutil.rmtree(directory, ignore_errors=True)
+        jobs = str(self.workload.workers)
+        with open(directory.with_suffix(".log"), "w", encoding="utf-8") as log:
+            started = time.monotonic()
+            subprocess.run(["pgcopydb", "clone", "--dir", str(directory), "--source", self.source,
+                            "--target", conninfo(self.subscriber.port),
+                            "--table-jobs", jobs, "--index-jobs", jobs],
+                           env=self.subscriber.environment(), stdout=log, stderr=log, check=True)
+            return Result(time.monotonic() - started)
+
+    def measure_lag(self) -> Result:
+        """A ready table gets 200 rows a second, which each server stamps with the time."""
+        self.publisher.execute("CREATE SCHEMA side", "CREATE TABLE side.beat (sent timestamptz)",
+                               "CREATE PUBLICATION pub FOR TABLE side.beat")
+        self.subscriber.execute(
+            "CREATE SCHEMA side",
+            "CREATE TABLE side.beat (sent timestamptz, applied timestamptz "
+            "DEFAULT clock_timestamp())")
+        self.subscribe("copy_data = false")
+        self.publisher.execute("ALTER PUBLICATION pub ADD TABLES IN SCHEMA public")
+        self.wait_for_stream()
+
+        beat = "INSERT INTO side.beat VALUES (clock_timestamp());"
+        with self.writers(), pgbench(self.publisher, "beat", beat, "--rate=200"):
+            self.subscriber.execute("ALTER SUBSCRIPTION sub REFRESH PUBLICATION")
+            first = self.subscriber.value("SELECT now()::text")
+            sync = self.time_until(time.monotonic(), self.ready)
+            last = self.subscriber.value("SELECT now()::text")
+            self.require("the last row", lambda: self.subscriber.value(
+                f"SELECT max(sent) > '{last}' FROM side.beat"))
+
+        return replace(sync, value=float(self.subscriber.value(
+            "SELECT 1000 * extract(epoch FROM "
+            "percentile_disc(0.99) WITHIN GROUP (ORDER BY applied - sent)) FROM side.beat "
+            f"WHERE sent BETWEEN '{first}' AND (SELECT min(sent) FROM side.beat "
+            f"WHERE sent > '{last}')")))
+
+    def measure_memory(self) -> Result:
+        """Sample the workers' resident memory that is neither shared nor a file."""
+        peak_kb = 0
+
+        def sample_until_ready() -> bool:
+            nonlocal peak_kb
+            for (pid,) in self.subscriber.rows("SELECT pid FROM syncpool.workers"):
+                try:
+                    status = Path(f"/proc/{pid}/status").read_text(encoding="utf-8")
+                except OSError:
+                    continue  # it has just exited
+                if found := re.search(r"RssAnon:\s*(\d+)", status):
+                    peak_kb = max(peak_kb, int(found[1]))
+            return self.ready()
+
+        self.publisher.execute("CREATE PUBLICATION pub FOR ALL TABLES")
+        self.subscribe()
+        sync = self.time_until(time.monotonic(), sample_until_ready)
+        return replace(sync, value=peak_kb / 1024)
+
+    def measure_catch_up(self) -> Result:
+        """A trigger holds up row 0 while a backlog builds behind it.
+
+        For the pool that row is in the copy, so the backlog is its catch-up.  For core it is
+        the apply worker's first change.
+        """
+        self.subscriber.execute(
+            "CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql AS "
+            "'BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NULL; END'",
+            "CREATE TRIGGER gate AFTER INSERT ON t1 FOR EACH ROW WHEN (new.id = 0) "
+            "EXECUTE FUNCTION gate()",
+            "ALTER TABLE t1 ENABLE ALWAYS TRIGGER gate",
+            "SELECT pg_advisory_lock(1)")
+        self.publisher.execute("CREATE PUBLICATION pub FOR ALL TABLES")
+        if self.contender == "core":
+            self.subscribe("copy_data = false")
+        self.publisher.execute("INSERT INTO t1 (id) VALUES (0)")
+        if self.contender != "core":
+            self.subscribe()
+        self.require("row 0 to arrive", lambda: self.subscriber.rows(
+            "SELECT FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"))
+
+        self.publisher.execute("SET synchronous_commit = off", f"""
+            DO $$ BEGIN
+                FOR low IN 1 .. {self.workload.changes // 2} BY 10 LOOP
+                    INSERT INTO t1 SELECT g, g, md5(g::text), now()
+                    FROM generate_series(low, low + 9) g;
+                    UPDATE t1 SET n = n + 1 WHERE id BETWEEN low AND low + 9;
+                    COMMIT;
+                END LOOP;
+            END $$""", "RESET synchronous_commit", "INSERT INTO t1 (id) VALUES (-1)")
+
+        started = time.monotonic()
+        self.subscriber.execute("SELECT pg_advisory_unlock(1)")
+        return self.time_until(
+            started, lambda: self.subscriber.rows("SELECT FROM t1 WHERE id = -1"))
+
+    def measure_refresh(self) -> Result:
+        """The statement's own time is left out: it is core's work for either contender."""
+        self.publisher.execute("CREATE PUBLICATION pub FOR ALL TABLES")
+        self.subscribe("copy_data = false")
+        added = Workload("")
+        for name in (f"added{number}" for number in range(50)):
+            schema = added.create_table(name) + added.create_indexes(name)
+            self.subscriber.execute(schema)
+            self.publisher.execute(schema + added.fill_table(name))
+        self.wait_for_stream()
+
+        self.subscriber.execute("ALTER SUBSCRIPTION sub REFRESH PUBLICATION")
+        return self.time_until(time.monotonic(), self.ready)

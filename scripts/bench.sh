@@ -1,0 +1,34 @@
+#!/bin/bash
+#
+# Provide the servers and the peers, and run the benchmark in bench/.
+# CONTRIBUTING.md lists the variables.
+
+# shellcheck source=scripts/common.sh
+. "$(dirname "$0")/common.sh"
+
+read -ra peers <<<"${PEERS-syncpool-1 core pglogical pgcopydb}"
+read -ra workloads <<<"${WORKLOADS:-}"
+chart=${SVG:+$(realpath "$SVG")}
+
+need_basics
+need_packages python3 python3-psycopg2
+[[ ${peers[*]} != *pglogical* ]] || need_packages "postgresql-$debian_major-pglogical"
+[[ ${peers[*]} != *pgcopydb* ]] || need_packages pgcopydb
+
+open_workspace bench
+stage_source
+gcc -O2 -Wall -D_GNU_SOURCE -o "$work/relay" "$source/bench/relay.c"
+provide_server "$debian_major"
+peer_bindir=$bindir
+
+for server in $(chosen_servers "$debian_major"); do
+	STOP_POINTS=0 prepare_server "$server"
+	new_run_directory
+	cd "$run"
+	say "the pool and core on PostgreSQL $major, other peers on $debian_major; logs: $run"
+	unprivileged /usr/bin/python3 -B "$source/bench/main.py" --bindir="$bindir" \
+		--peer-bindir="$peer_bindir" --relay="$work/relay" --directory="$run" \
+		--workloads "${workloads[@]}" --peers "${peers[@]}" --runs="${RUNS:-3}" \
+		--cap="${CAP:-120}" --scale="${SCALE:-1}" --settings="${SETTINGS:-}"
+	[[ -z $chart ]] || cp "$run/chart.svg" "$chart"
+done
