@@ -301,6 +301,22 @@ AS 'MODULE_PATHNAME', 'syncpool_check' LANGUAGE C ROWS 10;
 COMMENT ON FUNCTION syncpool.check IS 'Lists what would stop (error) or spoil (warning) the sync';
 
 --
+-- The switchover.
+--
+
+CREATE FUNCTION syncpool.verify(subname name, VARIADIC tables regclass[] DEFAULT '{}')
+RETURNS TABLE (relid regclass, result text, publisher_rows bigint, subscriber_rows bigint,
+               detail text)
+AS 'MODULE_PATHNAME', 'syncpool_verify' LANGUAGE C;
+COMMENT ON FUNCTION syncpool.verify IS 'Compares these tables, or all, with the publisher''s';
+
+CREATE FUNCTION syncpool.sync_sequences(subname name)
+RETURNS TABLE (sequence regclass, last_value bigint)
+AS 'MODULE_PATHNAME', 'syncpool_sync_sequences' LANGUAGE C
+SET search_path = pg_catalog, pg_temp;
+COMMENT ON FUNCTION syncpool.sync_sequences IS 'Sets sequences to the publisher''s; last_value is null where it could not';
+
+--
 -- Control.
 --
 

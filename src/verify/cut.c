@@ -1,0 +1,375 @@
+/*
+ * cut.c
+ *	  One moment of the publisher's history, as both servers saw it.
+ *
+ * Under writes, two snapshots taken at will never show the same transactions.
+ * Comparing again only the rows that differed is no answer: a missing row that
+ * changes its key, or any missing row of a keyless table, can move into the
+ * part that has already passed.  So we compare whole tables, at one snapshot
+ * of the publisher's, and work out what the subscriber held at that point of
+ * the stream.  Nothing is made to wait for us.
+ *
+ * 1. Take a local snapshot, so that no row removed from now on is vacuumed.
+ * 2. Read the publisher's insert position, A.
+ * 3. A commit is in the WAL, and can even be applied here, before it becomes
+ *    visible.  List the transactions that have a write lock on the tables, and
+ *    see each one finish, or idle, or wait for a lock.  In the last two cases
+ *    it had not written its commit by A.
+ * 4. Take the publisher's snapshot, then read the insert position again, B.
+ * 5. Wait until the apply worker has passed B.  Take another local snapshot.
+ * 6. Read the local commit records since step 1.  Each of the apply worker's
+ *    has the position of the publisher's commit.
+ *
+ * The publisher's snapshot sees every commit up to A and none past B.  So a
+ * local transaction is "before the cut", "after the cut", or, if its position
+ * is between A and B, "doubtful".  The xmin and xmax of each row version then
+ * say whether it was there at the cut.  We try for A = B, which leaves no
+ * doubt; verdict.c deals with what remains, and with writers that step 3 could
+ * not rule out.
+ *
+ * On a standby a commit is visible before it can be sent, so step 3 is void,
+ * and the replay position stands in for the insert position.
+ */
+#include "postgres.h"
+
+#include "access/xlog.h"
+#include "storage/lwlock.h"
+#include "storage/proc.h"
+#include "utils/builtins.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
+
+#include "base/stop_point.h"
+#include "compat.h"
+#include "verify/cut.h"
+
+#define SNAPSHOT_ATTEMPTS 12
+#define WRITER_PATIENCE_MS 25
+
+/* Longer than the default pause before an apply worker is started again. */
+#define STALL_PATIENCE_MS 8000
+#define LAG_PATIENCE_MS (300 * 1000)
+#define NUDGE_AFTER_MS 20
+
+/* A copy of the apply worker's entry in shared memory. */
+typedef struct ApplyProgress
+{
+	int pid; /* 0 if it is not running */
+	XLogRecPtr received;
+	XLogRecPtr finished;
+	TimestampTz heard_at;
+} ApplyProgress;
+
+static const char *
+position_query(const SyncpoolVerifier *verifier)
+{
+	return verifier->on_standby ? "SELECT pg_last_wal_replay_lsn(), pg_last_wal_receive_lsn()" :
+								  "SELECT pg_current_wal_insert_lsn()";
+}
+
+static XLogRecPtr
+read_position(SyncpoolVerifier *verifier)
+{
+	return syncpool_result_lsn(syncpool_conn_query(verifier->conn, position_query(verifier)), 0, 0);
+}
+
+static ApplyProgress
+apply_progress(Oid subid)
+{
+	ApplyProgress progress = {0};
+	ListCell *cell;
+
+	LWLockAcquire(LogicalRepWorkerLock, LW_SHARED);
+	foreach(cell, logicalrep_workers_find(subid, true, false))
+	{
+		LogicalRepWorker *worker = lfirst(cell);
+
+		if (!syncpool_is_leader_apply_worker(worker))
+			continue;
+		progress.pid = worker->proc->pid;
+		progress.received = worker->last_lsn;
+		progress.finished = worker->reply_lsn;
+		progress.heard_at = worker->last_recv_time;
+	}
+	LWLockRelease(LogicalRepWorkerLock);
+	return progress;
+}
+
+/*
+ * The worker notes a message's position before it applies the message, so only
+ * a later message, or a keepalive, shows that a commit is done.  The origin's
+ * progress will not do: it moves before the local commit is visible.
+ */
+static bool
+has_passed(const ApplyProgress *progress, XLogRecPtr position)
+{
+	return progress->received > position || progress->finished >= position;
+}
+
+static bool
+slot_has_passed(SyncpoolVerifier *verifier, XLogRecPtr position)
+{
+	const char *slot_name = verifier->sub->slotname;
+	PGresult *result;
+
+	if (slot_name == NULL)
+		return false;
+	result = syncpool_conn_query(verifier->conn,
+								 psprintf("SELECT confirmed_flush_lsn FROM pg_replication_slots"
+										  " WHERE slot_name = %s",
+										  quote_literal_cstr(slot_name)));
+	return PQntuples(result) == 1 && syncpool_result_lsn(result, 0, 0) >= position;
+}
+
+/* Only flushed WAL is sent.  An empty commit has the WAL writer flush it all. */
+static void
+nudge(SyncpoolVerifier *verifier)
+{
+	if (verifier->on_standby)
+		return;
+	if (verifier->nudge_conn == NULL)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(verifier->context);
+
+		verifier->nudge_conn = syncpool_conn_open(verifier->conn->address, "syncpool verify",
+												  false);
+		MemoryContextSwitchTo(caller);
+	}
+	(void) syncpool_conn_query(verifier->nudge_conn, "SELECT pg_current_xact_id()");
+}
+
+/*
+ * Waits until the apply worker has passed "position", for as long as it keeps
+ * moving.  Meanwhile keeps *local_start, a place in the local WAL, as late as
+ * it can be without passing the commit of anything beyond "certain".
+ */
+static bool
+await_apply(SyncpoolVerifier *verifier, XLogRecPtr position, XLogRecPtr certain,
+			XLogRecPtr *local_start)
+{
+	TimestampTz started = GetCurrentTimestamp();
+	TimestampTz moved = started;
+	ApplyProgress best = apply_progress(verifier->sub->oid);
+	bool nudged = false;
+
+	for (;;)
+	{
+		XLogRecPtr local_end = GetXLogInsertRecPtr();
+		ApplyProgress now = apply_progress(verifier->sub->oid);
+		long waited = syncpool_since(started);
+
+		if (local_start && !XLogRecPtrIsInvalid(now.received) && now.received <= certain)
+			*local_start = local_end;
+		if (has_passed(&now, position))
+			return true;
+
+		/* One that fails and starts again hears much and gets nowhere. */
+		if (now.received > best.received || (now.pid == best.pid && now.heard_at > best.heard_at))
+			moved = GetCurrentTimestamp();
+		best.received = Max(best.received, now.received);
+		best.heard_at = now.heard_at;
+
+		if ((now.pid == 0 && !verifier->sub->enabled) ||
+			(verifier->stalled && best.received <= verifier->stalled_at))
+			break;
+		if (syncpool_since(moved) > STALL_PATIENCE_MS || waited > LAG_PATIENCE_MS)
+		{
+			verifier->stalled = true;
+			verifier->stalled_at = waited > LAG_PATIENCE_MS ? PG_UINT64_MAX : best.received;
+			break;
+		}
+
+		if (!nudged && waited >= NUDGE_AFTER_MS)
+		{
+			nudge(verifier);
+			nudged = true;
+		}
+		syncpool_sleep(SYNCPOOL_WAIT_SYNC, Min(1 + waited / 10, 50));
+	}
+	return slot_has_passed(verifier, position);
+}
+
+/*
+ * Readies the session, and lets a lagging apply worker catch up while we hold
+ * no snapshot on the publisher.
+ */
+void
+syncpool_cut_prepare(SyncpoolVerifier *verifier)
+{
+	/* Without pg_read_all_stats, other roles' sessions have a null state. */
+	(void) syncpool_conn_query(
+		verifier->conn,
+		"PREPARE writers(oid[]) AS SELECT DISTINCT t.oid, l.pid, l.virtualtransaction"
+		" FROM pg_locks l CROSS JOIN LATERAL (SELECT l.relation"
+		"  UNION ALL SELECT relid FROM pg_partition_ancestors(l.relation)) t(oid)"
+		" WHERE l.locktype = 'relation' AND l.granted AND l.mode = 'RowExclusiveLock'"
+		" AND l.database = (SELECT oid FROM pg_database WHERE datname = current_database())"
+		" AND t.oid = ANY ($1) AND NOT EXISTS (SELECT FROM pg_stat_get_activity(l.pid) a"
+		"  WHERE a.pid = l.pid AND (a.state LIKE 'idle%' OR a.wait_event = 'PgSleep'"
+		"   OR a.wait_event_type IN ('Lock', 'Client')))");
+	(void) await_apply(verifier, read_position(verifier), InvalidXLogRecPtr, NULL);
+}
+
+static char *
+writers_query(List *sources)
+{
+	StringInfoData sql;
+	ListCell *cell;
+
+	initStringInfo(&sql);
+	appendStringInfoString(&sql, "EXECUTE writers('{");
+	foreach(cell, sources)
+		appendStringInfo(&sql, foreach_current_index(cell) > 0 ? ",%u" : "%u",
+						 ((SyncpoolSource *) lfirst(cell))->oid);
+	appendStringInfoString(&sql, "}')");
+	return sql.data;
+}
+
+static List *
+read_writers(const PGresult *result)
+{
+	List *writers = NIL;
+
+	for (int row = 0; row < PQntuples(result); row++)
+	{
+		SyncpoolWriter *writer = palloc(sizeof(SyncpoolWriter));
+
+		writer->source_oid = (Oid) syncpool_result_int(result, row, 0);
+		writer->pid = (int) syncpool_result_int(result, row, 1);
+		writer->vxid = PQgetvalue(result, row, 2);
+		writers = lappend(writers, writer);
+	}
+	return writers;
+}
+
+/* Those of the writers that are in the result too. */
+static List *
+still_writing(List *writers, const PGresult *result)
+{
+	ListCell *cell;
+
+	foreach(cell, writers)
+	{
+		SyncpoolWriter *writer = lfirst(cell);
+		bool found = false;
+
+		for (int row = 0; row < PQntuples(result) && !found; row++)
+			found = strcmp(writer->vxid, PQgetvalue(result, row, 2)) == 0;
+		if (!found)
+			writers = foreach_delete_current(writers, cell);
+	}
+	return writers;
+}
+
+static PGresult *
+next_rows(SyncpoolConn *conn)
+{
+	PGresult *result;
+
+	do
+		result = syncpool_conn_expect(conn);
+	while (PQresultStatus(result) != PGRES_TUPLES_OK);
+	return result;
+}
+
+/*
+ * A standby makes a commit visible just before it moves the replay position
+ * past it.  If there was a record to replay, let that one finish.
+ */
+static XLogRecPtr
+position_after_replay(SyncpoolVerifier *verifier, const PGresult *result)
+{
+	XLogRecPtr replayed = syncpool_result_lsn(result, 0, 0);
+	XLogRecPtr position;
+	TimestampTz deadline = syncpool_after(WRITER_PATIENCE_MS * 4);
+
+	if (syncpool_result_lsn(result, 0, 1) == replayed)
+		return replayed;
+	while ((position = read_position(verifier)) == replayed && syncpool_until(deadline) > 0)
+		syncpool_sleep(SYNCPOOL_WAIT_PUBLISHER, 1);
+	return position;
+}
+
+/* Steps 2 to 4, in one message unless there are writers to see off. */
+static void
+take_remote_snapshot(SyncpoolVerifier *verifier, SyncpoolCut *cut, const char *writers)
+{
+	SyncpoolConn *conn = verifier->conn;
+	const char *position = position_query(verifier);
+	char *sql = psprintf("ROLLBACK; BEGIN; %s; %s; COMMIT;"
+						 " BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; %s",
+						 position, writers, position);
+	TimestampTz deadline = syncpool_after(WRITER_PATIENCE_MS);
+	bool first = true;
+
+	do
+	{
+		PGresult *before;
+		PGresult *busy;
+		PGresult *after;
+
+		syncpool_conn_send(conn, sql);
+		before = next_rows(conn);
+		busy = next_rows(conn);
+		after = next_rows(conn);
+		(void) syncpool_conn_finish(conn);
+
+		if (first)
+			cut->sees_all_to = syncpool_result_lsn(before, 0, 0);
+		cut->writers = first ? read_writers(busy) : still_writing(cut->writers, busy);
+		cut->sees_none_past = verifier->on_standby ? position_after_replay(verifier, after) :
+													 syncpool_result_lsn(after, 0, 0);
+		first = false;
+	} while (cut->writers != NIL && syncpool_until(deadline) > 0);
+}
+
+SyncpoolCut *
+syncpool_cut_take(SyncpoolVerifier *verifier, List *sources)
+{
+	SyncpoolCut *cut = palloc0(sizeof(SyncpoolCut));
+	char *writers = writers_query(sources);
+	XLogRecPtr local_start = GetXLogInsertRecPtr();
+	int held_up = 0;
+
+	/* The caller's own snapshot may be as old as its transaction. */
+	cut->horizon = RegisterSnapshot(GetLatestSnapshot());
+
+	(void) syncpool_conn_query(verifier->conn, "BEGIN");
+	for (int attempt = 1; attempt <= SNAPSHOT_ATTEMPTS && held_up < 2; attempt++)
+	{
+		take_remote_snapshot(verifier, cut, writers);
+		if (cut->writers != NIL)
+			held_up++;
+		else if (cut->sees_all_to == cut->sees_none_past)
+			break;
+	}
+	SYNCPOOL_STOP_POINT("verify-snapshot", NULL);
+
+	cut->behind = !await_apply(verifier, cut->sees_none_past, cut->sees_all_to, &local_start);
+	cut->snapshot = RegisterSnapshot(GetLatestSnapshot());
+	if (SYNCPOOL_GUARD("verify-rewind"))
+		syncpool_cut_place_commits(cut, verifier->sub->oid, local_start);
+	return cut;
+}
+
+void
+syncpool_cut_release(SyncpoolVerifier *verifier, SyncpoolCut *cut)
+{
+	(void) syncpool_conn_query(verifier->conn, "ROLLBACK");
+	UnregisterSnapshot(cut->snapshot);
+	UnregisterSnapshot(cut->horizon);
+}
+
+/* A writer of this table that step 3 could not rule out, or NULL. */
+const SyncpoolWriter *
+syncpool_cut_writer(const SyncpoolCut *cut, Oid source_oid)
+{
+	ListCell *cell;
+
+	foreach(cell, cut->writers)
+	{
+		if (((SyncpoolWriter *) lfirst(cell))->source_oid == source_oid)
+			return lfirst(cell);
+	}
+	return NULL;
+}

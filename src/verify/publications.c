@@ -1,0 +1,111 @@
+/*
+ * publications.c
+ *	  Finds the tables for which the publisher does not send every change.
+ *
+ * Such a table may differ with nothing amiss.
+ */
+#include "postgres.h"
+
+#include "compat.h"
+#include "verify/table.h"
+
+#define PUBLISHES_ALL "(pubinsert AND pubupdate AND pubdelete AND pubtruncate)"
+
+/* Starts a query that calls the tables t, with t.i for the place in the list. */
+static void
+begin_query(StringInfo sql, List *tables, const char *columns)
+{
+	ListCell *cell;
+
+	initStringInfo(sql);
+	appendStringInfo(sql, "SELECT t.i, %s FROM unnest('{", columns);
+	foreach(cell, tables)
+		appendStringInfo(sql, foreach_current_index(cell) > 0 ? ",%u" : "%u",
+						 ((SyncpoolTable *) lfirst(cell))->source.oid);
+	appendStringInfoString(sql, "}'::oid[]) WITH ORDINALITY t(oid, i)");
+}
+
+static void
+read_withheld(const PGresult *result, List *tables, const char *reason)
+{
+	for (int row = 0; row < PQntuples(result); row++)
+	{
+		int64 place = syncpool_result_int(result, row, 0);
+		SyncpoolTable *table;
+
+		if (place < 1 || place > list_length(tables))
+			ereport(ERROR, errcode(ERRCODE_PROTOCOL_VIOLATION),
+					errmsg("the publisher described a table that was not asked for"));
+		table = list_nth(tables, (int) place - 1);
+		table->withheld = reason;
+		table->gets_inserts = syncpool_result_bool(result, row, 1);
+		table->gets_updates = syncpool_result_bool(result, row, 2);
+	}
+}
+
+/*
+ * Row filters apply action by action.  So an action reaches all the rows that
+ * we compare if a publication without a filter has it, or if all have it.
+ */
+static char *
+covers(const char *action)
+{
+	return psprintf("(bool_and(%s) OR bool_or(%s AND unfiltered))", action, action);
+}
+
+static void
+note_actions(SyncpoolVerifier *verifier, List *tables)
+{
+	char *inserts = covers("pubinsert");
+	char *updates = covers("pubupdate");
+	StringInfoData chosen;
+	StringInfoData sql;
+
+	initStringInfo(&chosen);
+	appendStringInfoString(&chosen, "pubname::text = ANY (");
+	syncpool_append_text_array(&chosen, verifier->sub->publications);
+	appendStringInfoChar(&chosen, ')');
+
+	/* Usually there is no need to expand the publications. */
+	if (PQntuples(syncpool_conn_query(
+			verifier->conn, psprintf("SELECT FROM pg_publication WHERE %s AND NOT " PUBLISHES_ALL,
+									 chosen.data))) == 0)
+		return;
+
+	begin_query(&sql, tables, psprintf("%s, %s", inserts, updates));
+	appendStringInfo(&sql,
+					 " JOIN (SELECT p.*, r.relid, %s AS unfiltered"
+					 "  FROM pg_publication p, pg_get_publication_tables(pubname::text) r"
+					 "  WHERE %s) p ON p.relid = t.oid"
+					 " GROUP BY 1 HAVING NOT (%s AND %s AND %s AND %s)",
+					 verifier->conn->version >= 150000 ? "r.qual IS NULL" : "true", chosen.data,
+					 inserts, updates, covers("pubdelete"), covers("pubtruncate"));
+	read_withheld(syncpool_conn_query(verifier->conn, sql.data), tables,
+				  "the publications leave out some kinds of change");
+}
+
+/* With origin = none, what the publisher itself subscribes to stays there. */
+static void
+note_origins(SyncpoolVerifier *verifier, List *tables)
+{
+	StringInfoData sql;
+
+	if (strcmp(syncpool_sub_origin(verifier->sub), "any") == 0)
+		return;
+
+	begin_query(&sql, tables, "false, false");
+	appendStringInfoString(&sql, " WHERE coalesce(pg_partition_root(t.oid), t.oid) IN"
+								 " (SELECT coalesce(pg_partition_root(srrelid), srrelid)"
+								 "  FROM pg_subscription_rel)");
+	read_withheld(
+		syncpool_conn_query(verifier->conn, sql.data), tables,
+		"origin = none leaves out the changes that the publisher receives from elsewhere");
+}
+
+/* For tables that have been located. */
+void
+syncpool_tables_note_withheld(SyncpoolVerifier *verifier, List *tables)
+{
+	note_actions(verifier, tables);
+	note_origins(verifier, tables);
+}
