@@ -45,14 +45,12 @@
 #if PG_VERSION_NUM >= 170000
 #define SYNCPOOL_HAS_INFINITE_INTERVALS true
 #define syncpool_sub_failover(sub) ((sub)->failover)
-#define syncpool_sub_needs_password(sub) \
-	((sub)->passwordrequired && !(sub)->ownersuperuser)
+#define syncpool_sub_needs_password(sub) ((sub)->passwordrequired && !(sub)->ownersuperuser)
 #else
 #define SYNCPOOL_HAS_INFINITE_INTERVALS false
 #define syncpool_sub_failover(sub) false
 #define WaitEventExtensionNew(name) ((void) (name), PG_WAIT_EXTENSION)
-#define reindex_relation(stmt, relid, flags, params) \
-	reindex_relation(relid, flags, params)
+#define reindex_relation(stmt, relid, flags, params) reindex_relation(relid, flags, params)
 #define RestrictSearchPath() ((void) 0)
 #endif
 
@@ -78,27 +76,21 @@ typedef int UserContext;
 #define RestoreUserContext(context) ((void) (context))
 
 #define GetRelationIdentityOrPK(rel) \
-	(OidIsValid(RelationGetReplicaIndex(rel)) \
-		 ? RelationGetReplicaIndex(rel) \
-		 : RelationGetPrimaryKeyIndex(rel))
+	(OidIsValid(RelationGetReplicaIndex(rel)) ? RelationGetReplicaIndex(rel) : \
+												RelationGetPrimaryKeyIndex(rel))
 #define member_can_set_role is_member_of_role
 #define ApplyLauncherForgetWorkerStartTime(subid) ((void) (subid))
 #define ExecuteTruncateGuts(rels, relids, logged, behavior, restart, as_owner) \
-	((void) (as_owner), \
-	 ExecuteTruncateGuts(rels, relids, logged, behavior, restart))
+	((void) (as_owner), ExecuteTruncateGuts(rels, relids, logged, behavior, restart))
 #define GetSubscriptionRelations(subid, not_ready) \
-	((not_ready) ? GetSubscriptionNotReadyRelations(subid) \
-				 : GetSubscriptionRelations(subid))
+	((not_ready) ? GetSubscriptionNotReadyRelations(subid) : GetSubscriptionRelations(subid))
 #define RelationSetNewRelfilenumber RelationSetNewRelfilenode
 #define ReplicationOriginNameForLogicalRep ReplicationOriginNameForTablesync
-#define replorigin_session_setup(node, acquired_by) \
-	replorigin_session_setup(node)
+#define replorigin_session_setup(node, acquired_by) replorigin_session_setup(node)
 #define object_ownercheck(classid, objectid, roleid) \
-	((classid) == SubscriptionRelationId \
-		 ? pg_subscription_ownercheck(objectid, roleid) \
-		 : (classid) == RelationRelationId \
-			   ? pg_class_ownercheck(objectid, roleid) \
-			   : pg_extension_ownercheck(objectid, roleid))
+	((classid) == SubscriptionRelationId ? pg_subscription_ownercheck(objectid, roleid) : \
+	 (classid) == RelationRelationId	 ? pg_class_ownercheck(objectid, roleid) : \
+										   pg_extension_ownercheck(objectid, roleid))
 #endif
 
 #if PG_VERSION_NUM < 170000

@@ -16,6 +16,9 @@ extern bool syncpool_auto_analyze;
 
 extern void syncpool_settings_define(void);
 
+/* Frees a background process from the session timeouts and isolation level. */
+extern void syncpool_disable_timeouts(void);
+
 /* Is a table of this size at or above a threshold setting that is not off? */
 static inline bool
 syncpool_threshold_reached(int threshold, int64 bytes)

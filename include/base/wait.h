@@ -33,8 +33,8 @@ extern uint32 syncpool_wait_event(SyncpoolWait wait);
 extern void syncpool_sleep(SyncpoolWait wait, long milliseconds);
 
 /* The same, also ending when the socket is ready for one of the events. */
-extern int syncpool_sleep_on_socket(SyncpoolWait wait, pgsocket socket,
-									int events, long milliseconds);
+extern int syncpool_sleep_on_socket(SyncpoolWait wait, pgsocket socket, int events,
+									long milliseconds);
 
 extern TimestampTz syncpool_after(int64 milliseconds);
 extern long syncpool_until(TimestampTz deadline);

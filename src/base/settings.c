@@ -1,0 +1,81 @@
+/*
+ * settings.c
+ *	  The syncpool.* settings.
+ */
+#include "postgres.h"
+
+#include <limits.h>
+
+#include "miscadmin.h"
+#include "utils/guc.h"
+
+#include "base/settings.h"
+
+int syncpool_max_workers = 4;
+int syncpool_idle_timeout = 10 * 1000;
+int syncpool_split_threshold = 1024 * 1024;
+int syncpool_defer_indexes_threshold = 32 * 1024;
+int syncpool_max_rate = 0;
+bool syncpool_auto_analyze = true;
+
+#ifdef SYNCPOOL_STOP_POINTS
+static bool stop_points_compiled = true;
+#endif
+
+static void
+define_reloadable(const char *name, const char *description, const char *special, int *variable,
+				  int least, int unit)
+{
+	DefineCustomIntVariable(name, description, special, variable, *variable, least, INT_MAX,
+							PGC_SIGHUP, unit, NULL, NULL, NULL);
+}
+
+void
+syncpool_settings_define(void)
+{
+	DefineCustomIntVariable("syncpool.max_workers",
+							"Sets the size of the pool, for the whole cluster.",
+							"0 holds back the tables of every pooled subscription.",
+							&syncpool_max_workers, syncpool_max_workers, 0, SYNCPOOL_MAX_POOL_SIZE,
+							PGC_POSTMASTER, 0, NULL, NULL, NULL);
+	define_reloadable("syncpool.idle_timeout",
+					  "Sets how long a pool worker without an assignment stays.", NULL,
+					  &syncpool_idle_timeout, 0, GUC_UNIT_MS);
+	define_reloadable("syncpool.split_threshold",
+					  "Sets the size from which several workers copy one table.",
+					  "-1 turns splitting off.", &syncpool_split_threshold, -1, GUC_UNIT_KB);
+	define_reloadable("syncpool.defer_indexes_threshold",
+					  "Sets the size from which an empty table's indexes are built after the copy.",
+					  "-1 turns deferring off.", &syncpool_defer_indexes_threshold, -1,
+					  GUC_UNIT_KB);
+	define_reloadable("syncpool.max_rate",
+					  "Sets how many bytes a second one subscription's copies may read.",
+					  "0 is unlimited.", &syncpool_max_rate, 0, GUC_UNIT_BYTE);
+	DefineCustomBoolVariable("syncpool.auto_analyze",
+							 "Gathers planner statistics for tables once they are synced.", NULL,
+							 &syncpool_auto_analyze, syncpool_auto_analyze, PGC_SIGHUP, 0, NULL,
+							 NULL, NULL);
+#ifdef SYNCPOOL_STOP_POINTS
+	DefineCustomBoolVariable("syncpool.stop_points_compiled",
+							 "Shows that this is a build for testing.", NULL, &stop_points_compiled,
+							 true, PGC_INTERNAL, GUC_NOT_IN_SAMPLE | GUC_DISALLOW_IN_FILE, NULL,
+							 NULL, NULL);
+#endif
+	MarkGUCPrefixReserved("syncpool");
+}
+
+void
+syncpool_disable_timeouts(void)
+{
+	static const char *const timeouts[] = {"statement_timeout", "lock_timeout",
+										   "transaction_timeout",
+										   "idle_in_transaction_session_timeout",
+										   "idle_session_timeout"};
+
+	for (size_t i = 0; i < lengthof(timeouts); i++)
+	{
+		if (GetConfigOption(timeouts[i], true, false) != NULL)
+			SetConfigOption(timeouts[i], "0", PGC_SUSET, PGC_S_OVERRIDE);
+	}
+	SetConfigOption("default_transaction_isolation", "read committed", PGC_SUSET, PGC_S_OVERRIDE);
+}
