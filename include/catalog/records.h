@@ -80,9 +80,7 @@ extern bool syncpool_record_get(Oid subid, Oid relid, SyncpoolRecord *record);
 extern void syncpool_record_put(const SyncpoolRecord *record);
 
 /* Calls back for each of a subscription's records, which last for the call. */
-extern void syncpool_records_visit(Oid subid,
-								   void (*visit)(SyncpoolRecord *, void *),
-								   void *arg);
+extern void syncpool_records_visit(Oid subid, void (*visit)(SyncpoolRecord *, void *), void *arg);
 
 /* An invalid OID matches any. */
 extern void syncpool_records_delete(Oid subid, Oid relid);
@@ -91,14 +89,12 @@ extern void syncpool_records_delete(Oid subid, Oid relid);
 extern XLogRecPtr syncpool_slot_needed_from(Oid subid, const char *slot_name);
 
 extern List *syncpool_slot_records(Oid subid);
-extern bool syncpool_slot_record_add(Oid subid, const char *slot_name,
-									 const char *origin_name);
+extern bool syncpool_slot_record_add(Oid subid, const char *slot_name, const char *origin_name);
 extern void syncpool_slot_record_delete(Oid subid, const char *slot_name);
 
 /* An invalid relid matches any. */
 extern List *syncpool_undo_records(Oid subid, Oid relid);
-extern void syncpool_undo_record_add(Oid subid, Oid relid, char kind,
-									 uint32 object);
+extern void syncpool_undo_record_add(Oid subid, Oid relid, char kind, uint32 object);
 extern void syncpool_undo_records_delete(Oid subid, Oid relid);
 
 /* Does the pool, not core, sync this subscription? */
