@@ -30,11 +30,11 @@ typedef struct SyncpoolItem
 {
 	Oid relid;
 	SyncpoolNeed need;
-	int16 worker;	/* who has it, or SYNCPOOL_NO_WORKER */
-	int16 key;		/* only the worker with this key may have it */
-	bool alone;		/* must be a batch of its own */
-	bool failing;	/* shares a batch only with other failing tables */
-	bool unseen;	/* was with a worker when the current survey began */
+	int16 worker;	 /* who has it, or SYNCPOOL_NO_WORKER */
+	int16 key;		 /* only the worker with this key may have it */
+	bool alone;		 /* must be a batch of its own */
+	bool failing;	 /* shares a batch only with other failing tables */
+	bool unseen;	 /* was with a worker when the current survey began */
 	uint8 postponed; /* how many times running */
 	int32 locks;
 	int64 bytes;
@@ -46,8 +46,8 @@ typedef struct SyncpoolPlan
 {
 	TimestampTz now;
 	SyncpoolNeed need;
-	int key;		   /* of the worker that the batch is for */
-	bool small_first;  /* pass over large tables if there are small ones */
+	int key;		  /* of the worker that the batch is for */
+	bool small_first; /* pass over large tables if there are small ones */
 	int max_tables;
 	int max_locks;
 	int64 max_bytes;
@@ -57,12 +57,11 @@ typedef struct SyncpoolPlan
 extern void syncpool_plan_sort(SyncpoolItem *items, int nitems);
 
 /* Can the item be handed out now, to a worker with the right key? */
-extern bool syncpool_item_is_due(const SyncpoolItem *item, SyncpoolNeed need,
-								 TimestampTz now);
+extern bool syncpool_item_is_due(const SyncpoolItem *item, SyncpoolNeed need, TimestampTz now);
 
 /* Puts the indexes of the next batch in picked[] and returns their number. */
-extern int syncpool_plan_batch(const SyncpoolItem *items, int nitems,
-							   const SyncpoolPlan *plan, int *picked);
+extern int syncpool_plan_batch(const SyncpoolItem *items, int nitems, const SyncpoolPlan *plan,
+							   int *picked);
 
 /* The batch length that spreads the tables evenly over the workers. */
 extern int syncpool_plan_batch_length(int tables, int workers, int max_tables);

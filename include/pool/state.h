@@ -52,20 +52,20 @@ typedef struct SyncpoolSub
 	Oid subid; /* invalid if the entry is free */
 	Oid dbid;
 
-	uint32 epoch;		/* goes up whenever a command changes its tables */
+	uint32 epoch; /* goes up whenever a command changes its tables */
 	bool needs_survey;
-	bool end_backoff;	/* the next survey makes failing tables due */
-	Oid culprit;		/* the table at hand when a worker last died */
-	dsa_pointer queue;	/* SyncpoolItem[nitems], in order */
+	bool end_backoff;  /* the next survey makes failing tables due */
+	Oid culprit;	   /* the table at hand when a worker last died */
+	dsa_pointer queue; /* SyncpoolItem[nitems], in order */
 	int nitems;
-	int surveyed;		/* how many of them needed syncing */
-	int max_locks;		/* for one batch */
+	int surveyed;		 /* how many of them needed syncing */
+	int max_locks;		 /* for one batch */
 	bool costly_batches; /* each batch has a long wait: make them large */
 	bool last_was_large;
 
-	int setbacks;			   /* failures running that were no table's fault */
-	TimestampTz launch_after;  /* no new worker before this */
-	TimestampTz held_until;	   /* no new assignment before this */
+	int setbacks;			  /* failures running that were no table's fault */
+	TimestampTz launch_after; /* no new worker before this */
+	TimestampTz held_until;	  /* no new assignment before this */
 	TimestampTz last_launch;
 	TimestampTz starved_since; /* of background worker slots, or 0 */
 	bool starvation_logged;
@@ -129,10 +129,9 @@ typedef struct SyncpoolWorker
 	TimestampTz idle_since;
 	TimestampTz resting_until; /* after a setback */
 
-	bool cancelled;			 /* the cancel signal that it got came from us */
-	bool dismissed;			 /* to exit once it has no task */
-	bool terminated;		 /* the terminate signal came from us */
-	TimestampTz evict_at;	 /* terminate it if it is still here then, or 0 */
+	bool dismissed;		  /* to exit once it has no task */
+	bool terminated;	  /* the terminate signal came from us */
+	TimestampTz evict_at; /* terminate it if it is still here then, or 0 */
 
 	SyncpoolTask task;
 	uint32 task_epoch;
@@ -158,9 +157,9 @@ typedef struct SyncpoolWorker
 typedef struct SyncpoolState
 {
 	LWLock *lock;
-	Latch *launcher;  /* NULL while no launcher runs */
-	uint64 wakeups;	  /* counts the reasons for the launcher to look again */
-	bool rescan;	  /* some subscription with work may have no entry */
+	Latch *launcher;		   /* NULL while no launcher runs */
+	uint64 wakeups;			   /* counts the reasons for the launcher to look again */
+	bool rescan;			   /* some subscription with work may have no entry */
 	pg_atomic_uint32 max_rate; /* the setting, as the launcher last read it */
 	int area_tranche;
 	bool has_area;
@@ -197,15 +196,16 @@ extern void syncpool_sub_remove(SyncpoolSub *sub);
 extern SyncpoolItem *syncpool_sub_items(const SyncpoolSub *sub);
 extern void syncpool_sub_setback(SyncpoolSub *sub, const char *why);
 
+extern void syncpool_sentence_set(char *field, const char *sentence);
+
 extern void syncpool_launcher_wake(void);
 extern void syncpool_worker_dismiss(SyncpoolWorker *worker);
-extern void syncpool_worker_cancel(SyncpoolWorker *worker);
 extern void syncpool_worker_terminate(SyncpoolWorker *worker);
 extern void syncpool_worker_end_task(SyncpoolWorker *worker);
 extern void syncpool_worker_vacate(SyncpoolWorker *worker, bool orderly);
+extern bool syncpool_worker_helps(const SyncpoolWorker *helper, const SyncpoolWorker *owner);
 extern void syncpool_job_close(SyncpoolWorker *owner);
-extern void syncpool_job_fail(SyncpoolWorker *helper, int code,
-							  const char *message);
+extern void syncpool_job_fail(SyncpoolWorker *helper, int code, const char *message);
 
 /* The size from which a table is a batch of its own. */
 extern int64 syncpool_large_bytes(void);

@@ -1,0 +1,30 @@
+/*
+ * request.h
+ *	  What other processes can ask of the pool.
+ */
+#ifndef SYNCPOOL_REQUEST_H
+#define SYNCPOOL_REQUEST_H
+
+#include "nodes/pg_list.h"
+
+#define SYNCPOOL_REQUEST_WORK 0x01	  /* the subscription has some */
+#define SYNCPOOL_REQUEST_CHANGED 0x02 /* its tables may have changed */
+#define SYNCPOOL_REQUEST_RETRY 0x04	  /* end every back-off */
+#define SYNCPOOL_REQUEST_STOP 0x08	  /* its workers are to exit */
+#define SYNCPOOL_REQUEST_SURVEY 0x10  /* its queue is out of date */
+
+/* For a subscription of this database.  Cannot fail, and does not wait. */
+extern void syncpool_request(Oid subid, int flags);
+
+/* No assignments for this long, or until the next request. */
+extern void syncpool_request_hold(Oid subid, int milliseconds);
+
+/*
+ * Terminates the subscription's workers, or only those that have one of these
+ * tables, and waits for them to exit.  The caller holds the subscription's
+ * lock exclusively, which keeps their successors from doing anything.
+ */
+extern void syncpool_request_stop_all(Oid subid);
+extern void syncpool_request_recall(Oid subid, List *relids);
+
+#endif /* SYNCPOOL_REQUEST_H */

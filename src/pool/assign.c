@@ -1,0 +1,217 @@
+/*
+ * assign.c
+ *	  What a subscription's next worker should do, and handing it over.
+ *
+ * Only the launcher comes here, with the pool's lock held exclusively.
+ */
+#include "postgres.h"
+
+#include "replication/logicallauncher.h"
+#include "utils/timestamp.h"
+
+#include "pool/launcher.h"
+
+#define COSTLY_BATCH_FACTOR (SYNCPOOL_MAX_BATCH / SYNCPOOL_BATCH_TABLES)
+
+int
+syncpool_sub_worker_count(const SyncpoolSub *sub)
+{
+	int count = 0;
+
+	syncpool_foreach_worker(worker) count += worker->sub == sub;
+	return count;
+}
+
+/* Whether due or not, and whether assigned or not. */
+bool
+syncpool_sub_needs(const SyncpoolSub *sub, SyncpoolNeed need)
+{
+	const SyncpoolItem *items = syncpool_sub_items(sub);
+
+	for (int i = sub->nitems - 1; i >= 0; i--)
+	{
+		if (items[i].need == need)
+			return true;
+	}
+	return false;
+}
+
+static bool
+key_is_held(const SyncpoolSub *sub, int key)
+{
+	syncpool_foreach_worker(worker)
+	{
+		if (worker->sub == sub && worker->key == key)
+			return true;
+	}
+	return false;
+}
+
+/* A key that tables are tied to but no worker has, or SYNCPOOL_NO_KEY. */
+int
+syncpool_orphaned_key(const SyncpoolSub *sub, bool only_due)
+{
+	const SyncpoolItem *items = syncpool_sub_items(sub);
+	TimestampTz now = only_due ? GetCurrentTimestamp() : DT_NOEND;
+
+	for (int i = 0; i < sub->nitems; i++)
+	{
+		if (items[i].key != SYNCPOOL_NO_KEY &&
+			syncpool_item_is_due(&items[i], SYNCPOOL_NEED_SYNC, now) &&
+			!key_is_held(sub, items[i].key))
+			return items[i].key;
+	}
+	return SYNCPOOL_NO_KEY;
+}
+
+/*
+ * The key for a new worker.  An unused one is taken only when every key in use
+ * has a worker, so there are never more keys than there may be workers.
+ */
+int
+syncpool_free_key(const SyncpoolSub *sub)
+{
+	int key = syncpool_orphaned_key(sub, true);
+
+	if (key == SYNCPOOL_NO_KEY)
+		key = syncpool_orphaned_key(sub, false);
+	if (key == SYNCPOOL_NO_KEY)
+	{
+		for (key = 0; key_is_held(sub, key);)
+			key++;
+	}
+	return key;
+}
+
+static int
+usable_workers(void)
+{
+	return Max(Min(max_sync_workers_per_subscription, syncpool_max_workers), 1);
+}
+
+/* Large tables leave one worker, or every other turn, to the small ones. */
+static bool
+small_tables_are_next(const SyncpoolSub *sub)
+{
+	int on_large = 0;
+
+	if (usable_workers() == 1)
+		return sub->last_was_large;
+
+	syncpool_foreach_worker(worker) on_large += worker->sub == sub &&
+												worker->task != SYNCPOOL_TASK_NONE &&
+												worker->task_is_large;
+	return on_large >= usable_workers() - 1;
+}
+
+static bool
+plan_tables(const SyncpoolSub *sub, SyncpoolNeed need, int key, SyncpoolOffer *offer)
+{
+	int factor = sub->costly_batches ? COSTLY_BATCH_FACTOR : 1;
+	SyncpoolPlan plan = {
+		.now = GetCurrentTimestamp(),
+		.need = need,
+		.key = key,
+		.small_first = small_tables_are_next(sub),
+		.max_tables = syncpool_plan_batch_length(sub->surveyed, usable_workers(),
+												 SYNCPOOL_BATCH_TABLES * factor),
+		.max_locks = sub->max_locks * factor,
+		.max_bytes = SYNCPOOL_BATCH_BYTES * factor,
+		.large_bytes = syncpool_large_bytes(),
+	};
+
+	offer->task = need == SYNCPOOL_NEED_SYNC ? SYNCPOOL_TASK_BATCH : SYNCPOOL_TASK_ANALYZE;
+	offer->npicked = syncpool_plan_batch(syncpool_sub_items(sub), sub->nitems, &plan,
+										 offer->picked);
+	return offer->npicked > 0;
+}
+
+static bool
+plan_part(const SyncpoolSub *sub, SyncpoolOffer *offer)
+{
+	syncpool_foreach_worker(owner)
+	{
+		const SyncpoolJob *job = &owner->job;
+
+		if (owner->sub == sub && job->open && !job->declined && job->failure_code == 0 &&
+			job->next_part < job->nparts)
+		{
+			offer->task = SYNCPOOL_TASK_PART;
+			offer->job_owner = owner;
+			return true;
+		}
+	}
+	return false;
+}
+
+/* Returns false if a worker with this key would have nothing to do now. */
+bool
+syncpool_offer_plan(const SyncpoolSub *sub, bool enabled, int key, SyncpoolOffer *offer)
+{
+	offer->npicked = 0;
+
+	/* A survey relies on nothing being handed out while it runs. */
+	syncpool_foreach_worker(worker)
+	{
+		if (worker->sub == sub && worker->task == SYNCPOOL_TASK_SURVEY)
+			return false;
+	}
+	if (sub->held_until > GetCurrentTimestamp())
+		return false;
+	if (sub->needs_survey)
+	{
+		offer->task = SYNCPOOL_TASK_SURVEY;
+		return true;
+	}
+
+	return enabled && max_sync_workers_per_subscription > 0 &&
+		   (plan_tables(sub, SYNCPOOL_NEED_SYNC, key, offer) || plan_part(sub, offer) ||
+			plan_tables(sub, SYNCPOOL_NEED_ANALYZE, key, offer));
+}
+
+void
+syncpool_offer_give(const SyncpoolOffer *offer, SyncpoolWorker *worker)
+{
+	SyncpoolSub *sub = worker->sub;
+	SyncpoolItem *items = syncpool_sub_items(sub);
+
+	Assert(LWLockHeldByMeInMode(syncpool_state->lock, LW_EXCLUSIVE));
+	Assert(worker->task == SYNCPOOL_TASK_NONE);
+
+	worker->task = offer->task;
+	worker->task_epoch = sub->epoch;
+	worker->task_is_large = offer->task == SYNCPOOL_TASK_PART;
+	worker->phase = SYNCPOOL_PHASE_STARTING;
+	worker->ntables = offer->npicked;
+
+	for (int i = 0; i < offer->npicked; i++)
+	{
+		SyncpoolItem *item = &items[offer->picked[i]];
+		SyncpoolAssigned *table = &worker->tables[i];
+
+		Assert(item->worker == SYNCPOOL_NO_WORKER);
+		item->worker = (int16) (worker - syncpool_state->workers);
+		table->item = *item;
+		pg_atomic_write_u64(&table->rows, 0);
+		pg_atomic_write_u64(&table->bytes, 0);
+		pg_atomic_write_u64(&table->rows_expected, 0);
+		worker->task_is_large |= item->bytes >= syncpool_large_bytes();
+	}
+	sub->last_was_large = worker->task_is_large;
+
+	if (offer->task == SYNCPOOL_TASK_SURVEY)
+	{
+		sub->needs_survey = false;
+		for (int i = 0; i < sub->nitems; i++)
+			items[i].unseen = items[i].worker != SYNCPOOL_NO_WORKER;
+	}
+	else if (offer->task == SYNCPOOL_TASK_PART)
+	{
+		worker->job_owner = offer->job_owner;
+		worker->job_serial = offer->job_owner->job.serial;
+		worker->job_part = offer->job_owner->job.next_part++;
+	}
+
+	if (worker->latch)
+		SetLatch(worker->latch);
+}

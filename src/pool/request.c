@@ -1,0 +1,115 @@
+/*
+ * request.c
+ *	  What other processes can ask of the pool.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+
+#include "base/wait.h"
+#include "pool/request.h"
+#include "pool/state.h"
+
+/* Spares the launcher workers that could only wait for the caller's commit. */
+#define STOP_HOLD_MS 1000
+
+#define STOP_POLL_MS 2
+
+void
+syncpool_request(Oid subid, int flags)
+{
+	SyncpoolSub *sub;
+
+	syncpool_state_lock(LW_EXCLUSIVE);
+	sub = flags & SYNCPOOL_REQUEST_WORK ? syncpool_sub_enter(MyDatabaseId, subid) :
+										  syncpool_sub_find(subid);
+	if (sub &&
+		(flags & (SYNCPOOL_REQUEST_CHANGED | SYNCPOOL_REQUEST_RETRY | SYNCPOOL_REQUEST_SURVEY)))
+	{
+		sub->needs_survey = true;
+		sub->held_until = sub->launch_after = 0;
+		sub->setbacks = 0;
+		sub->epoch += (flags & SYNCPOOL_REQUEST_CHANGED) != 0;
+		sub->end_backoff |= (flags & SYNCPOOL_REQUEST_RETRY) != 0;
+	}
+	syncpool_foreach_worker(worker)
+	{
+		if (worker->sub != sub)
+			continue;
+		if (flags & SYNCPOOL_REQUEST_RETRY)
+			worker->resting_until = 0;
+		if ((flags & SYNCPOOL_REQUEST_STOP) && worker->task == SYNCPOOL_TASK_NONE)
+			syncpool_worker_dismiss(worker);
+		else if (flags & SYNCPOOL_REQUEST_STOP && worker->pid != MyProcPid)
+			syncpool_worker_terminate(worker);
+	}
+	syncpool_launcher_wake();
+	syncpool_state_unlock();
+}
+
+void
+syncpool_request_hold(Oid subid, int milliseconds)
+{
+	SyncpoolSub *sub;
+
+	syncpool_state_lock(LW_EXCLUSIVE);
+	if ((sub = syncpool_sub_find(subid)) != NULL)
+		sub->held_until = syncpool_after(milliseconds);
+	syncpool_launcher_wake();
+	syncpool_state_unlock();
+}
+
+static bool
+has_any_table(const SyncpoolWorker *worker, List *relids)
+{
+	for (int i = 0; i < worker->ntables; i++)
+	{
+		if (list_member_oid(relids, worker->tables[i].item.relid))
+			return true;
+	}
+	return false;
+}
+
+static bool
+any_is_terminating(Oid subid)
+{
+	bool found = false;
+
+	syncpool_state_lock(LW_SHARED);
+	syncpool_foreach_worker(worker) found |= worker->sub->subid == subid && worker->terminated;
+	syncpool_state_unlock();
+	return found;
+}
+
+static void
+stop_workers(Oid subid, bool all, List *relids)
+{
+	(void) syncpool_area();
+
+	syncpool_state_lock(LW_EXCLUSIVE);
+	syncpool_foreach_worker(worker)
+	{
+		if (worker->sub->subid != subid || worker->pid == MyProcPid ||
+			!(all || has_any_table(worker, relids)))
+			continue;
+		worker->sub->held_until = syncpool_after(STOP_HOLD_MS);
+		syncpool_worker_terminate(worker);
+	}
+	syncpool_state_unlock();
+
+	/* This includes helpers, which an exiting owner terminates in its turn. */
+	while (any_is_terminating(subid))
+		syncpool_sleep(SYNCPOOL_WAIT_WORKERS, STOP_POLL_MS);
+}
+
+void
+syncpool_request_stop_all(Oid subid)
+{
+	stop_workers(subid, true, NIL);
+}
+
+void
+syncpool_request_recall(Oid subid, List *relids)
+{
+	stop_workers(subid, false, relids);
+}
