@@ -22,7 +22,7 @@ typedef struct SyncpoolAddress
 	char *subname;
 	char *conninfo;
 	bool needs_password;
-	int connect_timeout; /* milliseconds; 0 for wal_receiver_timeout */
+	int timeout; /* for any silence, in ms; 0 for wal_receiver_timeout */
 } SyncpoolAddress;
 
 typedef struct SyncpoolConn
@@ -50,8 +50,7 @@ extern SyncpoolAddress *syncpool_address_of(const Subscription *sub);
  * with no session timeouts.
  */
 extern SyncpoolConn *syncpool_conn_open(const SyncpoolAddress *address,
-										const char *application_name,
-										bool replication);
+										const char *application_name, bool replication);
 extern void syncpool_conn_close(SyncpoolConn *conn);
 
 /*
@@ -74,24 +73,23 @@ extern void syncpool_conn_flush(SyncpoolConn *conn);
 extern void syncpool_conn_await(SyncpoolConn *conn, SyncpoolWait wait);
 
 /* The same for a limited time; false if nothing came. */
-extern bool syncpool_conn_poll(SyncpoolConn *conn, SyncpoolWait wait,
-							   long milliseconds);
+extern bool syncpool_conn_poll(SyncpoolConn *conn, SyncpoolWait wait, long milliseconds);
 
+/* Both close the connection. */
 extern void syncpool_conn_lost(SyncpoolConn *conn) __attribute__((noreturn));
-extern void syncpool_conn_silent(void) __attribute__((noreturn));
+extern void syncpool_conn_silent(SyncpoolConn *conn) __attribute__((noreturn));
 
 extern bool syncpool_result_failed(const PGresult *result);
 extern int syncpool_result_sqlstate(const PGresult *result);
 
 /* Raises a failed result as "<doing>: <the publisher's message>". */
-extern void syncpool_result_raise(const PGresult *result,
-								  const char *doing) __attribute__((noreturn));
+extern void syncpool_result_raise(const PGresult *result, const char *doing)
+	__attribute__((noreturn));
 
 /* A null reads as zero or false. */
 extern bool syncpool_result_bool(const PGresult *result, int row, int column);
 extern int64 syncpool_result_int(const PGresult *result, int row, int column);
-extern XLogRecPtr syncpool_result_lsn(const PGresult *result, int row,
-									  int column);
+extern XLogRecPtr syncpool_result_lsn(const PGresult *result, int row, int column);
 
 /* Always in double quotes: the publisher may have key words that we lack. */
 extern char *syncpool_quote_name(const char *name);

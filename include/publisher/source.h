@@ -28,10 +28,10 @@ typedef struct SyncpoolSource
 	int relations; /* the table and its partitions */
 
 	/* Set by syncpool_sources_describe(). */
-	bool changed; /* renamed, rewritten or truncated since the snapshot */
-	bool row_security;		/* row-level security applies to our role */
-	bool columns_conflict;	/* the publications' column lists differ */
-	bool has_generated;		/* a generated column is among the columns */
+	bool changed;		   /* renamed, rewritten or truncated since the snapshot */
+	bool row_security;	   /* row-level security applies to our role */
+	bool columns_conflict; /* the publications' column lists differ */
+	bool has_generated;	   /* a generated column is among the columns */
 	char replident;
 	int natts; /* the published columns, in the publisher's order */
 	char **attnames;
@@ -50,8 +50,7 @@ extern void syncpool_sources_estimate(SyncpoolConn *conn, List *sources);
  * For tables that were located and exist.  publications is a List of String
  * nodes.  Waits for AccessShareLock on the tables unless the caller has it.
  */
-extern void syncpool_sources_describe(SyncpoolConn *conn, List *sources,
-									  List *publications);
+extern void syncpool_sources_describe(SyncpoolConn *conn, List *sources, List *publications);
 
 /* The table for a FROM clause: quoted, with ONLY unless it is partitioned. */
 extern char *syncpool_source_from(const SyncpoolSource *source);

@@ -1,0 +1,372 @@
+/*
+ * horizon.c
+ *	  Positions in the publisher's WAL, and the rule that lets one replication
+ *	  slot serve many snapshots.
+ *
+ * A table is copied under an ordinary snapshot, and then gets from the stream
+ * every transaction that commits from the horizon's position on and that the
+ * snapshot does not see.  That is complete unless the snapshot misses a
+ * transaction whose changes to the table the stream will not bring:
+ *
+ * - one whose commit record lies before the position, but which still looks in
+ *   progress because it is slow or waits for a synchronous standby;
+ * - one that wrote to the table before the table joined the publication.
+ *
+ * Such a transaction was either running when the horizon was created or
+ * widened, or has come by in the stream since.  We call these the suspects,
+ * until some snapshot sees them.
+ *
+ * There is no need to wait for them all, as creating a slot would.  A
+ * transaction keeps its lock on a table that it wrote to until after it has
+ * become visible.  So if no suspect holds a write lock on the table or one of
+ * its partitions now, then whichever of them have written to it are visible to
+ * any later snapshot; and those that write to it later have not committed yet,
+ * and write to a published table.
+ *
+ * Before the minor releases of May 2025, decoding a transaction that was open
+ * across ALTER PUBLICATION could leave a walsender believing for good that the
+ * table is not published.  On those publishers we wait for every open
+ * transaction, and then start a new stream behind them all.
+ *
+ * A standby's snapshots do not list running transactions.  There the caller
+ * takes snapshots from new slots, and nobody is a suspect.
+ */
+#include "postgres.h"
+
+#include "access/transam.h"
+#include "utils/builtins.h"
+#include "utils/memutils.h"
+
+#include "base/stop_point.h"
+#include "publisher/horizon.h"
+
+/* Every WAL page size is a multiple of this. */
+#define SMALLEST_WAL_PAGE 1024
+
+/* The suspects are pruned each time there are this many more. */
+#define PRUNE_INTERVAL 65536
+
+#define FLUSH_POLL_MS 10
+
+/*
+ * A commit is flushed at once only if its transaction wrote something else.
+ * The message is rolled back, so that no consumer of the publisher sees it.
+ */
+#define FLUSH_NOW_SQL \
+	"BEGIN READ WRITE; SET LOCAL synchronous_commit = local; SAVEPOINT s;" \
+	" SELECT pg_logical_emit_message(true, 'pg_syncpool', ''::text);" \
+	" ROLLBACK TO s; COMMIT"
+
+/* This takes until the WAL writer's next round. */
+#define FLUSH_SOON_SQL "ROLLBACK; SELECT pg_current_xact_id()"
+
+static void
+xids_add(SyncpoolHorizon *horizon, SyncpoolXids *set, TransactionId xid)
+{
+	if (set->count == set->room)
+	{
+		set->room = Max(set->room * 2, 64);
+		set->xids = set->xids ? repalloc(set->xids, set->room * sizeof(xid)) :
+								MemoryContextAlloc(horizon->context, set->room * sizeof(xid));
+	}
+	set->xids[set->count++] = xid;
+}
+
+static void
+xids_prune(SyncpoolXids *set, const SyncpoolSnapshot *snapshot)
+{
+	int kept = 0;
+
+	for (int i = 0; i < set->count; i++)
+	{
+		if (!syncpool_snapshot_sees(snapshot, set->xids[i]))
+			set->xids[kept++] = set->xids[i];
+	}
+	set->count = kept;
+}
+
+static bool
+xids_contain(const SyncpoolXids *set, TransactionId xid)
+{
+	for (int i = 0; i < set->count; i++)
+	{
+		if (set->xids[i] == xid)
+			return true;
+	}
+	return false;
+}
+
+static PGresult *
+try_by(SyncpoolConn *conn, const char *sql, TimestampTz deadline, void (*late)(void *), void *arg)
+{
+	syncpool_conn_send(conn, sql);
+	while (late && PQisBusy(conn->pg))
+	{
+		if (!syncpool_conn_poll(conn, SYNCPOOL_WAIT_PUBLISHER, syncpool_until(deadline)))
+		{
+			late(arg);
+			break;
+		}
+	}
+	return syncpool_conn_finish(conn);
+}
+
+static XLogRecPtr
+read_position(SyncpoolHorizon *horizon, TimestampTz deadline, void (*late)(void *), void *arg)
+{
+	PGresult *result = try_by(horizon->conn,
+							  horizon->standby ?
+								  "SELECT pg_last_wal_replay_lsn(), pg_is_in_recovery()" :
+								  "SELECT pg_current_wal_flush_lsn(), pg_current_snapshot()",
+							  deadline, late, arg);
+
+	if (syncpool_result_failed(result))
+		syncpool_result_raise(result, "could not read the publisher's WAL position");
+
+	if (!horizon->standby)
+		xids_prune(&horizon->suspects, syncpool_snapshot_parse(PQgetvalue(result, 0, 1)));
+	else if (!syncpool_result_bool(result, 0, 1))
+		ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
+				errmsg("the publisher has been promoted"));
+	return syncpool_result_lsn(result, 0, 0);
+}
+
+/* Has the publisher flush all the WAL that it has now. */
+static void
+request_flush(SyncpoolHorizon *horizon, TimestampTz deadline, void (*late)(void *), void *arg)
+{
+	if (syncpool_result_failed(try_by(horizon->conn, FLUSH_NOW_SQL, deadline, late, arg)))
+		(void) try_by(horizon->conn, FLUSH_SOON_SQL, deadline, late, arg);
+}
+
+XLogRecPtr
+syncpool_wal_position_by(SyncpoolHorizon *horizon, TimestampTz deadline, void (*late)(void *),
+						 void *arg)
+{
+	XLogRecPtr position = read_position(horizon, deadline, late, arg);
+
+	/* A flush of whole pages can end inside a record, and stay there. */
+	if (!horizon->standby && position % SMALLEST_WAL_PAGE == 0 && SYNCPOOL_GUARD("flush-request"))
+		request_flush(horizon, deadline, late, arg);
+	return position;
+}
+
+XLogRecPtr
+syncpool_wal_position(SyncpoolHorizon *horizon)
+{
+	return syncpool_wal_position_by(horizon, 0, NULL, NULL);
+}
+
+void
+syncpool_wal_flush(SyncpoolHorizon *horizon, XLogRecPtr position)
+{
+	for (int tries = 0; read_position(horizon, 0, NULL, NULL) < position; tries++)
+	{
+		if (tries == 0 && SYNCPOOL_GUARD("flush-request"))
+			request_flush(horizon, 0, NULL, NULL);
+		else
+			syncpool_sleep(SYNCPOOL_WAIT_PUBLISHER, FLUSH_POLL_MS);
+	}
+}
+
+static bool
+decodes_straddlers(int version)
+{
+	static const int first_good[] = {140018, 150013, 160009, 170005};
+
+	for (size_t i = 0; i < lengthof(first_good); i++)
+	{
+		if (version / 10000 == first_good[i] / 10000 && version < first_good[i])
+			return false;
+	}
+	return SYNCPOOL_GUARD("recent-publisher");
+}
+
+/* A snapshot would not do: it leaves out those newer than the last to end. */
+static void
+add_running(SyncpoolHorizon *horizon, SyncpoolXids *set)
+{
+	PGresult *result;
+
+	if (horizon->standby)
+		return;
+	result = syncpool_conn_query(horizon->conn, "SELECT transactionid FROM pg_locks"
+												" WHERE locktype = 'transactionid'"
+												" AND mode = 'ExclusiveLock' AND granted");
+	for (int row = 0; row < PQntuples(result); row++)
+		xids_add(horizon, set, (TransactionId) syncpool_result_int(result, row, 0));
+}
+
+/* In this order, any commit before the position is visible or a suspect. */
+static void
+move_to_present(SyncpoolHorizon *horizon)
+{
+	horizon->position = syncpool_wal_position(horizon);
+	if (SYNCPOOL_GUARD("open-transactions"))
+		add_running(horizon, &horizon->suspects);
+}
+
+SyncpoolHorizon *
+syncpool_horizon_create(SyncpoolConn *conn)
+{
+	SyncpoolHorizon *horizon = palloc0(sizeof(SyncpoolHorizon));
+
+	horizon->context = CurrentMemoryContext;
+	horizon->conn = conn;
+	horizon->standby = syncpool_result_bool(syncpool_conn_query(conn, "SELECT pg_is_in_recovery()"),
+											0, 0);
+	move_to_present(horizon);
+	if (!decodes_straddlers(conn->version))
+		syncpool_horizon_widen(horizon);
+	return horizon;
+}
+
+void
+syncpool_horizon_widen(SyncpoolHorizon *horizon)
+{
+	if (!SYNCPOOL_GUARD("open-transactions"))
+		return;
+	if (decodes_straddlers(horizon->conn->version))
+	{
+		add_running(horizon, &horizon->suspects);
+		return;
+	}
+
+	/* The first entry forces a new stream even if nothing is running now. */
+	xids_add(horizon, &horizon->barrier, FrozenTransactionId);
+	add_running(horizon, &horizon->barrier);
+}
+
+void
+syncpool_horizon_pass(SyncpoolHorizon *horizon, TransactionId xid)
+{
+	if (horizon->standby || !SYNCPOOL_GUARD("passed-transactions"))
+		return;
+	xids_add(horizon, &horizon->suspects, xid);
+	if (horizon->suspects.count % PRUNE_INTERVAL == 0)
+		(void) read_position(horizon, 0, NULL, NULL);
+}
+
+/* From the columns xid, pid and seconds open, starting at the given one. */
+static char *
+describe_transaction(const PGresult *result, int row, int column)
+{
+	int64 seconds = syncpool_result_int(result, row, column + 2);
+	const char *xid = PQgetvalue(result, row, column);
+	const char *age = "";
+
+	if (!PQgetisnull(result, row, column + 2))
+		age = seconds < 120 ? psprintf(", open for %d s", (int) seconds) :
+							  psprintf(", open for %d min", (int) (seconds / 60));
+
+	return psprintf("publisher transaction %s%s(%s%s%s)", xid, *xid ? " " : "",
+					PQgetisnull(result, row, column + 1) ? "prepared" : "pid ",
+					PQgetvalue(result, row, column + 1), age);
+}
+
+/* Returns a transaction of the barrier that is still open, if there is one. */
+static char *
+check_barrier(SyncpoolHorizon *horizon)
+{
+	PGresult *result = syncpool_conn_query(
+		horizon->conn,
+		"SELECT l.transactionid, l.pid, extract(epoch FROM now() - a.xact_start)::int8"
+		" FROM pg_locks l LEFT JOIN pg_stat_activity a USING (pid)"
+		" WHERE l.locktype = 'transactionid' AND l.mode = 'ExclusiveLock'");
+
+	for (int row = 0; row < PQntuples(result); row++)
+	{
+		if (xids_contain(&horizon->barrier, (TransactionId) syncpool_result_int(result, row, 0)))
+			return describe_transaction(result, row, 0);
+	}
+	return NULL;
+}
+
+/*
+ * Who holds a write lock on the tables or their partitions, or holds or wants
+ * an exclusive one.  While a transaction is being prepared its locks move one
+ * by one, and the lock on its xid may no longer name it; so backends' xids are
+ * read first (the first statement fixes pg_stat_activity for the second).
+ */
+static PGresult *
+read_locks(SyncpoolHorizon *horizon, List *sources)
+{
+	StringInfoData sql;
+	ListCell *cell;
+
+	initStringInfo(&sql);
+	appendStringInfoString(
+		&sql, "SELECT FROM pg_stat_get_activity(0);"
+			  "WITH locks AS MATERIALIZED (SELECT * FROM pg_locks"
+			  " WHERE mode <> 'AccessShareLock')"
+			  "SELECT r.relid, l.mode = 'AccessExclusiveLock',"
+			  " coalesce(a.backend_xid, x.transactionid), l.pid,"
+			  " extract(epoch FROM now() - a.xact_start)::int8"
+			  " FROM locks l LEFT JOIN pg_stat_get_activity(NULL) a ON a.pid = l.pid"
+			  " LEFT JOIN locks x ON l.pid IS NULL AND x.locktype = 'transactionid'"
+			  "  AND x.virtualtransaction = l.virtualtransaction CROSS JOIN LATERAL"
+			  " (SELECT l.relation UNION SELECT pg_partition_ancestors(l.relation)::oid) r(relid)"
+			  " WHERE l.locktype = 'relation' AND l.database ="
+			  "  (SELECT oid FROM pg_database WHERE datname = current_database())"
+			  " AND (l.mode = 'AccessExclusiveLock' OR l.mode = 'RowExclusiveLock' AND l.granted)"
+			  " AND r.relid = ANY ('{0");
+	foreach(cell, sources)
+		appendStringInfo(&sql, ",%u", ((SyncpoolSource *) lfirst(cell))->oid);
+	appendStringInfoString(&sql, "}'::oid[])");
+	return syncpool_conn_query(horizon->conn, sql.data);
+}
+
+static bool
+holder_is_suspect(SyncpoolHorizon *horizon, const PGresult *locks, int row)
+{
+	/* A backend without an xid has written nothing. */
+	if (PQgetisnull(locks, row, 2))
+		return PQgetisnull(locks, row, 3) && horizon->suspects.count > 0;
+	return xids_contain(&horizon->suspects, (TransactionId) syncpool_result_int(locks, row, 2));
+}
+
+SyncpoolObstacle *
+syncpool_horizon_obstacles(SyncpoolHorizon *horizon, List *sources, bool *moved)
+{
+	SyncpoolObstacle *obstacles = palloc0(list_length(sources) * sizeof(SyncpoolObstacle));
+	PGresult *locks;
+	ListCell *cell;
+
+	*moved = false;
+	if (horizon->barrier.count > 0)
+	{
+		char *open = check_barrier(horizon);
+
+		for (int i = 0; i < list_length(sources); i++)
+			obstacles[i].sentence = open;
+		if (open)
+			return obstacles;
+
+		horizon->barrier.count = 0;
+		move_to_present(horizon);
+		*moved = true;
+	}
+
+	locks = read_locks(horizon, sources);
+	for (int row = 0; row < PQntuples(locks); row++)
+	{
+		Oid relid = (Oid) syncpool_result_int(locks, row, 0);
+		bool is_lock = syncpool_result_bool(locks, row, 1);
+
+		if (!is_lock && !holder_is_suspect(horizon, locks, row))
+			continue;
+		foreach(cell, sources)
+		{
+			SyncpoolSource *source = lfirst(cell);
+			SyncpoolObstacle *obstacle = &obstacles[foreach_current_index(cell)];
+
+			if (source->oid != relid || obstacle->sentence)
+				continue;
+			obstacle->is_lock = is_lock;
+			obstacle->sentence =
+				psprintf("%s, which %s table \"%s.%s\"", describe_transaction(locks, row, 2),
+						 is_lock ? "locks" : "has written to", source->nspname, source->relname);
+		}
+	}
+	return obstacles;
+}

@@ -1,0 +1,392 @@
+/*
+ * source.c
+ *	  What the publisher says about the tables that we copy.
+ *
+ * Each query starts from an array of the tables and looks them up one by one
+ * (OFFSET 0 keeps the planner from scanning a whole catalog instead), so its
+ * cost does not depend on how many tables the publisher has.  The first column
+ * of every result is the table's place in the array.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_class.h"
+#include "utils/builtins.h"
+
+#include "compat.h"
+#include "publisher/source.h"
+
+/* The columns of one table, before the column lists are applied. */
+typedef struct Columns
+{
+	int first_row;
+	int nrows;
+	bool listed;	   /* by at least one publication */
+	bool unfiltered;   /* by at least one publication */
+	Bitmapset *chosen; /* attribute numbers */
+} Columns;
+
+static int
+place_of(const PGresult *result, int row, List *sources)
+{
+	int64 place = syncpool_result_int(result, row, 0);
+
+	if (place < 1 || place > list_length(sources))
+		ereport(ERROR, errcode(ERRCODE_PROTOCOL_VIOLATION),
+				errmsg("the publisher described a table that was not asked for"));
+	return (int) place - 1;
+}
+
+/* A FROM clause with t.i, the place, and c, the pg_class row. */
+static char *
+from_classes(List *sources)
+{
+	StringInfoData sql;
+	ListCell *cell;
+
+	initStringInfo(&sql);
+	appendStringInfoString(&sql, " FROM unnest('{");
+	foreach(cell, sources)
+		appendStringInfo(&sql, foreach_current_index(cell) > 0 ? ",%u" : "%u",
+						 ((SyncpoolSource *) lfirst(cell))->oid);
+	appendStringInfoString(&sql,
+						   "}'::oid[]) WITH ORDINALITY t(oid, i) CROSS JOIN LATERAL"
+						   " (SELECT oid, relname, relnamespace, relkind, relreplident, relpages,"
+						   "   relispartition, reltoastrelid, relfilenode"
+						   "  FROM pg_class WHERE oid = t.oid OFFSET 0) c");
+	return sql.data;
+}
+
+void
+syncpool_sources_locate(SyncpoolConn *conn, List *sources)
+{
+	List *nspnames = NIL;
+	List *relnames = NIL;
+	StringInfoData sql;
+	PGresult *result;
+	ListCell *cell;
+
+	if (sources == NIL)
+		return;
+
+	foreach(cell, sources)
+	{
+		SyncpoolSource *source = lfirst(cell);
+
+		source->oid = InvalidOid;
+		nspnames = lappend(nspnames, makeString(source->nspname));
+		relnames = lappend(relnames, makeString(source->relname));
+	}
+
+	initStringInfo(&sql);
+	appendStringInfoString(&sql, "SELECT t.i, c.oid, c.relkind, c.relkind IN ('r', 'p')"
+								 " AND has_table_privilege(c.oid, 'SELECT')"
+								 " AND has_schema_privilege(c.relnamespace, 'USAGE') FROM unnest(");
+	syncpool_append_text_array(&sql, nspnames);
+	appendStringInfoChar(&sql, ',');
+	syncpool_append_text_array(&sql, relnames);
+	appendStringInfoString(&sql, ") WITH ORDINALITY t(nspname, relname, i), LATERAL"
+								 " (SELECT oid, relkind, relnamespace FROM pg_class"
+								 "  WHERE relname = t.relname::name AND relnamespace ="
+								 "   (SELECT oid FROM pg_namespace WHERE nspname = t.nspname::name)"
+								 "  OFFSET 0) c");
+
+	result = syncpool_conn_query(conn, sql.data);
+	for (int row = 0; row < PQntuples(result); row++)
+	{
+		SyncpoolSource *source = list_nth(sources, place_of(result, row, sources));
+
+		source->oid = (Oid) syncpool_result_int(result, row, 1);
+		source->relkind = PQgetvalue(result, row, 2)[0];
+		source->lockable = syncpool_result_bool(result, row, 3);
+	}
+}
+
+/*
+ * A query for the size of each table with its partitions, and for whether any
+ * of them has other storage now than the snapshot shows.  Those that meet the
+ * condition are measured, which locks them for a moment.  A TOAST table is not
+ * opened unless it is known to hold something.
+ */
+static char *
+size_query(const char *from, const char *measured)
+{
+	return psprintf("WITH RECURSIVE tree AS ("
+					" SELECT t.i, c.oid, c.relkind, c.relpages, c.reltoastrelid, c.relfilenode %s"
+					" UNION ALL"
+					" SELECT p.i, c.* FROM tree p, LATERAL"
+					"  (SELECT oid, relkind, relpages, reltoastrelid, relfilenode"
+					"   FROM pg_inherits JOIN pg_class ON oid = inhrelid"
+					"   WHERE inhparent = p.oid OFFSET 0) c"
+					" WHERE p.relkind = 'p')"
+					"SELECT i, count(*), sum(CASE WHEN relkind <> 'r' THEN 0"
+					"  WHEN %s THEN pg_relation_size(oid) + CASE"
+					"   WHEN toast > 0 OR pg_stat_get_live_tuples(reltoastrelid) > 0"
+					"   THEN pg_relation_size(reltoastrelid) ELSE 0 END"
+					"  ELSE (relpages + toast) * current_setting('block_size')::int8 END),"
+					" bool_or(relkind = 'r' AND"
+					"  pg_relation_filenode(oid) IS DISTINCT FROM relfilenode)"
+					" FROM tree, LATERAL (SELECT coalesce((SELECT relpages::int8 FROM pg_class"
+					"  WHERE oid = tree.reltoastrelid), 0) OFFSET 0) s(toast)"
+					" GROUP BY i;",
+					from, measured);
+}
+
+static void
+read_sizes(const PGresult *result, List *sources)
+{
+	for (int row = 0; row < PQntuples(result); row++)
+	{
+		SyncpoolSource *source = list_nth(sources, place_of(result, row, sources));
+
+		source->relations = (int) syncpool_result_int(result, row, 1);
+		source->bytes = syncpool_result_int(result, row, 2);
+		source->changed = syncpool_result_bool(result, row, 3);
+	}
+}
+
+void
+syncpool_sources_estimate(SyncpoolConn *conn, List *sources)
+{
+	char *from = from_classes(sources);
+	bool in_transaction = PQtransactionStatus(conn->pg) != PQTRANS_IDLE;
+	PGresult *result = NULL;
+
+	/* A table can get locked after pg_locks was read: then do without. */
+	if (!in_transaction)
+		result = syncpool_conn_try(
+			conn, psprintf("SET LOCAL lock_timeout = 100; %s",
+						   size_query(from, "relpages = 0 AND oid NOT IN (SELECT relation"
+											" FROM pg_locks WHERE relation IS NOT NULL"
+											" AND mode = 'AccessExclusiveLock')")));
+	if (result == NULL || syncpool_result_failed(result))
+		result = syncpool_conn_query(conn, size_query(from, "false"));
+	read_sizes(result, sources);
+}
+
+/* Is the table with this pg_class row named in publication p, or its schema? */
+static char *
+is_member(const char *class)
+{
+	return psprintf("(EXISTS (SELECT FROM pg_publication_rel"
+					"  WHERE prrelid = %s.oid AND prpubid = p.oid OFFSET 0)"
+					" OR EXISTS (SELECT FROM pg_publication_namespace"
+					"  WHERE pnnspid = %s.relnamespace AND pnpubid = p.oid OFFSET 0))",
+					class, class);
+}
+
+/*
+ * A query for the rows that pg_get_publication_tables() would give for these
+ * tables.  A publication lists a partition tree by its topmost member if it
+ * publishes via the root, and by its leaves if not.  A column list or row
+ * filter counts only where nothing wider in the publication covers the table.
+ */
+static void
+append_publication_query(StringInfo sql, SyncpoolConn *conn, const char *from, List *publications)
+{
+	char *member = is_member("c");
+	char *ancestor =
+		psprintf("(c.relispartition AND EXISTS (SELECT FROM pg_partition_ancestors(c.oid) x,"
+				 " LATERAL (SELECT oid, relnamespace FROM pg_class WHERE oid = x.relid OFFSET 0) a"
+				 " WHERE a.oid <> c.oid AND %s))",
+				 is_member("a"));
+
+	appendStringInfo(sql,
+					 "SELECT t.i, r.prattrs, pg_get_expr(r.prqual, c.oid), %s %s"
+					 " CROSS JOIN pg_publication p LEFT JOIN LATERAL"
+					 " (SELECT prattrs, prqual FROM pg_publication_rel"
+					 "  WHERE prrelid = c.oid AND prpubid = p.oid AND NOT EXISTS"
+					 "   (SELECT FROM pg_publication_namespace"
+					 "    WHERE pnnspid = c.relnamespace AND pnpubid = p.oid) OFFSET 0) r ON true"
+					 " WHERE CASE WHEN p.puballtables AND p.pubviaroot THEN NOT c.relispartition"
+					 "  WHEN p.puballtables THEN c.relkind <> 'p'"
+					 "  WHEN p.pubviaroot THEN %s AND NOT %s"
+					 "  ELSE c.relkind <> 'p' AND (%s OR %s) END AND p.pubname::text = ANY (",
+					 conn->version >= 180000 ? "p.pubgencols = 's'" : "false", from, member,
+					 ancestor, member, ancestor);
+	syncpool_append_text_array(sql, publications);
+	appendStringInfoString(sql, ");");
+}
+
+/* The attribute numbers in a column list, or those that no list stands for. */
+static Bitmapset *
+published_columns(const PGresult *attributes, const Columns *columns, const char *list,
+				  bool with_stored)
+{
+	Bitmapset *chosen = NULL;
+	char *end;
+
+	if (*list != '\0')
+	{
+		for (long n; (n = strtol(list, &end, 10)) > 0; list = end)
+			chosen = bms_add_member(chosen, (int) n);
+		return chosen;
+	}
+
+	for (int i = 0; i < columns->nrows; i++)
+	{
+		int row = columns->first_row + i;
+		char generated = PQgetvalue(attributes, row, 4)[0];
+
+		if (generated == '\0' || (with_stored && generated == ATTRIBUTE_GENERATED_STORED))
+			chosen = bms_add_member(chosen, (int) syncpool_result_int(attributes, row, 1));
+	}
+	return chosen;
+}
+
+static void
+read_publications(const PGresult *result, const PGresult *attributes, List *sources,
+				  Columns *all_columns)
+{
+	for (int row = 0; row < PQntuples(result); row++)
+	{
+		int place = place_of(result, row, sources);
+		SyncpoolSource *source = list_nth(sources, place);
+		Columns *columns = &all_columns[place];
+		const char *filter = PQgetvalue(result, row, 2);
+		Bitmapset *chosen = published_columns(attributes, columns, PQgetvalue(result, row, 1),
+											  syncpool_result_bool(result, row, 3));
+
+		if (columns->listed && !bms_equal(chosen, columns->chosen))
+			source->columns_conflict = true;
+		columns->listed = true;
+		columns->chosen = chosen;
+
+		columns->unfiltered |= PQgetisnull(result, row, 2);
+		if (columns->unfiltered)
+			source->filter = NULL;
+		else if (source->filter)
+			source->filter = psprintf("%s OR (%s)", source->filter, filter);
+		else
+			source->filter = psprintf("(%s)", filter);
+	}
+}
+
+static void
+choose_columns(SyncpoolSource *source, const PGresult *attributes, Columns *columns)
+{
+	/* Like core, copy all of a table that has left the publications. */
+	if (!columns->listed)
+		columns->chosen = published_columns(attributes, columns, "", false);
+
+	source->attnames = palloc(columns->nrows * sizeof(char *));
+	source->atttypes = palloc(columns->nrows * sizeof(Oid));
+	for (int i = 0; i < columns->nrows; i++)
+	{
+		int row = columns->first_row + i;
+		bool generated = PQgetvalue(attributes, row, 4)[0] != '\0';
+
+		if (!bms_is_member((int) syncpool_result_int(attributes, row, 1), columns->chosen) ||
+			(generated && !SYNCPOOL_COPIES_GENERATED_COLUMNS))
+			continue;
+
+		source->has_generated |= generated;
+		source->attnames[source->natts] = pstrdup(PQgetvalue(attributes, row, 2));
+		source->atttypes[source->natts] = (Oid) syncpool_result_int(attributes, row, 3);
+		if (syncpool_result_bool(attributes, row, 5))
+			source->attkeys = bms_add_member(source->attkeys, source->natts);
+		source->natts++;
+	}
+}
+
+static void
+read_classes(const PGresult *result, List *sources)
+{
+	for (int row = 0; row < PQntuples(result); row++)
+	{
+		SyncpoolSource *source = list_nth(sources, place_of(result, row, sources));
+
+		source->replident = PQgetvalue(result, row, 1)[0];
+		source->row_security = syncpool_result_bool(result, row, 2);
+		source->changed |= !syncpool_result_bool(result, row, 3);
+	}
+}
+
+void
+syncpool_sources_describe(SyncpoolConn *conn, List *sources, List *publications)
+{
+	char *from = from_classes(sources);
+	Columns *columns = palloc0(list_length(sources) * sizeof(Columns));
+	bool has_lists = conn->version >= 150000;
+	List *names = NIL;
+	StringInfoData sql;
+	PGresult *attributes;
+	ListCell *cell;
+
+	foreach(cell, sources)
+	{
+		SyncpoolSource *source = lfirst(cell);
+
+		source->changed = true; /* unless it is found */
+		source->columns_conflict = source->has_generated = false;
+		source->natts = 0;
+		source->attkeys = NULL;
+		source->filter = NULL;
+		names = lappend(names,
+						makeString(syncpool_quote_qualified(source->nspname, source->relname)));
+	}
+
+	initStringInfo(&sql);
+	appendStringInfoString(&sql, size_query(from, "true"));
+
+	/* to_regclass() goes by the present catalog, not by the snapshot. */
+	appendStringInfoString(&sql, "SELECT t.i, c.relreplident,"
+								 " row_security_active(c.oid), CASE WHEN"
+								 " has_schema_privilege(c.relnamespace, 'USAGE')"
+								 " THEN c.oid = to_regclass((");
+	syncpool_append_text_array(&sql, names);
+	appendStringInfo(&sql, ")[t.i]) ELSE true END %s;", from);
+
+	appendStringInfo(&sql,
+					 "SELECT t.i, a.attnum, a.attname, a.atttypid, a.attgenerated,"
+					 " a.attnum = ANY (k.indkey) %s LEFT JOIN LATERAL"
+					 " (SELECT indkey FROM pg_index WHERE indrelid = c.oid AND indisvalid"
+					 "  AND indimmediate AND CASE c.relreplident WHEN 'd' THEN indisprimary"
+					 "   WHEN 'i' THEN indisreplident END LIMIT 1) k ON true CROSS JOIN LATERAL"
+					 " (SELECT attnum, attname, atttypid, attgenerated FROM pg_attribute"
+					 "  WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped OFFSET 0) a"
+					 " ORDER BY 1, 2;",
+					 from);
+	if (has_lists)
+		append_publication_query(&sql, conn, from, publications);
+
+	syncpool_conn_send(conn, sql.data);
+	read_sizes(syncpool_conn_expect(conn), sources);
+	read_classes(syncpool_conn_expect(conn), sources);
+
+	attributes = syncpool_conn_expect(conn);
+	for (int row = 0; row < PQntuples(attributes); row++)
+	{
+		Columns *own = &columns[place_of(attributes, row, sources)];
+
+		if (own->nrows++ == 0)
+			own->first_row = row;
+	}
+	if (has_lists)
+		read_publications(syncpool_conn_expect(conn), attributes, sources, columns);
+	(void) syncpool_conn_finish(conn);
+
+	foreach(cell, sources)
+		choose_columns(lfirst(cell), attributes, &columns[foreach_current_index(cell)]);
+}
+
+char *
+syncpool_source_from(const SyncpoolSource *source)
+{
+	return psprintf("%s%s", source->relkind == RELKIND_RELATION ? "ONLY " : "",
+					syncpool_quote_qualified(source->nspname, source->relname));
+}
+
+void
+syncpool_source_check(const SyncpoolSource *source)
+{
+	if (!OidIsValid(source->oid))
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+				errmsg("table \"%s.%s\" not found on publisher", source->nspname, source->relname),
+				errhint("Create it there, or run ALTER SUBSCRIPTION ... REFRESH PUBLICATION."));
+	if (source->columns_conflict)
+		ereport(
+			ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			errmsg(
+				"cannot use different column lists for table \"%s.%s\" in different publications",
+				source->nspname, source->relname));
+}

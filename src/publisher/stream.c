@@ -1,0 +1,379 @@
+/*
+ * stream.c
+ *	  The replication connection, and the pgoutput stream on it.
+ *
+ * We never report a flush position.  A stream that does can be chosen as the
+ * publisher's synchronous standby, and would then hold up its commits while we
+ * copy, or vouch for changes that we discard.  Slots are advanced in SQL.
+ *
+ * Transactions come whole and in commit order, whatever the subscription's
+ * streaming and two_phase say, so nothing is ever spooled here.
+ */
+#include "postgres.h"
+
+#include <sys/socket.h>
+
+#include "libpq/pqformat.h"
+#include "replication/logicalrelation.h"
+#include "replication/walreceiver.h"
+#include "utils/builtins.h"
+#include "utils/memutils.h"
+#include "utils/timeout.h"
+#include "utils/timestamp.h"
+
+#include "base/stop_point.h"
+#include "compat.h"
+#include "publisher/stream.h"
+
+/* An unread stream holds up the publisher's shutdown for this long at most. */
+#define REST_LIMIT_MS 2000
+
+#define STATUS_INTERVAL_MS 1000
+
+/* While we wait, ask this often how far the walsender has got. */
+#define PING_INTERVAL_MS 20
+
+static TimeoutId rest_timer = MAX_TIMEOUTS;
+static volatile pgsocket resting_socket = PGINVALID_SOCKET;
+
+/* A signal handler, because the worker may be deep in a copy or a lock wait. */
+static void
+cut_resting_stream(void)
+{
+	if (resting_socket != PGINVALID_SOCKET)
+		shutdown(resting_socket, SHUT_RDWR);
+	resting_socket = PGINVALID_SOCKET;
+}
+
+void
+syncpool_stream_rest(SyncpoolStream *stream)
+{
+	Assert(!stream->in_transaction);
+	if (rest_timer == MAX_TIMEOUTS)
+		rest_timer = RegisterTimeout(USER_TIMEOUT, cut_resting_stream);
+	resting_socket = PQsocket(stream->conn->pg);
+	if (SYNCPOOL_GUARD("stream-rest"))
+		enable_timeout_after(rest_timer, REST_LIMIT_MS);
+}
+
+bool
+syncpool_stream_resume(SyncpoolStream *stream)
+{
+	if (rest_timer != MAX_TIMEOUTS)
+		disable_timeout(rest_timer, false);
+	stream->last_heard = GetCurrentTimestamp();
+	return resting_socket != PGINVALID_SOCKET;
+}
+
+static void
+release_stream(void *arg)
+{
+	SyncpoolStream *stream = arg;
+
+	resting_socket = PGINVALID_SOCKET;
+	PQfreemem(stream->buffer);
+}
+
+PGresult *
+syncpool_stream_command(SyncpoolStream *stream, const char *command, const char *doing)
+{
+	PGresult *result = syncpool_conn_try(stream->conn, command);
+
+	if (syncpool_result_failed(result))
+		syncpool_result_raise(result, doing);
+	return result;
+}
+
+SyncpoolStream *
+syncpool_stream_connect(const SyncpoolAddress *address, const char *application_name)
+{
+	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "syncpool stream",
+												  ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	SyncpoolStream *stream = palloc0(sizeof(SyncpoolStream));
+	MemoryContextCallback *cleanup = palloc(sizeof(MemoryContextCallback));
+	HASHCTL hash = {.keysize = sizeof(LogicalRepRelId),
+					.entrysize = sizeof(SyncpoolStreamRelation),
+					.hcxt = context};
+	PGresult *identity;
+
+	stream->context = context;
+	stream->conn = syncpool_conn_open(address, application_name, true);
+	stream->relations = hash_create("syncpool stream relations", 256, &hash,
+									HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+
+	/* Registered later, so it runs before the socket is closed. */
+	*cleanup = (MemoryContextCallback){.func = release_stream, .arg = stream};
+	MemoryContextRegisterResetCallback(context, cleanup);
+
+	identity = syncpool_stream_command(stream, "IDENTIFY_SYSTEM",
+									   "could not identify the publisher");
+	stream->system_id = (int64) strtou64(PQgetvalue(identity, 0, 0), NULL, 10);
+	stream->timeline = (int32) syncpool_result_int(identity, 0, 1);
+
+	MemoryContextSwitchTo(caller);
+	return stream;
+}
+
+void
+syncpool_stream_close(SyncpoolStream *stream)
+{
+	MemoryContextDelete(stream->context);
+}
+
+/* Replication commands know no backslash escapes. */
+static void
+append_literal(StringInfo command, const char *text)
+{
+	appendStringInfoChar(command, '\'');
+	for (; *text; text++)
+	{
+		if (*text == '\'')
+			appendStringInfoChar(command, '\'');
+		appendStringInfoChar(command, *text);
+	}
+	appendStringInfoChar(command, '\'');
+}
+
+void
+syncpool_stream_start(SyncpoolStream *stream, const char *slot_name, XLogRecPtr position,
+					  const Subscription *sub)
+{
+	const char *doing = "could not start WAL streaming";
+	StringInfoData names;
+	StringInfoData command;
+	ListCell *cell;
+
+	initStringInfo(&names);
+	foreach(cell, sub->publications)
+		appendStringInfo(&names, "%s%s", names.len > 0 ? "," : "",
+						 syncpool_quote_name(strVal(lfirst(cell))));
+
+	initStringInfo(&command);
+	appendStringInfo(&command,
+					 "START_REPLICATION SLOT %s LOGICAL %X/%X (proto_version '%d',"
+					 " binary '%s', publication_names ",
+					 syncpool_quote_name(slot_name), LSN_FORMAT_ARGS(position),
+					 LOGICALREP_PROTO_VERSION_NUM, sub->binary ? "true" : "false");
+	append_literal(&command, names.data);
+	if (stream->conn->version >= 160000)
+	{
+		appendStringInfoString(&command, ", origin ");
+		append_literal(&command, syncpool_sub_origin(sub));
+	}
+	appendStringInfoChar(&command, ')');
+
+	/* The walsender must outlast a rest. */
+	(void) syncpool_stream_command(
+		stream,
+		"SELECT set_config('wal_sender_timeout', '10s', false)"
+		" WHERE current_setting('wal_sender_timeout')::interval BETWEEN '1ms' AND '10s'",
+		doing);
+	if (PQresultStatus(syncpool_stream_command(stream, command.data, doing)) != PGRES_COPY_BOTH)
+		syncpool_conn_lost(stream->conn);
+
+	namestrcpy(&stream->slot_name, slot_name);
+	stream->position = position;
+	stream->last_heard = stream->last_reply = GetCurrentTimestamp();
+}
+
+static void
+send_status(SyncpoolStream *stream, bool wants_reply)
+{
+	StringInfoData reply;
+
+	stream->last_reply = GetCurrentTimestamp();
+	initStringInfo(&reply);
+	pq_sendbyte(&reply, 'r');
+	pq_sendint64(&reply, stream->received);
+	pq_sendint64(&reply, SYNCPOOL_GUARD("no-flush-report") ? InvalidXLogRecPtr : stream->received);
+	pq_sendint64(&reply, InvalidXLogRecPtr);
+	pq_sendint64(&reply, stream->last_reply);
+	pq_sendbyte(&reply, wants_reply);
+
+	if (PQputCopyData(stream->conn->pg, reply.data, reply.len) < 0 || PQflush(stream->conn->pg) < 0)
+		syncpool_conn_lost(stream->conn);
+	pfree(reply.data);
+}
+
+static void
+stream_ended(SyncpoolStream *stream)
+{
+	PGresult *result = syncpool_conn_next(stream->conn);
+
+	if (result && syncpool_result_failed(result))
+		syncpool_result_raise(result, "could not receive data from WAL stream");
+	ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
+			errmsg("the publisher has ended the stream"));
+}
+
+/* Takes the next CopyData message into stream->message, if one comes in time. */
+static bool
+receive(SyncpoolStream *stream, TimestampTz deadline)
+{
+	long interval = PING_INTERVAL_MS;
+	int length;
+
+	PQfreemem(stream->buffer);
+	stream->buffer = NULL;
+
+	/* Time that we spent applying is not the publisher's silence. */
+	if (stream->message.len > 0)
+		stream->last_heard = GetCurrentTimestamp();
+	stream->message.len = 0;
+
+	while ((length = PQgetCopyData(stream->conn->pg, &stream->buffer, true)) == 0)
+	{
+		if (syncpool_conn_poll(stream->conn, SYNCPOOL_WAIT_STREAM,
+							   Min(interval, syncpool_until(deadline))))
+		{
+			stream->last_heard = GetCurrentTimestamp();
+			continue;
+		}
+		if (wal_receiver_timeout > 0 && syncpool_since(stream->last_heard) >= wal_receiver_timeout)
+			syncpool_conn_silent(stream->conn);
+		if (syncpool_until(deadline) == 0)
+			return false;
+		send_status(stream, true);
+		interval = Min(interval * 2, STATUS_INTERVAL_MS);
+	}
+	if (length == -1)
+		stream_ended(stream);
+	if (length < 0)
+		syncpool_conn_lost(stream->conn);
+
+	stream->message = (StringInfoData){.data = stream->buffer, .len = length};
+	return true;
+}
+
+static void
+note_relation(SyncpoolStream *stream)
+{
+	LogicalRepRelation *described = logicalrep_read_rel(&stream->message);
+	bool found;
+	SyncpoolStreamRelation *relation = hash_search(stream->relations, &described->remoteid,
+												   HASH_ENTER, &found);
+
+	if (found)
+	{
+		pfree(relation->nspname);
+		pfree(relation->relname);
+	}
+	relation->nspname = MemoryContextStrdup(stream->context, described->nspname);
+	relation->relname = MemoryContextStrdup(stream->context, described->relname);
+	relation->resolved_for = 0;
+	relation->target = NULL;
+
+	logicalrep_relmap_update(described);
+	logicalrep_partmap_reset_relmap(described);
+}
+
+SyncpoolStreamRelation *
+syncpool_stream_relation(SyncpoolStream *stream, LogicalRepRelId remoteid)
+{
+	SyncpoolStreamRelation *relation = hash_search(stream->relations, &remoteid, HASH_FIND, NULL);
+
+	if (relation == NULL)
+		ereport(ERROR, errcode(ERRCODE_PROTOCOL_VIOLATION),
+				errmsg("the publisher sent a change to relation %u without describing it",
+					   remoteid));
+	return relation;
+}
+
+/* Reads the envelope.  Returns true if a pgoutput message follows it. */
+static bool
+open_envelope(SyncpoolStream *stream)
+{
+	StringInfo message = &stream->message;
+	int kind = pq_getmsgbyte(message);
+	XLogRecPtr sent;
+
+	if (kind != 'w' && kind != 'k')
+		return false;
+
+	sent = pq_getmsgint64(message);
+	stream->received = Max(stream->received, sent);
+	(void) pq_getmsgint64(message);
+	if (kind == 'w')
+	{
+		(void) pq_getmsgint64(message);
+		return true;
+	}
+
+	if (!stream->in_transaction)
+		stream->position = Max(stream->position, sent);
+	if (pq_getmsgbyte(message))
+		send_status(stream, false);
+	return false;
+}
+
+bool
+syncpool_stream_reached(const SyncpoolStream *stream, XLogRecPtr target)
+{
+	return !stream->in_transaction && stream->position >= target;
+}
+
+StringInfo
+syncpool_stream_next(SyncpoolStream *stream, XLogRecPtr target, TimestampTz deadline)
+{
+	StringInfo message = &stream->message;
+
+	while (!syncpool_stream_reached(stream, target))
+	{
+		StringInfoData peek;
+		LogicalRepCommitData commit;
+
+		CHECK_FOR_INTERRUPTS();
+		if (syncpool_since(stream->last_reply) >= STATUS_INTERVAL_MS)
+			send_status(stream, false);
+
+		if (!stream->message_held)
+		{
+			if (!receive(stream, deadline))
+				break;
+			if (!open_envelope(stream))
+				continue;
+		}
+		stream->message_held = false;
+
+		peek = *message;
+		switch (pq_getmsgbyte(&peek))
+		{
+			case LOGICAL_REP_MSG_BEGIN:
+				logicalrep_read_begin(&peek, &stream->transaction);
+				stream->position = Max(stream->position, stream->transaction.final_lsn);
+				stream->message_held = stream->transaction.final_lsn >= target;
+				if (stream->message_held)
+					return NULL;
+				stream->in_transaction = true;
+				return message;
+
+			case LOGICAL_REP_MSG_COMMIT:
+				logicalrep_read_commit(&peek, &commit);
+				stream->position = Max(stream->position, commit.end_lsn);
+				stream->in_transaction = false;
+				return message;
+
+			case LOGICAL_REP_MSG_INSERT:
+			case LOGICAL_REP_MSG_UPDATE:
+			case LOGICAL_REP_MSG_DELETE:
+			case LOGICAL_REP_MSG_TRUNCATE:
+				return message;
+
+			case LOGICAL_REP_MSG_RELATION:
+				*message = peek;
+				note_relation(stream);
+				break;
+
+			case LOGICAL_REP_MSG_TYPE:
+			case LOGICAL_REP_MSG_ORIGIN:
+				break;
+
+			default:
+				ereport(ERROR, errcode(ERRCODE_PROTOCOL_VIOLATION),
+						errmsg("unexpected logical replication message type %d",
+							   message->data[message->cursor]));
+		}
+	}
+	return NULL;
+}
