@@ -1,0 +1,89 @@
+/*
+ * session.h
+ *	  What a worker keeps from one table to the next: its subscription, its
+ *	  connections, its replication slot and its origin.
+ */
+#ifndef SYNCPOOL_SESSION_H
+#define SYNCPOOL_SESSION_H
+
+#include "pool/member.h"
+#include "publisher/horizon.h"
+#include "publisher/stream.h"
+
+typedef struct SyncpoolSession
+{
+	Oid subid;
+	NameData slot_name; /* also the origin's */
+	SyncpoolAddress *address;
+	bool has_origin;
+
+	/* All of these go when the session is reset. */
+	MemoryContext context;
+	SyncpoolConn *conn;
+	SyncpoolStream *stream;
+	SyncpoolHorizon *horizon; /* set once the slot is ready for use */
+	uint32 epoch;			  /* of the tables that the horizon covers */
+	int64 publisher_id;
+	int32 timeline;
+	TimestampTz next_advance;
+} SyncpoolSession;
+
+extern SyncpoolSession syncpool_session;
+
+/* subscription.c */
+extern void syncpool_subscription_load(void);
+
+/*
+ * Locks the subscription against commands for this transaction, and brings
+ * MySubscription up to date.  Exits if it is gone or no longer the pool's.
+ */
+extern void syncpool_subscription_lock(void);
+extern bool syncpool_subscription_try_lock(void);
+extern void syncpool_subscription_unlock(void);
+
+/* Exits if it had changed, when last locked, in a way that needs a new worker. */
+extern void syncpool_subscription_check(void);
+
+extern void syncpool_subscription_clear_skip(XLogRecPtr lsn);
+
+/* session.c */
+extern void syncpool_session_start(void);
+
+/* Drops the connections.  The slot and origin stay. */
+extern void syncpool_session_reset(void);
+
+extern SyncpoolConn *syncpool_session_conn(void);
+
+/* Records the names, in the caller's transaction; then call the next. */
+extern void syncpool_session_record_names(void);
+extern void syncpool_session_open_origin(void);
+
+/* Makes the slot and horizon ready for the tables that were just claimed. */
+extern void syncpool_session_open_slot(void);
+
+/* On a standby: a snapshot to import, at which the horizon then stands. */
+extern char *syncpool_session_export_snapshot(void);
+
+/* A stream of this slot that brings every commit from this position on. */
+extern SyncpoolStream *syncpool_session_stream(const char *slot_name, XLogRecPtr position);
+extern void syncpool_session_close_stream(void);
+
+/* To be called with each message of the stream. */
+extern void syncpool_session_saw(StringInfo message);
+
+/* When the stream is between transactions and will not be read for now. */
+extern void syncpool_session_rest(void);
+
+/* Lets the publisher recycle what no table needs, every few seconds. */
+extern void syncpool_session_advance(void);
+
+/* Drops the slot and origin, unless a copied table needs them. */
+extern void syncpool_session_release(void);
+
+/* Drops a recorded slot and origin that nobody uses. */
+extern void syncpool_session_drop_slot(const char *slot_name, const char *origin_name);
+
+/* Shows the phase in the pool's views and in pg_stat_activity. */
+extern void syncpool_session_report(SyncpoolPhase phase, Oid relid, const char *activity);
+
+#endif /* SYNCPOOL_SESSION_H */

@@ -1,0 +1,421 @@
+/*
+ * catchup.c
+ *	  Applies the stream to a batch's copied tables.
+ *
+ * A change is applied if its table is in the batch and does not have its
+ * transaction yet, from the copy or from an earlier catch-up.  Each local
+ * commit records the new position of the tables that it has changed.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/namespace.h"
+#include "commands/trigger.h"
+#include "libpq/pqformat.h"
+#include "pgstat.h"
+#include "storage/proc.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
+
+#include "base/stop_point.h"
+#include "base/xact.h"
+#include "compat.h"
+#include "sync/catchup.h"
+#include "target/apply.h"
+#include "target/purge.h"
+
+/* Versions of a hot row cannot be pruned before their transaction commits. */
+#define XACT_CHANGES 500
+#define XACT_MS 100
+
+#define SILENCE_SLICE_MS 1000
+#define TRUNCATE_WAIT_MS 1000
+
+void
+syncpool_catchup_init(SyncpoolCatchup *catchup, SyncpoolBatch *batch)
+{
+	*catchup = (SyncpoolCatchup){
+		.batch = batch,
+		.position = PG_UINT64_MAX,
+		.message_context = AllocSetContextCreate(batch->context, "syncpool message",
+												 ALLOCSET_DEFAULT_SIZES),
+	};
+	syncpool_foreach_active(table, batch)
+	{
+		catchup->position = Min(catchup->position, table->record.position);
+		if (table->record.snapshot)
+			table->snapshot = syncpool_snapshot_parse(table->record.snapshot);
+	}
+}
+
+void
+syncpool_catchup_begin(SyncpoolCatchup *catchup)
+{
+	MemoryContext caller = CurrentMemoryContext;
+
+	if (catchup->in_xact)
+		return;
+	syncpool_xact_begin();
+	MemoryContextSwitchTo(caller);
+	catchup->in_xact = true;
+	catchup->xact_start = GetCurrentTimestamp();
+}
+
+static void
+leave_scope(SyncpoolCatchup *catchup)
+{
+	if (catchup->in_scope)
+		syncpool_scope_leave(&catchup->scope, catchup->in_scope->fires_triggers);
+	catchup->in_scope = NULL;
+}
+
+static void
+enter_scope(SyncpoolCatchup *catchup, SyncpoolTable *table)
+{
+	catchup->batch->current = table;
+	if (catchup->in_scope == table)
+		return;
+	leave_scope(catchup);
+	syncpool_scope_enter(&catchup->scope);
+	catchup->in_scope = table;
+}
+
+/* Only between the publisher's transactions. */
+void
+syncpool_catchup_commit(SyncpoolCatchup *catchup)
+{
+	SyncpoolBatch *batch = catchup->batch;
+	MemoryContext caller = CurrentMemoryContext;
+
+	if (!catchup->in_xact)
+		return;
+
+	leave_scope(catchup);
+	batch->current = NULL;
+	syncpool_subscription_lock();
+	for (int i = 0; i < batch->ntables; i++)
+	{
+		SyncpoolTable *table = &batch->tables[i];
+
+		if (table->changed && table->record.stage == SYNCPOOL_STAGE_COPIED)
+		{
+			if (SYNCPOOL_GUARD("table-position"))
+				table->record.position = catchup->position;
+			syncpool_table_save(table, SUBREL_STATE_FINISHEDCOPY, SUBREL_STATE_FINISHEDCOPY,
+								InvalidXLogRecPtr);
+		}
+		table->locked = table->changed = false;
+	}
+	if (!XLogRecPtrIsInvalid(catchup->skipped))
+		syncpool_subscription_clear_skip(catchup->skipped);
+
+	replorigin_session_origin_lsn = catchup->position;
+	if (catchup->frozen != NIL)
+	{
+		/* The apply worker is not to wait for a disk or a standby of ours. */
+		LockTimeout = 0;
+		(void) set_config_option("synchronous_commit", "off", PGC_USERSET, PGC_S_SESSION,
+								 GUC_ACTION_LOCAL, true, 0, false);
+	}
+	else if (catchup->xact_changes > 0)
+		SYNCPOOL_STOP_POINT("before-catchup-commit", NULL);
+	syncpool_xact_commit();
+	MemoryContextSwitchTo(caller);
+	if (catchup->frozen == NIL && catchup->xact_changes > 0)
+		SYNCPOOL_STOP_POINT("after-catchup-commit", NULL);
+
+	catchup->in_xact = catchup->commit_soon = false;
+	catchup->xact_changes = 0;
+	catchup->skipped = InvalidXLogRecPtr;
+	(void) pgstat_report_stat(false);
+}
+
+void
+syncpool_catchup_thaw(void *arg)
+{
+	SyncpoolCatchup *catchup = arg;
+
+	if (catchup->frozen == NIL)
+		return;
+	if (SYNCPOOL_GUARD("cutover-lock"))
+		syncpool_unlock_all(catchup->frozen, ShareLock);
+	syncpool_subscription_unlock();
+	catchup->frozen = NIL;
+	LockTimeout = 0;
+}
+
+/* Later commits can be too far from the snapshot to compare their xids with it. */
+static bool
+table_lacks(const SyncpoolTable *table, const LogicalRepBeginData *transaction)
+{
+	if (transaction->final_lsn < table->record.position)
+		return false;
+	return table->snapshot == NULL || transaction->final_lsn >= table->record.snapshot_lsn ||
+		   !syncpool_snapshot_sees(table->snapshot, transaction->xid) ||
+		   !SYNCPOOL_GUARD("visibility");
+}
+
+/*
+ * As in core, a relation of the stream stands for the local table of the same
+ * name.  One that we copied but that has since taken a name unknown here stops
+ * its table, as it stops the apply worker, until the names agree again.
+ */
+static SyncpoolTable *
+resolve(SyncpoolCatchup *catchup, LogicalRepRelId remoteid)
+{
+	SyncpoolBatch *batch = catchup->batch;
+	SyncpoolStreamRelation *relation = syncpool_stream_relation(catchup->stream, remoteid);
+
+	if (relation->resolved_for == batch->serial)
+		return relation->target;
+
+	relation->target = NULL;
+	syncpool_foreach_active(table, batch)
+	{
+		if (strcmp(table->source.relname, relation->relname) == 0 &&
+			strcmp(table->source.nspname, relation->nspname) == 0)
+			relation->target = table;
+	}
+	syncpool_foreach_active(table, batch)
+	{
+		if (relation->target != NULL || table->record.source_oid != remoteid)
+			continue;
+		if (!table_lacks(table, &catchup->stream->transaction))
+			return NULL;
+
+		syncpool_catchup_begin(catchup);
+		batch->current = table;
+		if (!OidIsValid(
+				get_relname_relid(relation->relname, get_namespace_oid(relation->nspname, true))))
+			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+					errmsg("logical replication target relation \"%s.%s\" does not exist",
+						   relation->nspname, relation->relname));
+		batch->current = NULL;
+	}
+	relation->resolved_for = batch->serial;
+	return relation->target;
+}
+
+/* The table that is to get this relation's change, locked; or NULL. */
+static SyncpoolTable *
+target_of(SyncpoolCatchup *catchup, LogicalRepRelId remoteid)
+{
+	const LogicalRepBeginData *transaction = &catchup->stream->transaction;
+	SyncpoolTable *table = resolve(catchup, remoteid);
+	List *tree;
+
+	if (table == NULL || table->outcome != SYNCPOOL_ACTIVE)
+		return NULL;
+	if (!table_lacks(table, transaction))
+	{
+		catchup->discarded++;
+		return NULL;
+	}
+
+	/* If the lock is not to be had, the table has no uncommitted change yet. */
+	syncpool_catchup_begin(catchup);
+	if (!table->locked)
+	{
+		if ((tree = syncpool_table_lock(catchup->batch, table)) == NIL)
+			return NULL;
+		if (!table->examined)
+			table->fires_triggers = syncpool_tree_fires_triggers(tree);
+		table->locked = table->examined = true;
+	}
+	table->changed = true;
+
+	/* SKIP is meant for a table that the transaction has made fail. */
+	if (transaction->final_lsn == MySubscription->skiplsn && table->record.failures > 0)
+	{
+		if (catchup->skipped != transaction->final_lsn)
+			ereport(LOG, errmsg("logical replication starts skipping transaction at LSN %X/%X",
+								LSN_FORMAT_ARGS(transaction->final_lsn)));
+		catchup->skipped = transaction->final_lsn;
+		catchup->commit_soon = true;
+		return NULL;
+	}
+
+	/* Triggers see the same transactions as they would in core. */
+	catchup->commit_soon |= table->fires_triggers;
+	catchup->xact_changes++;
+	catchup->applied++;
+	return table;
+}
+
+static void
+apply_row_change(SyncpoolCatchup *catchup, StringInfo message, StringInfo body)
+{
+	SyncpoolTable *table = target_of(catchup, pq_getmsgint(body, 4));
+
+	if (table == NULL)
+		return;
+
+	enter_scope(catchup, table);
+	syncpool_apply_change(table->relid, message);
+	table->record.rows_held += (catchup->message_type == LOGICAL_REP_MSG_INSERT) -
+							   (catchup->message_type == LOGICAL_REP_MSG_DELETE);
+	if (!table->fires_triggers)
+		catchup->batch->current = NULL;
+}
+
+/* With other tables in our hands, we must not queue for the lock. */
+static void
+lock_for_truncate(SyncpoolCatchup *catchup, SyncpoolTable *table)
+{
+	TimestampTz deadline = syncpool_after(Min(TRUNCATE_WAIT_MS, DeadlockTimeout / 2));
+
+	while (catchup->batch->ntables > 1 &&
+		   syncpool_lock_tree(table->relid, AccessExclusiveLock) == NIL)
+	{
+		if (syncpool_until(deadline) == 0)
+		{
+			table->assigned->item.alone = true;
+			ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE),
+					errmsg("could not lock table \"%s.%s\" to truncate it", table->source.nspname,
+						   table->source.relname));
+		}
+		syncpool_sleep(SYNCPOOL_WAIT_LOCK, 5);
+	}
+}
+
+/* One message can name tables both inside and outside the batch. */
+static void
+apply_truncate(SyncpoolCatchup *catchup, StringInfo body)
+{
+	bool cascade;
+	bool restart_sequences;
+	List *relids = NIL;
+	ListCell *cell;
+
+	foreach(cell, logicalrep_read_truncate(body, &cascade, &restart_sequences))
+	{
+		SyncpoolTable *table = target_of(catchup, lfirst_oid(cell));
+
+		if (table == NULL)
+			continue;
+
+		syncpool_catchup_thaw(catchup);
+		enter_scope(catchup, table);
+		lock_for_truncate(catchup, table);
+		relids = lappend_oid(relids, table->relid);
+		table->record.rows_held = 0;
+		table->record.started_empty = true;
+	}
+	if (relids == NIL)
+		return;
+
+	syncpool_tables_truncate(relids, restart_sequences, !syncpool_sub_run_as_owner(MySubscription));
+	syncpool_scope_leave(&catchup->scope, true);
+	catchup->in_scope = NULL;
+	catchup->commit_soon = true;
+}
+
+static void
+end_transaction(SyncpoolCatchup *catchup)
+{
+	catchup->position = Max(catchup->position, catchup->stream->position);
+	if (!catchup->in_xact)
+		return;
+
+	replorigin_session_origin_timestamp = catchup->stream->transaction.committime;
+	if (catchup->commit_soon)
+	{
+		if (catchup->in_scope)
+			enter_scope(catchup, catchup->in_scope);
+		AfterTriggerFireDeferred();
+		leave_scope(catchup);
+		catchup->batch->current = NULL;
+	}
+
+	if (catchup->frozen == NIL && (catchup->commit_soon || catchup->xact_changes >= XACT_CHANGES ||
+								   syncpool_since(catchup->xact_start) >= XACT_MS))
+	{
+		syncpool_catchup_commit(catchup);
+		syncpool_subscription_check();
+	}
+}
+
+/* A user needs the position for ALTER SUBSCRIPTION ... SKIP. */
+static void
+name_transaction(void *arg)
+{
+	const SyncpoolCatchup *catchup = arg;
+
+	if (catchup->batch->current && catchup->stream)
+		errcontext("applying remote transaction %u, finished at %X/%X",
+				   catchup->stream->transaction.xid,
+				   LSN_FORMAT_ARGS(catchup->stream->transaction.final_lsn));
+}
+
+static void
+handle_message(SyncpoolCatchup *catchup, StringInfo message)
+{
+	StringInfoData body = *message;
+
+	syncpool_session_saw(message);
+	catchup->message_type = pq_getmsgbyte(&body);
+	if (catchup->message_type == LOGICAL_REP_MSG_COMMIT)
+		end_transaction(catchup);
+	else if (catchup->message_type == LOGICAL_REP_MSG_TRUNCATE)
+		apply_truncate(catchup, &body);
+	else if (catchup->message_type != LOGICAL_REP_MSG_BEGIN)
+		apply_row_change(catchup, message, &body);
+}
+
+static void
+read_stream(SyncpoolCatchup *catchup, XLogRecPtr target)
+{
+	SyncpoolStream *stream = catchup->stream;
+	MemoryContext caller = CurrentMemoryContext;
+	bool waiting = false;
+
+	while (!syncpool_stream_reached(stream, target))
+	{
+		StringInfo message;
+
+		MemoryContextReset(catchup->message_context);
+		MemoryContextSwitchTo(catchup->message_context);
+		if (catchup->frozen != NIL && syncpool_until(catchup->deadline) == 0)
+			syncpool_catchup_thaw(catchup);
+
+		message = syncpool_stream_next(stream, target,
+									   catchup->frozen != NIL ? catchup->deadline :
+																syncpool_after(SILENCE_SLICE_MS));
+		if (message)
+			handle_message(catchup, message);
+		else if (catchup->frozen == NIL && !stream->in_transaction)
+			syncpool_catchup_commit(catchup);
+
+		if (waiting != (message == NULL && !syncpool_stream_reached(stream, target)))
+		{
+			waiting = !waiting;
+			syncpool_member_report_wait(waiting ? "the publisher to decode its WAL" : NULL);
+		}
+	}
+	MemoryContextSwitchTo(caller);
+}
+
+void
+syncpool_catchup_run(SyncpoolCatchup *catchup, XLogRecPtr target)
+{
+	ErrorContextCallback context = {error_context_stack, name_transaction, catchup};
+
+	if (catchup->position < target)
+	{
+		/* Starting a stream takes too long to do under the cutover's locks. */
+		if (catchup->stream == NULL || !syncpool_stream_resume(catchup->stream))
+			syncpool_catchup_thaw(catchup);
+		catchup->stream = syncpool_session_stream(NameStr(catchup->batch->slot_name),
+												  catchup->position);
+
+		error_context_stack = &context;
+		read_stream(catchup, target);
+		error_context_stack = context.previous;
+
+		catchup->position = catchup->stream->position;
+		syncpool_session_rest();
+	}
+	if (catchup->frozen == NIL)
+		syncpool_catchup_commit(catchup);
+}

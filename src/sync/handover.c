@@ -1,0 +1,214 @@
+/*
+ * handover.c
+ *	  Moving a subscription between core's sync and the pool.
+ *
+ * An apply worker chooses once, at its start and under the subscription's
+ * lock.  So a handover takes that lock, stops every worker of either kind, and
+ * lets their successors find the new answer.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_extension.h"
+#include "replication/slot.h"
+#include "storage/lmgr.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/timestamp.h"
+
+#include "compat.h"
+#include "pool/request.h"
+#include "sync/handover.h"
+#include "sync/undo.h"
+
+/* How long copied tables are given to finish before a handover is refused. */
+#define HANDOVER_WAIT_MS 3000
+#define HANDOVER_POLL_MS 10
+
+static void
+note_analyze(SyncpoolRecord *record, void *found)
+{
+	*(bool *) found |= record->needs_analyze;
+}
+
+bool
+syncpool_has_work(Oid subid)
+{
+	bool found = false;
+	ListCell *cell;
+
+	foreach(cell, GetSubscriptionRelations(subid, true))
+	{
+		if (((SubscriptionRelState *) lfirst(cell))->state != SUBREL_STATE_SYNCDONE)
+			return true;
+	}
+	syncpool_records_visit(subid, note_analyze, &found);
+	return found || syncpool_slot_records(subid) != NIL;
+}
+
+void
+syncpool_lock_choice(LOCKMODE mode)
+{
+	LockDatabaseObject(ExtensionRelationId, InvalidOid, 0, mode);
+}
+
+void
+syncpool_lock_subscription(Oid subid)
+{
+	LockSharedObject(SubscriptionRelationId, subid, 0, AccessExclusiveLock);
+}
+
+void
+syncpool_stop_core_workers(Oid subid)
+{
+	/* The apply worker goes first, so that it starts no more. */
+	logicalrep_worker_stop(subid, InvalidOid);
+	for (;;)
+	{
+		Oid relid = InvalidOid;
+		ListCell *cell;
+
+		LWLockAcquire(LogicalRepWorkerLock, LW_SHARED);
+		foreach(cell, logicalrep_workers_find(subid, false, false))
+		{
+			if (OidIsValid(((LogicalRepWorker *) lfirst(cell))->relid))
+				relid = ((LogicalRepWorker *) lfirst(cell))->relid;
+		}
+		LWLockRelease(LogicalRepWorkerLock);
+
+		if (!OidIsValid(relid))
+			break;
+		logicalrep_worker_stop(subid, relid);
+	}
+
+	ApplyLauncherForgetWorkerStartTime(subid);
+	ApplyLauncherWakeupAtCommit();
+}
+
+void
+syncpool_take_from_core(Oid subid)
+{
+	syncpool_stop_core_workers(subid);
+	syncpool_set_pooled(subid, true);
+	if (syncpool_has_work(subid))
+		syncpool_request_at_commit(subid, SYNCPOOL_REQUEST_WORK | SYNCPOOL_REQUEST_CHANGED);
+}
+
+/*
+ * Core's slot and origin become ours on record, to be dropped like any other
+ * once the table does not need them.  A finished copy stands exactly at its
+ * origin's position, and catches up from core's slot.
+ */
+void
+syncpool_adopt_from_core(SyncpoolRecord *record, char state)
+{
+	char slot_name[NAMEDATALEN];
+	char origin_name[NAMEDATALEN];
+	RepOriginId origin;
+
+	ReplicationSlotNameForTablesync(record->subid, record->relid, slot_name, sizeof(slot_name));
+	ReplicationOriginNameForLogicalRep(record->subid, record->relid, origin_name,
+									   sizeof(origin_name));
+	(void) syncpool_slot_record_add(record->subid, slot_name, origin_name);
+	record->attempts = 1;
+	if (state != SUBREL_STATE_FINISHEDCOPY)
+		return;
+
+	origin = replorigin_by_name(origin_name, true);
+	if (origin != InvalidRepOriginId)
+		record->position = replorigin_get_progress(origin, false);
+	record->stage = SYNCPOOL_STAGE_LOST;
+	if (!XLogRecPtrIsInvalid(record->position))
+	{
+		record->stage = SYNCPOOL_STAGE_COPIED;
+		namestrcpy(&record->slot_name, slot_name);
+	}
+}
+
+static void
+note_copied(SyncpoolRecord *record, void *relid)
+{
+	if (record->stage == SYNCPOOL_STAGE_COPIED || record->stage == SYNCPOOL_STAGE_LOST)
+		*(Oid *) relid = record->relid;
+}
+
+void
+syncpool_await_handover(Oid subid)
+{
+	TimestampTz deadline = syncpool_after(HANDOVER_WAIT_MS);
+
+	for (;;)
+	{
+		Oid copied = InvalidOid;
+
+		syncpool_lock_subscription(subid);
+		syncpool_records_visit(subid, note_copied, &copied);
+		if (!OidIsValid(copied))
+			return;
+
+		if (syncpool_until(deadline) == 0)
+			ereport(
+				ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("cannot hand subscription \"%s\" back to core's table synchronization yet",
+					   get_subscription_name(subid, false)),
+				errdetail(
+					"Table \"%s\" has been copied but has not caught up, and core cannot resume that.",
+					get_rel_name(copied)),
+				errhint(
+					"Try again once syncpool.tables shows it as synced, or start it over with syncpool.resync()."));
+
+		syncpool_request_hold(subid, syncpool_until(deadline));
+		UnlockSharedObject(SubscriptionRelationId, subid, 0, AccessExclusiveLock);
+		syncpool_sleep(SYNCPOOL_WAIT_WORKERS, HANDOVER_POLL_MS);
+	}
+}
+
+void
+syncpool_hand_to_core(Oid subid)
+{
+	Subscription *sub;
+
+	syncpool_await_handover(subid);
+	if ((sub = GetSubscription(subid, true)) == NULL)
+		return;
+
+	syncpool_stop_core_workers(subid);
+	syncpool_forget_subscription(subid, syncpool_address_of(sub));
+	syncpool_set_pooled(subid, false);
+}
+
+void
+syncpool_forget_subscription(Oid subid, const SyncpoolAddress *address)
+{
+	List *slots;
+	ListCell *cell;
+
+	syncpool_request_stop_all(subid);
+	foreach(cell, syncpool_undo_pending(subid))
+		syncpool_undo_table(subid, lfirst_oid(cell));
+	syncpool_records_delete(subid, InvalidOid);
+
+	slots = syncpool_slot_records(subid);
+	foreach(cell, slots)
+	{
+		SyncpoolSlotRecord *slot = lfirst(cell);
+
+		replorigin_drop_by_name(NameStr(slot->origin_name), true, false);
+		syncpool_slot_record_delete(subid, NameStr(slot->slot_name));
+	}
+	if (slots != NIL)
+		syncpool_drop_slots_at_commit(address, slots);
+	syncpool_request_at_commit(subid, SYNCPOOL_REQUEST_CHANGED);
+}
+
+void
+syncpool_forget_tables(Oid subid, List *relids)
+{
+	ListCell *cell;
+
+	syncpool_request_recall(subid, relids);
+	foreach(cell, relids)
+	{
+		syncpool_undo_table(subid, lfirst_oid(cell));
+		syncpool_records_delete(subid, lfirst_oid(cell));
+	}
+}

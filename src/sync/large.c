@@ -1,0 +1,148 @@
+/*
+ * large.c
+ *	  What is done only for a large table: estimating its rows, and loading it
+ *	  without its indexes.
+ *
+ * Here the indexes are set aside, and built again, inside the transaction that
+ * loads the table.  Nobody else ever sees them unusable, and a failure leaves
+ * nothing to repair.  A split copy cannot do that; see split.c.
+ */
+#include "postgres.h"
+
+#include "storage/lmgr.h"
+#include "utils/timestamp.h"
+
+#include "base/stop_point.h"
+#include "compat.h"
+#include "sync/load.h"
+#include "target/index.h"
+#include "target/table.h"
+
+#define SAMPLE_BYTES (2.0 * 1024 * 1024)
+
+/* We give up the whole load if somebody has been waiting for it this long. */
+#define STANDOFF_MS 10000
+
+#define SEIZE_PAUSE_MS 200
+
+/* From a sample, since statistics may be missing and know of no row filter. */
+void
+syncpool_rows_estimate(SyncpoolTable *table)
+{
+	const SyncpoolSource *source = &table->source;
+	double share = SAMPLE_BYTES / (double) Max(source->bytes, 1);
+	PGresult *result;
+
+	if (share > 0.5 || !source->lockable)
+		return;
+
+	result =
+		syncpool_conn_query(syncpool_session.conn,
+							psprintf("SELECT count(*) FROM %s TABLESAMPLE SYSTEM (%g) WHERE %s",
+									 syncpool_source_from(source), share * 100,
+									 source->filter ? source->filter : "true"));
+	pg_atomic_write_u64(&table->assigned->rows_expected,
+						(uint64) ((double) syncpool_result_int(result, 0, 0) / share));
+}
+
+/*
+ * The indexes that are better built afterwards, locked against writers; NIL if
+ * that is not worth it or not safe.  A trigger could read the table, and
+ * another subscription would have to wait for the whole load.
+ */
+List *
+syncpool_indexes_to_defer(const SyncpoolTable *table, List *tree)
+{
+	List *indexes;
+
+	if (!syncpool_threshold_reached(syncpool_defer_indexes_threshold, table->source.bytes) ||
+		!table->record.started_empty || syncpool_tree_fires_triggers(tree) ||
+		OidIsValid(syncpool_tree_other_feeder(tree, syncpool_session.subid)) ||
+		syncpool_indexes_deferrable(tree) == NIL ||
+		!syncpool_lock_out_vacuum(syncpool_table_leaves(tree)))
+		return NIL;
+
+	/* Only now can no index come or go. */
+	indexes = syncpool_indexes_deferrable(tree);
+	return syncpool_lock_all(indexes, ShareLock) ? indexes : NIL;
+}
+
+void
+syncpool_indexes_defer(List *indexes)
+{
+	ListCell *cell;
+
+	foreach(cell, indexes)
+		syncpool_index_set_usable(lfirst_oid(cell), false);
+}
+
+static bool
+any_is_wanted(List *relids, LOCKMODE mode)
+{
+	ListCell *cell;
+
+	foreach(cell, relids)
+	{
+		if (syncpool_lock_is_wanted(lfirst_oid(cell), mode))
+			return true;
+	}
+	return false;
+}
+
+/*
+ * Readers must be out of the old index files before we commit.  We wait for
+ * them outside the lock manager, as a queued request would stop the apply
+ * worker.  That could hide a deadlock, but only if somebody waits for us.
+ */
+static void
+outwait_readers(const SyncpoolTable *table, List *leaves, List *indexes)
+{
+	TimestampTz unwanted_at = GetCurrentTimestamp();
+
+	while (!syncpool_indexes_seize(indexes))
+	{
+		char *obstacle = syncpool_lock_obstacle(indexes, AccessExclusiveLock);
+
+		if (!any_is_wanted(indexes, ShareLock) && !any_is_wanted(leaves, ShareUpdateExclusiveLock))
+			unwanted_at = GetCurrentTimestamp();
+		else if (syncpool_since(unwanted_at) >= STANDOFF_MS)
+			ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE),
+					errmsg("could not put the new indexes of table \"%s.%s\" in place",
+						   table->source.nspname, table->source.relname),
+					errdetail("The pool was waiting for %s while others were waiting for the pool.",
+							  obstacle),
+					errhint("Keep transactions on the table short until it is synced."));
+
+		syncpool_member_report_wait(obstacle);
+		syncpool_sleep(SYNCPOOL_WAIT_LOCK, SEIZE_PAUSE_MS);
+	}
+	syncpool_member_report_wait(NULL);
+}
+
+void
+syncpool_indexes_restore(SyncpoolBatch *batch, SyncpoolTable *table, List *tree, List *indexes)
+{
+	ListCell *cell;
+
+	if (indexes == NIL)
+		return;
+
+	syncpool_batch_focus(batch, table, SYNCPOOL_PHASE_INDEXING);
+	foreach(cell, indexes)
+	{
+		SYNCPOOL_STOP_POINT("before-index-build", NULL);
+		syncpool_index_rebuild(lfirst_oid(cell));
+	}
+	SYNCPOOL_STOP_POINT("after-index-build", NULL);
+
+	/* Any wait for the subscription's lock must come before readers queue. */
+	for (;;)
+	{
+		outwait_readers(table, syncpool_table_leaves(tree), indexes);
+		if (syncpool_subscription_try_lock())
+			break;
+		syncpool_unlock_all(indexes, AccessExclusiveLock);
+		syncpool_subscription_lock();
+		syncpool_subscription_unlock();
+	}
+}
