@@ -18,7 +18,6 @@ extern Subscription *syncpool_arg_owned_subscription(FunctionCallInfo fcinfo);
 extern Subscription *syncpool_arg_visible_subscription(FunctionCallInfo fcinfo);
 
 /* The distinct OIDs in a regclass[] argument; all must be subscribed. */
-extern List *syncpool_arg_tables(FunctionCallInfo fcinfo, int argno,
-								 const Subscription *sub);
+extern List *syncpool_arg_tables(FunctionCallInfo fcinfo, int argno, const Subscription *sub);
 
 #endif /* SYNCPOOL_ACCESS_H */

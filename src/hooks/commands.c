@@ -1,0 +1,283 @@
+/*
+ * commands.c
+ *	  The pool's part in subscription commands and other DDL.
+ *
+ * Core knows nothing of our workers, slots and origins.  We let its statement
+ * run first and act only once that has succeeded, under the locks that it took.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/namespace.h"
+#include "catalog/objectaccess.h"
+#include "catalog/pg_extension.h"
+#include "commands/extension.h"
+#include "tcop/utility.h"
+#include "utils/lsyscache.h"
+
+#include "compat.h"
+#include "hooks/hooks.h"
+#include "pool/launcher.h"
+#include "pool/request.h"
+#include "sync/handover.h"
+
+/* The arguments of ProcessUtility(). */
+typedef struct Utility
+{
+	PlannedStmt *statement;
+	const char *query;
+	bool read_only_tree;
+	ProcessUtilityContext context;
+	ParamListInfo params;
+	QueryEnvironment *environment;
+	DestReceiver *destination;
+	QueryCompletion *completion;
+} Utility;
+
+static ProcessUtility_hook_type next_utility_hook = NULL;
+static object_access_hook_type next_object_hook = NULL;
+
+/* Has the running DROP EXTENSION handed the subscriptions back? */
+static bool handed_back = false;
+
+static void
+run_statement(const Utility *u)
+{
+	(next_utility_hook ? next_utility_hook :
+						 standard_ProcessUtility)(u->statement, u->query, u->read_only_tree,
+												  u->context, u->params, u->environment,
+												  u->destination, u->completion);
+}
+
+List *
+syncpool_database_subscriptions(void)
+{
+	List *subids = NIL;
+	ListCell *cell;
+
+	foreach(cell, syncpool_subscriptions())
+	{
+		SyncpoolSubInfo *info = lfirst(cell);
+
+		if (info->dbid == MyDatabaseId)
+			subids = lappend_oid(subids, info->subid);
+	}
+	list_sort(subids, list_oid_cmp);
+	return subids;
+}
+
+static void
+note_if_removed(SyncpoolRecord *record, void *removed)
+{
+	XLogRecPtr lsn;
+
+	if (GetSubscriptionRelState(record->subid, record->relid, &lsn) == SUBREL_STATE_UNKNOWN)
+		*(List **) removed = lappend_oid(*(List **) removed, record->relid);
+}
+
+/* Whatever the command changed may be the cure for a failing table. */
+static void
+after_subscription_command(const char *name, bool tables_changed)
+{
+	int flags = SYNCPOOL_REQUEST_RETRY;
+	List *removed = NIL;
+	Subscription *sub;
+
+	CommandCounterIncrement();
+	sub = GetSubscription(get_subscription_oid(name, false), false);
+	if (!syncpool_is_pooled(sub->oid))
+		return;
+
+	if (tables_changed)
+	{
+		flags |= SYNCPOOL_REQUEST_CHANGED;
+		syncpool_records_visit(sub->oid, note_if_removed, &removed);
+	}
+	if (removed != NIL)
+		syncpool_forget_tables(sub->oid, removed);
+
+	if (!sub->enabled)
+		flags |= SYNCPOOL_REQUEST_STOP;
+	if (sub->enabled ? syncpool_has_work(sub->oid) : syncpool_slot_records(sub->oid) != NIL)
+		flags |= SYNCPOOL_REQUEST_WORK;
+	syncpool_request_at_commit(sub->oid, flags);
+}
+
+static bool
+changes_tables(const AlterSubscriptionStmt *statement)
+{
+	return statement->kind == ALTER_SUBSCRIPTION_REFRESH || statement->publication != NIL;
+}
+
+static void
+drop_subscription(const Utility *utility, const DropSubscriptionStmt *statement)
+{
+	Oid subid = get_subscription_oid(statement->subname, true);
+	Subscription *sub = OidIsValid(subid) ? GetSubscription(subid, true) : NULL;
+	MemoryContext caller = CurrentMemoryContext;
+	SyncpoolAddress *address;
+	List *slots;
+
+	if (sub == NULL)
+	{
+		run_statement(utility);
+		return;
+	}
+
+	address = syncpool_address_of(sub);
+	slots = syncpool_slot_records(subid);
+	PG_TRY();
+	{
+		run_statement(utility);
+	}
+	PG_CATCH();
+	{
+		ErrorData *error;
+
+		/* Core has named its own slots if it could not reach the publisher. */
+		MemoryContextSwitchTo(caller);
+		error = CopyErrorData();
+		FlushErrorState();
+		if (error->sqlerrcode == ERRCODE_CONNECTION_FAILURE)
+			syncpool_warn_of_slots(slots, NULL);
+		ReThrowError(error);
+	}
+	PG_END_TRY();
+
+	CommandCounterIncrement();
+	syncpool_forget_subscription(subid, address);
+	syncpool_set_pooled(subid, true);
+}
+
+static bool
+drops_us(const DropStmt *statement)
+{
+	ListCell *cell;
+
+	foreach(cell, statement->removeType == OBJECT_EXTENSION ? statement->objects : NIL)
+	{
+		if (strcmp(strVal(lfirst(cell)), "pg_syncpool") == 0)
+			return object_ownercheck(ExtensionRelationId, get_extension_oid("pg_syncpool", false),
+									 GetUserId());
+	}
+	return false;
+}
+
+/*
+ * This alone comes before the statement, which takes the catalog with it.  If
+ * that then fails, all that is lost is the copies that were under way.
+ */
+static void
+drop_extension(const Utility *utility)
+{
+	ListCell *cell;
+
+	PreventCommandIfReadOnly("DROP EXTENSION");
+	PreventCommandDuringRecovery("DROP EXTENSION");
+
+	foreach(cell, syncpool_database_subscriptions())
+		syncpool_await_handover(lfirst_oid(cell));
+	syncpool_lock_choice(AccessExclusiveLock);
+	foreach(cell, syncpool_database_subscriptions())
+	{
+		if (syncpool_is_pooled(lfirst_oid(cell)))
+			syncpool_hand_to_core(lfirst_oid(cell));
+	}
+
+	handed_back = true;
+	PG_TRY();
+	{
+		run_statement(utility);
+	}
+	PG_FINALLY();
+	{
+		handed_back = false;
+	}
+	PG_END_TRY();
+}
+
+/* Scripts that refresh every materialized view must neither fail nor empty ours. */
+static bool
+skip_refresh(const RefreshMatViewStmt *statement)
+{
+	if (!syncpool_catalog_owns(RangeVarGetRelid(statement->relation, NoLock, true)))
+		return false;
+	ereport(NOTICE, errmsg("\"%s\" is kept up to date by pg_syncpool, skipping",
+						   statement->relation->relname));
+	return true;
+}
+
+/* The subscription that a statement has created or changed, if any. */
+static const char *
+subscription_of(Node *statement)
+{
+	if (IsA(statement, CreateSubscriptionStmt))
+		return ((CreateSubscriptionStmt *) statement)->subname;
+	if (IsA(statement, AlterSubscriptionStmt))
+		return ((AlterSubscriptionStmt *) statement)->subname;
+	if (IsA(statement, AlterOwnerStmt) &&
+		((AlterOwnerStmt *) statement)->objectType == OBJECT_SUBSCRIPTION)
+		return strVal(((AlterOwnerStmt *) statement)->object);
+	return NULL;
+}
+
+static void
+process_utility(PlannedStmt *planned, const char *query, bool read_only_tree,
+				ProcessUtilityContext context, ParamListInfo params, QueryEnvironment *environment,
+				DestReceiver *destination, QueryCompletion *completion)
+{
+	Utility utility = {planned, query,		 read_only_tree, context,
+					   params,	environment, destination,	 completion};
+	Node *statement = planned->utilityStmt;
+	const char *subname = subscription_of(statement);
+	bool ours = (subname || IsA(statement, DropSubscriptionStmt) || IsA(statement, DropStmt) ||
+				 IsA(statement, RefreshMatViewStmt)) &&
+				!IsBinaryUpgrade && syncpool_catalog_exists();
+
+	if (ours && IsA(statement, DropSubscriptionStmt))
+		drop_subscription(&utility, (DropSubscriptionStmt *) statement);
+	else if (ours && IsA(statement, DropStmt) && drops_us((DropStmt *) statement))
+		drop_extension(&utility);
+	else if (!(ours && IsA(statement, RefreshMatViewStmt) &&
+			   skip_refresh((RefreshMatViewStmt *) statement)))
+		run_statement(&utility);
+
+	if (ours && subname)
+		after_subscription_command(subname,
+								   IsA(statement, AlterSubscriptionStmt) &&
+									   changes_tables((AlterSubscriptionStmt *) statement));
+}
+
+static void
+object_access(ObjectAccessType access, Oid class, Oid object, int sub_id, void *arg)
+{
+	if (next_object_hook)
+		next_object_hook(access, class, object, sub_id, arg);
+	if (access != OAT_DROP || sub_id != 0 || IsBinaryUpgrade)
+		return;
+
+	/* Core lets only a table that is ready be dropped. */
+	if (class == RelationRelationId &&
+		(get_rel_relkind(object) == RELKIND_RELATION ||
+		 get_rel_relkind(object) == RELKIND_PARTITIONED_TABLE) &&
+		get_rel_persistence(object) != RELPERSISTENCE_TEMP && syncpool_catalog_exists())
+		syncpool_records_delete(InvalidOid, object);
+
+	if (class == ExtensionRelationId && !handed_back &&
+		object == get_extension_oid("pg_syncpool", true) &&
+		syncpool_database_subscriptions() != NIL)
+		ereport(
+			ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
+			errmsg(
+				"cannot drop extension \"pg_syncpool\" this way while the database has subscriptions"),
+			errhint("Run DROP EXTENSION pg_syncpool first, which hands them back to core."));
+}
+
+void
+syncpool_commands_install(void)
+{
+	next_utility_hook = ProcessUtility_hook;
+	ProcessUtility_hook = process_utility;
+	next_object_hook = object_access_hook;
+	object_access_hook = object_access;
+}

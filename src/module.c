@@ -1,0 +1,32 @@
+/*
+ * module.c
+ *	  Start-up of the pg_syncpool library.
+ */
+#include "postgres.h"
+
+#include "fmgr.h"
+#include "miscadmin.h"
+
+#include "base/settings.h"
+#include "hooks/hooks.h"
+#include "pool/launcher.h"
+#include "sync/handover.h"
+
+PG_MODULE_MAGIC;
+
+extern PGDLLEXPORT void _PG_init(void);
+
+/* Loaded any other way, we do nothing, and the SQL functions say why. */
+void
+_PG_init(void)
+{
+	if (!process_shared_preload_libraries_in_progress)
+		return;
+
+	syncpool_settings_define();
+	syncpool_state_install();
+	syncpool_pending_install();
+	syncpool_apply_worker_install();
+	syncpool_commands_install();
+	syncpool_launcher_register();
+}

@@ -1,0 +1,84 @@
+/*
+ * access.c
+ *	  Argument and privilege checks that the SQL functions share.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_authid.h"
+#include "catalog/pg_type.h"
+#include "utils/array.h"
+#include "utils/lsyscache.h"
+
+#include "compat.h"
+#include "pool/state.h"
+#include "sql/access.h"
+
+void
+syncpool_require_preload(void)
+{
+	if (syncpool_state == NULL)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("pg_syncpool must be loaded through \"shared_preload_libraries\""),
+				errhint("Add pg_syncpool to \"shared_preload_libraries\" and restart the server."));
+}
+
+static Subscription *
+subscription_argument(FunctionCallInfo fcinfo, bool monitors_too)
+{
+	const char *name;
+	Oid subid;
+
+	syncpool_require_preload();
+	if (PG_ARGISNULL(0))
+		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
+				errmsg("subscription name must not be null"));
+
+	name = NameStr(*PG_GETARG_NAME(0));
+	subid = get_subscription_oid(name, false);
+	if (!object_ownercheck(SubscriptionRelationId, subid, GetUserId()) &&
+		!(monitors_too && has_privs_of_role(GetUserId(), ROLE_PG_MONITOR)))
+		aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_SUBSCRIPTION, name);
+	return GetSubscription(subid, false);
+}
+
+Subscription *
+syncpool_arg_owned_subscription(FunctionCallInfo fcinfo)
+{
+	return subscription_argument(fcinfo, false);
+}
+
+Subscription *
+syncpool_arg_visible_subscription(FunctionCallInfo fcinfo)
+{
+	return subscription_argument(fcinfo, true);
+}
+
+List *
+syncpool_arg_tables(FunctionCallInfo fcinfo, int argno, const Subscription *sub)
+{
+	List *relids = NIL;
+	Datum *elements;
+	int count;
+
+	if (PG_ARGISNULL(argno) || array_contains_nulls(PG_GETARG_ARRAYTYPE_P(argno)))
+		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED), errmsg("tables must not be null"));
+
+	deconstruct_array(PG_GETARG_ARRAYTYPE_P(argno), REGCLASSOID, sizeof(Oid), true, TYPALIGN_INT,
+					  &elements, NULL, &count);
+	for (int i = 0; i < count; i++)
+	{
+		Oid relid = DatumGetObjectId(elements[i]);
+		XLogRecPtr lsn;
+
+		if (get_rel_name(relid) == NULL)
+			ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
+					errmsg("relation with OID %u does not exist", relid));
+		if (GetSubscriptionRelState(sub->oid, relid, &lsn) == SUBREL_STATE_UNKNOWN)
+			ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+					errmsg("table \"%s\" is not in subscription \"%s\"", get_rel_name(relid),
+						   sub->name),
+					errhint("The view syncpool.tables lists the subscribed tables."));
+		relids = list_append_unique_oid(relids, relid);
+	}
+	return relids;
+}
