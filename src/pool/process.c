@@ -68,7 +68,7 @@ syncpool_processes_spare(void)
 	for (uint32 i = 0; i < ProcGlobal->allProcCount; i++)
 	{
 		volatile PGPROC *proc = &ProcGlobal->allProcs[i];
-		pid_t pid = proc->pid;
+		pid_t pid = proc->procLatch.owner_pid; /* on 15, proc->pid outlives the process */
 
 		if (proc->procgloballist == &ProcGlobal->bgworkerFreeProcs && pid != 0 &&
 			!is_pool_process(pid))
