@@ -7,11 +7,14 @@
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "access/xact.h"
+#include "catalog/pg_authid.h"
 #include "funcapi.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/resowner.h"
+#include "utils/syscache.h"
 
 #include "catalog/records.h"
 #include "compat.h"
@@ -109,6 +112,23 @@ add_subscribed_tables(SyncpoolCheck *check)
 }
 
 static void
+check_owner(SyncpoolCheck *check)
+{
+	HeapTuple tuple = SearchSysCache1(AUTHOID, ObjectIdGetDatum(check->sub->owner));
+	Form_pg_authid role;
+
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for role %u", check->sub->owner);
+	role = (Form_pg_authid) GETSTRUCT(tuple);
+	if (!role->rolcanlogin)
+		syncpool_check_report(check, SYNCPOOL_STOPS, InvalidOid,
+							  psprintf("the subscription's owner \"%s\" may not log in",
+									   NameStr(role->rolname)),
+							  "Workers run as that role: give it LOGIN, or change the owner.");
+	ReleaseSysCache(tuple);
+}
+
+static void
 put_findings(ReturnSetInfo *result, List *findings, SyncpoolSeverity severity)
 {
 	ListCell *cell;
@@ -149,6 +169,7 @@ syncpool_check(PG_FUNCTION_ARGS)
 	check.watched = linitial(watched);
 	add_subscribed_tables(&check);
 
+	check_owner(&check);
 	syncpool_check_publisher(&check);
 	syncpool_check_local_capacity(&check);
 	foreach(cell, check.tables)

@@ -284,7 +284,7 @@ add_sync_reasons(List **reasons, const SyncpoolWatched *sub, const SyncpoolCensu
 	add_reason(reasons, backoff_obstacle(census));
 
 	if (*reasons == NIL && !busy)
-		add_reason(reasons, sub->pooled ? "a pool worker to start" :
+		add_reason(reasons, sub->pooled ? "a pool worker to take up the queued tables" :
 										  "a table synchronization worker to start "
 										  "(max_logical_replication_workers; see the "
 										  "server log if they fail)");
