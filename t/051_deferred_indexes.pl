@@ -1,0 +1,250 @@
+# Indexes built after the copy, by one worker and by several
+
+use strict;
+use warnings FATAL => 'all';
+
+use FindBin;
+use lib "$FindBin::RealBin/lib";
+use LargeTables;
+use SyncpoolTest;
+use Test::More;
+
+my $pub = new_publisher(conf => 'wal_writer_delay = 10ms');
+my $sub = new_subscriber(conf => <<~'CONF');
+	syncpool.defer_indexes_threshold = 64kB
+	syncpool.idle_timeout = 100ms
+	max_sync_workers_per_subscription = 3
+	allow_in_place_tablespaces = on
+	autovacuum = off
+	CONF
+
+my @modes = ([ 'one worker', -1 ], [ 'split', '64kB' ]);
+
+sub publish
+{
+	my ($name, $tables) = @_;
+	sql($pub, "CREATE PUBLICATION $name FOR TABLE $tables");
+	return;
+}
+
+# The indexes whose files are not those of an earlier index_files().
+sub rebuilt_since
+{
+	my (%before) = @_;
+	my %now = index_files($sub);
+	return join ' ', grep { $now{$_} != $before{$_} } sort keys %before;
+}
+
+# Every kind of index
+
+my $columns = 'id int NOT NULL, code text, span int4range, tags int[], parent int';
+sql($pub, <<~"SQL");
+	CREATE TABLE kinds ($columns, PRIMARY KEY (id));
+	INSERT INTO kinds SELECT g, md5(g::text), int4range(2 * g, 2 * g + 2), ARRAY[g % 10, g], g
+	FROM generate_series(1, 2000) g;
+	CREATE TABLE tree (LIKE kinds INCLUDING ALL) PARTITION BY RANGE (id);
+	CREATE TABLE tree_all PARTITION OF tree DEFAULT;
+	CREATE TABLE unlogged (LIKE kinds INCLUDING ALL);
+	INSERT INTO tree TABLE kinds;
+	INSERT INTO unlogged TABLE kinds;
+	SQL
+sql($sub, <<~"SQL");
+	CREATE TABLESPACE elsewhere LOCATION '';
+	CREATE TABLE kinds ($columns, PRIMARY KEY (id), UNIQUE (code), EXCLUDE USING gist (span WITH &&));
+	CREATE INDEX kinds_partial ON kinds (parent) INCLUDE (code) WHERE id % 2 = 0;
+	CREATE INDEX kinds_expression ON kinds (upper(code) DESC) WITH (fillfactor = 50) TABLESPACE elsewhere;
+	CREATE INDEX kinds_gin ON kinds USING gin (tags);
+	CREATE INDEX kinds_gist ON kinds USING gist (point(id, id));
+	CREATE INDEX kinds_spgist ON kinds USING spgist (reverse(code));
+	CREATE INDEX kinds_hash ON kinds USING hash ((id + 1));
+	CREATE INDEX kinds_brin ON kinds USING brin ((id + 2)) WITH (pages_per_range = 1);
+	ALTER TABLE kinds CLUSTER ON kinds_pkey, REPLICA IDENTITY USING INDEX kinds_pkey;
+	COMMENT ON INDEX kinds_gin IS 'kept';
+
+	CREATE TABLE tree ($columns, PRIMARY KEY (id), FOREIGN KEY (parent) REFERENCES kinds)
+		PARTITION BY RANGE (id);
+	CREATE TABLE tree_low PARTITION OF tree FOR VALUES FROM (MINVALUE) TO (700);
+	CREATE TABLE tree_high PARTITION OF tree DEFAULT PARTITION BY HASH (id);
+	CREATE TABLE tree_high_0 PARTITION OF tree_high FOR VALUES WITH (MODULUS 2, REMAINDER 0);
+	CREATE TABLE tree_high_1 PARTITION OF tree_high FOR VALUES WITH (MODULUS 2, REMAINDER 1);
+	CREATE INDEX ON tree (code);
+	CREATE UNLOGGED TABLE unlogged ($columns, PRIMARY KEY (id));
+	SQL
+publish('kinds', 'kinds, tree, unlogged WITH (publish_via_partition_root)');
+
+my $definitions = <<~'SQL';
+	SELECT c.oid, relname, pg_get_indexdef(c.oid), reltablespace, obj_description(c.oid), i
+	FROM pg_class c JOIN pg_index i ON indexrelid = c.oid
+	WHERE relnamespace = 'public'::regnamespace ORDER BY 1;
+	SELECT oid, conname, conindid, convalidated FROM pg_constraint
+	WHERE connamespace = 'public'::regnamespace ORDER BY 1
+	SQL
+
+# amcheck cannot read these, so ask each for rows.
+my %searches = (
+	kinds_gin => [ 'tags @> ARRAY[3]', 200 ],
+	kinds_gist => [ 'point(id, id) <@ box(point(0, 0), point(1500, 1500))', 1500 ],
+	kinds_span_excl => [ 'span && int4range(0, 5000)', 2000 ],
+	kinds_spgist => [ "reverse(code) IN (reverse(md5('1')), reverse(md5('2000')))", 2 ],
+	kinds_hash => [ 'id + 1 IN (2, 1000, 2001)', 3 ],
+	kinds_brin => [ 'id + 2 > 102', 1900 ]);
+
+for my $mode (@modes)
+{
+	my ($name, $split_threshold) = @$mode;
+	my $defined = sql($sub, $definitions);
+	my %files = index_files($sub);
+	my $since = log_position($pub);
+
+	reload_settings($sub, 'syncpool.split_threshold' => $split_threshold);
+	subscribe($pub, $sub, publication => 'kinds');
+	sync_ok($pub, $sub, $name);
+
+	is(copy_statements($pub, $since, 'kinds') > 1, $name eq 'split',
+		"$name: the mode is in effect");
+	is( rebuilt_since(%files),
+		join(' ', sort keys %files),
+		"$name: every index was built afterwards");
+	is(sql($sub, $definitions), $defined, "$name: indexes and constraints are defined as before");
+	indexes_ok($sub, $name);
+
+	for my $index (sort keys %searches)
+	{
+		my ($condition, $count) = @{ $searches{$index} };
+		my $query = "SELECT count(*) FROM kinds WHERE $condition";
+
+		like(sql($sub, "SET enable_seqscan = off; EXPLAIN $query; $query"),
+			qr/\b$index\b.*\n$count$/s, "$name: $index finds its rows");
+	}
+
+	like(
+		sql_error($sub, $_->[0]),
+		qr/violates $_->[1] constraint/,
+		"$name: the $_->[1] constraint is enforced")
+	  for [ 'INSERT INTO tree (id) VALUES (2000)', 'unique' ],
+	  [ "INSERT INTO kinds (id, span) VALUES (0, '[9,10)')", 'exclusion' ],
+	  [ 'DELETE FROM kinds WHERE id = 5', 'foreign key' ];
+	unsubscribe($sub);
+}
+
+# Rows that violate a constraint of the subscriber's
+
+sql($sub, 'DROP TABLE tree, unlogged');
+publish('one', 'kinds');
+for my $mode (@modes)
+{
+	my ($name, $split_threshold) = @$mode;
+
+	reload_settings($sub, 'syncpool.split_threshold' => $split_threshold);
+	sql($pub, "INSERT INTO kinds (id, code) VALUES (-1, md5('1'))");
+	subscribe($pub, $sub, publication => 'one');
+	wait_sql($sub, <<~'SQL');
+		SELECT last_error ~ 'duplicate key value violates unique constraint "kinds_code_key"'
+			AND last_error ~ md5('1') FROM syncpool.tables
+		SQL
+	pass("$name: a duplicate is reported with its constraint and key");
+
+	sql($pub, "UPDATE kinds SET code = NULL, span = '[9,10)' WHERE id = -1");
+	wait_sql($sub, <<~'SQL');
+		SELECT syncpool.retry('sub') IS NOT NULL
+			AND last_error ~ 'conflicting key value violates exclusion constraint "kinds_span_excl"'
+		FROM syncpool.tables
+		SQL
+	pass("$name: so is a conflict");
+
+	sql($pub, 'DELETE FROM kinds WHERE id = -1');
+	sql($sub, "SELECT syncpool.retry('sub')");
+	sync_ok($pub, $sub, "$name, after violations");
+	indexes_ok($sub, "$name, after violations");
+	unsubscribe($sub);
+}
+sql($sub, 'DROP TABLE kinds');
+
+# Where deferring is unsafe or not asked for
+
+reload_settings($sub, 'syncpool.split_threshold' => -1);
+create_tables($pub, $sub, prefix => $_, rows => 1500)
+  for qw(plain filled always replica origin shared deferrable);
+create_tables($pub, $sub, prefix => 'small');
+sql($sub, <<~'SQL');
+	INSERT INTO filled1 (id) VALUES (0);
+	CREATE FUNCTION look() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NEW; END';
+	CREATE TRIGGER look BEFORE INSERT ON always1 FOR EACH ROW EXECUTE FUNCTION look();
+	CREATE TRIGGER look BEFORE INSERT ON replica1 FOR EACH ROW EXECUTE FUNCTION look();
+	CREATE TRIGGER look BEFORE INSERT ON origin1 FOR EACH ROW EXECUTE FUNCTION look();
+	ALTER TABLE always1 ENABLE ALWAYS TRIGGER look;
+	ALTER TABLE replica1 ENABLE REPLICA TRIGGER look;
+	ALTER TABLE deferrable1 ADD UNIQUE (note) DEFERRABLE;
+	SQL
+publish('unsafe', 'plain1, filled1, always1, replica1, origin1, shared1, deferrable1, small1');
+publish('second', 'shared1');
+publish('plain', 'plain1');
+
+my %files = index_files($sub);
+subscribe($pub, $sub, name => 'second', publication => 'second', with => 'copy_data = false');
+subscribe($pub, $sub, publication => 'unsafe');
+wait_ready($sub);
+is( rebuilt_since(%files),
+	'deferrable1_pkey origin1_pkey plain1_pkey',
+	'not deferred: rows present, triggers, a second subscription, a deferrable key, a small table');
+is(sql($sub, 'DELETE FROM filled1 WHERE id = 0 RETURNING id'), 0, 'the local row has stayed');
+tables_equal_ok($pub, $sub, 'ordinary loads');
+indexes_ok($sub, 'ordinary loads');
+sql($sub, 'DROP SUBSCRIPTION second');
+unsubscribe($sub);
+
+%files = index_files($sub);
+reload_settings($sub, 'syncpool.defer_indexes_threshold' => -1);
+subscribe($pub, $sub, publication => 'plain');
+wait_ready($sub);
+is(rebuilt_since(%files), '', 'a threshold of -1 turns deferring off');
+unsubscribe($sub);
+reload_settings($sub, 'syncpool.defer_indexes_threshold' => '64kB');
+
+# Others who use the table meanwhile
+
+SKIP:
+{
+	skip 'needs stop points', 1 unless has_stop_points($sub);
+
+	my $session = open_session($sub);
+	set_stop_point($sub, 'before-index-build');
+	subscribe($pub, $sub, publication => 'plain');
+	wait_stop_point($sub, 'before-index-build');
+	is(sql($sub, 'SELECT state FROM syncpool.tables'), 'indexing', 'the table shows as indexing');
+	is(invalid_indexes($sub), '', 'nobody sees an invalid index when one worker loads');
+	is($session->query_safe('BEGIN; SELECT count(*) FROM plain1 WHERE id = 1'),
+		0, 'a reader does not wait, and sees no rows yet');
+
+	clear_stop_point($sub, 'before-index-build');
+	wait_sql($sub, "SELECT count(*) > 0 FROM syncpool.workers WHERE waiting_for ~ 'pid'");
+	is(sql($sub, 'SELECT count(*) FROM plain1 WHERE id = 1'),
+		0, 'new readers pass while the pool waits for an old one');
+	$session->query_safe('COMMIT');
+	sync_ok($pub, $sub, 'after a reader');
+	unsubscribe($sub);
+
+	for my $mode (@modes)
+	{
+		my ($name, $split_threshold) = @$mode;
+
+		reload_settings($sub, 'syncpool.split_threshold' => $split_threshold);
+		set_stop_point($sub, $_) for 'before-index-build', 'after-copy-commit';
+		subscribe($pub, $sub, publication => 'plain');
+		wait_stop_point($sub, 'before-index-build');
+		sql($pub, 'UPDATE plain1 SET n = n + 1 WHERE id % 100 = 0');
+		run_and_release($sub, 'INSERT INTO plain1 (id) VALUES (0)', 'before-index-build');
+
+		wait_stop_point($sub, 'after-copy-commit');
+		indexes_ok($sub, "$name, with a local row and before the first change");
+		clear_stop_point($sub, 'after-copy-commit');
+
+		is(sql($sub, 'SET enable_seqscan = off; DELETE FROM plain1 WHERE id = 0 RETURNING id'),
+			0, "$name: a row written locally during the load is in the index");
+		sync_ok($pub, $sub, "$name, with changes during the build");
+		unsubscribe($sub);
+	}
+	$session->quit;
+}
+
+done_testing();

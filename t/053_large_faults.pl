@@ -1,0 +1,200 @@
+# Faults and commands at each step of a large table's load
+
+use strict;
+use warnings FATAL => 'all';
+
+use FindBin;
+use lib "$FindBin::RealBin/lib";
+use LargeTables;
+use SyncpoolTest;
+use Test::More;
+
+my $rows = 2000;
+
+my $pub = new_publisher(conf => 'wal_writer_delay = 10ms');
+my $sub = new_subscriber(conf => <<~'CONF');
+	syncpool.defer_indexes_threshold = 64kB
+	syncpool.idle_timeout = 100ms
+	syncpool.auto_analyze = off
+	wal_retrieve_retry_interval = 10ms
+	autovacuum = off
+	CONF
+plan skip_all => 'needs stop points' unless has_stop_points($sub);
+
+create_tables($pub, $sub, rows => $rows);
+
+# Without a unique index, rows that are left behind would be doubled silently.
+sql($sub, <<~'SQL');
+	ALTER TABLE t1 DROP CONSTRAINT t1_pkey;
+	CREATE INDEX t1_id ON t1 (id);
+	CREATE INDEX t1_note ON t1 (note);
+	SQL
+
+my $digest = 'SELECT count(*), sum(hashtext(t1::text)) FROM t1 WHERE id > 0';
+my $published = sql($pub, $digest);
+
+# The end state, as one line: the publisher's rows, the local ones, and invalid indexes.
+my $state = <<~"SQL";
+	SELECT *, (SELECT count(*) FROM t1 WHERE id <= 0),
+		(SELECT count(*) FROM pg_index WHERE NOT (indisvalid AND indisready))
+	FROM ($digest) d
+	SQL
+
+sub hold_at
+{
+	my ($point) = @_;
+
+	# Keep the owner from doing all the parts before a helper comes.
+	set_stop_point($sub, 'during-copy') if $point eq 'before-helper-part';
+	set_stop_point($sub, 'after-part-commit', 'error') if $point eq 'during-undo';
+	set_stop_point($sub, $point);
+	subscribe($pub, $sub);
+	my $pid = wait_stop_point($sub, $point);
+	clear_stop_point($sub, 'during-copy') if $point eq 'before-helper-part';
+	return $pid;
+}
+
+sub fail_with
+{
+	my ($action, $point) = @_;
+	my $since = log_position($sub);
+
+	set_stop_point($sub, $point, $action);
+	wait_log($sub, qr/(?:failed|terminated) at stop point/, $since);
+	return;
+}
+
+sub crash
+{
+	my ($point) = @_;
+
+	# Whatever is committed then survives, asynchronous or not.
+	sql($sub, "SELECT pg_logical_emit_message(true, 'flush', '')");
+	$sub->stop('immediate');
+	clear_stop_point($sub, $point);
+	$sub->start;
+	return;
+}
+
+sub synced_ok
+{
+	my ($local_rows, $test_name) = @_;
+
+	wait_ready($sub);
+	is(sql($sub, $state), "$published|$local_rows|0", "$test_name: each row is there once");
+	return;
+}
+
+# A command can lose the race with the commit of the whole copy.
+sub all_or_nothing
+{
+	my ($local_rows) = @_;
+	return qr/^(?:0\||\Q$published\E)\|$local_rows\|0$/;
+}
+
+sub abandoned_ok
+{
+	my ($local_rows, $test_name) = @_;
+	return like(sql($sub, $state), all_or_nothing($local_rows), "$test_name: no part is left");
+}
+
+# Each takes the stop point, the number of local rows and the test's name.
+my %faults = (
+	error => sub { fail_with('error', shift); synced_ok(@_) },
+	termination => sub { fail_with('fatal', shift); synced_ok(@_) },
+	crash => sub { crash(shift); synced_ok(@_) },
+	DISABLE => sub {
+		run_and_release($sub, 'ALTER SUBSCRIPTION sub DISABLE', shift);
+		wait_sql($sub, <<~'SQL');
+			SELECT NOT EXISTS (SELECT FROM syncpool.workers)
+				AND NOT EXISTS (SELECT FROM syncpool.undo_catalog)
+			SQL
+		abandoned_ok(@_);
+		sql($sub, 'ALTER SUBSCRIPTION sub ENABLE');
+		synced_ok(@_);
+	},
+	DROP => sub {
+		run_and_release($sub, 'DROP SUBSCRIPTION sub', shift);
+		abandoned_ok(@_);
+	},
+	REFRESH => sub {
+		run_and_release($sub, 'ALTER SUBSCRIPTION sub SET PUBLICATION nothing', shift);
+		abandoned_ok(@_);
+	});
+sql($pub, 'CREATE PUBLICATION nothing');
+
+sub clean_up
+{
+	my ($test_name) = @_;
+
+	indexes_ok($sub, $test_name);
+	sql($sub, 'DROP SUBSCRIPTION IF EXISTS sub; TRUNCATE t1');
+	return;
+}
+
+for my $case (
+	[ 'one worker', -1, qw(during-copy before-index-build before-copy-commit) ],
+	[   'split', '64kB',
+		qw(after-split-record before-helper-part before-part-commit after-part-commit
+		  before-index-build before-copy-commit during-undo) ])
+{
+	my ($mode, $split_threshold, @points) = @$case;
+
+	reload_settings($sub, 'syncpool.split_threshold' => $split_threshold);
+	for my $point (@points)
+	{
+		for my $fault (sort keys %faults)
+		{
+			my $name = "$mode, $fault at $point";
+
+			hold_at($point);
+			$faults{$fault}->($point, 0, $name);
+			clean_up($name);
+		}
+	}
+	no_leftovers_ok($pub, $sub, $mode);
+}
+
+# Rows that the pool did not write
+
+for my $fault (sort keys %faults)
+{
+	my $name = "local rows and $fault";
+
+	sql($sub, 'INSERT INTO t1 (id) VALUES (0)') if $fault =~ /^(?:error|crash|DROP)$/;
+	hold_at('after-part-commit');
+	my $local_rows = sql($sub, <<~'SQL');
+		INSERT INTO t1 (id) VALUES (-1);
+		SELECT count(*) FROM t1 WHERE id <= 0
+		SQL
+	$faults{$fault}->('after-part-commit', $local_rows, $name);
+	clean_up($name);
+}
+
+my $session = open_session($sub);
+hold_at('after-part-commit');
+like(
+	sql($sub, $state),
+	qr/^(?!0\||$rows\|)\d+\|.*\|0\|2$/,
+	'there are partial rows and invalid indexes to be undone');
+$session->query_safe('BEGIN; INSERT INTO t1 (id) VALUES (0)');
+set_stop_point($sub, 'after-part-commit', 'error');
+wait_sql($sub, "SELECT count(*) > 0 FROM pg_locks WHERE NOT granted");
+$session->query_safe('COMMIT');
+synced_ok(1, 'a local row that commits during the undo');
+clean_up('a local row that commits during the undo');
+
+# The undo belongs to the command's transaction.
+hold_at('after-part-commit');
+run_and_release($sub, "BEGIN; SELECT syncpool.resync('sub', 't1'); ROLLBACK", 'after-part-commit');
+synced_ok(0, 'a resync that is rolled back');
+clean_up('a resync that is rolled back');
+
+hold_at('after-part-commit');
+run_and_release($sub, "SELECT syncpool.set_enabled('sub', false)", 'after-part-commit');
+synced_ok(0, 'a handover to core');
+clean_up('a handover to core');
+
+no_leftovers_ok($pub, $sub, 'in the end');
+$session->quit;
+done_testing();

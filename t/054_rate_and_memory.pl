@@ -1,0 +1,109 @@
+# syncpool.max_rate, and a worker's memory as a table grows
+
+use strict;
+use warnings FATAL => 'all';
+
+use FindBin;
+use lib "$FindBin::RealBin/lib";
+use LargeTables;
+use PostgreSQL::Test::Utils;
+use SyncpoolTest;
+use Test::More;
+
+my $pub = new_publisher();
+my $sub = new_subscriber(conf => <<~'CONF');
+	syncpool.defer_indexes_threshold = 64kB
+	syncpool.split_threshold = 1MB
+	syncpool.idle_timeout = 20ms
+	syncpool.auto_analyze = off
+	max_sync_workers_per_subscription = 3
+	maintenance_work_mem = 1MB
+	shared_buffers = 1MB
+	wal_buffers = 256kB
+	autovacuum = off
+	CONF
+
+create_tables($pub, $sub, prefix => 'large', rows => 200_000);
+create_tables($pub, $sub, prefix => 'tenth', rows => 20_000);
+sql($pub, "CREATE PUBLICATION $_ FOR TABLE ${_}1") for qw(large tenth);
+sql($sub, "CREATE INDEX ON ${_}1 (note)") for qw(large tenth);
+
+# The time, and the bytes copied by then.
+sub sample
+{
+	return split /\|/,
+	  sql($sub, 'SELECT extract(epoch FROM clock_timestamp()), bytes_copied FROM syncpool.tables');
+}
+
+# A busy machine can fall short of the limit for a while, but never exceed it.
+sub rate_ok
+{
+	my ($setting, $limit) = @_;
+	my $window = 2;
+	my $rate;
+
+	reload_settings($sub, 'syncpool.max_rate' => $setting);
+	wait_until(
+		sub { "a rate near $setting, not $rate" },
+		sub {
+			my ($start, $before) = sample();
+			my ($end, $after) = @{
+				wait_until('the end of the window',
+					sub { my @now = sample(); $now[0] >= $start + $window && \@now }) };
+
+			$rate = int(($after - $before) / ($end - $start));
+			return $rate >= 0.9 * $limit;
+		});
+	return cmp_ok($rate, '<=', 1.1 * $limit, "three workers together read $setting a second");
+}
+
+reload_settings($sub, 'syncpool.max_rate' => '1kB');
+subscribe($pub, $sub, publication => 'large');
+wait_sql($sub, "SELECT count(*) FROM syncpool.workers WHERE state = 'copying'", 3);
+wait_sql($sub, 'SELECT bytes_copied > 0 FROM syncpool.tables');
+rate_ok('1MB', 1024 * 1024);
+rate_ok('2MB', 2048 * 1024);
+
+# At this rate the rest would take hours.
+reload_settings($sub, 'syncpool.max_rate' => '1B');
+isnt(sql($sub, 'SELECT state FROM syncpool.tables'), 'ready', 'the copy is still under way');
+reload_settings($sub, 'syncpool.max_rate' => 0);
+sync_ok($pub, $sub, 'with the limit lifted');
+unsubscribe($sub);
+
+# In kB, the most that a new worker has held by the time it has built the indexes.
+sub peak_memory
+{
+	my ($publication) = @_;
+
+	wait_sql($sub, 'SELECT count(*) FROM syncpool.workers', 0);
+	set_stop_point($sub, 'after-index-build');
+	subscribe($pub, $sub, publication => $publication);
+	my $pid = wait_stop_point($sub, 'after-index-build');
+	my ($peak) = slurp_file("/proc/$pid/status") =~ /^VmHWM:\s*(\d+) kB/m;
+	clear_stop_point($sub, 'after-index-build');
+	wait_ready($sub);
+	unsubscribe($sub);
+	return $peak;
+}
+
+SKIP:
+{
+	skip 'needs stop points', 2 unless has_stop_points($sub);
+	skip 'needs the peak memory of a process', 2
+	  unless -r '/proc/self/status' && slurp_file('/proc/self/status') =~ /^VmHWM:/m;
+	skip 'AddressSanitizer holds on to freed memory', 2
+	  if $ENV{ASAN_OPTIONS};
+
+	# The larger table is 15 MB more to read, and 10 MB more to sort.
+	for my $threshold ('1MB', -1)
+	{
+		reload_settings($sub, 'syncpool.split_threshold' => $threshold);
+		my ($tenth, $large) = map { peak_memory($_) } qw(tenth large);
+		cmp_ok($large - $tenth,
+			'<', 3072,
+			"split threshold $threshold: $tenth kB, and $large kB for ten times the rows");
+	}
+}
+
+done_testing();
