@@ -84,6 +84,7 @@ SELECT syncpool.resync('regress_owned', 'owned');
 RESET ROLE;
 SELECT count(*) FROM owned;
 
+ALTER ROLE regress_owner SUPERUSER;
 DROP SUBSCRIPTION regress_owned;
 DROP SUBSCRIPTION regress_secret;
 DROP TABLE owned, secret;
