@@ -87,31 +87,30 @@ syncpool_index_needs_table_lock(Oid indexid)
 }
 
 /*
- * index_build() also updates the table's statistics in place, for which it
- * wants a lock that only one process can hold.  This is the build alone.
+ * As the table's owner from the start: merely preparing an index's expressions
+ * can call that owner's functions.
  */
 static void
-build_without_table_lock(Relation heap, Relation index, IndexInfo *info)
+build(Relation heap, Relation index)
 {
 	SyncpoolScope scope;
+	IndexInfo *info;
 
 	syncpool_scope_enter(&scope);
 	SetUserIdAndSecContext(heap->rd_rel->relowner,
 						   scope.security_context | SECURITY_RESTRICTED_OPERATION);
 	RestrictSearchPath();
-	(void) index->rd_indam->ambuild(heap, index, info);
-	syncpool_scope_leave(&scope, false);
-}
+	info = BuildIndexInfo(index);
 
-static void
-build(Relation heap, Relation index)
-{
-	IndexInfo *info = BuildIndexInfo(index);
-
+	/*
+	 * index_build() also updates the table's statistics in place, for which it
+	 * wants a lock that only one process can hold.
+	 */
 	if (CheckRelationLockedByMe(heap, ShareUpdateExclusiveLock, true))
 		index_build(heap, index, info, true, false);
 	else
-		build_without_table_lock(heap, index, info);
+		(void) index->rd_indam->ambuild(heap, index, info);
+	syncpool_scope_leave(&scope, false);
 }
 
 void
