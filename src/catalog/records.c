@@ -3,9 +3,8 @@
  *	  The extension's catalog.
  *
  * The four relations all begin with the columns system_id, dbid and subid, and
- * have one index each.  Their locks are released at once, as for the server's
- * own catalogs: it is the lock on the subscription that orders commands
- * against workers, and among workers a table's rows belong to the one that has
+ * have one index each.  Readers release their locks at once.  It is the lock on the subscription
+ *that orders commands against workers, and among workers a table's rows belong to the one that has
  * been assigned the table.
  */
 #include "postgres.h"
@@ -21,6 +20,7 @@
 #include "catalog/pg_control.h"
 #include "commands/extension.h"
 #include "miscadmin.h"
+#include "storage/lmgr.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
@@ -114,14 +114,15 @@ static const Field no_fields[] = {{FIELD_END, 0}};
 static struct
 {
 	const char *name;
+	const char *index_name;
 	const Field *fields;
+	Oid namespace;
 	Oid relid;
-	Oid indexid;
 } catalogs[CATALOG_COUNT] = {
-	[SLOTS] = {"slot_catalog", slot_fields, InvalidOid, InvalidOid},
-	[TABLES] = {"table_catalog", table_fields, InvalidOid, InvalidOid},
-	[UNDO] = {"undo_catalog", undo_fields, InvalidOid, InvalidOid},
-	[UNPOOLED] = {"unpooled_catalog", no_fields, InvalidOid, InvalidOid},
+	[SLOTS] = {"slot_catalog", "slot_catalog_index", slot_fields, InvalidOid, InvalidOid},
+	[TABLES] = {"table_catalog", "table_catalog_index", table_fields, InvalidOid, InvalidOid},
+	[UNDO] = {"undo_catalog", "undo_catalog_index", undo_fields, InvalidOid, InvalidOid},
+	[UNPOOLED] = {"unpooled_catalog", "unpooled_catalog_index", no_fields, InvalidOid, InvalidOid},
 };
 
 typedef struct CatalogScan
@@ -133,30 +134,28 @@ typedef struct CatalogScan
 	HeapTuple tuple;
 } CatalogScan;
 
-static bool
-is_known(Oid relid)
+/* By name each time, since REINDEX CONCURRENTLY gives the name to a new one. */
+static Oid
+index_of(Catalog catalog)
 {
-	return OidIsValid(relid) && SearchSysCacheExists1(RELOID, ObjectIdGetDatum(relid));
+	return get_relname_relid(catalogs[catalog].index_name, catalogs[catalog].namespace);
 }
 
 /* False also for what has already gone while the extension is being dropped. */
 static bool
 locate(Catalog catalog)
 {
-	Oid namespace;
+	if (!SearchSysCacheExists1(RELOID, ObjectIdGetDatum(catalogs[catalog].relid)))
+	{
+		/* Anybody can create a schema of that name while the extension is absent. */
+		Oid namespace = get_namespace_oid("syncpool", true);
 
-	if (is_known(catalogs[catalog].indexid))
-		return true;
-
-	/* Anybody can create a schema of that name while the extension is absent. */
-	namespace = get_namespace_oid("syncpool", true);
-	if (!OidIsValid(namespace) || !OidIsValid(get_extension_oid("pg_syncpool", true)))
-		return false;
-
-	catalogs[catalog].relid = get_relname_relid(catalogs[catalog].name, namespace);
-	catalogs[catalog].indexid = get_relname_relid(psprintf("%s_index", catalogs[catalog].name),
-												  namespace);
-	return OidIsValid(catalogs[catalog].indexid);
+		if (!OidIsValid(namespace) || !OidIsValid(get_extension_oid("pg_syncpool", true)))
+			return false;
+		catalogs[catalog].namespace = namespace;
+		catalogs[catalog].relid = get_relname_relid(catalogs[catalog].name, namespace);
+	}
+	return OidIsValid(index_of(catalog));
 }
 
 bool
@@ -239,7 +238,7 @@ scan_begin(CatalogScan *scan, Catalog catalog, Oid subid, Oid relid)
 	scan->catalog = catalog;
 	scan->subid = subid;
 	scan->rel = open_catalog(catalog);
-	scan->scan = systable_beginscan(scan->rel, catalogs[catalog].indexid, true, NULL, nkeys, keys);
+	scan->scan = systable_beginscan(scan->rel, index_of(catalog), true, NULL, nkeys, keys);
 }
 
 /* Moves to the next row and, given a struct, fills it. */
@@ -314,11 +313,19 @@ scan_write(CatalogScan *scan, const void *row)
 	}
 
 	tuple = heap_form_tuple(desc, values, nulls);
+	LockRelation(scan->rel, RowExclusiveLock);
 	if (scan->tuple)
 		CatalogTupleUpdate(scan->rel, &scan->tuple->t_self, tuple);
 	else
 		CatalogTupleInsert(scan->rel, tuple);
 	heap_freetuple(tuple);
+}
+
+static void
+scan_delete(CatalogScan *scan)
+{
+	LockRelation(scan->rel, RowExclusiveLock);
+	CatalogTupleDelete(scan->rel, &scan->tuple->t_self);
 }
 
 static void
@@ -362,7 +369,7 @@ delete_rows(Catalog catalog, Oid subid, Oid relid)
 	scan_begin(&scan, catalog, subid, relid);
 	while (scan_next(&scan, NULL))
 	{
-		CatalogTupleDelete(scan.rel, &scan.tuple->t_self);
+		scan_delete(&scan);
 		found = true;
 	}
 	scan_end(&scan, found);
@@ -491,7 +498,7 @@ syncpool_slot_record_delete(Oid subid, const char *slot_name)
 	bool found = scan_to_slot(&scan, subid, slot_name);
 
 	if (found)
-		CatalogTupleDelete(scan.rel, &scan.tuple->t_self);
+		scan_delete(&scan);
 	scan_end(&scan, found);
 }
 
