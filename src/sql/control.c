@@ -98,8 +98,40 @@ check_resync(const Subscription *sub, Oid relid)
 				errmsg("cannot resync table \"%s\", because subscription \"%s\" also writes to it",
 					   get_rel_name(relid), get_subscription_name(feeder, false)),
 				errdetail("Emptying the table would lose the rows that came that way."));
+	/* That is how things stand after a switchover with replication back. */
+	if (!sub->enabled && syncpool_tree_is_published(tree))
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("cannot resync published table \"%s\" while subscription \"%s\" is disabled",
+				   get_rel_name(relid), sub->name),
+			errdetail("Emptying the table would empty it on this server's subscribers too."),
+			errhint(
+				"Enable the subscription first, if its publisher is still the source of the data."));
 	foreach(cell, tree)
 		syncpool_table_check_access(lfirst_oid(cell), ACL_TRUNCATE);
+}
+
+/*
+ * Under the subscription's origin, like all that it writes.  Two-way
+ * replication would otherwise carry this back and empty the publisher's table.
+ */
+static void
+empty_tables(const Subscription *sub, List *relids)
+{
+	RepOriginId usual = replorigin_session_origin;
+	char *name = psprintf("pg_%u", sub->oid);
+	RepOriginId origin = replorigin_by_name(name, true);
+
+	PG_TRY();
+	{
+		replorigin_session_origin = origin != InvalidRepOriginId ? origin : replorigin_create(name);
+		syncpool_tables_truncate(relids, false, true);
+	}
+	PG_FINALLY();
+	{
+		replorigin_session_origin = usual;
+	}
+	PG_END_TRY();
 }
 
 Datum
@@ -123,7 +155,7 @@ syncpool_resync(PG_FUNCTION_ARGS)
 	/* The apply worker remembers for good that a table is ready. */
 	syncpool_stop_core_workers(sub->oid);
 	syncpool_forget_tables(sub->oid, relids);
-	syncpool_tables_truncate(relids, false, true);
+	empty_tables(sub, relids);
 
 	foreach(cell, relids)
 		UpdateSubscriptionRelState(sub->oid, lfirst_oid(cell), SUBREL_STATE_INIT, InvalidXLogRecPtr,

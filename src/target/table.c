@@ -286,7 +286,8 @@ is_published(Relation rel)
 	PublicationDesc publications;
 
 	RelationBuildPublicationDesc(rel, &publications);
-	return publications.pubactions.pubinsert;
+	return publications.pubactions.pubinsert || publications.pubactions.pubdelete ||
+		   publications.pubactions.pubtruncate;
 }
 
 bool
