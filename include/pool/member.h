@@ -36,6 +36,9 @@ extern void syncpool_member_finish(void);
 /* Takes no more tasks. */
 extern void syncpool_member_resign(void);
 
+/* Our slot was needed as of this epoch.  If that is past at exit, a survey follows. */
+extern void syncpool_member_keep_slot(uint32 epoch);
+
 /* Exits, having left nothing for a survey to do. */
 extern void syncpool_member_exit(void) __attribute__((noreturn));
 

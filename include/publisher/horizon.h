@@ -33,6 +33,9 @@ typedef struct SyncpoolObstacle
 	bool is_lock;	/* as opposed to a transaction that wrote to it */
 } SyncpoolObstacle;
 
+/* On one that does not, a stream serves only tables that are no newer than its start. */
+extern bool syncpool_decodes_straddlers(const SyncpoolConn *conn);
+
 /* Starts at the publisher's present position.  Allocates in this context. */
 extern SyncpoolHorizon *syncpool_horizon_create(SyncpoolConn *conn);
 

@@ -76,4 +76,7 @@ extern SyncpoolStreamRelation *syncpool_stream_relation(SyncpoolStream *stream,
 extern void syncpool_stream_rest(SyncpoolStream *stream);
 extern bool syncpool_stream_resume(SyncpoolStream *stream);
 
+/* Until the next rest, cuts the connection if the publisher closes the other. */
+extern void syncpool_stream_watch(SyncpoolStream *stream, SyncpoolConn *other);
+
 #endif /* SYNCPOOL_STREAM_H */

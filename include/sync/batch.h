@@ -50,6 +50,7 @@ typedef struct SyncpoolBatch
 	bool prepared;			/* we have got past the worker's own needs */
 	NameData slot_name;		/* to catch up from */
 	bool borrowed_slot;		/* that is one that core left, not the worker's */
+	bool private_stream;	/* the next batch must not go on with its stream */
 } SyncpoolBatch;
 
 #define syncpool_foreach_active(table, batch) \
@@ -71,6 +72,11 @@ extern List *syncpool_batch_tables(const SyncpoolBatch *batch, char stage);
 extern void syncpool_batch_focus(SyncpoolBatch *batch, SyncpoolTable *table, SyncpoolPhase phase);
 extern void syncpool_table_postpone(SyncpoolBatch *batch, SyncpoolTable *table,
 									SyncpoolOutcome outcome, const char *obstacle);
+
+extern void syncpool_table_send_back_alone(SyncpoolTable *table);
+
+/* How long the tables' own code, or their rows, may keep us waiting for a lock. */
+extern int syncpool_batch_lock_timeout(const SyncpoolBatch *batch);
 
 /* The tree, locked for writing; or NIL, with the table postponed. */
 extern List *syncpool_table_lock(SyncpoolBatch *batch, SyncpoolTable *table);

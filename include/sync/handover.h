@@ -42,6 +42,9 @@ extern void syncpool_adopt_from_core(SyncpoolRecord *record, char state);
 extern void syncpool_await_handover(Oid subid);
 extern void syncpool_hand_to_core(Oid subid);
 
+/* Stops its pool workers and takes back their split copies.  Needs its lock. */
+extern void syncpool_stop_and_undo(Oid subid);
+
 /*
  * Stops the subscription's pool workers and removes all that the pool has of
  * it; its slots go when the transaction commits.  Needs its lock.

@@ -28,6 +28,9 @@ extern bool syncpool_load_is_binary(Oid relid, const SyncpoolSource *source);
 extern char *syncpool_load_statement(const SyncpoolSource *source, bool binary, const char *from,
 									 const char *condition);
 
+/* Raises core's errors unless the subscription may write to the table. */
+extern void syncpool_load_check_access(Oid relid);
+
 /* Reads the COPY that is next on the connection.  The table must be locked. */
 extern void syncpool_load_run(SyncpoolLoad *load);
 

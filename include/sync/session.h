@@ -16,6 +16,7 @@ typedef struct SyncpoolSession
 	NameData slot_name; /* also the origin's */
 	SyncpoolAddress *address;
 	bool has_origin;
+	TimestampTz next_advance; /* 0 while we have no slot on the publisher */
 
 	/* All of these go when the session is reset. */
 	MemoryContext context;
@@ -25,7 +26,7 @@ typedef struct SyncpoolSession
 	uint32 epoch;			  /* of the tables that the horizon covers */
 	int64 publisher_id;
 	int32 timeline;
-	TimestampTz next_advance;
+
 } SyncpoolSession;
 
 extern SyncpoolSession syncpool_session;

@@ -10,6 +10,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "storage/lmgr.h"
 #include "utils/snapmgr.h"
 
 #include "compat.h"
@@ -33,6 +34,8 @@ at_transaction_event(XactEvent event, void *arg)
 		return;
 	chosen = true;
 
+	/* Minor releases before November 2025 have not taken this themselves. */
+	LockSharedObject(SubscriptionRelationId, MySubscription->oid, 0, AccessShareLock);
 	syncpool_lock_choice(AccessShareLock);
 	PushActiveSnapshot(GetTransactionSnapshot());
 	if (syncpool_is_pooled(MySubscription->oid))

@@ -20,6 +20,7 @@
 #include "pool/launcher.h"
 #include "pool/request.h"
 #include "sync/handover.h"
+#include "sync/undo.h"
 
 /* The arguments of ProcessUtility(). */
 typedef struct Utility
@@ -122,6 +123,20 @@ drop_subscription(const Utility *utility, const DropSubscriptionStmt *statement)
 	{
 		run_statement(utility);
 		return;
+	}
+
+	/*
+	 * This alone comes first.  It can take long or fail, and after the statement
+	 * the subscription's own slot would be gone for good.
+	 */
+	if (syncpool_undo_pending(subid) != NIL && !XactReadOnly &&
+		object_ownercheck(SubscriptionRelationId, subid, GetUserId()))
+	{
+		if (sub->slotname)
+			PreventInTransactionBlock(utility->context == PROCESS_UTILITY_TOPLEVEL,
+									  "DROP SUBSCRIPTION");
+		syncpool_lock_subscription(subid);
+		syncpool_stop_and_undo(subid);
 	}
 
 	address = syncpool_address_of(sub);

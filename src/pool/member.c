@@ -22,6 +22,8 @@
 SyncpoolWorker *syncpool_me = NULL;
 
 static bool leaving_in_order = false;
+static bool slot_kept = false;
+static uint32 slot_kept_epoch;
 
 /*
  * This runs after the server has rolled back our transaction and released our
@@ -32,6 +34,8 @@ member_exit(int code, Datum arg)
 {
 	LWLockReleaseAll();
 	syncpool_state_lock(LW_EXCLUSIVE);
+	if (slot_kept && slot_kept_epoch != syncpool_me->sub->epoch)
+		syncpool_me->sub->needs_survey = true;
 	syncpool_worker_vacate(syncpool_me, leaving_in_order);
 	syncpool_state_unlock();
 }
@@ -46,7 +50,7 @@ syncpool_member_attach(Datum arg)
 	(void) syncpool_area();
 
 	syncpool_state_lock(LW_EXCLUSIVE);
-	if (worker->in_use && worker->generation == generation)
+	if (worker->in_use && worker->generation == generation && !worker->terminated)
 	{
 		worker->pid = MyProcPid;
 		worker->latch = MyLatch;
@@ -102,6 +106,13 @@ syncpool_member_resign(void)
 	syncpool_state_lock(LW_EXCLUSIVE);
 	syncpool_me->dismissed = true;
 	syncpool_state_unlock();
+}
+
+void
+syncpool_member_keep_slot(uint32 epoch)
+{
+	slot_kept = true;
+	slot_kept_epoch = epoch;
 }
 
 void

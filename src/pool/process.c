@@ -133,8 +133,8 @@ syncpool_processes_reap(void)
 		BackgroundWorkerHandle *handle = handles[worker - syncpool_state->workers];
 		pid_t pid;
 
-		if (worker->pid == 0 &&
-			(handle == NULL || GetBackgroundWorkerPid(handle, &pid) == BGWH_STOPPED))
+		if (worker->pid == 0 && (worker->terminated || handle == NULL ||
+								 GetBackgroundWorkerPid(handle, &pid) == BGWH_STOPPED))
 			syncpool_worker_vacate(worker, false);
 	}
 }

@@ -76,7 +76,8 @@ any_is_terminating(Oid subid)
 	bool found = false;
 
 	syncpool_state_lock(LW_SHARED);
-	syncpool_foreach_worker(worker) found |= worker->sub->subid == subid && worker->terminated;
+	syncpool_foreach_worker(worker)
+		found |= worker->sub->subid == subid && worker->terminated && worker->pid != 0;
 	syncpool_state_unlock();
 	return found;
 }
@@ -84,8 +85,6 @@ any_is_terminating(Oid subid)
 static void
 stop_workers(Oid subid, bool all, List *relids)
 {
-	(void) syncpool_area();
-
 	syncpool_state_lock(LW_EXCLUSIVE);
 	syncpool_foreach_worker(worker)
 	{

@@ -129,6 +129,7 @@ syncpool_area(void)
 	if (area != NULL)
 		return area;
 
+	Assert(!LWLockHeldByMe(syncpool_state->lock));
 	caller = MemoryContextSwitchTo(TopMemoryContext);
 	syncpool_state_lock(LW_EXCLUSIVE);
 	if (syncpool_state->has_area)
@@ -247,9 +248,9 @@ syncpool_worker_terminate(SyncpoolWorker *worker)
 		return;
 	worker->dismissed = worker->terminated = true;
 
-	/* One that has not attached will find its worker slot gone. */
+	/* One that has not attached never will; the launcher frees its worker slot. */
 	if (worker->pid == 0)
-		syncpool_worker_vacate(worker, false);
+		syncpool_launcher_wake();
 	else
 		kill(worker->pid, SIGTERM);
 }
@@ -265,22 +266,16 @@ syncpool_worker_helps(const SyncpoolWorker *helper, const SyncpoolWorker *owner)
 void
 syncpool_job_close(SyncpoolWorker *owner)
 {
-	SyncpoolJob *job = &owner->job;
-	int nhelpers = 0;
-	SyncpoolWorker *helpers[SYNCPOOL_MAX_POOL_SIZE];
-
-	if (!job->open)
+	if (!owner->job.open)
 		return;
 
 	syncpool_foreach_worker(helper)
 	{
 		if (syncpool_worker_helps(helper, owner))
-			helpers[nhelpers++] = helper;
+			syncpool_worker_terminate(helper);
 	}
-	job->open = false;
-	dsa_free(syncpool_area(), job->description);
-	while (nhelpers > 0)
-		syncpool_worker_terminate(helpers[--nhelpers]);
+	owner->job.open = false;
+	dsa_free(syncpool_area(), owner->job.description);
 }
 
 void

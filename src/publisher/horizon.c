@@ -169,10 +169,11 @@ syncpool_wal_flush(SyncpoolHorizon *horizon, XLogRecPtr position)
 	}
 }
 
-static bool
-decodes_straddlers(int version)
+bool
+syncpool_decodes_straddlers(const SyncpoolConn *conn)
 {
 	static const int first_good[] = {140018, 150013, 160009, 170005};
+	int version = conn->version;
 
 	for (size_t i = 0; i < lengthof(first_good); i++)
 	{
@@ -216,7 +217,7 @@ syncpool_horizon_create(SyncpoolConn *conn)
 	horizon->standby = syncpool_result_bool(syncpool_conn_query(conn, "SELECT pg_is_in_recovery()"),
 											0, 0);
 	move_to_present(horizon);
-	if (!decodes_straddlers(conn->version))
+	if (!syncpool_decodes_straddlers(conn))
 		syncpool_horizon_widen(horizon);
 	return horizon;
 }
@@ -226,7 +227,7 @@ syncpool_horizon_widen(SyncpoolHorizon *horizon)
 {
 	if (!SYNCPOOL_GUARD("open-transactions"))
 		return;
-	if (decodes_straddlers(horizon->conn->version))
+	if (syncpool_decodes_straddlers(horizon->conn))
 	{
 		add_running(horizon, &horizon->suspects);
 		return;

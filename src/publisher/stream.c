@@ -33,36 +33,67 @@
 /* While we wait, ask this often how far the walsender has got. */
 #define PING_INTERVAL_MS 20
 
-static TimeoutId rest_timer = MAX_TIMEOUTS;
-static volatile pgsocket resting_socket = PGINVALID_SOCKET;
+#define WATCH_INTERVAL_MS 1000
 
-/* A signal handler, because the worker may be deep in a copy or a lock wait. */
+static TimeoutId timer = MAX_TIMEOUTS;
+static volatile pgsocket stream_socket = PGINVALID_SOCKET;
+static volatile pgsocket watched_socket = PGINVALID_SOCKET;
+
+/*
+ * A signal handler, because the worker may be deep in a copy, a trigger or a
+ * lock wait.  A publisher that shuts down ends its ordinary sessions first,
+ * which makes their sockets readable, and then waits for its streams.
+ */
 static void
-cut_resting_stream(void)
+cut_stream(void)
 {
-	if (resting_socket != PGINVALID_SOCKET)
-		shutdown(resting_socket, SHUT_RDWR);
-	resting_socket = PGINVALID_SOCKET;
+	int saved_errno = errno;
+	char byte;
+
+	if (stream_socket != PGINVALID_SOCKET &&
+		(watched_socket == PGINVALID_SOCKET || recv(watched_socket, &byte, 1, MSG_PEEK) >= 0))
+	{
+		shutdown(stream_socket, SHUT_RDWR);
+		stream_socket = PGINVALID_SOCKET;
+	}
+	errno = saved_errno;
+}
+
+static void
+stop_timer(void)
+{
+	if (timer == MAX_TIMEOUTS)
+		timer = RegisterTimeout(USER_TIMEOUT, cut_stream);
+	disable_timeout(timer, false);
 }
 
 void
 syncpool_stream_rest(SyncpoolStream *stream)
 {
 	Assert(!stream->in_transaction);
-	if (rest_timer == MAX_TIMEOUTS)
-		rest_timer = RegisterTimeout(USER_TIMEOUT, cut_resting_stream);
-	resting_socket = PQsocket(stream->conn->pg);
+	stop_timer();
+	stream_socket = PQsocket(stream->conn->pg);
+	watched_socket = PGINVALID_SOCKET;
 	if (SYNCPOOL_GUARD("stream-rest"))
-		enable_timeout_after(rest_timer, REST_LIMIT_MS);
+		enable_timeout_after(timer, REST_LIMIT_MS);
 }
 
 bool
 syncpool_stream_resume(SyncpoolStream *stream)
 {
-	if (rest_timer != MAX_TIMEOUTS)
-		disable_timeout(rest_timer, false);
+	stop_timer();
 	stream->last_heard = GetCurrentTimestamp();
-	return resting_socket != PGINVALID_SOCKET;
+	return stream_socket != PGINVALID_SOCKET;
+}
+
+void
+syncpool_stream_watch(SyncpoolStream *stream, SyncpoolConn *other)
+{
+	stop_timer();
+	stream_socket = PQsocket(stream->conn->pg);
+	watched_socket = PQsocket(other->pg);
+	if (SYNCPOOL_GUARD("stream-rest"))
+		enable_timeout_every(timer, syncpool_after(WATCH_INTERVAL_MS), WATCH_INTERVAL_MS);
 }
 
 static void
@@ -70,7 +101,8 @@ release_stream(void *arg)
 {
 	SyncpoolStream *stream = arg;
 
-	resting_socket = PGINVALID_SOCKET;
+	stop_timer();
+	stream_socket = PGINVALID_SOCKET;
 	PQfreemem(stream->buffer);
 }
 

@@ -64,13 +64,6 @@ fail_if_unfit(SyncpoolBatch *batch, SyncpoolTable *table)
 	batch->current = NULL;
 }
 
-static void
-send_back_alone(SyncpoolTable *table)
-{
-	table->assigned->item.alone = true;
-	table->outcome = SYNCPOOL_RETURNED;
-}
-
 static List *
 find_tables(SyncpoolBatch *batch, List *tables)
 {
@@ -85,7 +78,7 @@ find_tables(SyncpoolBatch *batch, List *tables)
 
 		fail_if_unfit(batch, table);
 		if (table->outcome == SYNCPOOL_ACTIVE && !table->source.lockable && batch->ntables > 1)
-			send_back_alone(table);
+			syncpool_table_send_back_alone(table);
 	}
 	if ((tables = still_active(tables)) == NIL)
 		return NIL;

@@ -9,6 +9,7 @@
 #include "postgres.h"
 
 #include "catalog/namespace.h"
+#include "storage/proc.h"
 #include "utils/lsyscache.h"
 
 #include "base/stop_point.h"
@@ -16,6 +17,8 @@
 #include "compat.h"
 #include "sync/batch.h"
 #include "target/table.h"
+
+#define LONE_LOCK_TIMEOUT_MS 5000
 
 List *
 syncpool_batch_tables(const SyncpoolBatch *batch, char stage)
@@ -65,6 +68,23 @@ syncpool_table_postpone(SyncpoolBatch *batch, SyncpoolTable *table, SyncpoolOutc
 	table->obstacle = MemoryContextStrdup(batch->context, obstacle);
 }
 
+void
+syncpool_table_send_back_alone(SyncpoolTable *table)
+{
+	table->assigned->item.alone = true;
+	table->outcome = SYNCPOOL_RETURNED;
+}
+
+/*
+ * With other tables in hand we give up before anybody's deadlock check, and try
+ * the table on its own.  There it may wait longer before it backs off.
+ */
+int
+syncpool_batch_lock_timeout(const SyncpoolBatch *batch)
+{
+	return batch->ntables > 1 ? Max(DeadlockTimeout / 2, 1) : LONE_LOCK_TIMEOUT_MS;
+}
+
 List *
 syncpool_table_lock(SyncpoolBatch *batch, SyncpoolTable *table)
 {
@@ -88,7 +108,11 @@ void
 syncpool_table_save(SyncpoolTable *table, char from, char to, XLogRecPtr lsn)
 {
 	Oid subid = syncpool_session.subid;
+	int timeout = LockTimeout;
 	XLogRecPtr old_lsn;
+
+	/* Another subscription's REFRESH can have pg_subscription_rel locked. */
+	LockTimeout = 0;
 
 	/* Commands stop us before they take a table away; this is a second line. */
 	if (GetSubscriptionRelState(subid, table->relid, &old_lsn) != from)
@@ -99,6 +123,7 @@ syncpool_table_save(SyncpoolTable *table, char from, char to, XLogRecPtr lsn)
 	if (to != from)
 		UpdateSubscriptionRelState(subid, table->relid, to, lsn, false);
 	syncpool_record_put(&table->record);
+	LockTimeout = timeout;
 }
 
 /* Returns false, with the item corrected, if the queue was out of date. */
@@ -216,6 +241,8 @@ sync_tables(void *arg)
 	syncpool_batch_repair(batch);
 	syncpool_batch_copy(batch);
 	syncpool_batch_finish(batch);
+	if (batch->private_stream)
+		syncpool_session_close_stream();
 	error_context_stack = context.previous;
 }
 

@@ -114,7 +114,6 @@ syncpool_catchup_commit(SyncpoolCatchup *catchup)
 	if (catchup->frozen != NIL)
 	{
 		/* The apply worker is not to wait for a disk or a standby of ours. */
-		LockTimeout = 0;
 		(void) set_config_option("synchronous_commit", "off", PGC_USERSET, PGC_S_SESSION,
 								 GUC_ACTION_LOCAL, true, 0, false);
 	}
@@ -142,7 +141,7 @@ syncpool_catchup_thaw(void *arg)
 		syncpool_unlock_all(catchup->frozen, ShareLock);
 	syncpool_subscription_unlock();
 	catchup->frozen = NIL;
-	LockTimeout = 0;
+	LockTimeout = syncpool_batch_lock_timeout(catchup->batch);
 }
 
 /* Later commits can be too far from the snapshot to compare their xids with it. */
@@ -270,7 +269,6 @@ lock_for_truncate(SyncpoolCatchup *catchup, SyncpoolTable *table)
 	{
 		if (syncpool_until(deadline) == 0)
 		{
-			table->assigned->item.alone = true;
 			ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE),
 					errmsg("could not lock table \"%s.%s\" to truncate it", table->source.nspname,
 						   table->source.relname));
@@ -410,6 +408,7 @@ syncpool_catchup_run(SyncpoolCatchup *catchup, XLogRecPtr target)
 												  catchup->position);
 
 		error_context_stack = &context;
+		syncpool_stream_watch(catchup->stream, syncpool_session.conn);
 		read_stream(catchup, target);
 		error_context_stack = context.previous;
 

@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "storage/proc.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
@@ -128,7 +129,7 @@ copy_several(SyncpoolBatch *batch, List *tables)
 		/* The error lives on in that context. */
 		MemoryContextSetParent(context, batch->context);
 		context = AllocSetContextCreate(caller, "syncpool table", ALLOCSET_DEFAULT_SIZES);
-		if (conn->pg == NULL)
+		if (conn->pg == NULL || table->error->sqlerrcode == ERRCODE_QUERY_CANCELED)
 			ReThrowError(table->error);
 
 		table->outcome = SYNCPOOL_FAILED;
@@ -150,8 +151,11 @@ copy_several(SyncpoolBatch *batch, List *tables)
 static void
 copy_one(SyncpoolBatch *batch, SyncpoolTable *table, List *tree, const SyncpoolCopyPoint *point)
 {
-	List *deferred = syncpool_indexes_to_defer(table, tree);
 	SyncpoolLoad load = load_for(table);
+	List *deferred;
+
+	syncpool_load_check_access(table->relid);
+	deferred = syncpool_indexes_to_defer(table, tree);
 
 	syncpool_indexes_defer(deferred);
 	send_statements(list_make1(table), 0);
@@ -177,6 +181,10 @@ copy_tables(SyncpoolBatch *batch, List *tables, const SyncpoolCopyPoint *point)
 		syncpool_copy_begin_table(lfirst(cell), tree);
 		locked = lappend(locked, lfirst(cell));
 	}
+
+	/* A large table is not given up for a wait. */
+	if (batch->ntables > 1 || batch->tables[0].source.bytes < syncpool_large_bytes())
+		LockTimeout = syncpool_batch_lock_timeout(batch);
 
 	if (locked != NIL && batch->ntables == 1)
 	{

@@ -193,14 +193,19 @@ syncpool_batch_finish(SyncpoolBatch *batch)
 {
 	long longest_hold = Max(DeadlockTimeout / 4, 1);
 	long hold = Min(HOLD_MS, longest_hold);
+	MemoryContext round = AllocSetContextCreate(batch->context, "syncpool round",
+												ALLOCSET_DEFAULT_SIZES);
 	SyncpoolCatchup catchup;
 	int tries = 0;
 	List *relids;
 
 	syncpool_catchup_init(&catchup, batch);
-	while ((relids = active_relids(batch)) != NIL)
+	MemoryContextSwitchTo(round);
+	for (; active_relids(batch) != NIL; MemoryContextReset(round))
 	{
 		long round_trip;
+
+		LockTimeout = syncpool_batch_lock_timeout(batch);
 
 		syncpool_batch_focus(batch, NULL, SYNCPOOL_PHASE_CATCHING_UP);
 		if (tries == TRIES_BEFORE_GIVING_UP)
@@ -223,6 +228,7 @@ syncpool_batch_finish(SyncpoolBatch *batch)
 			hold = Min(hold * 2, longest_hold);
 	}
 
+	MemoryContextSwitchTo(batch->context);
 	elog(DEBUG1, "catch-up applied %lld changes and discarded %lld that the copy had",
 		 (long long) catchup.applied, (long long) catchup.discarded);
 }

@@ -177,14 +177,22 @@ syncpool_hand_to_core(Oid subid)
 }
 
 void
-syncpool_forget_subscription(Oid subid, const SyncpoolAddress *address)
+syncpool_stop_and_undo(Oid subid)
 {
-	List *slots;
 	ListCell *cell;
 
 	syncpool_request_stop_all(subid);
 	foreach(cell, syncpool_undo_pending(subid))
 		syncpool_undo_table(subid, lfirst_oid(cell));
+}
+
+void
+syncpool_forget_subscription(Oid subid, const SyncpoolAddress *address)
+{
+	List *slots;
+	ListCell *cell;
+
+	syncpool_stop_and_undo(subid);
 	syncpool_records_delete(subid, InvalidOid);
 
 	slots = syncpool_slot_records(subid);

@@ -10,6 +10,7 @@
 #include "postgres.h"
 
 #include "storage/lmgr.h"
+#include "utils/memutils.h"
 #include "utils/timestamp.h"
 
 #include "base/stop_point.h"
@@ -24,6 +25,7 @@
 #define STANDOFF_MS 10000
 
 #define SEIZE_PAUSE_MS 200
+#define WRITER_PROBES 100
 
 /* From a sample, since statistics may be missing and know of no row filter. */
 void
@@ -46,6 +48,25 @@ syncpool_rows_estimate(SyncpoolTable *table)
 }
 
 /*
+ * A writer lets go of the indexes after each statement, and the build would
+ * have to wait for its rows.  The apply worker holds its lock only for moments.
+ */
+static bool
+has_no_open_writer(List *tree)
+{
+	for (int i = 0; i < WRITER_PROBES; i++)
+	{
+		if (syncpool_lock_all(tree, ShareLock))
+		{
+			syncpool_unlock_all(tree, ShareLock);
+			return true;
+		}
+		syncpool_sleep(SYNCPOOL_WAIT_LOCK, 1);
+	}
+	return false;
+}
+
+/*
  * The indexes that are better built afterwards, locked against writers; NIL if
  * that is not worth it or not safe.  A trigger could read the table, and
  * another subscription would have to wait for the whole load.
@@ -64,7 +85,12 @@ syncpool_indexes_to_defer(const SyncpoolTable *table, List *tree)
 
 	/* Only now can no index come or go. */
 	indexes = syncpool_indexes_deferrable(tree);
-	return syncpool_lock_all(indexes, ShareLock) ? indexes : NIL;
+	if (!syncpool_lock_all(indexes, ShareLock))
+		return NIL;
+	if (has_no_open_writer(tree))
+		return indexes;
+	syncpool_unlock_all(indexes, ShareLock);
+	return NIL;
 }
 
 void
@@ -98,6 +124,9 @@ static void
 outwait_readers(const SyncpoolTable *table, List *leaves, List *indexes)
 {
 	TimestampTz unwanted_at = GetCurrentTimestamp();
+	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "syncpool wait",
+												  ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
 
 	while (!syncpool_indexes_seize(indexes))
 	{
@@ -115,7 +144,10 @@ outwait_readers(const SyncpoolTable *table, List *leaves, List *indexes)
 
 		syncpool_member_report_wait(obstacle);
 		syncpool_sleep(SYNCPOOL_WAIT_LOCK, SEIZE_PAUSE_MS);
+		MemoryContextReset(context);
 	}
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(context);
 	syncpool_member_report_wait(NULL);
 }
 

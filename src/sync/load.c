@@ -175,9 +175,9 @@ read_data(void *buffer, int least, int most)
 		else if (length == 0)
 			syncpool_conn_await(syncpool_session.conn, SYNCPOOL_WAIT_COPY);
 		else if ((failure = read_result(load, PGRES_COMMAND_OK)) != NULL)
-			syncpool_result_raise(failure,
-								  psprintf("could not copy table \"%s.%s\" from the publisher",
-										   load->source.nspname, load->source.relname));
+			ereport(ERROR, errcode(ERRCODE_PROTOCOL_VIOLATION),
+					errmsg("could not receive data from WAL stream: %s",
+						   pchomp(PQresultErrorMessage(failure))));
 		else if (load->binary)
 			rows--; /* the trailer */
 	}
@@ -238,6 +238,21 @@ copy_rows(SyncpoolLoad *load, Relation rel)
 }
 
 void
+syncpool_load_check_access(Oid relid)
+{
+	Relation rel = table_open(relid, NoLock);
+	bool as_table_owner = !syncpool_sub_run_as_owner(MySubscription);
+	UserContext user;
+
+	if (as_table_owner)
+		SwitchToUntrustedUser(rel->rd_rel->relowner, &user);
+	syncpool_table_check_access(relid, ACL_INSERT);
+	if (as_table_owner)
+		RestoreUserContext(&user);
+	table_close(rel, NoLock);
+}
+
+void
 syncpool_load_run(SyncpoolLoad *load)
 {
 	Relation rel = table_open(load->relid, NoLock);
@@ -245,10 +260,11 @@ syncpool_load_run(SyncpoolLoad *load)
 	SyncpoolScope scope;
 	UserContext user;
 
+	syncpool_load_check_access(load->relid);
 	syncpool_scope_enter(&scope);
 	if (as_table_owner)
 		SwitchToUntrustedUser(rel->rd_rel->relowner, &user);
-	syncpool_table_check_access(load->relid, ACL_INSERT);
+
 	copy_rows(load, rel);
 	if (as_table_owner)
 		RestoreUserContext(&user);

@@ -276,9 +276,9 @@ syncpool_batch_settle(SyncpoolBatch *batch, ErrorData *error)
 	bool disable = setback && report_error(error);
 	bool unfinished = false;
 
+	LockTimeout = 0;
 	if (error)
 	{
-		LockTimeout = 0;
 		syncpool_session_reset();
 		syncpool_job_cancel();
 	}
@@ -288,6 +288,11 @@ syncpool_batch_settle(SyncpoolBatch *batch, ErrorData *error)
 	for (int i = 0; i < batch->ntables; i++)
 	{
 		SyncpoolTable *table = &batch->tables[i];
+
+		/* On its own it may wait longer. */
+		if (table->outcome == SYNCPOOL_FAILED && batch->ntables > 1 &&
+			table->error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE)
+			syncpool_table_send_back_alone(table);
 
 		if (table->outcome == SYNCPOOL_SYNCED)
 			syncpool_item_update(&table->assigned->item, &table->record);

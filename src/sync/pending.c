@@ -94,6 +94,9 @@ drop_slots(void *arg)
 	Pending *entry = arg;
 	SyncpoolConn *conn = syncpool_conn_open(&entry->address, entry->address.subname, false);
 
+	/* A crash must not bring back a table that needs one of them. */
+	syncpool_catalog_flush();
+
 	for (; entry->slots != NIL; entry->slots = list_delete_first(entry->slots))
 		syncpool_slot_drop(conn,
 						   NameStr(((SyncpoolSlotRecord *) linitial(entry->slots))->slot_name), 0);

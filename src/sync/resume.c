@@ -4,11 +4,14 @@
  */
 #include "postgres.h"
 
+#include "storage/lmgr.h"
+
 #include "base/stop_point.h"
 #include "base/xact.h"
 #include "compat.h"
 #include "publisher/slot.h"
 #include "sync/batch.h"
+#include "sync/load.h"
 #include "sync/undo.h"
 #include "target/purge.h"
 #include "target/table.h"
@@ -45,6 +48,16 @@ mark_lost_tables(SyncpoolBatch *batch)
 	if (copied == NIL)
 		return;
 
+	/* On an old publisher, a stream from further back could overlook a newer table. */
+	batch->private_stream = batch->borrowed_slot ||
+							!syncpool_decodes_straddlers(syncpool_session.conn);
+	if (batch->private_stream && batch->ntables > 1)
+	{
+		foreach(cell, copied)
+			syncpool_table_send_back_alone(lfirst(cell));
+		return;
+	}
+
 	/* The slot of one of core's workers may still have its walsender. */
 	if (batch->borrowed_slot)
 		syncpool_slot_vacate(syncpool_session.conn, slot_name, 0);
@@ -57,6 +70,10 @@ mark_lost_tables(SyncpoolBatch *batch)
 	{
 		SyncpoolTable *table = lfirst(cell);
 		SyncpoolRecord *record = &table->record;
+
+		/* Core's worker confirms what it has passed over, too; its origin does not move. */
+		if (batch->borrowed_slot && slot.usable)
+			record->position = Max(record->position, slot.confirmed);
 
 		/* A publisher restored from a backup can be behind the table. */
 		if (can_catch_up(record, &slot) && record->position <= present &&
@@ -97,6 +114,7 @@ start_over(SyncpoolBatch *batch, SyncpoolTable *table)
 	syncpool_xact_begin();
 	if ((tree = syncpool_table_lock(batch, table)) != NIL)
 	{
+		syncpool_load_check_access(table->relid);
 		if (OidIsValid(syncpool_tree_other_feeder(tree, syncpool_session.subid)))
 			needs_resync(table, "another subscription writes to it");
 		if (syncpool_tree_is_published(tree))
@@ -135,8 +153,14 @@ repair_table(void *arg)
 		syncpool_undo_table(syncpool_session.subid, table->relid);
 	syncpool_xact_commit();
 
-	if (table->outcome == SYNCPOOL_ACTIVE && SYNCPOOL_GUARD("reclaim"))
-		syncpool_table_reclaim(table->relid);
+	if (table->outcome != SYNCPOOL_ACTIVE || !SYNCPOOL_GUARD("reclaim"))
+		return;
+
+	syncpool_xact_begin();
+	LockRelationOid(table->relid, AccessShareLock);
+	syncpool_load_check_access(table->relid);
+	syncpool_xact_commit();
+	syncpool_table_reclaim(table->relid);
 }
 
 void

@@ -236,7 +236,8 @@ syncpool_session_open_slot(void)
 		caller = MemoryContextSwitchTo(session->context);
 		session->horizon = syncpool_horizon_create(session->conn);
 		MemoryContextSwitchTo(caller);
-		session->next_advance = syncpool_after(ADVANCE_INTERVAL_MS);
+		if (session->next_advance == 0)
+			session->next_advance = syncpool_after(ADVANCE_INTERVAL_MS);
 	}
 	else if (session->epoch != epoch)
 		syncpool_horizon_widen(session->horizon);
@@ -372,8 +373,11 @@ syncpool_session_advance(void)
 	TimestampTz start = GetCurrentTimestamp();
 	XLogRecPtr needed;
 
-	if (session->horizon == NULL || start < session->next_advance)
+	if (session->next_advance == 0 || start < session->next_advance)
 		return;
+
+	if (session->horizon == NULL)
+		syncpool_session_open_slot();
 
 	pass_over_stream();
 	syncpool_session_close_stream();
@@ -411,14 +415,31 @@ void
 syncpool_session_release(void)
 {
 	const char *name = NameStr(session->slot_name);
+	uint32 epoch = syncpool_member_epoch();
 
-	if (!syncpool_me->has_slot || !XLogRecPtrIsInvalid(slot_needed_from()))
+	bool recorded = false;
+	ListCell *cell;
+
+	/* A survey leaves the slot of our key to us, whether we have used it or not. */
+	syncpool_xact_begin();
+	syncpool_subscription_lock();
+	foreach(cell, syncpool_slot_records(session->subid))
+		recorded |= strcmp(NameStr(((SyncpoolSlotRecord *) lfirst(cell))->slot_name), name) == 0;
+	syncpool_xact_commit();
+
+	if (!recorded)
 		return;
+	if (!XLogRecPtrIsInvalid(slot_needed_from()))
+	{
+		syncpool_member_keep_slot(epoch);
+		return;
+	}
 
 	close_origin();
 	syncpool_session_close_stream();
 	syncpool_session_drop_slot(name, name);
 	syncpool_member_report_slot(false);
+	session->next_advance = 0;
 	syncpool_session_reset();
 }
 

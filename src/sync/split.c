@@ -369,6 +369,7 @@ begin_split(SyncpoolBatch *batch, SyncpoolTable *table, List **deferred)
 	tree = syncpool_lock_tree(table->relid, RowExclusiveLock);
 	if (tree != NIL && can_split(tree))
 	{
+		syncpool_load_check_access(table->relid);
 		table->binary = syncpool_load_is_binary(table->relid, &table->source);
 		parts = plan_parts(table);
 	}

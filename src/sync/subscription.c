@@ -12,6 +12,7 @@
 #include "access/table.h"
 #include "catalog/indexing.h"
 #include "storage/lmgr.h"
+#include "storage/proc.h"
 #include "utils/inval.h"
 #include "utils/memutils.h"
 #include "utils/syscache.h"
@@ -70,8 +71,13 @@ reread(void)
 void
 syncpool_subscription_lock(void)
 {
+	int timeout = LockTimeout;
+
+	/* A command takes as long as it takes, and is no table's fault. */
+	LockTimeout = 0;
 	LockSharedObject(SubscriptionRelationId, syncpool_session.subid, 0, AccessShareLock);
 	reread();
+	LockTimeout = timeout;
 }
 
 bool

@@ -543,7 +543,7 @@ sub differing_tables
 			(SELECT string_agg(quote_ident(attname), ', ' ORDER BY attnum)
 			 FROM pg_attribute
 			 WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
-			CASE WHEN relkind <> 'p' THEN 'ONLY' END, c.oid::regclass)
+			CASE WHEN relkind <> 'p' AND relhassubclass THEN 'ONLY' END, c.oid::regclass)
 		FROM unnest($array) AS t (oid) JOIN pg_class c ON c.oid = t.oid
 		SQL
 	$digests = <<~"SQL";
