@@ -271,17 +271,21 @@ add_sync_reasons(List **reasons, const SyncpoolWatched *sub, const SyncpoolCensu
 {
 	bool busy = has_busy_worker(sub);
 	char *setting = busy ? NULL : settings_obstacle(sub);
+	char *backoff = backoff_obstacle(census);
 
 	add_reason(reasons, setting);
-	add_worker_reasons(reasons, sub);
+	if (!setting)
+		add_worker_reasons(reasons, sub);
 	if (!setting && !(busy && is_moving(sub->shared)))
 	{
-		add_reason(reasons, sub->shared->waiting_for);
+		/* A table that gave up waiting has the same words in its error. */
+		if (!backoff || !strstr(backoff, sub->shared->waiting_for))
+			add_reason(reasons, sub->shared->waiting_for);
 		add_reason(reasons, sub->shared->setback);
 		if (!busy)
 			add_reason(reasons, sub->shared->short_of);
 	}
-	add_reason(reasons, backoff_obstacle(census));
+	add_reason(reasons, backoff);
 
 	if (*reasons == NIL && !busy)
 		add_reason(reasons, sub->pooled ? "a pool worker to take up the queued tables" :
