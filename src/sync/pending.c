@@ -137,20 +137,24 @@ at_transaction_event(XactEvent event, void *arg)
 {
 	ListCell *cell;
 
-	if (event == XACT_EVENT_PRE_PREPARE && pending != NIL)
-		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("cannot PREPARE a transaction that has changed what pg_syncpool syncs"));
-
 	foreach(cell, pending)
 	{
 		Pending *entry = lfirst(cell);
 
-		if (event == XACT_EVENT_PRE_COMMIT && entry->slots != NIL)
+		if (event == XACT_EVENT_PRE_PREPARE && entry->slots != NIL)
+			ereport(
+				ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("cannot PREPARE a transaction that drops replication slots of pg_syncpool"));
+		else if (event == XACT_EVENT_PRE_COMMIT && entry->slots != NIL)
 			drop_slots_or_warn(entry);
 		else if (event == XACT_EVENT_COMMIT && OidIsValid(entry->subid))
 			syncpool_request(entry->subid, entry->flags);
+
+		/* A survey waits for the prepared transaction's lock, and sees its outcome. */
+		if (event == XACT_EVENT_PREPARE && OidIsValid(entry->subid))
+			syncpool_request(entry->subid, entry->flags & ~SYNCPOOL_REQUEST_STOP);
 	}
-	if (event == XACT_EVENT_COMMIT || event == XACT_EVENT_ABORT)
+	if (event == XACT_EVENT_COMMIT || event == XACT_EVENT_ABORT || event == XACT_EVENT_PREPARE)
 		pending = NIL;
 }
 
