@@ -46,6 +46,9 @@ def configure(workload: Workload, contender: str, publisher: Cluster, subscriber
     if contender in (POOL, POOL_ALONE):
         subscriber.configure("shared_preload_libraries = 'pg_syncpool'\n"
                              f"syncpool.split_threshold = '{workload.split_threshold_kb}kB'")
+        if workload.measure == "catch_up":
+            # Only a table that counts as large waits for the gate without a time limit.
+            subscriber.configure("syncpool.defer_indexes_threshold = 0")
     elif contender == "pglogical":
         for cluster in publisher, subscriber:
             cluster.configure("shared_preload_libraries = 'pglogical'")

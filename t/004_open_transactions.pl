@@ -99,6 +99,24 @@ is(stuck_commit('between', 1), 0, 'a stuck commit that an earlier batch has pass
 is(without(['passed-transactions'], sub { stuck_commit('between', 0) }),
 	-1, '... is lost unguarded');
 
+# Right after CREATE SUBSCRIPTION, only a transaction that may be committing counts.
+set_stop_point($sub, 'after-record');
+subscribe($pub, $sub);
+wait_stop_point($sub, 'after-record');
+my $idle = open_session($pub);
+$idle->query_safe('BEGIN; INSERT INTO t1 VALUES (0)');
+send_sql($session, 'BEGIN; SET LOCAL synchronous_commit = on; INSERT INTO t2 VALUES (0); COMMIT');
+wait_sql($pub, "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep'", '1');
+clear_stop_point($sub, 'after-record');
+wait_ready($sub, tables => ['t1']);
+wait_held_back('t2');
+sql($pub, "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'");
+$session->query('SELECT 1');
+$idle->query_safe('COMMIT');
+$idle->quit;
+sync_ok($pub, $sub, 'an idle transaction and a stuck commit after the subscription');
+unsubscribe($sub);
+
 # The subscriber is the synchronous standby.
 for my $names ('sub', '*')
 {

@@ -53,6 +53,7 @@ extern void syncpool_member_setback(const char *why);
 extern void syncpool_member_request_survey(void);
 extern void syncpool_member_shrink_batches(void);
 extern uint32 syncpool_member_epoch(void);
+extern bool syncpool_member_as_founded(void);
 extern bool syncpool_member_sync_is_over(void);
 
 /* May another failure be logged?  *last says that the next few may not. */

@@ -52,7 +52,8 @@ typedef struct SyncpoolSub
 	Oid subid; /* invalid if the entry is free */
 	Oid dbid;
 
-	uint32 epoch; /* goes up whenever a command changes its tables */
+	uint32 epoch;	 /* goes up whenever a command changes its tables */
+	bool as_founded; /* no command has done so since its slot was created */
 	bool needs_survey;
 	bool end_backoff;  /* the next survey makes failing tables due */
 	Oid culprit;	   /* the table at hand when a worker last died */

@@ -36,8 +36,12 @@ typedef struct SyncpoolObstacle
 /* On one that does not, a stream serves only tables that are no newer than its start. */
 extern bool syncpool_decodes_straddlers(const SyncpoolConn *conn);
 
-/* Starts at the publisher's present position.  Allocates in this context. */
-extern SyncpoolHorizon *syncpool_horizon_create(SyncpoolConn *conn);
+/*
+ * Starts at the publisher's present position.  Allocates in this context.
+ * "settled" says that every transaction that was open when the tables were
+ * subscribed is known to have ended.
+ */
+extern SyncpoolHorizon *syncpool_horizon_create(SyncpoolConn *conn, bool settled);
 
 /* For tables that were subscribed after the horizon was created. */
 extern void syncpool_horizon_widen(SyncpoolHorizon *horizon);

@@ -11,6 +11,7 @@
 #include "catalog/namespace.h"
 #include "catalog/objectaccess.h"
 #include "catalog/pg_extension.h"
+#include "commands/defrem.h"
 #include "commands/extension.h"
 #include "tcop/utility.h"
 #include "utils/lsyscache.h"
@@ -76,11 +77,36 @@ note_if_removed(SyncpoolRecord *record, void *removed)
 		*(List **) removed = lappend_oid(*(List **) removed, record->relid);
 }
 
+static bool
+changes_tables(Node *statement)
+{
+	const AlterSubscriptionStmt *alter = (AlterSubscriptionStmt *) statement;
+
+	return IsA(statement, AlterSubscriptionStmt) &&
+		   (alter->kind == ALTER_SUBSCRIPTION_REFRESH || alter->publication != NIL);
+}
+
+/* Has it listed the tables and then created the subscription's slot? */
+static bool
+creates_slot(Node *statement)
+{
+	ListCell *cell;
+
+	if (!IsA(statement, CreateSubscriptionStmt))
+		return false;
+	foreach(cell, ((CreateSubscriptionStmt *) statement)->options)
+	{
+		if (strcmp(((DefElem *) lfirst(cell))->defname, "create_slot") == 0)
+			return defGetBoolean(lfirst(cell));
+	}
+	return true;
+}
+
 /* Whatever the command changed may be the cure for a failing table. */
 static void
-after_subscription_command(const char *name, bool tables_changed)
+after_subscription_command(Node *statement, const char *name)
 {
-	int flags = SYNCPOOL_REQUEST_RETRY;
+	int flags = SYNCPOOL_REQUEST_RETRY | (creates_slot(statement) ? SYNCPOOL_REQUEST_FOUNDED : 0);
 	List *removed = NIL;
 	Subscription *sub;
 
@@ -89,7 +115,7 @@ after_subscription_command(const char *name, bool tables_changed)
 	if (!syncpool_is_pooled(sub->oid))
 		return;
 
-	if (tables_changed)
+	if (changes_tables(statement))
 	{
 		flags |= SYNCPOOL_REQUEST_CHANGED;
 		syncpool_records_visit(sub->oid, note_if_removed, &removed);
@@ -102,12 +128,6 @@ after_subscription_command(const char *name, bool tables_changed)
 	if (sub->enabled ? syncpool_has_work(sub->oid) : syncpool_slot_records(sub->oid) != NIL)
 		flags |= SYNCPOOL_REQUEST_WORK;
 	syncpool_request_at_commit(sub->oid, flags);
-}
-
-static bool
-changes_tables(const AlterSubscriptionStmt *statement)
-{
-	return statement->kind == ALTER_SUBSCRIPTION_REFRESH || statement->publication != NIL;
 }
 
 static void
@@ -258,9 +278,7 @@ process_utility(PlannedStmt *planned, const char *query, bool read_only_tree,
 		run_statement(&utility);
 
 	if (ours && subname)
-		after_subscription_command(subname,
-								   IsA(statement, AlterSubscriptionStmt) &&
-									   changes_tables((AlterSubscriptionStmt *) statement));
+		after_subscription_command(statement, subname);
 }
 
 static void

@@ -180,6 +180,17 @@ syncpool_member_epoch(void)
 }
 
 bool
+syncpool_member_as_founded(void)
+{
+	bool as_founded;
+
+	syncpool_state_lock(LW_SHARED);
+	as_founded = syncpool_me->sub->as_founded;
+	syncpool_state_unlock();
+	return as_founded;
+}
+
+bool
 syncpool_member_sync_is_over(void)
 {
 	bool over;

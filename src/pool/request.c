@@ -32,6 +32,8 @@ syncpool_request(Oid subid, int flags)
 		sub->epoch += (flags & SYNCPOOL_REQUEST_CHANGED) != 0;
 		sub->end_backoff |= (flags & SYNCPOOL_REQUEST_RETRY) != 0;
 	}
+	if (sub && (flags & (SYNCPOOL_REQUEST_FOUNDED | SYNCPOOL_REQUEST_CHANGED)))
+		sub->as_founded = sub->epoch == 0;
 	syncpool_foreach_worker(worker)
 	{
 		if (worker->sub != sub)

@@ -14,7 +14,10 @@
  *
  * Such a transaction was either running when the horizon was created or
  * widened, or has come by in the stream since.  We call these the suspects,
- * until some snapshot sees them.
+  * until some snapshot sees them.  CREATE SUBSCRIPTION waits out the second kind
+ * as it creates its slot; for its tables, a transaction that is seen not to be
+ * committing is no suspect.
+
  *
  * There is no need to wait for them all, as creating a slot would.  A
  * transaction keeps its lock on a table that it wrote to until after it has
@@ -185,30 +188,34 @@ syncpool_decodes_straddlers(const SyncpoolConn *conn)
 
 /* A snapshot would not do: it leaves out those newer than the last to end. */
 static void
-add_running(SyncpoolHorizon *horizon, SyncpoolXids *set)
+add_running(SyncpoolHorizon *horizon, SyncpoolXids *set, bool only_committing)
 {
 	PGresult *result;
 
 	if (horizon->standby)
 		return;
-	result = syncpool_conn_query(horizon->conn, "SELECT transactionid FROM pg_locks"
-												" WHERE locktype = 'transactionid'"
-												" AND mode = 'ExclusiveLock' AND granted");
+	result = syncpool_conn_query(
+		horizon->conn,
+		psprintf("SELECT transactionid FROM pg_locks l WHERE locktype = 'transactionid'"
+				 " AND mode = 'ExclusiveLock' AND granted AND NOT (%s AND EXISTS"
+				 "  (SELECT FROM pg_stat_activity WHERE pid = l.pid"
+				 "   AND (state = 'idle in transaction' OR wait_event = 'PgSleep')))",
+				 only_committing ? "true" : "false"));
 	for (int row = 0; row < PQntuples(result); row++)
 		xids_add(horizon, set, (TransactionId) syncpool_result_int(result, row, 0));
 }
 
 /* In this order, any commit before the position is visible or a suspect. */
 static void
-move_to_present(SyncpoolHorizon *horizon)
+move_to_present(SyncpoolHorizon *horizon, bool settled)
 {
 	horizon->position = syncpool_wal_position(horizon);
 	if (SYNCPOOL_GUARD("open-transactions"))
-		add_running(horizon, &horizon->suspects);
+		add_running(horizon, &horizon->suspects, settled);
 }
 
 SyncpoolHorizon *
-syncpool_horizon_create(SyncpoolConn *conn)
+syncpool_horizon_create(SyncpoolConn *conn, bool settled)
 {
 	SyncpoolHorizon *horizon = palloc0(sizeof(SyncpoolHorizon));
 
@@ -216,8 +223,8 @@ syncpool_horizon_create(SyncpoolConn *conn)
 	horizon->conn = conn;
 	horizon->standby = syncpool_result_bool(syncpool_conn_query(conn, "SELECT pg_is_in_recovery()"),
 											0, 0);
-	move_to_present(horizon);
-	if (!syncpool_decodes_straddlers(conn))
+	move_to_present(horizon, settled);
+	if (!settled && !syncpool_decodes_straddlers(conn))
 		syncpool_horizon_widen(horizon);
 	return horizon;
 }
@@ -229,13 +236,13 @@ syncpool_horizon_widen(SyncpoolHorizon *horizon)
 		return;
 	if (syncpool_decodes_straddlers(horizon->conn))
 	{
-		add_running(horizon, &horizon->suspects);
+		add_running(horizon, &horizon->suspects, false);
 		return;
 	}
 
 	/* The first entry forces a new stream even if nothing is running now. */
 	xids_add(horizon, &horizon->barrier, FrozenTransactionId);
-	add_running(horizon, &horizon->barrier);
+	add_running(horizon, &horizon->barrier, false);
 }
 
 void
@@ -344,7 +351,7 @@ syncpool_horizon_obstacles(SyncpoolHorizon *horizon, List *sources, bool *moved)
 			return obstacles;
 
 		horizon->barrier.count = 0;
-		move_to_present(horizon);
+		move_to_present(horizon, true);
 		*moved = true;
 	}
 

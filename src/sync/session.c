@@ -234,7 +234,7 @@ syncpool_session_open_slot(void)
 
 		prepare_slot();
 		caller = MemoryContextSwitchTo(session->context);
-		session->horizon = syncpool_horizon_create(session->conn);
+		session->horizon = syncpool_horizon_create(session->conn, syncpool_member_as_founded());
 		MemoryContextSwitchTo(caller);
 		if (session->next_advance == 0)
 			session->next_advance = syncpool_after(ADVANCE_INTERVAL_MS);
