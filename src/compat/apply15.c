@@ -173,8 +173,6 @@ decode_value(Form_pg_attribute attribute, LogicalRepTupleData *data, int column)
 		return OidInputFunctionCall(function, value->data, ioparam, attribute->atttypmod);
 	}
 
-	/* An UPDATE that keeps its key has its new row read twice. */
-	value->cursor = 0;
 	getTypeBinaryInputInfo(attribute->atttypid, &function, &ioparam);
 	datum = OidReceiveFunctionCall(function, value, ioparam, attribute->atttypmod);
 	if (value->cursor != value->len)
@@ -199,10 +197,9 @@ sent_column(const LogicalRepRelMapEntry *entry, const LogicalRepTupleData *data,
 	return column;
 }
 
-/* Makes a row of the values sent, and for the rest those of base or nulls. */
+/* Makes a row of the values sent, with nulls for the rest. */
 static TupleTableSlot *
-decode_row(Change *change, const LogicalRepRelMapEntry *entry, LogicalRepTupleData *data,
-		   TupleTableSlot *base)
+decode_row(Change *change, const LogicalRepRelMapEntry *entry, LogicalRepTupleData *data)
 {
 	TupleDesc desc = RelationGetDescr(entry->localrel);
 	TupleTableSlot *row = ExecInitExtraTupleSlot(change->estate, desc, &TTSOpsVirtual);
@@ -211,29 +208,32 @@ decode_row(Change *change, const LogicalRepRelMapEntry *entry, LogicalRepTupleDa
 									 .callback = column_context,
 									 .arg = &context};
 
-	if (base)
-		slot_getallattrs(base);
-
 	for (int i = 0; i < desc->natts; i++)
 	{
 		context.column = sent_column(entry, data, i);
 		row->tts_values[i] = (Datum) 0;
-		row->tts_isnull[i] = true;
+		row->tts_isnull[i] = context.column < 0 ||
+							 data->colstatus[context.column] == LOGICALREP_COLUMN_NULL;
+		if (row->tts_isnull[i])
+			continue;
 
-		if (context.column < 0 && base)
-		{
-			row->tts_values[i] = base->tts_values[i];
-			row->tts_isnull[i] = base->tts_isnull[i];
-		}
-		else if (context.column >= 0 && data->colstatus[context.column] != LOGICALREP_COLUMN_NULL)
-		{
-			error_context_stack = &callback;
-			row->tts_values[i] = decode_value(TupleDescAttr(desc, i), data, context.column);
-			row->tts_isnull[i] = false;
-			error_context_stack = callback.previous;
-		}
+		error_context_stack = &callback;
+		row->tts_values[i] = decode_value(TupleDescAttr(desc, i), data, context.column);
+		error_context_stack = callback.previous;
 	}
 	return ExecStoreVirtualTuple(row);
+}
+
+/* Gives the columns that an UPDATE did not send the values that they had. */
+static void
+fill_unchanged(const LogicalRepRelMapEntry *entry, const LogicalRepTupleData *data,
+			   TupleTableSlot *row, TupleTableSlot *stored)
+{
+	for (int i = 0; i < entry->attrmap->maplen; i++)
+	{
+		if (sent_column(entry, data, i) < 0)
+			row->tts_values[i] = slot_getattr(stored, i + 1, &row->tts_isnull[i]);
+	}
 }
 
 /* Gives the columns that only the subscriber has their defaults. */
@@ -364,7 +364,7 @@ apply_insert(Change *change, Oid relid, StringInfo message)
 	TupleTableSlot *row;
 
 	change_begin(change, CMD_INSERT, logicalrep_read_insert(message, &data), relid);
-	row = decode_row(change, change->entry, &data, NULL);
+	row = decode_row(change, change->entry, &data);
 	fill_defaults(change, row);
 	insert_row(change, row);
 }
@@ -391,13 +391,14 @@ apply_update(Change *change, Oid relid, StringInfo message)
 													  i + 1 - FirstLowInvalidHeapAttributeNumber);
 	}
 
-	key = place_row(change, decode_row(change, change->entry, has_before ? &before : &after, NULL));
+	key = place_row(change, decode_row(change, change->entry, has_before ? &before : &after));
 	entry = identifiable_entry(change, key.leaf);
 	stored = lock_row(change, key, "updated");
 	if (!stored)
 		return;
 
-	row = decode_row(change, entry, &after, stored);
+	row = has_before ? decode_row(change, entry, &after) : key.row;
+	fill_unchanged(entry, &after, row, stored);
 	if (!change->routing || ExecPartitionCheck(key.leaf, row, change->estate, false))
 	{
 		replace_row(change, key.leaf, stored, row);
@@ -419,7 +420,7 @@ apply_delete(Change *change, Oid relid, StringInfo message)
 	TupleTableSlot *stored;
 
 	change_begin(change, CMD_DELETE, logicalrep_read_delete(message, &data), relid);
-	key = place_row(change, decode_row(change, change->entry, &data, NULL));
+	key = place_row(change, decode_row(change, change->entry, &data));
 	(void) identifiable_entry(change, key.leaf);
 	stored = lock_row(change, key, "deleted");
 	if (stored)
