@@ -173,6 +173,7 @@ typedef struct SyncpoolState
 /* NULL unless the library was preloaded. */
 extern SyncpoolState *syncpool_state;
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): the argument is a declarator */
 #define syncpool_foreach_worker(worker) \
 	for (SyncpoolWorker *worker = syncpool_state->workers; \
 		 worker < syncpool_state->workers + syncpool_max_workers; worker++) \
@@ -182,6 +183,7 @@ extern SyncpoolState *syncpool_state;
 	for (SyncpoolSub *sub = syncpool_state->subs; \
 		 sub < syncpool_state->subs + syncpool_state->nsubs; sub++) \
 		if (OidIsValid(sub->subid))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 extern void syncpool_state_install(void);
 extern void syncpool_state_lock(LWLockMode mode);
