@@ -16,6 +16,7 @@ my $sub = new_subscriber(conf => <<~'CONF');
 	max_sync_workers_per_subscription = 3
 	allow_in_place_tablespaces = on
 	autovacuum = off
+	deadlock_timeout = 200ms
 	CONF
 
 my @modes = ([ 'one worker', -1 ], [ 'split', '64kB' ]);
@@ -242,6 +243,31 @@ SKIP:
 		is(sql($sub, 'SET enable_seqscan = off; DELETE FROM plain1 WHERE id = 0 RETURNING id'),
 			0, "$name: a row written locally during the load is in the index");
 		sync_ok($pub, $sub, "$name, with changes during the build");
+		unsubscribe($sub);
+	}
+
+	# A build waits for uncommitted rows, and their writer's next statement for the build.
+	$session->query_safe("SET deadlock_timeout = '5s'");
+	for my $case ([ 'one worker', -1, 'after-record' ], [ 'split', '64kB', 'after-split-record' ])
+	{
+		my ($name, $split_threshold, $point) = @$case;
+
+		reload_settings($sub, 'syncpool.split_threshold' => $split_threshold);
+		set_stop_point($sub, $point);
+		subscribe($pub, $sub, publication => 'plain');
+		wait_stop_point($sub, $point);
+		$session->query_safe('BEGIN; INSERT INTO plain1 (id) VALUES (0)');
+		clear_stop_point($sub, $point);
+		wait_sql($sub, "SELECT state IN ('indexing', 'catching up') FROM syncpool.tables");
+
+		# By then a worker that waits has looked for a deadlock, and will not again.
+		$session->query_safe('SELECT pg_sleep(0.5)');
+		my ($id) = $session->query('INSERT INTO plain1 (id) VALUES (-1) RETURNING id');
+		is($id, -1, "$name: an open local transaction can go on writing");
+		$session->{stderr} = '';
+		$session->query_safe('ROLLBACK');
+		sync_ok($pub, $sub, "$name, with an open local transaction");
+		indexes_ok($sub, "$name, with an open local transaction");
 		unsubscribe($sub);
 	}
 	$session->quit;

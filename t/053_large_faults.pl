@@ -6,6 +6,7 @@ use warnings FATAL => 'all';
 use FindBin;
 use lib "$FindBin::RealBin/lib";
 use LargeTables;
+use PostgreSQL::Test::Utils;
 use SyncpoolTest;
 use Test::More;
 
@@ -189,6 +190,61 @@ hold_at('after-part-commit');
 run_and_release($sub, "BEGIN; SELECT syncpool.resync('sub', 't1'); ROLLBACK", 'after-part-commit');
 synced_ok(0, 'a resync that is rolled back');
 clean_up('a resync that is rolled back');
+
+# Local duplicates get in while the index is invalid, and keep it from being built.
+sql($sub, 'CREATE UNIQUE INDEX t1_unique ON t1 (id)');
+hold_at('after-part-commit');
+sql($sub, 'INSERT INTO t1 (id) VALUES (0), (0)');
+like(
+	sql_error($sub, 'DROP SUBSCRIPTION sub'),
+	qr/duplicate key value violates unique constraint "t1_unique"/,
+	'DROP SUBSCRIPTION fails if it cannot undo');
+is(sql($pub, "SELECT count(*) FROM pg_replication_slots WHERE slot_name = 'sub'"),
+	1, 'and leaves the subscription its slot');
+sql($sub, 'DELETE FROM t1 WHERE id = 0');
+clear_stop_point($sub, 'after-part-commit');
+synced_ok(0, 'a DROP SUBSCRIPTION that failed');
+clean_up('a DROP SUBSCRIPTION that failed');
+sql($sub, 'DROP INDEX t1_unique');
+
+# Privileges
+
+sql($sub, <<~'SQL');
+	CREATE ROLE table_owner;
+	ALTER TABLE t1 OWNER TO table_owner;
+	CREATE FUNCTION one() RETURNS int IMMUTABLE LANGUAGE plpgsql
+	AS $$BEGIN RAISE LOG 'called by %', current_user; RETURN 1; END$$;
+	CREATE INDEX t1_expression ON t1 ((id + public.one()));
+	SQL
+hold_at('after-part-commit');
+
+# With a local row the storage stays, and it is the pool that builds the indexes.
+sql($sub, 'INSERT INTO t1 (id) VALUES (0)');
+run_and_release($sub, 'DROP SUBSCRIPTION sub', 'after-part-commit');
+my %callers = map { $_ => 1 } slurp_file($sub->logfile) =~ /command LOG:  called by (\w+)/g;
+is(join(' ', sort keys %callers),
+	'table_owner', "the undo runs an index's functions as the table's owner");
+clean_up('an expression index');
+sql($sub, 'DROP INDEX t1_expression');
+
+my $untouched = <<~'SQL';
+	SELECT xmin, pg_relation_filenode(indrelid) FROM pg_index
+	WHERE indrelid = 't1'::regclass ORDER BY indexrelid
+	SQL
+my $before = sql($sub, $untouched);
+subscribe($pub, $sub,
+	with => 'enabled = false' . (major_version($sub) >= 16 ? ', password_required = false' : ''));
+sql($sub, <<~'SQL');
+	CREATE ROLE stranger LOGIN SUPERUSER;
+	ALTER SUBSCRIPTION sub OWNER TO stranger;
+	ALTER ROLE stranger NOSUPERUSER;
+	ALTER SUBSCRIPTION sub ENABLE;
+	SQL
+wait_sql($sub,
+	"SELECT attempts > 2 AND last_error ~ 'permission denied|cannot SET ROLE' FROM syncpool.tables"
+);
+is(sql($sub, $untouched), $before, 'a subscription without privileges never touches the indexes');
+clean_up('no privileges');
 
 hold_at('after-part-commit');
 run_and_release($sub, "SELECT syncpool.set_enabled('sub', false)", 'after-part-commit');
