@@ -301,6 +301,7 @@ sub plan_round
 			fault => one_of(sort(keys %faults), 'error', 'subscriber crashed'),
 			tables => \@tables,
 			table => $tables[0],
+			lingers => rand() < 0.7,
 			settles => rand() < 0.5 };
 	}
 
@@ -348,6 +349,7 @@ sub run_step
 		timeout => $PostgreSQL::Test::Utils::timeout_default);
 
 	$step->{pid} = wait_during_sync($step, qr/stop point "$step->{point}" reached/);
+	wait_writes($writers, 120) if $step->{pid} && $step->{lingers};
 	my $struck = $step->{pid} && $faults{ $step->{fault} }->($step);
 	$history[-1] .= ': missed' unless $struck;
 	clear_stop_point($sub, $_) for $step->{point}, 'after-part-commit';
