@@ -53,10 +53,12 @@ typedef struct SyncpoolBatch
 	bool private_stream;	/* the next batch must not go on with its stream */
 } SyncpoolBatch;
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): the argument is a declarator */
 #define syncpool_foreach_active(table, batch) \
 	for (SyncpoolTable *table = (batch)->tables; table < (batch)->tables + (batch)->ntables; \
 		 table++) \
 		if (table->outcome == SYNCPOOL_ACTIVE)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* The snapshot that a batch is copied under. */
 typedef struct SyncpoolCopyPoint

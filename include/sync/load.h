@@ -7,6 +7,9 @@
 
 #include "sync/batch.h"
 
+/* A load that polls for somebody gives up once it has itself been waited for this long. */
+#define SYNCPOOL_STANDOFF_MS 10000
+
 typedef struct SyncpoolLoad
 {
 	Oid relid;

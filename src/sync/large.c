@@ -21,9 +21,6 @@
 
 #define SAMPLE_BYTES (2.0 * 1024 * 1024)
 
-/* We give up the whole load if somebody has been waiting for it this long. */
-#define STANDOFF_MS 10000
-
 #define SEIZE_PAUSE_MS 200
 #define WRITER_PROBES 100
 
@@ -134,7 +131,7 @@ outwait_readers(const SyncpoolTable *table, List *leaves, List *indexes)
 
 		if (!any_is_wanted(indexes, ShareLock) && !any_is_wanted(leaves, ShareUpdateExclusiveLock))
 			unwanted_at = GetCurrentTimestamp();
-		else if (syncpool_since(unwanted_at) >= STANDOFF_MS)
+		else if (syncpool_since(unwanted_at) >= SYNCPOOL_STANDOFF_MS)
 			ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE),
 					errmsg("could not put the new indexes of table \"%s.%s\" in place",
 						   table->source.nspname, table->source.relname),

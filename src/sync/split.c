@@ -19,6 +19,7 @@
 #include "access/xact.h"
 #include "nodes/makefuncs.h"
 #include "storage/lmgr.h"
+#include "storage/proc.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
@@ -35,6 +36,9 @@
 /* More parts than workers, so that a late or slow one does not hold up the end. */
 #define PARTS_PER_WORKER 4
 #define LARGEST_PART_BYTES (INT64CONST(1024) * 1024 * 1024)
+
+#define BUILD_LOCK_TIMEOUT_MS 20
+#define BUILD_PAUSE_MS 500
 
 /* A job's description is a List of these nodes. */
 enum
@@ -106,6 +110,47 @@ copy_part(List *job, int part, SyncpoolAssigned *table)
 	replorigin_session_origin_timestamp = GetCurrentTimestamp();
 }
 
+static void
+rebuild(void *indexid)
+{
+	syncpool_index_rebuild(*(Oid *) indexid);
+}
+
+/*
+ * Local writers are not kept out of a split copy, and a build would wait for
+ * their rows while they wait for its index.  So it steps back instead.  A helper
+ * then returns false; the owner tries again for as long as nobody waits for it.
+ */
+static bool
+build_index(Oid relid, Oid indexid, bool helping)
+{
+	TimestampTz unwanted_at = GetCurrentTimestamp();
+
+	for (;;)
+	{
+		ErrorData *error;
+
+		LockTimeout = BUILD_LOCK_TIMEOUT_MS;
+		error = syncpool_attempt_nested(rebuild, &indexid);
+		LockTimeout = 0;
+		syncpool_member_report_wait(NULL);
+		if (error == NULL)
+			return true;
+
+		if (helping || !syncpool_lock_is_wanted(relid, ShareUpdateExclusiveLock))
+			unwanted_at = GetCurrentTimestamp();
+		if (error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE ||
+			syncpool_since(unwanted_at) >= SYNCPOOL_STANDOFF_MS)
+			ReThrowError(error);
+		if (helping)
+			return false;
+
+		FreeErrorData(error);
+		syncpool_member_report_wait("a local transaction that has written to the table");
+		syncpool_sleep(SYNCPOOL_WAIT_LOCK, BUILD_PAUSE_MS);
+	}
+}
+
 /* Returns false, having done nothing, if a helper would have to wait. */
 static bool
 do_part(List *job, int part, SyncpoolAssigned *table, bool helping)
@@ -120,11 +165,8 @@ do_part(List *job, int part, SyncpoolAssigned *table, bool helping)
 
 	if (!job_copies_rows(job))
 	{
-		if (helping && !ConditionalLockRelationOid(list_nth_oid(parts, part), ShareLock))
-			return false;
 		SYNCPOOL_STOP_POINT("before-index-build", NULL);
-		syncpool_index_rebuild(list_nth_oid(parts, part));
-		return true;
+		return build_index(table->item.relid, list_nth_oid(parts, part), helping);
 	}
 
 	lock = strVal(linitial((List *) list_nth(parts, part)));
@@ -406,7 +448,7 @@ build_indexes(SyncpoolBatch *batch, SyncpoolTable *table, List *indexes)
 		syncpool_xact_begin();
 		if (syncpool_index_needs_table_lock(lfirst_oid(cell)))
 		{
-			syncpool_index_rebuild(lfirst_oid(cell));
+			(void) build_index(table->relid, lfirst_oid(cell), false);
 			indexes = foreach_delete_current(indexes, cell);
 		}
 		syncpool_xact_commit();
