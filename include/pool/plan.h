@@ -30,12 +30,13 @@ typedef struct SyncpoolItem
 {
 	Oid relid;
 	SyncpoolNeed need;
-	int16 worker;	 /* who has it, or SYNCPOOL_NO_WORKER */
-	int16 key;		 /* only the worker with this key may have it */
-	bool alone;		 /* must be a batch of its own */
-	bool failing;	 /* shares a batch only with other failing tables */
-	bool unseen;	 /* was with a worker when the current survey began */
-	uint8 postponed; /* how many times running */
+	int16 worker;	  /* who has it, or SYNCPOOL_NO_WORKER */
+	int16 key;		  /* only the worker with this key may have it */
+	bool alone;		  /* must be a batch of its own */
+	bool failing;	  /* shares a batch only with other failing tables */
+	bool unseen;	  /* was with a worker when the current survey began */
+	uint8 postponed;  /* how many times running */
+	uint8 locked_out; /* how many of the last times for a lock */
 	int32 locks;
 	int64 bytes;
 	int64 priority;

@@ -239,6 +239,7 @@ retire_idle_workers(Pass *pass, const Client *client)
 		if (wanted_elsewhere && pass->leaving == 0)
 			evict(pass, worker);
 		else if (timeout <= pass->now ||
+				 (!client->info->enabled && worker->resting_until > pass->now) ||
 				 (pass->leaving == 0 && client->nworkers >= worker_limit(client) &&
 				  worker->resting_until <= pass->now &&
 				  syncpool_orphaned_key(sub, true) != SYNCPOOL_NO_KEY) ||

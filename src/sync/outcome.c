@@ -219,7 +219,9 @@ postpone(SyncpoolTable *table, SyncpoolRecord *record)
 	int times = item->postponed = Min(item->postponed + 1, PG_UINT8_MAX);
 
 	syncpool_member_report_postponed(table->obstacle);
-	if (table->outcome == SYNCPOOL_LOCKED && times >= LOCKED_TIMES)
+	item->locked_out = table->outcome == SYNCPOOL_LOCKED ? Min(item->locked_out + 1, LOCKED_TIMES) :
+														   0;
+	if (item->locked_out == LOCKED_TIMES)
 		syncpool_record_fail(record, psprintf("gave up waiting for %s", table->obstacle));
 	else
 		record->attempts--;
