@@ -88,6 +88,13 @@ sub literal
 	return "E'" . $text =~ s/(['\\])/$1$1/gr . "'";
 }
 
+# With a backslash in a publication's name, core's apply worker on 15 cannot start.
+sub publication
+{
+	my ($name) = @_;
+	return quoted($name =~ tr{\\}{/}r);
+}
+
 my @names = (
 	'Upper Case', 'a.b,c', "new\nline", 'select', 'back\slash\\', '%s%n$1{}', '表' x 21,
 	q{"; DROP TABLE canary; --},
@@ -102,7 +109,7 @@ for my $conforming (qw(on off))
 
 	for my $name (@names)
 	{
-		my ($q, $text) = (quoted($name), literal($name));
+		my ($q, $text, $publication) = (quoted($name), literal($name), publication($name));
 
 		$schema .= <<~"SQL";
 			CREATE SCHEMA $q;
@@ -112,7 +119,7 @@ for my $conforming (qw(on off))
 		$source .= <<~"SQL";
 			INSERT INTO $q.$q VALUES ($text, 1), ('filtered', 1);
 			INSERT INTO $q.plain SELECT t FROM $q.$q t;
-			CREATE PUBLICATION $q FOR TABLE $q.$q ($q, id) WHERE ($q = $text), $q.plain;
+			CREATE PUBLICATION $publication FOR TABLE $q.$q ($q, id) WHERE ($q = $text), $q.plain;
 			SQL
 		$changes .= "UPDATE $q.$q SET id = 2;\n";
 		$counts .= "SELECT sum(id) FROM $q.$q;\n";
@@ -123,7 +130,7 @@ for my $conforming (qw(on off))
 		ALTER DATABASE :DBNAME SET escape_string_warning = off;
 		SQL
 
-	$trial->sync_ok(publication => join(', ', map { quoted($_) } @names), changes => $changes);
+	$trial->sync_ok(publication => join(', ', map { publication($_) } @names), changes => $changes);
 	is($trial->query($counts), join("\n", ('2') x @names), 'each filter lets its one row pass');
 	is($trial->on_publisher("SELECT to_regclass('canary')"), 'canary', 'no name was run as SQL');
 }
