@@ -69,6 +69,12 @@ extern PGresult *syncpool_conn_expect(SyncpoolConn *conn);
 extern PGresult *syncpool_conn_finish(SyncpoolConn *conn);
 extern void syncpool_conn_flush(SyncpoolConn *conn);
 
+/*
+ * Frees *message and replaces it with the next CopyData message.  Returns its
+ * length, 0 if none has come yet, or -1 after the last.
+ */
+extern int syncpool_conn_receive(SyncpoolConn *conn, char **message);
+
 /* Waits for more input and takes it in. */
 extern void syncpool_conn_await(SyncpoolConn *conn, SyncpoolWait wait);
 

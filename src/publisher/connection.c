@@ -253,6 +253,26 @@ syncpool_conn_poll(SyncpoolConn *conn, SyncpoolWait wait, long milliseconds)
 	return wait_for_socket(conn, wait, WL_SOCKET_READABLE, milliseconds);
 }
 
+int
+syncpool_conn_receive(SyncpoolConn *conn, char **message)
+{
+	int length;
+
+	PQfreemem(*message);
+	*message = NULL;
+	length = PQgetCopyData(conn->pg, message, true);
+
+	/* More has usually arrived, and reading costs less than asking first. */
+	if (length == 0)
+	{
+		CHECK_FOR_INTERRUPTS();
+		length = PQconsumeInput(conn->pg) ? PQgetCopyData(conn->pg, message, true) : -2;
+	}
+	if (length < -1)
+		syncpool_conn_lost(conn);
+	return length;
+}
+
 /* Asks, over a second connection, whether the backend is still computing. */
 static bool
 backend_is_working(SyncpoolConn *conn, int timeout)

@@ -246,15 +246,12 @@ receive(SyncpoolStream *stream, TimestampTz deadline)
 	long interval = PING_INTERVAL_MS;
 	int length;
 
-	PQfreemem(stream->buffer);
-	stream->buffer = NULL;
-
 	/* Time that we spent applying is not the publisher's silence. */
 	if (stream->message.len > 0)
 		stream->last_heard = GetCurrentTimestamp();
 	stream->message.len = 0;
 
-	while ((length = PQgetCopyData(stream->conn->pg, &stream->buffer, true)) == 0)
+	while ((length = syncpool_conn_receive(stream->conn, &stream->buffer)) == 0)
 	{
 		if (syncpool_conn_poll(stream->conn, SYNCPOOL_WAIT_STREAM,
 							   Min(interval, syncpool_until(deadline))))
@@ -269,10 +266,8 @@ receive(SyncpoolStream *stream, TimestampTz deadline)
 		send_status(stream, true);
 		interval = Min(interval * 2, STATUS_INTERVAL_MS);
 	}
-	if (length == -1)
-		stream_ended(stream);
 	if (length < 0)
-		syncpool_conn_lost(stream->conn);
+		stream_ended(stream);
 
 	stream->message = (StringInfoData){.data = stream->buffer, .len = length};
 	return true;

@@ -134,14 +134,8 @@ read_result(SyncpoolLoad *load, ExecStatusType expected)
 static int
 next_row(void)
 {
-	SyncpoolConn *conn = syncpool_session.conn;
-	int length;
+	int length = syncpool_conn_receive(syncpool_session.conn, &reader.row);
 
-	PQfreemem(reader.row);
-	reader.row = NULL;
-	length = PQgetCopyData(conn->pg, &reader.row, true);
-	if (length < -1)
-		syncpool_conn_lost(conn);
 	reader.length = Max(length, 0);
 	reader.used = 0;
 	return length;
