@@ -1,6 +1,6 @@
 # pg_upgrade of a subscriber that is in the middle of a sync.
 #
-# Needs servers: 15
+# Needs servers: 16
 
 use strict;
 use warnings FATAL => 'all';
@@ -41,8 +41,14 @@ sub upgrade_from
 	my $records = sql($old, 'SELECT count(*) FROM syncpool.table_catalog');
 	$old->stop;
 
-	my $slots = 'SELECT slot_name, confirmed_flush_lsn FROM pg_replication_slots ORDER BY 1';
-	wait_sql($pub, 'SELECT count(*) FROM pg_replication_slots WHERE active', '0');
+	# Before 17 core's apply worker runs during pg_upgrade, and moves its own slot.
+	my $slots = <<~'SQL';
+		SELECT slot_name, confirmed_flush_lsn FROM pg_replication_slots
+		WHERE slot_name <> 'sub' ORDER BY 1
+		SQL
+	wait_sql($pub, "SELECT count(*) FROM pg_stat_activity WHERE application_name ~ '^syncpool'",
+		'0');
+	my $since = log_position($pub);
 	my $old_slots = sql($pub, $slots);
 	sql($pub, "UPDATE $_ SET n = n + 1") for @tables;
 
@@ -57,7 +63,7 @@ sub upgrade_from
 			'--old-port' => $old->port,
 			'--new-port' => $new->port ],
 		"$name: pg_upgrade succeeds");
-	is(sql($pub, $slots), $old_slots, "$name: it leaves the publisher alone");
+	unlike(slurp_file($pub->logfile, $since), qr/syncpool_/, "$name: the pool did nothing in it");
 
 	$new->start;
 	ok(sql($new, "SELECT count(*) >= $records FROM syncpool.table_catalog") eq 't',
@@ -73,15 +79,13 @@ sub upgrade_from
 	core_sync_unused_ok($new, $name);
 
 	sql($new, 'DROP SUBSCRIPTION sub');
-	is( sql($pub, $slots),
-		join("\n", grep { /^syncpool/ } split(/\n/, $old_slots)),
-		"$name: the old cluster's slots, and no others, remain");
+	is(sql($pub, $slots), $old_slots, "$name: only the old cluster's slots remain, unmoved");
 	sql($pub, 'SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots');
 	$new->stop;
 	return;
 }
 
 upgrade_from($own_version);
-upgrade_from(15) if $own_version > 15 && server_root(15);
+upgrade_from(16) if $own_version > 16 && server_root(16);
 
 done_testing();

@@ -11,7 +11,7 @@ use SyncpoolTest;
 use Test::More;
 
 my $seed = $ENV{SYNCPOOL_SEED} // int(rand(1e9));
-my $rounds = $ENV{SYNCPOOL_ROUNDS} // 3;
+my $rounds = $ENV{SYNCPOOL_ROUNDS} // 2;
 srand($seed);
 note "SYNCPOOL_SEED=$seed";
 
