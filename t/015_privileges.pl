@@ -57,7 +57,9 @@ for my $run_as_owner ($version >= 16 ? qw(false true) : 'true')
 		with => $version >= 16 ? "run_as_owner = $run_as_owner, password_required = false" : undef,
 		before => $to_keeper,
 		changes => 'UPDATE t SET id = 2; DELETE FROM t; TRUNCATE t; INSERT INTO t VALUES (3)');
-	is( $trial->query('SELECT by FROM t UNION SELECT by FROM seen'),
+
+	# On 16 and 17 core fires AFTER TRUNCATE as the subscription's owner in any case.
+	is( $trial->query("SELECT by FROM t UNION SELECT by FROM seen WHERE op <> 'TRUNCATE'"),
 		$run_as_owner eq 'true' ? 'keeper' : 'tenant',
 		"run_as_owner = $run_as_owner: whom triggers and defaults run as");
 }
