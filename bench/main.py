@@ -86,6 +86,8 @@ def run_workload(name: str, options: argparse.Namespace) -> dict[str, Result]:
         for contender, results in runs.items():
             if results and results[0].done is not None:
                 continue  # one run to the cap says all that more would
+            if results and contender != POOL and results[0].value > options.once_over:
+                continue
             bindir = options.peer_bindir if contender in EXTERNAL_PEERS else options.bindir
             if bindir not in loaded:
                 loaded[bindir] = load(workload, bindir,
@@ -106,6 +108,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--peers", nargs="*", choices=CONTENDERS, default=CONTENDERS)
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--cap", type=float, default=120)
+    parser.add_argument("--once-over", type=float, default=float("inf"))
     parser.add_argument("--scale", type=float, default=1)
     parser.add_argument("--settings", default="")
     options = parser.parse_args()

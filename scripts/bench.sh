@@ -29,6 +29,7 @@ for server in $(chosen_servers "$debian_major"); do
 	unprivileged /usr/bin/python3 -B "$source/bench/main.py" --bindir="$bindir" \
 		--peer-bindir="$peer_bindir" --relay="$work/relay" --directory="$run" \
 		--workloads "${workloads[@]}" --peers "${peers[@]}" --runs="${RUNS:-3}" \
-		--cap="${CAP:-120}" --scale="${SCALE:-1}" --settings="${SETTINGS:-}"
+		--cap="${CAP:-120}" --once-over="${ONCE_OVER:-inf}" \
+		--scale="${SCALE:-1}" --settings="${SETTINGS:-}"
 	[[ -z $chart ]] || cp "$run/chart.svg" "$chart"
 done
