@@ -220,9 +220,12 @@ for my $case ([ 'before', qr/held rows before the sync/ ], [ 'during', qr/holds 
 	finish_ok('... after resync');
 }
 
-# Leaves t2 copied but unable to catch up, and t1 ready.
+# Leaves t2 copied but unable to catch up, and t1 ready.  The worker's successor
+# can be held back.
 sub fail_in_catchup
 {
+	my (%opt) = @_;
+
 	sql($sub, 'ALTER TABLE t2 ADD CONSTRAINT refuse CHECK (id <> -2)');
 	subscribe_until(
 		$pub, $sub,
@@ -232,6 +235,7 @@ sub fail_in_catchup
 			sql($pub, 'INSERT INTO t2 (id) VALUES (-2)');
 			change();
 		});
+	set_stop_point($sub, 'before-attach') if $opt{hold_successor};
 	clear_stop_point($sub, 'after-copy-commit');
 	wait_ready($sub, tables => ['t1']);
 	return;
@@ -248,9 +252,7 @@ with_and_without 'slot-needed', sub {
 	my ($guarded) = @_;
 	my $since = log_position($pub);
 
-	fail_in_catchup();
-	sql($pub, 'DELETE FROM t2 WHERE id = -2');
-	set_stop_point($sub, 'before-attach');
+	fail_in_catchup(hold_successor => 1);
 	wait_stop_point($sub, 'before-attach');
 	is(sql($pub, "SELECT count(*) FROM $pool_slots"),
 		$guarded, $guarded ? 'a slot outlives its worker' : 'unguarded: the slot is dropped');

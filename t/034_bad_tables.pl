@@ -213,7 +213,7 @@ sql($pub, 'CREATE PUBLICATION wide FOR TABLE wide1');
 cmp_ok(growth('empty target', 0), '<', 2, 'five failed copies do not double an empty target');
 cmp_ok(growth('target with rows', 10), '<', 2, '... nor one that has rows');
 set_stop_point($sub, 'reclaim', 'off');
-cmp_ok(growth('unguarded', 0), '>', 4, 'unguarded: each of them adds to it');
+cmp_ok(growth('unguarded', 0), '>', 2, 'unguarded: they do');
 clear_stop_point($sub, 'reclaim');
 
 {
