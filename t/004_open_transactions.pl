@@ -25,6 +25,7 @@ plan skip_all => 'needs stop points' unless has_stop_points($sub);
 cmp_ok(sql($pub, 'SELECT pg_current_xact_id()'), '>', 2**33, 'all of this is in epoch 3');
 create_tables($pub, $sub, count => 3, keyless => 3, rows => 10);
 sql($pub, 'CREATE PUBLICATION pub FOR TABLE t1, t2; CREATE TABLE unrelated (id int)');
+sql($sub, 'CREATE TABLE unrelated (id int)');
 my $session = open_session($pub);
 
 # Finishes the sync, and returns how many rows too many the table has.
@@ -101,7 +102,7 @@ is(without(['passed-transactions'], sub { stuck_commit('between', 0) }),
 
 # Right after CREATE SUBSCRIPTION, only a transaction that may be committing counts.
 set_stop_point($sub, 'after-record');
-subscribe($pub, $sub);
+subscribe($pub, $sub, publication => 'everything');
 wait_stop_point($sub, 'after-record');
 my $idle = open_session($pub);
 $idle->query_safe('BEGIN; INSERT INTO t1 VALUES (0)');
@@ -203,6 +204,30 @@ for my $worker (qw(new old))
 	is(without(['open-transactions'], sub { late_table($worker, $t3_ready) }),
 		-1, '... loses a row unguarded');
 }
+
+# A queued table leaves the publication, is written to and joins it again.
+sub rejoin
+{
+	my ($wait) = @_;
+	set_stop_point($sub, 'before-snapshot');
+	subscribe($pub, $sub);
+	wait_stop_point($sub, 'before-snapshot');
+	sql($pub, 'ALTER PUBLICATION pub DROP TABLE t2');
+	$session->query_safe('BEGIN; INSERT INTO t2 VALUES (0)');
+	sql($pub, 'ALTER PUBLICATION pub ADD TABLE t2');
+	clear_stop_point($sub, 'before-snapshot');
+	$wait->();
+	$session->query_safe('COMMIT');
+	return surplus('t2');
+}
+is(rejoin(sub { wait_held_back('t2') }), 0, 'a table that joins again without a REFRESH');
+is( without(
+		['publication-unchanged'],
+		sub {
+			rejoin(sub { wait_ready($sub) });
+		}),
+	-1,
+	'... loses a row unguarded');
 
 # An unrelated transaction holds back nothing, except on an old minor release.
 sub past_unrelated

@@ -21,6 +21,8 @@ typedef struct SyncpoolHorizon
 	MemoryContext context;
 	SyncpoolConn *conn;
 	bool standby;
+	char *membership_sql;  /* an expression that changes with the publications */
+	char *membership;	   /* its value when the suspects were last named */
 	XLogRecPtr position;   /* where the next copy's catch-up will begin */
 	SyncpoolXids suspects; /* may have changes that it would not see */
 	SyncpoolXids barrier;  /* on old publishers, must end before any copy */
@@ -38,16 +40,20 @@ extern bool syncpool_decodes_straddlers(const SyncpoolConn *conn);
 
 /*
  * Starts at the publisher's present position.  Allocates in this context.
- * "settled" says that every transaction that was open when the tables were
- * subscribed is known to have ended.
+ * "as_founded" says that the subscription's slot was created after its tables
+ * were last listed.
  */
-extern SyncpoolHorizon *syncpool_horizon_create(SyncpoolConn *conn, bool settled);
+extern SyncpoolHorizon *syncpool_horizon_create(SyncpoolConn *conn, List *publications,
+												bool as_founded);
 
-/* For tables that were subscribed after the horizon was created. */
+/* For tables that were subscribed, or published, after the horizon was created. */
 extern void syncpool_horizon_widen(SyncpoolHorizon *horizon);
 
-/* To be told of each transaction in the stream, before it is passed. */
-extern void syncpool_horizon_pass(SyncpoolHorizon *horizon, TransactionId xid);
+/*
+ * To be told of each transaction in the stream, before it is passed.  Returns
+ * true when it is time to read the position, which prunes the suspects.
+ */
+extern bool syncpool_horizon_pass(SyncpoolHorizon *horizon, TransactionId xid);
 
 /*
  * One obstacle for each of the sources.  Those without one may be copied under

@@ -179,7 +179,10 @@ drop_subscription(const Utility *utility, const DropSubscriptionStmt *statement)
 	}
 	PG_END_TRY();
 
+	/* It may have waited for DROP EXTENSION. */
 	CommandCounterIncrement();
+	if (!syncpool_catalog_exists())
+		return;
 	syncpool_forget_subscription(subid, address);
 	syncpool_set_pooled(subid, true);
 }
@@ -265,7 +268,7 @@ process_utility(PlannedStmt *planned, const char *query, bool read_only_tree,
 					   params,	environment, destination,	 completion};
 	Node *statement = planned->utilityStmt;
 	const char *subname = subscription_of(statement);
-	bool ours = (subname || IsA(statement, DropSubscriptionStmt) || IsA(statement, DropStmt) ||
+	bool ours = (IsA(statement, DropSubscriptionStmt) || IsA(statement, DropStmt) ||
 				 IsA(statement, RefreshMatViewStmt)) &&
 				!IsBinaryUpgrade && syncpool_catalog_exists();
 
@@ -277,7 +280,8 @@ process_utility(PlannedStmt *planned, const char *query, bool read_only_tree,
 			   skip_refresh((RefreshMatViewStmt *) statement)))
 		run_statement(&utility);
 
-	if (ours && subname)
+	/* The statement may have waited for CREATE or DROP EXTENSION. */
+	if (subname && !IsBinaryUpgrade && syncpool_catalog_exists())
 		after_subscription_command(statement, subname);
 }
 

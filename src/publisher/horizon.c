@@ -15,8 +15,9 @@
  * Such a transaction was either running when the horizon was created or
  * widened, or has come by in the stream since.  We call these the suspects,
   * until some snapshot sees them.  CREATE SUBSCRIPTION waits out the second kind
- * as it creates its slot; for its tables, a transaction that is seen not to be
- * committing is no suspect.
+ * as it creates its slot; with FOR ALL TABLES, a transaction that is seen not to
+ * be committing is then no suspect.  The horizon is widened after each REFRESH,
+ * and whenever a snapshot shows that the publications have changed.
 
  *
  * There is no need to wait for them all, as creating a slot would.  A
@@ -214,15 +215,52 @@ move_to_present(SyncpoolHorizon *horizon, bool settled)
 		add_running(horizon, &horizon->suspects, settled);
 }
 
+/* Every way of adding a table, or changing its filter, makes a row with a new OID. */
+static char *
+membership_expression(const SyncpoolConn *conn, List *publications)
+{
+	StringInfoData sql;
+
+	initStringInfo(&sql);
+	appendStringInfo(
+		&sql,
+		"(SELECT concat(bool_and(puballtables), string_agg(concat(' ', p.oid, ':', p.xmin,"
+		" (SELECT ':' || sum(oid::int8) FROM pg_publication_rel WHERE prpubid = p.oid), %s),"
+		" '' ORDER BY p.oid)) FROM pg_publication p WHERE pubname::text = ANY (",
+		conn->version >= 150000 ?
+			"(SELECT ':' || sum(oid::int8) FROM pg_publication_namespace WHERE pnpubid = p.oid)" :
+			"''");
+	syncpool_append_text_array(&sql, publications);
+	appendStringInfoString(&sql, "))");
+	return sql.data;
+}
+
+/* This must come before the list of running transactions is read. */
+static PGresult *
+read_membership(SyncpoolHorizon *horizon)
+{
+	PGresult *result = syncpool_conn_query(horizon->conn, psprintf("SELECT %s, pg_is_in_recovery()",
+																   horizon->membership_sql));
+
+	if (horizon->membership)
+		pfree(horizon->membership);
+	horizon->membership = MemoryContextStrdup(horizon->context, PQgetvalue(result, 0, 0));
+	return result;
+}
+
 SyncpoolHorizon *
-syncpool_horizon_create(SyncpoolConn *conn, bool settled)
+syncpool_horizon_create(SyncpoolConn *conn, List *publications, bool as_founded)
 {
 	SyncpoolHorizon *horizon = palloc0(sizeof(SyncpoolHorizon));
+	bool settled;
 
 	horizon->context = CurrentMemoryContext;
 	horizon->conn = conn;
-	horizon->standby = syncpool_result_bool(syncpool_conn_query(conn, "SELECT pg_is_in_recovery()"),
-											0, 0);
+	horizon->membership_sql = membership_expression(conn, publications);
+	horizon->standby = syncpool_result_bool(read_membership(horizon), 0, 1);
+
+	/* Only FOR ALL TABLES rules out that a table has left and joined again since. */
+	settled = as_founded && horizon->membership[0] == 't';
 	move_to_present(horizon, settled);
 	if (!settled && !syncpool_decodes_straddlers(conn))
 		syncpool_horizon_widen(horizon);
@@ -232,6 +270,7 @@ syncpool_horizon_create(SyncpoolConn *conn, bool settled)
 void
 syncpool_horizon_widen(SyncpoolHorizon *horizon)
 {
+	(void) read_membership(horizon);
 	if (!SYNCPOOL_GUARD("open-transactions"))
 		return;
 	if (syncpool_decodes_straddlers(horizon->conn))
@@ -245,14 +284,13 @@ syncpool_horizon_widen(SyncpoolHorizon *horizon)
 	add_running(horizon, &horizon->barrier, false);
 }
 
-void
+bool
 syncpool_horizon_pass(SyncpoolHorizon *horizon, TransactionId xid)
 {
 	if (horizon->standby || !SYNCPOOL_GUARD("passed-transactions"))
-		return;
+		return false;
 	xids_add(horizon, &horizon->suspects, xid);
-	if (horizon->suspects.count % PRUNE_INTERVAL == 0)
-		(void) read_position(horizon, 0, NULL, NULL);
+	return horizon->suspects.count % PRUNE_INTERVAL == 0;
 }
 
 /* From the columns xid, pid and seconds open, starting at the given one. */
@@ -350,6 +388,13 @@ syncpool_horizon_obstacles(SyncpoolHorizon *horizon, List *sources, bool *moved)
 		if (open)
 			return obstacles;
 
+		/* One that committed asynchronously must be behind the new position too. */
+		if (!horizon->standby)
+			syncpool_wal_flush(
+				horizon,
+				syncpool_result_lsn(syncpool_conn_query(horizon->conn,
+														"SELECT pg_current_wal_insert_lsn()"),
+									0, 0));
 		horizon->barrier.count = 0;
 		move_to_present(horizon, true);
 		*moved = true;

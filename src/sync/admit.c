@@ -120,13 +120,21 @@ append_locks(StringInfo sql, List *tables)
 	appendStringInfoString(sql, " IN ACCESS SHARE MODE NOWAIT;");
 }
 
+static void
+postpone_all(SyncpoolBatch *batch, List *tables, SyncpoolOutcome outcome, const char *obstacle)
+{
+	ListCell *cell;
+
+	foreach(cell, tables)
+		syncpool_table_postpone(batch, lfirst(cell), outcome, obstacle);
+}
+
 /* Something has got in since we looked.  The next look will say what. */
 static void
 give_up_snapshot(SyncpoolBatch *batch, List *tables, const PGresult *result)
 {
 	int code = syncpool_result_sqlstate(result);
 	const SyncpoolSource *first = &((SyncpoolTable *) linitial(tables))->source;
-	ListCell *cell;
 
 	(void) syncpool_conn_query(syncpool_session.conn, "ROLLBACK");
 	if (code == ERRCODE_INSUFFICIENT_PRIVILEGE && list_length(tables) == 1)
@@ -137,10 +145,9 @@ give_up_snapshot(SyncpoolBatch *batch, List *tables, const PGresult *result)
 	if (code != ERRCODE_LOCK_NOT_AVAILABLE && code != ERRCODE_UNDEFINED_TABLE)
 		syncpool_result_raise(result, "table copy could not start transaction on publisher");
 
-	foreach(cell, tables)
-		syncpool_table_postpone(batch, lfirst(cell), SYNCPOOL_LOCKED,
-								psprintf("a lock on the publisher (%s)",
-										 PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY)));
+	postpone_all(batch, tables, SYNCPOOL_LOCKED,
+				 psprintf("a lock on the publisher (%s)",
+						  PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY)));
 }
 
 static bool
@@ -161,7 +168,8 @@ take_snapshot(SyncpoolBatch *batch, List *tables, SyncpoolCopyPoint *point)
 
 	/* The snapshot is taken before the statement runs, so the order is right. */
 	if (!horizon->standby)
-		appendStringInfoString(&sql, "SELECT pg_current_snapshot(), pg_current_wal_insert_lsn()");
+		appendStringInfo(&sql, "SELECT pg_current_snapshot(), pg_current_wal_insert_lsn(), %s",
+						 horizon->membership_sql);
 
 	SYNCPOOL_STOP_POINT("before-snapshot", NULL);
 	result = syncpool_conn_try(syncpool_session.conn, sql.data);
@@ -170,6 +178,16 @@ take_snapshot(SyncpoolBatch *batch, List *tables, SyncpoolCopyPoint *point)
 	if (syncpool_result_failed(result))
 	{
 		give_up_snapshot(batch, tables, result);
+		return false;
+	}
+
+	/* A table may have left the publication, been written to and joined again. */
+	if (!horizon->standby && strcmp(PQgetvalue(result, 0, 2), horizon->membership) != 0 &&
+		SYNCPOOL_GUARD("publication-unchanged"))
+	{
+		(void) syncpool_conn_query(syncpool_session.conn, "ROLLBACK");
+		syncpool_horizon_widen(horizon);
+		postpone_all(batch, tables, SYNCPOOL_WAITING, "the publications to stay unchanged");
 		return false;
 	}
 	SYNCPOOL_STOP_POINT("after-snapshot", NULL);

@@ -32,6 +32,9 @@
 #define TRIES_BEFORE_QUEUEING 2
 #define TRIES_BEFORE_GIVING_UP 6
 
+/* Likewise for tries that outlast the longest hold. */
+#define OVERRUNS_BEFORE_GIVING_UP 8
+
 /* A round that takes no less time than the last will get no closer. */
 #define ROUNDS_WITHOUT_GAIN 3
 
@@ -178,25 +181,43 @@ try_cutover(SyncpoolCatchup *catchup, List *relids, Oid queue_for, long hold)
 	return true;
 }
 
+/* Keeps how far the tables have got, so that their slot can move on. */
 static void
-give_up(SyncpoolBatch *batch)
+give_up(SyncpoolCatchup *catchup, const char *obstacle)
 {
 	syncpool_xact_begin();
-	syncpool_foreach_active(table, batch)
-		syncpool_table_postpone(batch, table, SYNCPOOL_LOCKED,
-								syncpool_lock_obstacle(list_make1_oid(table->relid), ShareLock));
+	syncpool_subscription_lock();
+	syncpool_foreach_active(table, catchup->batch)
+	{
+		table->record.position = Max(table->record.position, catchup->position);
+		syncpool_table_save(table, SUBREL_STATE_FINISHEDCOPY, SUBREL_STATE_FINISHEDCOPY,
+							InvalidXLogRecPtr);
+		syncpool_table_postpone(
+			catchup->batch, table, obstacle ? SYNCPOOL_WAITING : SYNCPOOL_LOCKED,
+			obstacle ? obstacle : syncpool_lock_obstacle(list_make1_oid(table->relid), ShareLock));
+	}
 	syncpool_xact_commit();
+}
+
+/* Well under deadlock_timeout, and somewhat less so once we have had to wait. */
+static long
+longest_hold_for(const SyncpoolBatch *batch)
+{
+	const SyncpoolItem *item = &batch->tables[0].assigned->item;
+
+	return Max(DeadlockTimeout / (item->postponed > item->locked_out ? 2 : 4), 1);
 }
 
 void
 syncpool_batch_finish(SyncpoolBatch *batch)
 {
-	long longest_hold = Max(DeadlockTimeout / 4, 1);
+	long longest_hold = longest_hold_for(batch);
 	long hold = Min(HOLD_MS, longest_hold);
 	MemoryContext round = AllocSetContextCreate(batch->context, "syncpool round",
 												ALLOCSET_DEFAULT_SIZES);
 	SyncpoolCatchup catchup;
 	int tries = 0;
+	int overruns = 0;
 	List *relids;
 
 	syncpool_catchup_init(&catchup, batch);
@@ -208,9 +229,11 @@ syncpool_batch_finish(SyncpoolBatch *batch)
 		LockTimeout = syncpool_batch_lock_timeout(batch);
 
 		syncpool_batch_focus(batch, NULL, SYNCPOOL_PHASE_CATCHING_UP);
-		if (tries == TRIES_BEFORE_GIVING_UP)
+		if (tries == TRIES_BEFORE_GIVING_UP || overruns == OVERRUNS_BEFORE_GIVING_UP)
 		{
-			give_up(batch);
+			give_up(&catchup, tries == TRIES_BEFORE_GIVING_UP ?
+								  NULL :
+								  "catch-up to come close enough to the publisher for a cutover");
 			break;
 		}
 
@@ -225,7 +248,10 @@ syncpool_batch_finish(SyncpoolBatch *batch)
 						hold + HOLD_ROUND_TRIPS * round_trip))
 			tries++;
 		else
+		{
+			overruns += hold == longest_hold;
 			hold = Min(hold * 2, longest_hold);
+		}
 	}
 
 	MemoryContextSwitchTo(batch->context);

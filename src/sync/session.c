@@ -234,7 +234,8 @@ syncpool_session_open_slot(void)
 
 		prepare_slot();
 		caller = MemoryContextSwitchTo(session->context);
-		session->horizon = syncpool_horizon_create(session->conn, syncpool_member_as_founded());
+		session->horizon = syncpool_horizon_create(session->conn, MySubscription->publications,
+												   syncpool_member_as_founded());
 		MemoryContextSwitchTo(caller);
 		if (session->next_advance == 0)
 			session->next_advance = syncpool_after(ADVANCE_INTERVAL_MS);
@@ -317,8 +318,14 @@ syncpool_session_stream(const char *slot_name, XLogRecPtr position)
 void
 syncpool_session_saw(StringInfo message)
 {
-	if (message->data[message->cursor] == LOGICAL_REP_MSG_BEGIN)
-		syncpool_horizon_pass(session->horizon, session->stream->transaction.xid);
+	if (message->data[message->cursor] != LOGICAL_REP_MSG_BEGIN ||
+		!syncpool_horizon_pass(session->horizon, session->stream->transaction.xid))
+		return;
+
+	/* The watch would take the answer to this query for the end of the connection. */
+	(void) syncpool_stream_resume(session->stream);
+	(void) syncpool_wal_position(session->horizon);
+	syncpool_stream_watch(session->stream, session->conn);
 }
 
 void
@@ -349,6 +356,7 @@ pass_over_stream(void)
 		return;
 
 	stream = syncpool_session_stream(NameStr(session->slot_name), session->horizon->position);
+	syncpool_stream_watch(stream, session->conn);
 	context = AllocSetContextCreate(CurrentMemoryContext, "syncpool message",
 									ALLOCSET_DEFAULT_SIZES);
 	caller = MemoryContextSwitchTo(context);

@@ -193,13 +193,42 @@ drop_unneeded_slots(Survey *survey)
 	}
 }
 
-static void
-leave_to_core(int version)
+static bool
+has_new_tables(Oid subid)
 {
-	char *name = pstrdup(MySubscription->name);
+	bool found = false;
+	ListCell *cell;
 
 	syncpool_xact_begin();
-	syncpool_hand_to_core(syncpool_session.subid);
+	syncpool_subscription_lock();
+	foreach(cell, GetSubscriptionRelations(subid, true))
+	{
+		const SubscriptionRelState *table = lfirst(cell);
+		SyncpoolRecord record;
+
+		found = found ||
+				(is_unsynced(table->state) && !syncpool_record_get(subid, table->relid, &record));
+	}
+	syncpool_xact_commit();
+	syncpool_subscription_check();
+	return found;
+}
+
+/* Before we take anything over from core, which would then have to be undone. */
+static void
+check_publisher(Oid subid)
+{
+	char *name = pstrdup(MySubscription->name);
+	int version;
+
+	if (!has_new_tables(subid) || !MySubscription->enabled)
+		return;
+	version = syncpool_session_conn()->version;
+	if (version >= OLDEST_PUBLISHER && SYNCPOOL_GUARD("publisher-version"))
+		return;
+
+	syncpool_xact_begin();
+	syncpool_hand_to_core(subid);
 	syncpool_xact_commit();
 
 	ereport(LOG, errmsg("subscription \"%s\" is left to core's table synchronization", name),
@@ -240,9 +269,6 @@ size_tables(Survey *survey, int first, int count)
 	MemoryContext caller = CurrentMemoryContext;
 	List *named = NIL;
 	ListCell *cell;
-
-	if (conn->version < OLDEST_PUBLISHER || !SYNCPOOL_GUARD("publisher-version"))
-		leave_to_core(conn->version);
 
 	syncpool_xact_begin();
 	MemoryContextSwitchTo(caller);
@@ -295,6 +321,7 @@ syncpool_survey_run(void)
 
 	syncpool_session_report(SYNCPOOL_PHASE_STARTING, InvalidOid,
 							"surveying the subscription's tables");
+	check_publisher(survey.subid);
 	syncpool_member_begin_survey(&survey.start);
 	survey_tables(&survey);
 	SYNCPOOL_STOP_POINT("during-survey", NULL);
