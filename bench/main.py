@@ -31,7 +31,7 @@ def load(workload: Workload, bindir: Path, directory: Path) -> list[Cluster]:
     pair = [Cluster(bindir, directory / role) for role in ("publisher", "subscriber")]
     for cluster, filled in zip(pair, (True, False)):
         cluster.initialize()
-        with cluster.running("-c fsync=off", stop_mode="fast"):
+        with cluster.running("-c fsync=off -c autovacuum=off", stop_mode="fast"):
             for name in workload.table_names():
                 rows = workload.fill_table(name) if filled else ""
                 cluster.execute(workload.create_table(name) + rows + workload.create_indexes(name))
