@@ -190,7 +190,6 @@ is(count("pg_stats WHERE tablename LIKE 'large_'"), 0, 'no statistics with auto_
 
 # An ANALYZE that cannot go on holds up neither readiness nor the queue.
 configure('syncpool.auto_analyze', 'on');
-configure('max_sync_workers_per_subscription', 2);
 sql($sub, <<~'SQL');
 	CREATE FUNCTION gate(int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN
 		PERFORM pg_advisory_xact_lock_shared(1); RETURN $1; END $$;

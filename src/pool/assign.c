@@ -18,7 +18,8 @@ syncpool_sub_worker_count(const SyncpoolSub *sub)
 {
 	int count = 0;
 
-	syncpool_foreach_worker(worker) count += worker->sub == sub;
+	syncpool_foreach_worker(worker)
+		count += worker->sub == sub;
 	return count;
 }
 
@@ -98,9 +99,9 @@ small_tables_are_next(const SyncpoolSub *sub)
 	if (usable_workers() == 1)
 		return sub->last_was_large;
 
-	syncpool_foreach_worker(worker) on_large += worker->sub == sub &&
-												worker->task != SYNCPOOL_TASK_NONE &&
-												worker->task_is_large;
+	syncpool_foreach_worker(worker)
+		on_large += worker->sub == sub && worker->task != SYNCPOOL_TASK_NONE &&
+					worker->task_is_large;
 	return on_large >= usable_workers() - 1;
 }
 

@@ -253,6 +253,25 @@ retire_idle_workers(Pass *pass, const Client *client)
 	}
 }
 
+/* Statistics can wait for a table that has no other worker to go to. */
+static void
+interrupt_analysis(Pass *pass, const Client *client)
+{
+	SyncpoolOffer offer;
+
+	if (pass->leaving > 0 || client->sub->launch_after > pass->now ||
+		!syncpool_offer_plan(client->sub, client->info->enabled, SYNCPOOL_NO_KEY, &offer) ||
+		offer.task == SYNCPOOL_TASK_ANALYZE)
+		return;
+
+	syncpool_foreach_worker(worker)
+	{
+		if (worker->task == SYNCPOOL_TASK_ANALYZE && pass->leaving == 0 &&
+			(worker->sub == client->sub || client->hungry))
+			evict(pass, worker);
+	}
+}
+
 /* What stopping the worker would throw away. */
 static uint64
 work_at_stake(SyncpoolWorker *worker)
@@ -479,6 +498,7 @@ run_pass(Pass *pass, bool list_is_current)
 	for (int i = 0; i < pass->nclients; i++)
 	{
 		retire_idle_workers(pass, &pass->clients[i]);
+		interrupt_analysis(pass, &pass->clients[i]);
 		explain_shortage(pass, &pass->clients[i]);
 		follow_progress(pass, &pass->clients[i]);
 	}

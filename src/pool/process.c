@@ -74,7 +74,8 @@ syncpool_processes_spare(void)
 			!is_pool_process(pid))
 			spare--;
 	}
-	syncpool_foreach_worker(worker) spare--;
+	syncpool_foreach_worker(worker)
+		spare--;
 	return spare;
 }
 

@@ -43,7 +43,8 @@ active_relids(const SyncpoolBatch *batch)
 {
 	List *relids = NIL;
 
-	syncpool_foreach_active(table, batch) relids = lappend_oid(relids, table->relid);
+	syncpool_foreach_active(table, batch)
+		relids = lappend_oid(relids, table->relid);
 	return relids;
 }
 
