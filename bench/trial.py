@@ -203,7 +203,7 @@ class Trial:
         self.require("row 0 to arrive", lambda: self.subscriber.rows(
             "SELECT FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"))
 
-        self.publisher.execute("SET synchronous_commit = off", f"""
+        self.publisher.execute("SET synchronous_commit = off", "SET enable_seqscan = off", f"""
             DO $$ BEGIN
                 FOR low IN 1 .. {self.workload.changes // 2} BY 10 LOOP
                     INSERT INTO t1 SELECT g, g, md5(g::text), now()
