@@ -135,6 +135,7 @@ typedef struct SyncpoolWorker
 	TimestampTz evict_at; /* terminate it if it is still here then, or 0 */
 
 	SyncpoolTask task;
+	TimestampTz yield_by; /* set if its analysis is to make way */
 	uint32 task_epoch;
 	bool task_is_large;
 	int ntables;

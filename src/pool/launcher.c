@@ -253,22 +253,35 @@ retire_idle_workers(Pass *pass, const Client *client)
 	}
 }
 
-/* Statistics can wait for a table that has no other worker to go to. */
+/*
+ * Statistics can wait for a task that has no other worker to go to.  Analysis
+ * stops after the table at hand; if that takes long the worker is terminated,
+ * though not for a table that has been tried before and may just go back.
+ */
 static void
 interrupt_analysis(Pass *pass, const Client *client)
 {
+	const SyncpoolItem *first;
 	SyncpoolOffer offer;
 
 	if (pass->leaving > 0 || client->sub->launch_after > pass->now ||
 		!syncpool_offer_plan(client->sub, client->info->enabled, SYNCPOOL_NO_KEY, &offer) ||
 		offer.task == SYNCPOOL_TASK_ANALYZE)
 		return;
+	first = offer.npicked > 0 ? &syncpool_sub_items(client->sub)[offer.picked[0]] : NULL;
 
 	syncpool_foreach_worker(worker)
 	{
-		if (worker->task == SYNCPOOL_TASK_ANALYZE && pass->leaving == 0 &&
-			(worker->sub == client->sub || client->hungry))
-			evict(pass, worker);
+		if (worker->task != SYNCPOOL_TASK_ANALYZE ||
+			(worker->sub != client->sub && !client->hungry))
+			continue;
+		if (worker->yield_by == 0)
+			worker->yield_by = syncpool_after(EVICTION_MS);
+		else if (worker->yield_by <= pass->now &&
+				 !(first && (first->failing || first->postponed > 0)))
+			syncpool_worker_terminate(worker);
+		look_again_at(pass, worker->yield_by);
+		return;
 	}
 }
 

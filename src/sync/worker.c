@@ -85,7 +85,8 @@ analyze_table(void *relid)
 static void
 analyze_tables(void *arg)
 {
-	for (int i = 0; i < syncpool_me->ntables && !syncpool_me->dismissed; i++)
+	for (int i = 0;
+		 i < syncpool_me->ntables && !syncpool_me->dismissed && syncpool_me->yield_by == 0; i++)
 	{
 		SyncpoolItem *item = &syncpool_me->tables[i].item;
 		ErrorData *error = NULL;
