@@ -28,33 +28,42 @@ create_tables($pub, $sub, prefix => 'tenth', rows => 20_000);
 sql($pub, "CREATE PUBLICATION $_ FOR TABLE ${_}1") for qw(large tenth);
 sql($sub, "CREATE INDEX ON ${_}1 (note)") for qw(large tenth);
 
-# The time, and the bytes copied by then.
+# The bytes copied, and a time before and one after they were counted.
 sub sample
 {
-	return split /\|/,
-	  sql($sub, 'SELECT extract(epoch FROM clock_timestamp()), bytes_copied FROM syncpool.tables');
+	return split /\|/, sql($sub, <<~'SQL');
+		SELECT bytes_copied, extract(epoch FROM statement_timestamp()),
+			extract(epoch FROM clock_timestamp())
+		FROM syncpool.tables
+		SQL
 }
 
-# A busy machine can fall short of the limit for a while, but never exceed it.
+# A busy machine can fall short of the limit for a while, but never get ahead of it by
+# more than a constant: a tenth of a second's worth, and for each worker the 64 kB that
+# it is paying for and those that the reload forgave it.
 sub rate_ok
 {
 	my ($setting, $limit) = @_;
+	my $lead = $limit / 10 + 3 * 2 * 64 * 1024;
 	my $window = 2;
-	my $rate;
+	my ($bytes, $seconds);
 
 	reload_settings($sub, 'syncpool.max_rate' => $setting);
 	wait_until(
-		sub { "a rate near $setting, not $rate" },
+		sub { "a rate near $setting, not $bytes bytes in $seconds s" },
 		sub {
-			my ($start, $before) = sample();
-			my ($end, $after) = @{
+			my ($before, $start) = sample();
+			my ($after, undef, $end) = @{
 				wait_until('the end of the window',
-					sub { my @now = sample(); $now[0] >= $start + $window && \@now }) };
+					sub { my @now = sample(); $now[1] >= $start + $window && \@now }) };
 
-			$rate = int(($after - $before) / ($end - $start));
-			return $rate >= 0.9 * $limit;
+			($bytes, $seconds) = ($after - $before, $end - $start);
+			return $bytes >= 0.9 * $limit * $seconds;
 		});
-	return cmp_ok($rate, '<=', 1.1 * $limit, "three workers together read $setting a second");
+	return cmp_ok(
+		$bytes, '<=',
+		$limit * $seconds + $lead,
+		"three workers together read $setting a second");
 }
 
 reload_settings($sub, 'syncpool.max_rate' => '1kB');
