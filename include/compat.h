@@ -70,6 +70,8 @@
 #define syncpool_sub_password_required(sub) false
 #define syncpool_sub_copies_binary(sub) false
 
+extern PGDLLEXPORT void _PG_init(void);
+
 /* On 15 everything runs as the subscription's owner. */
 typedef int UserContext;
 #define SwitchToUntrustedUser(userid, context) ((void) (context))

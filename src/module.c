@@ -8,13 +8,12 @@
 #include "miscadmin.h"
 
 #include "base/settings.h"
+#include "compat.h"
 #include "hooks/hooks.h"
 #include "pool/launcher.h"
 #include "sync/handover.h"
 
 PG_MODULE_MAGIC;
-
-extern PGDLLEXPORT void _PG_init(void);
 
 /* Loaded any other way, we do nothing, and the SQL functions say why. */
 void
