@@ -289,8 +289,9 @@ put_progress(Row *row, const SyncpoolWatched *sub)
 {
 	const SyncpoolCensus *census = syncpool_census_take(sub);
 	SyncpoolProgress progress = syncpool_progress_of(sub, census);
-	Interval eta = {.time = Min(progress.eta, PG_INT32_MAX) * USECS_PER_SEC};
+	Interval *eta = palloc0(sizeof(Interval));
 
+	eta->time = Min(progress.eta, PG_INT32_MAX) * USECS_PER_SEC;
 	put_name(row, NameStr(sub->name));
 	put_int(row, census->ntables);
 	put_int(row, census->in_state[SYNCPOOL_TABLE_READY]);
@@ -299,7 +300,7 @@ put_progress(Row *row, const SyncpoolWatched *sub)
 	put_bigint(row, progress.bytes_copied);
 	put(row, true, NumericGetDatum(int64_div_fast_to_numeric(progress.permille, 1)));
 	put_bigint(row, progress.bytes_per_second);
-	put(row, progress.eta >= 0, IntervalPGetDatum(&eta));
+	put(row, progress.eta >= 0, IntervalPGetDatum(eta));
 	put_text(row, syncpool_sub_obstacles(sub, census));
 	put_bigint(row, progress.rows_copied);
 	put_time(row, sub->shared->started_at);
