@@ -20,6 +20,7 @@ typedef struct SyncpoolCatchup
 	TimestampTz xact_start;
 	int xact_changes;
 	bool commit_soon;	/* at the end of the publisher's transaction */
+	bool triggers_ran;	/* in the publisher's transaction */
 	XLogRecPtr skipped; /* a transaction that SKIP has made us leave out */
 
 	SyncpoolTable *in_scope; /* whose user code may have run last */

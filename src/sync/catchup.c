@@ -235,8 +235,7 @@ target_of(SyncpoolCatchup *catchup, LogicalRepRelId remoteid)
 		return NULL;
 	}
 
-	/* Triggers see the same transactions as they would in core. */
-	catchup->commit_soon |= table->fires_triggers;
+	catchup->triggers_ran |= table->fires_triggers;
 	catchup->xact_changes++;
 	catchup->applied++;
 	return table;
@@ -317,8 +316,11 @@ end_transaction(SyncpoolCatchup *catchup)
 		return;
 
 	replorigin_session_origin_timestamp = catchup->stream->transaction.committime;
-	if (catchup->commit_soon)
+
+	/* For triggers the transaction ends here, whenever we commit. */
+	if (catchup->triggers_ran || catchup->commit_soon)
 	{
+		catchup->triggers_ran = false;
 		if (catchup->in_scope)
 			enter_scope(catchup, catchup->in_scope);
 		AfterTriggerFireDeferred();
