@@ -49,6 +49,10 @@ sub rate_ok
 	my ($bytes, $seconds);
 
 	reload_settings($sub, 'syncpool.max_rate' => $setting);
+
+	# The window begins once the new limit is in force.
+	my ($at_reload) = sample();
+	wait_until('the new limit', sub { (sample())[0] >= $at_reload + $limit / 2 });
 	wait_until(
 		sub { "a rate near $setting, not $bytes bytes in $seconds s" },
 		sub {

@@ -365,7 +365,7 @@ syncpool_member_count(SyncpoolAssigned *table, int64 rows, int64 bytes)
 		syncpool_sleep(SYNCPOOL_WAIT_RATE, Min(syncpool_until(paid_at), RATE_BURST_MS));
 		if (pg_atomic_read_u32(&syncpool_state->max_rate) != rate)
 		{
-			pg_atomic_write_u64(&sub->rate_clock, 0);
+			pg_atomic_write_u64(&sub->rate_clock, GetCurrentTimestamp());
 			break;
 		}
 	}
