@@ -3,8 +3,10 @@
  *	  Named places at which a test can pause or fail a process.
  *
  * A test arms a point by creating syncpool_stop/<point> in the data directory,
- * holding an action and, optionally, a table's name.  Files need no reload and
- * outlast a crash.
+  * holding an action and, optionally, a table's name.  Files need no reload and
+ * outlast a crash.  A second line counts how often the point has been cleared,
+ * so that a waiter is released even if it never sees the file missing.
+
  */
 #include "postgres.h"
 
@@ -25,6 +27,7 @@ typedef struct Armed
 {
 	char path[MAXPGPATH];
 	char action[2 * NAMEDATALEN];
+	long cleared;
 } Armed;
 
 static List *scope = NIL;
@@ -47,6 +50,7 @@ is_armed(const char *name, const char *table, Armed *armed)
 {
 	int fd;
 	ssize_t length;
+	char *line_end;
 	char *only;
 
 	snprintf(armed->path, sizeof(armed->path), "syncpool_stop/%s", name);
@@ -56,7 +60,9 @@ is_armed(const char *name, const char *table, Armed *armed)
 	length = read(fd, armed->action, sizeof(armed->action) - 1);
 	close(fd);
 	armed->action[Max(length, 0)] = '\0';
-	armed->action[strcspn(armed->action, "\n")] = '\0';
+	line_end = armed->action + strcspn(armed->action, "\n");
+	armed->cleared = strtol(line_end, NULL, 10);
+	*line_end = '\0';
 
 	only = strchr(armed->action, ' ');
 	if (only == NULL)
@@ -70,6 +76,7 @@ syncpool_stop_point(const char *name, const char *table)
 {
 	Armed armed;
 	bool once;
+	long cleared;
 
 	if (!is_armed(name, table, &armed) || strcmp(armed.action, "off") == 0)
 		return;
@@ -85,10 +92,16 @@ syncpool_stop_point(const char *name, const char *table)
 	if (strcmp(armed.action, "wait") != 0)
 		elog(ERROR, "failed at stop point \"%s\"", name);
 
-	while (is_armed(name, table, &armed) && strcmp(armed.action, "wait") == 0)
+	cleared = armed.cleared;
+	while (strcmp(armed.action, "wait") == 0)
+	{
 		syncpool_sleep(SYNCPOOL_WAIT_STOP_POINT, 5);
+		if (!is_armed(name, table, &armed) || armed.cleared != cleared)
+			return;
+	}
 
-	/* The test may have replaced the wait with a failure. */
+	/* The test has replaced the wait with a failure. */
+
 	syncpool_stop_point(name, table);
 }
 

@@ -803,8 +803,9 @@ sub has_stop_points
 	  eq 't';
 }
 
-# By stop point file: the log position from which to look for its message.
-my %armed_at;
+# By stop point file: the log position from which to look for its message, and
+# how often it has been cleared.
+my (%armed_at, %times_cleared);
 
 sub _stop_point_file
 {
@@ -830,7 +831,8 @@ sub set_stop_point
 
 	mkdir $sub->data_dir . '/syncpool_stop';
 	$armed_at{$file} = log_position($sub);
-	append_to_file($draft, join(' ', $action // 'wait', $table // ()));
+		append_to_file($draft,
+		join(' ', $action // 'wait', $table // ()) . "\n" . ($times_cleared{$file} // 0));
 	rename $draft, $file or croak "could not create \"$file\": $!";
 	return;
 }
@@ -869,6 +871,7 @@ sub clear_stop_point
 	my ($sub, $point) = @_;
 	my $file = _stop_point_file($sub, $point);
 
+		$times_cleared{$file}++;
 	unlink $file or $!{ENOENT} or croak "could not remove \"$file\": $!";
 	return;
 }
