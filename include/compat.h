@@ -87,7 +87,9 @@ typedef int UserContext;
 #define GetSubscriptionRelations(subid, not_ready) \
 	((not_ready) ? GetSubscriptionNotReadyRelations(subid) : GetSubscriptionRelations(subid))
 #define RelationSetNewRelfilenumber RelationSetNewRelfilenode
-#define ReplicationOriginNameForLogicalRep ReplicationOriginNameForTablesync
+#define ReplicationOriginNameForLogicalRep(subid, relid, name, size) \
+	(OidIsValid(relid) ? ReplicationOriginNameForTablesync(subid, relid, name, size) : \
+						 (void) snprintf(name, size, "pg_%u", subid))
 #define replorigin_session_setup(node, acquired_by) replorigin_session_setup(node)
 #define object_ownercheck(classid, objectid, roleid) \
 	((classid) == SubscriptionRelationId ? pg_subscription_ownercheck(objectid, roleid) : \

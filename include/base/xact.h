@@ -10,11 +10,13 @@ extern void syncpool_xact_begin(void);
 extern void syncpool_xact_commit(void);
 
 /*
- * Both call the function and return its error, or NULL.  The first is for
+ * These call the function and return its error, or NULL.  The first is for
  * callers outside a transaction, and rolls back any that the function left
- * open.  The second calls it in a subtransaction.
+ * open.  The others call it in a subtransaction, which the last rolls back
+ * even after success.
  */
 extern ErrorData *syncpool_attempt(void (*function)(void *), void *arg);
 extern ErrorData *syncpool_attempt_nested(void (*function)(void *), void *arg);
+extern ErrorData *syncpool_attempt_undone(void (*function)(void *), void *arg);
 
 #endif /* SYNCPOOL_XACT_H */

@@ -67,7 +67,6 @@ extern void syncpool_conn_send(SyncpoolConn *conn, const char *sql);
 extern PGresult *syncpool_conn_next(SyncpoolConn *conn);
 extern PGresult *syncpool_conn_expect(SyncpoolConn *conn);
 extern PGresult *syncpool_conn_finish(SyncpoolConn *conn);
-extern void syncpool_conn_flush(SyncpoolConn *conn);
 
 /*
  * Frees *message and replaces it with the next CopyData message.  Returns its
@@ -96,12 +95,5 @@ extern void syncpool_result_raise(const PGresult *result, const char *doing)
 extern bool syncpool_result_bool(const PGresult *result, int row, int column);
 extern int64 syncpool_result_int(const PGresult *result, int row, int column);
 extern XLogRecPtr syncpool_result_lsn(const PGresult *result, int row, int column);
-
-/* Always in double quotes: the publisher may have key words that we lack. */
-extern char *syncpool_quote_name(const char *name);
-extern char *syncpool_quote_qualified(const char *nspname, const char *relname);
-
-/* Appends ARRAY['a', ...]::text[] for a List of String nodes. */
-extern void syncpool_append_text_array(StringInfo sql, List *strings);
 
 #endif /* SYNCPOOL_CONNECTION_H */

@@ -40,6 +40,13 @@ typedef struct SyncpoolSource
 	char *filter;		/* the row filters joined with OR, or NULL */
 } SyncpoolSource;
 
+/* The member "source" of each struct in a list. */
+#define syncpool_sources_in(tables, type) syncpool_sources_of(tables, offsetof(type, source))
+extern List *syncpool_sources_of(List *tables, size_t offset);
+
+/* Their OIDs as an array constant. */
+extern char *syncpool_sources_oids(List *sources);
+
 /* All take a List of SyncpoolSource pointers.  The first two take no locks. */
 extern void syncpool_sources_locate(SyncpoolConn *conn, List *sources);
 

@@ -43,12 +43,6 @@ extern void syncpool_check_report(SyncpoolCheck *check, SyncpoolSeverity severit
 /* Returns NULL if the table has been dropped. */
 extern SyncpoolCheckedTable *syncpool_check_add_table(SyncpoolCheck *check, Oid relid);
 
-/*
- * Runs a step in a subtransaction, and returns its error or NULL.  A cancel is
- * raised again.
- */
-extern ErrorData *syncpool_check_attempt(SyncpoolCheck *check, void (*step)(SyncpoolCheck *));
-
 /* check_publisher.c.  Describes as many of the tables as it can. */
 extern void syncpool_check_publisher(SyncpoolCheck *check);
 

@@ -6,7 +6,7 @@
 #define SYNCPOOL_CATCHUP_H
 
 #include "sync/batch.h"
-#include "target/table.h"
+#include "target/scope.h"
 
 typedef struct SyncpoolCatchup
 {

@@ -15,6 +15,9 @@
 
 /* handover.c */
 
+/* OIDs of this database's subscriptions, in order. */
+extern List *syncpool_database_subscriptions(void);
+
 /* Has the pool anything to do for the subscription? */
 extern bool syncpool_has_work(Oid subid);
 

@@ -49,7 +49,7 @@ typedef enum SyncpoolVerdict
 	SYNCPOOL_UNDECIDED
 } SyncpoolVerdict;
 
-typedef struct SyncpoolTable
+typedef struct SyncpoolCompared
 {
 	Oid relid;
 	SyncpoolSource source;
@@ -80,7 +80,7 @@ typedef struct SyncpoolTable
 	char *unsure_column; /* the first whose conversion we can only guess */
 	int nbuckets;		 /* a power of two */
 	bool *suspect;		 /* the buckets in which to look for differing rows */
-} SyncpoolTable;
+} SyncpoolCompared;
 
 /* One side's checksums. */
 typedef struct SyncpoolDigest
@@ -101,46 +101,48 @@ typedef struct SyncpoolRow
 	char **values; /* NULL for a null */
 } SyncpoolRow;
 
-typedef void (*SyncpoolRowVisitor)(const SyncpoolTable *table, const SyncpoolRow *row, void *arg);
+typedef void (*SyncpoolRowVisitor)(const SyncpoolCompared *table, const SyncpoolRow *row,
+								   void *arg);
 
 /* verdict.c */
-extern void syncpool_table_conclude(SyncpoolTable *table, SyncpoolVerdict verdict,
-									const char *format, ...) pg_attribute_printf(3, 4);
-extern void syncpool_table_judge(SyncpoolTable *table, const SyncpoolCut *cut,
-								 const SyncpoolDigest *theirs, SyncpoolDigest *ours);
+extern void syncpool_compared_conclude(SyncpoolCompared *table, SyncpoolVerdict verdict,
+									   const char *format, ...) pg_attribute_printf(3, 4);
+extern void syncpool_compared_judge(SyncpoolCompared *table, const SyncpoolCut *cut,
+									const SyncpoolDigest *theirs, SyncpoolDigest *ours);
 
 /* The next three return false once they have given the table its detail. */
 
 /* target.c */
-extern bool syncpool_table_inspect(SyncpoolTable *table, Oid subid);
-extern bool syncpool_table_unchanged(SyncpoolTable *table, Oid subid);
+extern bool syncpool_compared_inspect(SyncpoolCompared *table, Oid subid);
+extern bool syncpool_compared_unchanged(SyncpoolCompared *table, Oid subid);
 
 /* columns.c */
-extern bool syncpool_table_choose_columns(SyncpoolTable *table, const SyncpoolVerifier *verifier);
+extern bool syncpool_compared_choose_columns(SyncpoolCompared *table,
+											 const SyncpoolVerifier *verifier);
 
 /* scan.c; false if the table was altered */
-extern bool syncpool_table_scan(const SyncpoolTable *table, const SyncpoolCut *cut,
-								SyncpoolRowVisitor visit, void *arg);
+extern bool syncpool_compared_scan(const SyncpoolCompared *table, const SyncpoolCut *cut,
+								   SyncpoolRowVisitor visit, void *arg);
 
 /* digest.c */
-extern char *syncpool_digest_rows_query(const SyncpoolTable *table, bool with_label);
-extern char *syncpool_digest_query(const SyncpoolTable *table);
-extern SyncpoolDigest *syncpool_digest_read(const SyncpoolTable *table, const PGresult *result);
-extern SyncpoolDigest *syncpool_digest_local(const SyncpoolTable *table, const SyncpoolCut *cut);
-extern char *syncpool_row_label(const SyncpoolTable *table, const SyncpoolRow *row);
+extern char *syncpool_digest_rows_query(const SyncpoolCompared *table, bool with_label);
+extern char *syncpool_digest_query(const SyncpoolCompared *table);
+extern SyncpoolDigest *syncpool_digest_read(const SyncpoolCompared *table, const PGresult *result);
+extern SyncpoolDigest *syncpool_digest_local(const SyncpoolCompared *table, const SyncpoolCut *cut);
+extern char *syncpool_row_label(const SyncpoolCompared *table, const SyncpoolRow *row);
 
 /* keys.c */
-extern void syncpool_table_find_keys(SyncpoolTable *table, SyncpoolConn *conn,
-									 const SyncpoolCut *cut);
+extern void syncpool_compared_find_keys(SyncpoolCompared *table, SyncpoolConn *conn,
+										const SyncpoolCut *cut);
 
 /* publications.c */
-extern void syncpool_tables_note_withheld(SyncpoolVerifier *verifier, List *tables);
+extern void syncpool_verifier_note_withheld(SyncpoolVerifier *verifier, List *tables);
 
 /* round.c */
-extern void syncpool_tables_compare(SyncpoolVerifier *verifier, List *tables);
+extern void syncpool_verifier_compare(SyncpoolVerifier *verifier, List *tables);
 
 static inline int
-syncpool_bucket_of(const SyncpoolTable *table, uint64 hash)
+syncpool_bucket_of(const SyncpoolCompared *table, uint64 hash)
 {
 	return (int) (hash & (uint64) (table->nbuckets - 1));
 }

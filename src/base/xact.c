@@ -73,8 +73,8 @@ syncpool_attempt(void (*function)(void *), void *arg)
 	return error;
 }
 
-ErrorData *
-syncpool_attempt_nested(void (*function)(void *), void *arg)
+static ErrorData *
+attempt_in_subtransaction(void (*function)(void *), void *arg, bool keep)
 {
 	MemoryContext caller = CurrentMemoryContext;
 	ResourceOwner owner = CurrentResourceOwner;
@@ -85,7 +85,10 @@ syncpool_attempt_nested(void (*function)(void *), void *arg)
 	PG_TRY();
 	{
 		function(arg);
-		ReleaseCurrentSubTransaction();
+		if (keep)
+			ReleaseCurrentSubTransaction();
+		else
+			RollbackAndReleaseCurrentSubTransaction();
 	}
 	PG_CATCH();
 	{
@@ -97,4 +100,16 @@ syncpool_attempt_nested(void (*function)(void *), void *arg)
 	MemoryContextSwitchTo(caller);
 	CurrentResourceOwner = owner;
 	return error;
+}
+
+ErrorData *
+syncpool_attempt_nested(void (*function)(void *), void *arg)
+{
+	return attempt_in_subtransaction(function, arg, true);
+}
+
+ErrorData *
+syncpool_attempt_undone(void (*function)(void *), void *arg)
+{
+	return attempt_in_subtransaction(function, arg, false);
 }

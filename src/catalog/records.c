@@ -3,9 +3,9 @@
  *	  The extension's catalog.
  *
  * The four relations all begin with the columns system_id, dbid and subid, and
- * have one index each.  Readers release their locks at once.  It is the lock on the subscription
- *that orders commands against workers, and among workers a table's rows belong to the one that has
- * been assigned the table.
+ * have one index each.  Readers release their locks at once.  It is the lock on
+ * the subscription that orders commands against workers, and among workers a
+ * table's rows belong to the one that has been assigned the table.
  */
 #include "postgres.h"
 

@@ -18,7 +18,6 @@
 
 #include "compat.h"
 #include "hooks/hooks.h"
-#include "pool/launcher.h"
 #include "pool/request.h"
 #include "sync/handover.h"
 #include "sync/undo.h"
@@ -49,23 +48,6 @@ run_statement(const Utility *u)
 						 standard_ProcessUtility)(u->statement, u->query, u->read_only_tree,
 												  u->context, u->params, u->environment,
 												  u->destination, u->completion);
-}
-
-List *
-syncpool_database_subscriptions(void)
-{
-	List *subids = NIL;
-	ListCell *cell;
-
-	foreach(cell, syncpool_subscriptions())
-	{
-		SyncpoolSubInfo *info = lfirst(cell);
-
-		if (info->dbid == MyDatabaseId)
-			subids = lappend_oid(subids, info->subid);
-	}
-	list_sort(subids, list_oid_cmp);
-	return subids;
 }
 
 static void

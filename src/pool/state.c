@@ -7,10 +7,10 @@
 
 #include <signal.h>
 
+#include "access/xlog.h"
 #include "miscadmin.h"
 #include "replication/logicallauncher.h"
 #include "replication/walreceiver.h"
-#include "access/xlog.h"
 #include "mb/pg_wchar.h"
 #include "storage/ipc.h"
 #include "storage/shmem.h"

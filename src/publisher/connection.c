@@ -312,8 +312,8 @@ syncpool_conn_await(SyncpoolConn *conn, SyncpoolWait wait)
 	}
 }
 
-void
-syncpool_conn_flush(SyncpoolConn *conn)
+static void
+flush_output(SyncpoolConn *conn)
 {
 	int limit = silence_limit(conn->address);
 	int unsent;
@@ -333,7 +333,7 @@ syncpool_conn_send(SyncpoolConn *conn, const char *sql)
 {
 	if (!PQsendQuery(conn->pg, sql))
 		syncpool_conn_lost(conn);
-	syncpool_conn_flush(conn);
+	flush_output(conn);
 }
 
 static void
@@ -466,43 +466,4 @@ syncpool_result_lsn(const PGresult *result, int row, int column)
 		return InvalidXLogRecPtr;
 	return DatumGetLSN(
 		DirectFunctionCall1(pg_lsn_in, CStringGetDatum(PQgetvalue(result, row, column))));
-}
-
-char *
-syncpool_quote_name(const char *name)
-{
-	char *quoted = palloc(2 * strlen(name) + 3);
-	char *next = quoted;
-
-	*next++ = '"';
-	for (; *name; name++)
-	{
-		if (*name == '"')
-			*next++ = '"';
-		*next++ = *name;
-	}
-	*next++ = '"';
-	*next = '\0';
-	return quoted;
-}
-
-char *
-syncpool_quote_qualified(const char *nspname, const char *relname)
-{
-	return psprintf("%s.%s", syncpool_quote_name(nspname), syncpool_quote_name(relname));
-}
-
-void
-syncpool_append_text_array(StringInfo sql, List *strings)
-{
-	ListCell *cell;
-
-	appendStringInfoString(sql, "ARRAY[");
-	foreach(cell, strings)
-	{
-		if (foreach_current_index(cell) > 0)
-			appendStringInfoChar(sql, ',');
-		appendStringInfoString(sql, quote_literal_cstr(strVal(lfirst(cell))));
-	}
-	appendStringInfoString(sql, "]::text[]");
 }

@@ -14,11 +14,10 @@
  *
  * Such a transaction was either running when the horizon was created or
  * widened, or has come by in the stream since.  We call these the suspects,
-  * until some snapshot sees them.  CREATE SUBSCRIPTION waits out the second kind
+ * until some snapshot sees them.  CREATE SUBSCRIPTION waits out the second kind
  * as it creates its slot; with FOR ALL TABLES, a transaction that is seen not to
  * be committing is then no suspect.  The horizon is widened after each REFRESH,
  * and whenever a snapshot shows that the publications have changed.
-
  *
  * There is no need to wait for them all, as creating a slot would.  A
  * transaction keeps its lock on a table that it wrote to until after it has
@@ -43,6 +42,7 @@
 
 #include "base/stop_point.h"
 #include "publisher/horizon.h"
+#include "publisher/quote.h"
 
 /* Every WAL page size is a multiple of this. */
 #define SMALLEST_WAL_PAGE 1024
@@ -219,20 +219,14 @@ move_to_present(SyncpoolHorizon *horizon, bool settled)
 static char *
 membership_expression(const SyncpoolConn *conn, List *publications)
 {
-	StringInfoData sql;
-
-	initStringInfo(&sql);
-	appendStringInfo(
-		&sql,
+	return psprintf(
 		"(SELECT concat(bool_and(puballtables), string_agg(concat(' ', p.oid, ':', p.xmin,"
 		" (SELECT ':' || sum(oid::int8) FROM pg_publication_rel WHERE prpubid = p.oid), %s),"
-		" '' ORDER BY p.oid)) FROM pg_publication p WHERE pubname::text = ANY (",
+		" '' ORDER BY p.oid)) FROM pg_publication p WHERE pubname::text = ANY (%s))",
 		conn->version >= 150000 ?
 			"(SELECT ':' || sum(oid::int8) FROM pg_publication_namespace WHERE pnpubid = p.oid)" :
-			"''");
-	syncpool_append_text_array(&sql, publications);
-	appendStringInfoString(&sql, "))");
-	return sql.data;
+			"''",
+		syncpool_quote_array(publications));
 }
 
 /* This must come before the list of running transactions is read. */
@@ -337,29 +331,24 @@ check_barrier(SyncpoolHorizon *horizon)
 static PGresult *
 read_locks(SyncpoolHorizon *horizon, List *sources)
 {
-	StringInfoData sql;
-	ListCell *cell;
-
-	initStringInfo(&sql);
-	appendStringInfoString(
-		&sql, "SELECT FROM pg_stat_get_activity(0);"
-			  "WITH locks AS MATERIALIZED (SELECT * FROM pg_locks"
-			  " WHERE mode <> 'AccessShareLock')"
-			  "SELECT r.relid, l.mode = 'AccessExclusiveLock',"
-			  " coalesce(a.backend_xid, x.transactionid), l.pid,"
-			  " extract(epoch FROM now() - a.xact_start)::int8"
-			  " FROM locks l LEFT JOIN pg_stat_get_activity(NULL) a ON a.pid = l.pid"
-			  " LEFT JOIN locks x ON l.pid IS NULL AND x.locktype = 'transactionid'"
-			  "  AND x.virtualtransaction = l.virtualtransaction CROSS JOIN LATERAL"
-			  " (SELECT l.relation UNION SELECT pg_partition_ancestors(l.relation)::oid) r(relid)"
-			  " WHERE l.locktype = 'relation' AND l.database ="
-			  "  (SELECT oid FROM pg_database WHERE datname = current_database())"
-			  " AND (l.mode = 'AccessExclusiveLock' OR l.mode = 'RowExclusiveLock' AND l.granted)"
-			  " AND r.relid = ANY ('{0");
-	foreach(cell, sources)
-		appendStringInfo(&sql, ",%u", ((SyncpoolSource *) lfirst(cell))->oid);
-	appendStringInfoString(&sql, "}'::oid[])");
-	return syncpool_conn_query(horizon->conn, sql.data);
+	return syncpool_conn_query(
+		horizon->conn,
+		psprintf(
+			"SELECT FROM pg_stat_get_activity(0);"
+			"WITH locks AS MATERIALIZED (SELECT * FROM pg_locks"
+			" WHERE mode <> 'AccessShareLock')"
+			"SELECT r.relid, l.mode = 'AccessExclusiveLock',"
+			" coalesce(a.backend_xid, x.transactionid), l.pid,"
+			" extract(epoch FROM now() - a.xact_start)::int8"
+			" FROM locks l LEFT JOIN pg_stat_get_activity(NULL) a ON a.pid = l.pid"
+			" LEFT JOIN locks x ON l.pid IS NULL AND x.locktype = 'transactionid'"
+			"  AND x.virtualtransaction = l.virtualtransaction CROSS JOIN LATERAL"
+			" (SELECT l.relation UNION SELECT pg_partition_ancestors(l.relation)::oid) r(relid)"
+			" WHERE l.locktype = 'relation' AND l.database ="
+			"  (SELECT oid FROM pg_database WHERE datname = current_database())"
+			" AND (l.mode = 'AccessExclusiveLock' OR l.mode = 'RowExclusiveLock' AND l.granted)"
+			" AND r.relid = ANY (%s)",
+			syncpool_sources_oids(sources)));
 }
 
 static bool

@@ -13,6 +13,7 @@
 #include "utils/builtins.h"
 
 #include "compat.h"
+#include "publisher/quote.h"
 #include "publisher/source.h"
 
 /* The columns of one table, before the column lists are applied. */
@@ -36,24 +37,41 @@ place_of(const PGresult *result, int row, List *sources)
 	return (int) place - 1;
 }
 
-/* A FROM clause with t.i, the place, and c, the pg_class row. */
-static char *
-from_classes(List *sources)
+List *
+syncpool_sources_of(List *tables, size_t offset)
+{
+	List *sources = NIL;
+	ListCell *cell;
+
+	foreach(cell, tables)
+		sources = lappend(sources, (char *) lfirst(cell) + offset);
+	return sources;
+}
+
+char *
+syncpool_sources_oids(List *sources)
 {
 	StringInfoData sql;
 	ListCell *cell;
 
 	initStringInfo(&sql);
-	appendStringInfoString(&sql, " FROM unnest('{");
+	appendStringInfoString(&sql, "'{");
 	foreach(cell, sources)
 		appendStringInfo(&sql, foreach_current_index(cell) > 0 ? ",%u" : "%u",
 						 ((SyncpoolSource *) lfirst(cell))->oid);
-	appendStringInfoString(&sql,
-						   "}'::oid[]) WITH ORDINALITY t(oid, i) CROSS JOIN LATERAL"
-						   " (SELECT oid, relname, relnamespace, relkind, relreplident, relpages,"
-						   "   relispartition, reltoastrelid, relfilenode"
-						   "  FROM pg_class WHERE oid = t.oid OFFSET 0) c");
+	appendStringInfoString(&sql, "}'::oid[]");
 	return sql.data;
+}
+
+/* A FROM clause with t.i, the place, and c, the pg_class row. */
+static char *
+from_classes(List *sources)
+{
+	return psprintf(" FROM unnest(%s) WITH ORDINALITY t(oid, i) CROSS JOIN LATERAL"
+					" (SELECT oid, relname, relnamespace, relkind, relreplident, relpages,"
+					"   relispartition, reltoastrelid, relfilenode"
+					"  FROM pg_class WHERE oid = t.oid OFFSET 0) c",
+					syncpool_sources_oids(sources));
 }
 
 void
@@ -61,7 +79,6 @@ syncpool_sources_locate(SyncpoolConn *conn, List *sources)
 {
 	List *nspnames = NIL;
 	List *relnames = NIL;
-	StringInfoData sql;
 	PGresult *result;
 	ListCell *cell;
 
@@ -77,20 +94,16 @@ syncpool_sources_locate(SyncpoolConn *conn, List *sources)
 		relnames = lappend(relnames, makeString(source->relname));
 	}
 
-	initStringInfo(&sql);
-	appendStringInfoString(&sql, "SELECT t.i, c.oid, c.relkind, c.relkind IN ('r', 'p')"
-								 " AND has_table_privilege(c.oid, 'SELECT')"
-								 " AND has_schema_privilege(c.relnamespace, 'USAGE') FROM unnest(");
-	syncpool_append_text_array(&sql, nspnames);
-	appendStringInfoChar(&sql, ',');
-	syncpool_append_text_array(&sql, relnames);
-	appendStringInfoString(&sql, ") WITH ORDINALITY t(nspname, relname, i), LATERAL"
-								 " (SELECT oid, relkind, relnamespace FROM pg_class"
-								 "  WHERE relname = t.relname::name AND relnamespace ="
-								 "   (SELECT oid FROM pg_namespace WHERE nspname = t.nspname::name)"
-								 "  OFFSET 0) c");
-
-	result = syncpool_conn_query(conn, sql.data);
+	result = syncpool_conn_query(
+		conn, psprintf("SELECT t.i, c.oid, c.relkind, c.relkind IN ('r', 'p')"
+					   " AND has_table_privilege(c.oid, 'SELECT')"
+					   " AND has_schema_privilege(c.relnamespace, 'USAGE')"
+					   " FROM unnest(%s, %s) WITH ORDINALITY t(nspname, relname, i), LATERAL"
+					   " (SELECT oid, relkind, relnamespace FROM pg_class"
+					   "  WHERE relname = t.relname::name AND relnamespace ="
+					   "   (SELECT oid FROM pg_namespace WHERE nspname = t.nspname::name)"
+					   "  OFFSET 0) c",
+					   syncpool_quote_array(nspnames), syncpool_quote_array(relnames)));
 	for (int row = 0; row < PQntuples(result); row++)
 	{
 		SyncpoolSource *source = list_nth(sources, place_of(result, row, sources));
@@ -200,11 +213,9 @@ append_publication_query(StringInfo sql, SyncpoolConn *conn, const char *from, L
 					 " WHERE CASE WHEN p.puballtables AND p.pubviaroot THEN NOT c.relispartition"
 					 "  WHEN p.puballtables THEN c.relkind <> 'p'"
 					 "  WHEN p.pubviaroot THEN %s AND NOT %s"
-					 "  ELSE c.relkind <> 'p' AND (%s OR %s) END AND p.pubname::text = ANY (",
+					 "  ELSE c.relkind <> 'p' AND (%s OR %s) END AND p.pubname::text = ANY (%s);",
 					 conn->version >= 180000 ? "p.pubgencols = 's'" : "false", from, member,
-					 ancestor, member, ancestor);
-	syncpool_append_text_array(sql, publications);
-	appendStringInfoString(sql, ");");
+					 ancestor, member, ancestor, syncpool_quote_array(publications));
 }
 
 /* The attribute numbers in a column list, or those that no list stands for. */
@@ -329,12 +340,12 @@ syncpool_sources_describe(SyncpoolConn *conn, List *sources, List *publications)
 	appendStringInfoString(&sql, size_query(from, "true"));
 
 	/* to_regclass() goes by the present catalog, not by the snapshot. */
-	appendStringInfoString(&sql, "SELECT t.i, c.relreplident,"
-								 " row_security_active(c.oid), CASE WHEN"
-								 " has_schema_privilege(c.relnamespace, 'USAGE')"
-								 " THEN c.oid = to_regclass((");
-	syncpool_append_text_array(&sql, names);
-	appendStringInfo(&sql, ")[t.i]) ELSE true END %s;", from);
+	appendStringInfo(&sql,
+					 "SELECT t.i, c.relreplident,"
+					 " row_security_active(c.oid), CASE WHEN"
+					 " has_schema_privilege(c.relnamespace, 'USAGE')"
+					 " THEN c.oid = to_regclass((%s)[t.i]) ELSE true END %s;",
+					 syncpool_quote_array(names), from);
 
 	appendStringInfo(&sql,
 					 "SELECT t.i, a.attnum, a.attname, a.atttypid, a.attgenerated,"

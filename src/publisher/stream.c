@@ -23,6 +23,7 @@
 
 #include "base/stop_point.h"
 #include "compat.h"
+#include "publisher/quote.h"
 #include "publisher/stream.h"
 
 /* An unread stream holds up the publisher's shutdown for this long at most. */

@@ -9,7 +9,9 @@
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
+#include "base/xact.h"
 #include "compat.h"
+#include "publisher/quote.h"
 #include "sql/check.h"
 
 #define SILENCE_LIMIT_MS 10000
@@ -17,19 +19,10 @@
 /* Tables in one query. */
 #define CHUNK 500
 
-static char *
-text_array(List *strings)
-{
-	StringInfoData sql;
-
-	initStringInfo(&sql);
-	syncpool_append_text_array(&sql, strings);
-	return sql.data;
-}
-
 static void
-connect_ordinary(SyncpoolCheck *check)
+connect_ordinary(void *arg)
 {
+	SyncpoolCheck *check = arg;
 	SyncpoolAddress *address = syncpool_address_of(check->sub);
 
 	if (wal_receiver_timeout == 0 || wal_receiver_timeout > SILENCE_LIMIT_MS)
@@ -42,8 +35,10 @@ connect_ordinary(SyncpoolCheck *check)
 }
 
 static void
-connect_for_replication(SyncpoolCheck *check)
+connect_for_replication(void *arg)
 {
+	SyncpoolCheck *check = arg;
+
 	syncpool_conn_close(syncpool_conn_open(check->conn->address, SYNCPOOL_CHECK_APPLICATION, true));
 }
 
@@ -93,7 +88,7 @@ check_publications(SyncpoolCheck *check)
 							psprintf("SELECT name, oid IS NULL, pubupdate OR pubdelete"
 									 " FROM unnest(%s) name"
 									 " LEFT JOIN pg_publication ON pubname = name ORDER BY 1",
-									 text_array(check->sub->publications)));
+									 syncpool_quote_array(check->sub->publications)));
 
 	for (int row = 0; row < PQntuples(result); row++)
 	{
@@ -122,7 +117,7 @@ published_tables(SyncpoolCheck *check)
 								   "  WHERE pubname = ANY (%s) HAVING count(*) > 0) p(names), %s"
 								   " JOIN pg_class c ON c.oid = t.relid"
 								   " JOIN pg_namespace n ON n.oid = c.relnamespace ORDER BY 1, 2",
-								   text_array(check->sub->publications), listing));
+								   syncpool_quote_array(check->sub->publications), listing));
 
 	if (!syncpool_result_failed(result))
 		return result;
@@ -205,7 +200,7 @@ may_read(SyncpoolConn *conn, const SyncpoolSource *source)
 										  " bool_and(has_column_privilege(%u::oid, name, 'SELECT'))"
 										  " FROM unnest(%s) name",
 										  quote_literal_cstr(source->nspname), source->oid,
-										  text_array(columns)));
+										  syncpool_quote_array(columns)));
 	return syncpool_result_bool(result, 0, 0);
 }
 
@@ -289,8 +284,9 @@ check_chunk(SyncpoolCheck *check, List *tables)
 }
 
 static void
-examine_publisher(SyncpoolCheck *check)
+examine_publisher(void *arg)
 {
+	SyncpoolCheck *check = arg;
 	List *chunk = NIL;
 	ListCell *cell;
 
@@ -309,6 +305,17 @@ examine_publisher(SyncpoolCheck *check)
 			chunk = NIL;
 		}
 	}
+}
+
+/* Rolling back releases the step's locks. */
+static ErrorData *
+attempt_step(void (*step)(void *), SyncpoolCheck *check)
+{
+	ErrorData *error = syncpool_attempt_undone(step, check);
+
+	if (error && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
+		ReThrowError(error);
+	return error;
 }
 
 static void
@@ -332,7 +339,7 @@ syncpool_check_publisher(SyncpoolCheck *check)
 							  "Create one on the publisher, and name it with ALTER SUBSCRIPTION "
 							  "... SET (slot_name).");
 
-	error = syncpool_check_attempt(check, connect_ordinary);
+	error = attempt_step(connect_ordinary, check);
 	if (error)
 	{
 		report_error(check, SYNCPOOL_STOPS, error,
@@ -341,7 +348,7 @@ syncpool_check_publisher(SyncpoolCheck *check)
 		return;
 	}
 
-	error = syncpool_check_attempt(check, examine_publisher);
+	error = attempt_step(examine_publisher, check);
 	if (error)
 		report_error(check,
 					 error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE ? SYNCPOOL_SPOILS :
@@ -350,7 +357,7 @@ syncpool_check_publisher(SyncpoolCheck *check)
 	syncpool_conn_close(check->conn);
 
 	/* The WAL senders have been counted; those in use may be our own. */
-	error = syncpool_check_attempt(check, connect_for_replication);
+	error = attempt_step(connect_for_replication, check);
 	if (error && error->sqlerrcode != ERRCODE_TOO_MANY_CONNECTIONS)
 		report_error(check, SYNCPOOL_STOPS, error,
 					 "The role needs the REPLICATION attribute on the "

@@ -9,7 +9,6 @@
 #include "utils/lsyscache.h"
 
 #include "compat.h"
-#include "hooks/hooks.h"
 #include "pool/request.h"
 #include "pool/state.h"
 #include "sql/access.h"
@@ -119,9 +118,11 @@ static void
 empty_tables(const Subscription *sub, List *relids)
 {
 	RepOriginId usual = replorigin_session_origin;
-	char *name = psprintf("pg_%u", sub->oid);
-	RepOriginId origin = replorigin_by_name(name, true);
+	char name[NAMEDATALEN];
+	RepOriginId origin;
 
+	ReplicationOriginNameForLogicalRep(sub->oid, InvalidOid, name, sizeof(name));
+	origin = replorigin_by_name(name, true);
 	PG_TRY();
 	{
 		replorigin_session_origin = origin != InvalidRepOriginId ? origin : replorigin_create(name);

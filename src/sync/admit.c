@@ -24,17 +24,6 @@
 #define LOCK_TIMEOUT_MS 50
 
 static List *
-sources_of(List *tables)
-{
-	List *sources = NIL;
-	ListCell *cell;
-
-	foreach(cell, tables)
-		sources = lappend(sources, &((SyncpoolTable *) lfirst(cell))->source);
-	return sources;
-}
-
-static List *
 still_active(List *tables)
 {
 	ListCell *cell;
@@ -71,7 +60,7 @@ find_tables(SyncpoolBatch *batch, List *tables)
 	ListCell *cell;
 	bool moved;
 
-	syncpool_sources_locate(syncpool_session.conn, sources_of(tables));
+	syncpool_sources_locate(syncpool_session.conn, syncpool_sources_in(tables, SyncpoolTable));
 	foreach(cell, tables)
 	{
 		SyncpoolTable *table = lfirst(cell);
@@ -83,7 +72,8 @@ find_tables(SyncpoolBatch *batch, List *tables)
 	if ((tables = still_active(tables)) == NIL)
 		return NIL;
 
-	obstacles = syncpool_horizon_obstacles(syncpool_session.horizon, sources_of(tables), &moved);
+	obstacles = syncpool_horizon_obstacles(syncpool_session.horizon,
+										   syncpool_sources_in(tables, SyncpoolTable), &moved);
 	if (moved)
 		syncpool_session_close_stream();
 	foreach(cell, tables)
@@ -230,7 +220,7 @@ syncpool_batch_admit(SyncpoolBatch *batch, List *tables, SyncpoolCopyPoint *poin
 	if (tables == NIL || !take_snapshot(batch, tables, point))
 		return NIL;
 
-	syncpool_sources_describe(syncpool_session.conn, sources_of(tables),
+	syncpool_sources_describe(syncpool_session.conn, syncpool_sources_in(tables, SyncpoolTable),
 							  MySubscription->publications);
 	check_tables(batch, tables);
 

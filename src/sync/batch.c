@@ -16,6 +16,7 @@
 #include "base/xact.h"
 #include "compat.h"
 #include "sync/batch.h"
+#include "target/lock.h"
 #include "target/table.h"
 
 #define LONE_LOCK_TIMEOUT_MS 5000

@@ -23,7 +23,10 @@
 #include "compat.h"
 #include "sync/catchup.h"
 #include "target/apply.h"
+#include "target/lock.h"
 #include "target/purge.h"
+#include "target/scope.h"
+#include "target/table.h"
 
 /* Versions of a hot row cannot be pruned before their transaction commits. */
 #define XACT_CHANGES 500

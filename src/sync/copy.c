@@ -16,6 +16,7 @@
 #include "base/xact.h"
 #include "compat.h"
 #include "sync/load.h"
+#include "target/scope.h"
 #include "target/table.h"
 
 /* Notes how the table starts out, and warns of what would spoil the result. */
@@ -134,7 +135,7 @@ copy_several(SyncpoolBatch *batch, List *tables)
 
 		table->outcome = SYNCPOOL_FAILED;
 		batch->current = NULL;
-		syncpool_session_state_discard();
+		syncpool_scope_discard();
 		syncpool_load_skip(&load);
 		if (load.refused && lnext(tables, cell))
 		{

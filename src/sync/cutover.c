@@ -23,6 +23,7 @@
 #include "base/xact.h"
 #include "compat.h"
 #include "sync/catchup.h"
+#include "target/lock.h"
 
 /* The locks are held this long at first, plus a few round trips. */
 #define HOLD_MS 50

@@ -16,6 +16,7 @@
 #include "utils/timestamp.h"
 
 #include "compat.h"
+#include "pool/launcher.h"
 #include "pool/request.h"
 #include "sync/handover.h"
 #include "sync/undo.h"
@@ -23,6 +24,23 @@
 /* How long copied tables are given to finish before a handover is refused. */
 #define HANDOVER_WAIT_MS 3000
 #define HANDOVER_POLL_MS 10
+
+List *
+syncpool_database_subscriptions(void)
+{
+	List *subids = NIL;
+	ListCell *cell;
+
+	foreach(cell, syncpool_subscriptions())
+	{
+		SyncpoolSubInfo *info = lfirst(cell);
+
+		if (info->dbid == MyDatabaseId)
+			subids = lappend_oid(subids, info->subid);
+	}
+	list_sort(subids, list_oid_cmp);
+	return subids;
+}
 
 static void
 note_analyze(SyncpoolRecord *record, void *found)

@@ -17,6 +17,7 @@
 #include "compat.h"
 #include "sync/load.h"
 #include "target/index.h"
+#include "target/lock.h"
 #include "target/table.h"
 
 #define SAMPLE_BYTES (2.0 * 1024 * 1024)

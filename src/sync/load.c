@@ -16,7 +16,9 @@
 
 #include "base/stop_point.h"
 #include "compat.h"
+#include "publisher/quote.h"
 #include "sync/load.h"
+#include "target/scope.h"
 #include "target/table.h"
 
 /*

@@ -8,9 +8,9 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "access/xlog.h"
 #include "pgstat.h"
 #include "replication/walreceiver.h"
-#include "access/xlog.h"
 #include "storage/lmgr.h"
 #include "storage/proc.h"
 #include "utils/timestamp.h"
@@ -20,7 +20,7 @@
 #include "pool/request.h"
 #include "sync/batch.h"
 #include "sync/undo.h"
-#include "target/table.h"
+#include "target/scope.h"
 
 /* A table that is put back comes round again after this, doubling each time. */
 #define POSTPONE_MS 10
@@ -308,7 +308,7 @@ syncpool_batch_settle(SyncpoolBatch *batch, ErrorData *error)
 	{
 		syncpool_xact_begin();
 		syncpool_subscription_lock();
-		syncpool_session_state_discard();
+		syncpool_scope_discard();
 		for (int i = 0; i < batch->ntables; i++)
 			record_outcome(&batch->tables[i], setback ? error : NULL);
 		syncpool_xact_commit();

@@ -22,6 +22,7 @@
 #include "base/xact.h"
 #include "catalog/records.h"
 #include "compat.h"
+#include "publisher/quote.h"
 #include "publisher/slot.h"
 #include "sync/session.h"
 

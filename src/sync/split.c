@@ -28,9 +28,11 @@
 #include "base/stop_point.h"
 #include "base/xact.h"
 #include "compat.h"
+#include "publisher/quote.h"
 #include "sync/load.h"
 #include "sync/undo.h"
 #include "target/index.h"
+#include "target/lock.h"
 #include "target/table.h"
 
 /* More parts than workers, so that a late or slow one does not hold up the end. */

@@ -26,6 +26,8 @@
 #include "base/wait.h"
 #include "compat.h"
 #include "target/index.h"
+#include "target/lock.h"
+#include "target/scope.h"
 #include "target/table.h"
 
 /* How long readers, the apply worker among them, may queue behind a seizure. */

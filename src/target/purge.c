@@ -28,6 +28,7 @@
 
 #include "base/xact.h"
 #include "compat.h"
+#include "target/lock.h"
 #include "target/purge.h"
 #include "target/table.h"
 

@@ -18,6 +18,7 @@
 #include "utils/syscache.h"
 
 #include "compat.h"
+#include "publisher/quote.h"
 #include "verify/table.h"
 
 static bool
@@ -124,7 +125,7 @@ may_read(Oid relid, AttrNumber attnum)
 }
 
 static bool
-add_column(SyncpoolTable *table, const SyncpoolVerifier *verifier, Relation rel, int position)
+add_column(SyncpoolCompared *table, const SyncpoolVerifier *verifier, Relation rel, int position)
 {
 	char *name = table->source.attnames[position];
 	AttrNumber attnum = get_attnum(table->relid, name);
@@ -136,22 +137,23 @@ add_column(SyncpoolTable *table, const SyncpoolVerifier *verifier, Relation rel,
 
 	if (attnum <= 0)
 	{
-		syncpool_table_conclude(table, SYNCPOOL_DIFFERENT,
-								"the subscriber's table has no column \"%s\"", name);
+		syncpool_compared_conclude(table, SYNCPOOL_DIFFERENT,
+								   "the subscriber's table has no column \"%s\"", name);
 		return false;
 	}
 	if (!may_read(table->relid, attnum))
 	{
-		syncpool_table_conclude(table, SYNCPOOL_UNDECIDED,
-								"you may not read column \"%s\" of the subscriber's table", name);
+		syncpool_compared_conclude(table, SYNCPOOL_UNDECIDED,
+								   "you may not read column \"%s\" of the subscriber's table",
+								   name);
 		return false;
 	}
 
 	attribute = TupleDescAttr(RelationGetDescr(rel), attnum - 1);
 	if (attribute->attgenerated && attribute->attgenerated != ATTRIBUTE_GENERATED_STORED)
 	{
-		syncpool_table_conclude(table, SYNCPOOL_UNDECIDED,
-								"column \"%s\" is not stored on the subscriber", name);
+		syncpool_compared_conclude(table, SYNCPOOL_UNDECIDED,
+								   "column \"%s\" is not stored on the subscriber", name);
 		return false;
 	}
 
@@ -176,7 +178,7 @@ add_column(SyncpoolTable *table, const SyncpoolVerifier *verifier, Relation rel,
 
 /* A row is known by its key or, if it has none, by its first columns. */
 static void
-choose_label(SyncpoolTable *table)
+choose_label(SyncpoolCompared *table)
 {
 	bool has_key = false;
 	int count = 0;
@@ -193,20 +195,20 @@ choose_label(SyncpoolTable *table)
 }
 
 bool
-syncpool_table_choose_columns(SyncpoolTable *table, const SyncpoolVerifier *verifier)
+syncpool_compared_choose_columns(SyncpoolCompared *table, const SyncpoolVerifier *verifier)
 {
 	Relation rel = try_table_open(table->relid, AccessShareLock);
 	bool usable = true;
 
 	if (rel == NULL)
 	{
-		syncpool_table_conclude(table, SYNCPOOL_UNDECIDED, "the table was dropped");
+		syncpool_compared_conclude(table, SYNCPOOL_UNDECIDED, "the table was dropped");
 		return false;
 	}
 	if (table->source.natts == 0 && !may_read(table->relid, InvalidAttrNumber))
 	{
-		syncpool_table_conclude(table, SYNCPOOL_UNDECIDED,
-								"you may not read the subscriber's table");
+		syncpool_compared_conclude(table, SYNCPOOL_UNDECIDED,
+								   "you may not read the subscriber's table");
 		usable = false;
 	}
 

@@ -79,9 +79,12 @@ void
 syncpool_cut_place_commits(SyncpoolCut *cut, Oid subid, XLogRecPtr local_start)
 {
 	XLogRecPtr end = end_of_last_record();
-	RepOriginId origin = replorigin_by_name(psprintf("pg_%u", subid), true);
+	char name[NAMEDATALEN];
+	RepOriginId origin;
 	XLogReaderState *reader;
 
+	ReplicationOriginNameForLogicalRep(subid, InvalidOid, name, sizeof(name));
+	origin = replorigin_by_name(name, true);
 	if (end <= local_start || origin == InvalidRepOriginId)
 		return;
 

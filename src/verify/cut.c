@@ -210,21 +210,6 @@ syncpool_cut_prepare(SyncpoolVerifier *verifier)
 	(void) await_apply(verifier, read_position(verifier), InvalidXLogRecPtr, NULL);
 }
 
-static char *
-writers_query(List *sources)
-{
-	StringInfoData sql;
-	ListCell *cell;
-
-	initStringInfo(&sql);
-	appendStringInfoString(&sql, "EXECUTE writers('{");
-	foreach(cell, sources)
-		appendStringInfo(&sql, foreach_current_index(cell) > 0 ? ",%u" : "%u",
-						 ((SyncpoolSource *) lfirst(cell))->oid);
-	appendStringInfoString(&sql, "}')");
-	return sql.data;
-}
-
 static List *
 read_writers(const PGresult *result)
 {
@@ -327,7 +312,7 @@ SyncpoolCut *
 syncpool_cut_take(SyncpoolVerifier *verifier, List *sources)
 {
 	SyncpoolCut *cut = palloc0(sizeof(SyncpoolCut));
-	char *writers = writers_query(sources);
+	char *writers = psprintf("EXECUTE writers(%s)", syncpool_sources_oids(sources));
 	XLogRecPtr local_start = GetXLogInsertRecPtr();
 	int held_up = 0;
 

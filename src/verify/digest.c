@@ -36,7 +36,7 @@ append_format_call(StringInfo sql, List *expressions, const char *first, const c
 
 /* A query for the hash, h, of each published row, and perhaps for its label. */
 char *
-syncpool_digest_rows_query(const SyncpoolTable *table, bool with_label)
+syncpool_digest_rows_query(const SyncpoolCompared *table, bool with_label)
 {
 	List *values = NIL;
 	List *label = NIL;
@@ -79,7 +79,7 @@ syncpool_digest_rows_query(const SyncpoolTable *table, bool with_label)
 }
 
 char *
-syncpool_row_label(const SyncpoolTable *table, const SyncpoolRow *row)
+syncpool_row_label(const SyncpoolCompared *table, const SyncpoolRow *row)
 {
 	const char *separator = "";
 	StringInfoData label;
@@ -99,14 +99,14 @@ syncpool_row_label(const SyncpoolTable *table, const SyncpoolRow *row)
 }
 
 char *
-syncpool_digest_query(const SyncpoolTable *table)
+syncpool_digest_query(const SyncpoolCompared *table)
 {
 	return psprintf("SELECT h & %d, count(*), sum(h) FROM (%s) r GROUP BY 1", table->nbuckets - 1,
 					syncpool_digest_rows_query(table, false));
 }
 
 static SyncpoolDigest *
-new_digest(const SyncpoolTable *table)
+new_digest(const SyncpoolCompared *table)
 {
 	SyncpoolDigest *digest = palloc0(sizeof(SyncpoolDigest));
 
@@ -127,7 +127,7 @@ wrapped(const char *number)
 }
 
 SyncpoolDigest *
-syncpool_digest_read(const SyncpoolTable *table, const PGresult *result)
+syncpool_digest_read(const SyncpoolCompared *table, const PGresult *result)
 {
 	SyncpoolDigest *digest = new_digest(table);
 
@@ -159,7 +159,7 @@ add_change(SyncpoolDigest *digest, uint64 hash, int place, int sign)
 }
 
 static void
-add_row(const SyncpoolTable *table, const SyncpoolRow *row, void *arg)
+add_row(const SyncpoolCompared *table, const SyncpoolRow *row, void *arg)
 {
 	SyncpoolDigest *digest = arg;
 	SyncpoolBucket *bucket = &digest->buckets[syncpool_bucket_of(table, row->hash)];
@@ -175,11 +175,11 @@ add_row(const SyncpoolTable *table, const SyncpoolRow *row, void *arg)
 
 /* The table without the doubtful transactions, and their changes; or NULL. */
 SyncpoolDigest *
-syncpool_digest_local(const SyncpoolTable *table, const SyncpoolCut *cut)
+syncpool_digest_local(const SyncpoolCompared *table, const SyncpoolCut *cut)
 {
 	SyncpoolDigest *digest = new_digest(table);
 
 	digest->capacity = 16;
 	digest->changes = palloc(digest->capacity * sizeof(SyncpoolChange));
-	return syncpool_table_scan(table, cut, add_row, digest) ? digest : NULL;
+	return syncpool_compared_scan(table, cut, add_row, digest) ? digest : NULL;
 }

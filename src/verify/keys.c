@@ -35,7 +35,7 @@ tally_for(HTAB *tallies, uint64 hash)
 }
 
 static void
-count_local_row(const SyncpoolTable *table, const SyncpoolRow *row, void *tallies)
+count_local_row(const SyncpoolCompared *table, const SyncpoolRow *row, void *tallies)
 {
 	int weight = syncpool_row_weight(row);
 	Tally *tally;
@@ -49,7 +49,7 @@ count_local_row(const SyncpoolTable *table, const SyncpoolRow *row, void *tallie
 }
 
 static char *
-suspects_query(const SyncpoolTable *table)
+suspects_query(const SyncpoolCompared *table)
 {
 	const char *separator = "";
 	StringInfoData sql;
@@ -80,7 +80,7 @@ compare_labels(const ListCell *a, const ListCell *b)
 }
 
 static char *
-list_labels(const SyncpoolTable *table, List *labels)
+list_labels(const SyncpoolCompared *table, List *labels)
 {
 	const char *previous = NULL;
 	int listed = 0;
@@ -118,7 +118,7 @@ list_labels(const SyncpoolTable *table, List *labels)
  * of its own becomes "different" here if it lacks one of the publisher's.
  */
 void
-syncpool_table_find_keys(SyncpoolTable *table, SyncpoolConn *conn, const SyncpoolCut *cut)
+syncpool_compared_find_keys(SyncpoolCompared *table, SyncpoolConn *conn, const SyncpoolCut *cut)
 {
 	HASHCTL control = {.keysize = sizeof(uint64),
 					   .entrysize = sizeof(Tally),
@@ -133,7 +133,7 @@ syncpool_table_find_keys(SyncpoolTable *table, SyncpoolConn *conn, const Syncpoo
 	bool intact;
 
 	syncpool_conn_send(conn, psprintf("%s; ROLLBACK TO unlocked", suspects_query(table)));
-	intact = syncpool_table_scan(table, cut, count_local_row, tallies);
+	intact = syncpool_compared_scan(table, cut, count_local_row, tallies);
 	result = syncpool_conn_finish(conn);
 	if (syncpool_result_failed(result))
 	{
@@ -157,6 +157,6 @@ syncpool_table_find_keys(SyncpoolTable *table, SyncpoolConn *conn, const Syncpoo
 			labels = lappend(labels, tally->label);
 	}
 	if (labels != NIL)
-		syncpool_table_conclude(table, SYNCPOOL_DIFFERENT, "rows that differ include %s",
-								list_labels(table, labels));
+		syncpool_compared_conclude(table, SYNCPOOL_DIFFERENT, "rows that differ include %s",
+								   list_labels(table, labels));
 }

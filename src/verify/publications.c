@@ -7,6 +7,7 @@
 #include "postgres.h"
 
 #include "compat.h"
+#include "publisher/quote.h"
 #include "verify/table.h"
 
 #define PUBLISHES_ALL "(pubinsert AND pubupdate AND pubdelete AND pubtruncate)"
@@ -15,14 +16,9 @@
 static void
 begin_query(StringInfo sql, List *tables, const char *columns)
 {
-	ListCell *cell;
-
 	initStringInfo(sql);
-	appendStringInfo(sql, "SELECT t.i, %s FROM unnest('{", columns);
-	foreach(cell, tables)
-		appendStringInfo(sql, foreach_current_index(cell) > 0 ? ",%u" : "%u",
-						 ((SyncpoolTable *) lfirst(cell))->source.oid);
-	appendStringInfoString(sql, "}'::oid[]) WITH ORDINALITY t(oid, i)");
+	appendStringInfo(sql, "SELECT t.i, %s FROM unnest(%s) WITH ORDINALITY t(oid, i)", columns,
+					 syncpool_sources_oids(syncpool_sources_in(tables, SyncpoolCompared)));
 }
 
 static void
@@ -31,7 +27,7 @@ read_withheld(const PGresult *result, List *tables, const char *reason)
 	for (int row = 0; row < PQntuples(result); row++)
 	{
 		int64 place = syncpool_result_int(result, row, 0);
-		SyncpoolTable *table;
+		SyncpoolCompared *table;
 
 		if (place < 1 || place > list_length(tables))
 			ereport(ERROR, errcode(ERRCODE_PROTOCOL_VIOLATION),
@@ -58,18 +54,14 @@ note_actions(SyncpoolVerifier *verifier, List *tables)
 {
 	char *inserts = covers("pubinsert");
 	char *updates = covers("pubupdate");
-	StringInfoData chosen;
+	char *chosen = psprintf("pubname::text = ANY (%s)",
+							syncpool_quote_array(verifier->sub->publications));
 	StringInfoData sql;
-
-	initStringInfo(&chosen);
-	appendStringInfoString(&chosen, "pubname::text = ANY (");
-	syncpool_append_text_array(&chosen, verifier->sub->publications);
-	appendStringInfoChar(&chosen, ')');
 
 	/* Usually there is no need to expand the publications. */
 	if (PQntuples(syncpool_conn_query(
-			verifier->conn, psprintf("SELECT FROM pg_publication WHERE %s AND NOT " PUBLISHES_ALL,
-									 chosen.data))) == 0)
+			verifier->conn,
+			psprintf("SELECT FROM pg_publication WHERE %s AND NOT " PUBLISHES_ALL, chosen))) == 0)
 		return;
 
 	begin_query(&sql, tables, psprintf("%s, %s", inserts, updates));
@@ -78,8 +70,8 @@ note_actions(SyncpoolVerifier *verifier, List *tables)
 					 "  FROM pg_publication p, pg_get_publication_tables(pubname::text) r"
 					 "  WHERE %s) p ON p.relid = t.oid"
 					 " GROUP BY 1 HAVING NOT (%s AND %s AND %s AND %s)",
-					 verifier->conn->version >= 150000 ? "r.qual IS NULL" : "true", chosen.data,
-					 inserts, updates, covers("pubdelete"), covers("pubtruncate"));
+					 verifier->conn->version >= 150000 ? "r.qual IS NULL" : "true", chosen, inserts,
+					 updates, covers("pubdelete"), covers("pubtruncate"));
 	read_withheld(syncpool_conn_query(verifier->conn, sql.data), tables,
 				  "the publications leave out some kinds of change");
 }
@@ -104,7 +96,7 @@ note_origins(SyncpoolVerifier *verifier, List *tables)
 
 /* For tables that have been located. */
 void
-syncpool_tables_note_withheld(SyncpoolVerifier *verifier, List *tables)
+syncpool_verifier_note_withheld(SyncpoolVerifier *verifier, List *tables)
 {
 	note_actions(verifier, tables);
 	note_origins(verifier, tables);

@@ -18,23 +18,13 @@
 #define MAX_BUCKETS 65536
 #define BYTES_PER_BUCKET (64 * 1024)
 
-static List *
-sources_of(List *tables)
-{
-	List *sources = NIL;
-	ListCell *cell;
-
-	foreach(cell, tables)
-		sources = lappend(sources, &((SyncpoolTable *) lfirst(cell))->source);
-	return sources;
-}
-
 static bool
-source_unchanged(SyncpoolTable *table)
+source_unchanged(SyncpoolCompared *table)
 {
 	if (table->source.changed)
-		syncpool_table_conclude(table, SYNCPOOL_PENDING,
-								"the publisher's table was truncated or altered while it was read");
+		syncpool_compared_conclude(
+			table, SYNCPOOL_PENDING,
+			"the publisher's table was truncated or altered while it was read");
 	return !table->source.changed;
 }
 
@@ -45,21 +35,22 @@ comparable_tables(SyncpoolVerifier *verifier, List *tables)
 	List *kept = NIL;
 	ListCell *cell;
 
-	syncpool_sources_locate(verifier->conn, sources_of(tables));
+	syncpool_sources_locate(verifier->conn, syncpool_sources_in(tables, SyncpoolCompared));
 	foreach(cell, tables)
 	{
-		SyncpoolTable *table = lfirst(cell);
+		SyncpoolCompared *table = lfirst(cell);
 
 		if (!OidIsValid(table->source.oid))
-			syncpool_table_conclude(table, SYNCPOOL_UNDECIDED, "the publisher has no such table");
-		else if (syncpool_table_inspect(table, verifier->sub->oid))
+			syncpool_compared_conclude(table, SYNCPOOL_UNDECIDED,
+									   "the publisher has no such table");
+		else if (syncpool_compared_inspect(table, verifier->sub->oid))
 			kept = lappend(kept, table);
 	}
 	return kept;
 }
 
 static bool
-plan_table(SyncpoolVerifier *verifier, SyncpoolTable *table)
+plan_table(SyncpoolVerifier *verifier, SyncpoolCompared *table)
 {
 	int64 nbuckets = Max(table->source.bytes / BYTES_PER_BUCKET, MIN_BUCKETS);
 
@@ -68,14 +59,14 @@ plan_table(SyncpoolVerifier *verifier, SyncpoolTable *table)
 		return false;
 
 	if (table->source.row_security)
-		syncpool_table_conclude(
+		syncpool_compared_conclude(
 			table, SYNCPOOL_UNDECIDED,
 			"row-level security may hide rows of the publisher's table from the subscription's role");
 	else if (table->source.columns_conflict)
-		syncpool_table_conclude(table, SYNCPOOL_UNDECIDED,
-								"the publications have different column lists for the table");
+		syncpool_compared_conclude(table, SYNCPOOL_UNDECIDED,
+								   "the publications have different column lists for the table");
 	else
-		return syncpool_table_choose_columns(table, verifier);
+		return syncpool_compared_choose_columns(table, verifier);
 	return false;
 }
 
@@ -95,7 +86,7 @@ send_queries(SyncpoolConn *conn, List *tables, int first)
 
 /* Returns false if the publisher failed, and has skipped the other queries. */
 static bool
-compare_table(SyncpoolConn *conn, SyncpoolTable *table, const SyncpoolCut *cut)
+compare_table(SyncpoolConn *conn, SyncpoolCompared *table, const SyncpoolCut *cut)
 {
 	SyncpoolDigest *ours = syncpool_digest_local(table, cut);
 	PGresult *result;
@@ -107,18 +98,18 @@ compare_table(SyncpoolConn *conn, SyncpoolTable *table, const SyncpoolCut *cut)
 		const char *message = PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY);
 
 		(void) syncpool_conn_finish(conn);
-		syncpool_table_conclude(table, SYNCPOOL_UNDECIDED,
-								"could not read the publisher's table: %s",
-								message ? message : "no message");
+		syncpool_compared_conclude(table, SYNCPOOL_UNDECIDED,
+								   "could not read the publisher's table: %s",
+								   message ? message : "no message");
 		return false;
 	}
 
 	if (ours == NULL)
-		syncpool_table_conclude(
+		syncpool_compared_conclude(
 			table, SYNCPOOL_PENDING,
 			"the subscriber's table was truncated or altered while it was read");
 	else
-		syncpool_table_judge(table, cut, syncpool_digest_read(table, result), ours);
+		syncpool_compared_judge(table, cut, syncpool_digest_read(table, result), ours);
 	return true;
 }
 
@@ -146,11 +137,11 @@ compare_tables(SyncpoolConn *conn, List *tables, const SyncpoolCut *cut)
 
 	foreach(cell, tables)
 	{
-		SyncpoolTable *table = lfirst(cell);
+		SyncpoolCompared *table = lfirst(cell);
 
 		if (table->suspect == NULL)
 			continue;
-		syncpool_table_find_keys(table, conn, cut);
+		syncpool_compared_find_keys(table, conn, cut);
 		pfree(table->suspect);
 		table->suspect = NULL;
 		MemoryContextReset(context);
@@ -164,7 +155,7 @@ compare_tables(SyncpoolConn *conn, List *tables, const SyncpoolCut *cut)
  * round puts in a table, apart from that, lasts as long as the current context.
  */
 void
-syncpool_tables_compare(SyncpoolVerifier *verifier, List *tables)
+syncpool_verifier_compare(SyncpoolVerifier *verifier, List *tables)
 {
 	List *publications = verifier->sub->publications;
 	SyncpoolCut *cut;
@@ -174,8 +165,9 @@ syncpool_tables_compare(SyncpoolVerifier *verifier, List *tables)
 	if (tables == NIL)
 		return;
 
-	cut = syncpool_cut_take(verifier, sources_of(tables));
-	syncpool_sources_describe(verifier->conn, sources_of(tables), publications);
+	cut = syncpool_cut_take(verifier, syncpool_sources_in(tables, SyncpoolCompared));
+	syncpool_sources_describe(verifier->conn, syncpool_sources_in(tables, SyncpoolCompared),
+							  publications);
 	foreach(cell, tables)
 	{
 		if (!plan_table(verifier, lfirst(cell)))
@@ -187,12 +179,13 @@ syncpool_tables_compare(SyncpoolVerifier *verifier, List *tables)
 		compare_tables(verifier->conn, tables, cut);
 
 		/* To an older snapshot, a table with a new file looks empty. */
-		syncpool_sources_describe(verifier->conn, sources_of(tables), publications);
+		syncpool_sources_describe(verifier->conn, syncpool_sources_in(tables, SyncpoolCompared),
+								  publications);
 		foreach(cell, tables)
 		{
-			SyncpoolTable *table = lfirst(cell);
+			SyncpoolCompared *table = lfirst(cell);
 
-			if (source_unchanged(table) && syncpool_table_unchanged(table, verifier->sub->oid))
+			if (source_unchanged(table) && syncpool_compared_unchanged(table, verifier->sub->oid))
 				continue;
 			table->matched = false;
 			table->publisher_rows = table->subscriber_rows = -1;

@@ -27,7 +27,7 @@
 
 typedef struct RowReader
 {
-	const SyncpoolTable *table;
+	const SyncpoolCompared *table;
 	const SyncpoolCut *cut;
 	SyncpoolRowVisitor visit;
 	void *arg;
@@ -183,8 +183,8 @@ scan_leaf(RowReader *reader, const SyncpoolLeaf *leaf)
 }
 
 bool
-syncpool_table_scan(const SyncpoolTable *table, const SyncpoolCut *cut, SyncpoolRowVisitor visit,
-					void *arg)
+syncpool_compared_scan(const SyncpoolCompared *table, const SyncpoolCut *cut,
+					   SyncpoolRowVisitor visit, void *arg)
 {
 	RowReader reader = {.table = table, .cut = cut, .visit = visit, .arg = arg};
 	bool intact = true;

@@ -8,21 +8,15 @@
  */
 #include "postgres.h"
 
-#include "access/genam.h"
 #include "access/htup_details.h"
-#include "access/table.h"
-#include "catalog/partition.h"
 #include "catalog/pg_am.h"
-#include "catalog/pg_inherits.h"
-#include "utils/fmgroids.h"
 #include "utils/inval.h"
-#include "utils/lsyscache.h"
-#include "utils/pg_lsn.h"
 #include "utils/rls.h"
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
 #include "compat.h"
+#include "target/table.h"
 #include "verify/table.h"
 
 typedef struct Target
@@ -55,67 +49,36 @@ add_leaf(Target *target, Oid relid)
 	ReleaseSysCache(tuple);
 }
 
-/*
- * Reads the rows of pg_subscription_rel for the table and its relatives.  The
- * system cache hears of a commit only some time after it is visible.
- */
-static void
-read_subscriptions(Target *target, Oid subid, Oid relid, List *relatives)
-{
-	Relation catalog = table_open(SubscriptionRelRelationId, AccessShareLock);
-	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
-	ListCell *cell;
-
-	foreach(cell, relatives)
-	{
-		ScanKeyData key;
-		SysScanDesc scan;
-		HeapTuple tuple;
-
-		ScanKeyInit(&key, Anum_pg_subscription_rel_srrelid, BTEqualStrategyNumber, F_OIDEQ,
-					ObjectIdGetDatum(lfirst_oid(cell)));
-		scan = systable_beginscan(catalog, SubscriptionRelSrrelidSrsubidIndexId, true, snapshot, 1,
-								  &key);
-		while (HeapTupleIsValid(tuple = systable_getnext(scan)))
-		{
-			Form_pg_subscription_rel row = (Form_pg_subscription_rel) GETSTRUCT(tuple);
-			bool isnull;
-			Datum lsn = heap_getattr(tuple, Anum_pg_subscription_rel_srsublsn,
-									 RelationGetDescr(catalog), &isnull);
-
-			if (row->srsubid != subid)
-				target->shared = "another subscription also feeds the table";
-			else if (row->srrelid != relid)
-				target->shared = "another published table also feeds it";
-			else
-			{
-				target->state = row->srsubstate;
-				target->synced_at = isnull ? InvalidXLogRecPtr : DatumGetLSN(lsn);
-			}
-		}
-		systable_endscan(scan);
-	}
-	UnregisterSnapshot(snapshot);
-	table_close(catalog, AccessShareLock);
-}
-
 static Target
 read_target(Oid subid, Oid relid)
 {
 	Target target = {.all_heap = true, .state = SUBREL_STATE_UNKNOWN};
-	List *relatives;
+	Snapshot snapshot;
+	List *tree;
 	ListCell *cell;
 
 	AcceptInvalidationMessages();
-	relatives = get_rel_relkind(relid) == RELKIND_PARTITIONED_TABLE ?
-					find_all_inheritors(relid, NoLock, NULL) :
-					list_make1_oid(relid);
-	foreach(cell, relatives)
+	tree = syncpool_table_tree(relid, NoLock);
+	foreach(cell, tree)
 		add_leaf(&target, lfirst_oid(cell));
 
-	if (get_rel_relispartition(relid))
-		relatives = list_concat(relatives, get_partition_ancestors(relid));
-	read_subscriptions(&target, subid, relid, relatives);
+	/* The system cache hears of a commit only some time after it is visible. */
+	snapshot = RegisterSnapshot(GetLatestSnapshot());
+	foreach(cell, syncpool_tree_feeders(tree, snapshot))
+	{
+		const SyncpoolFeeder *feeder = lfirst(cell);
+
+		if (feeder->subid != subid)
+			target.shared = "another subscription also feeds the table";
+		else if (feeder->relid != relid)
+			target.shared = "another published table also feeds it";
+		else
+		{
+			target.state = feeder->state;
+			target.synced_at = feeder->lsn;
+		}
+	}
+	UnregisterSnapshot(snapshot);
 	return target;
 }
 
@@ -126,7 +89,7 @@ is_synced(const Target *target)
 }
 
 bool
-syncpool_table_inspect(SyncpoolTable *table, Oid subid)
+syncpool_compared_inspect(SyncpoolCompared *table, Oid subid)
 {
 	Target target = read_target(subid, table->relid);
 	const char *obstacle = NULL;
@@ -142,7 +105,7 @@ syncpool_table_inspect(SyncpoolTable *table, Oid subid)
 
 	if (obstacle)
 	{
-		syncpool_table_conclude(table, SYNCPOOL_UNDECIDED, "%s", obstacle);
+		syncpool_compared_conclude(table, SYNCPOOL_UNDECIDED, "%s", obstacle);
 		return false;
 	}
 	table->leaves = target.leaves;
@@ -168,7 +131,7 @@ same_leaves(List *before, List *after)
 }
 
 bool
-syncpool_table_unchanged(SyncpoolTable *table, Oid subid)
+syncpool_compared_unchanged(SyncpoolCompared *table, Oid subid)
 {
 	Target target = read_target(subid, table->relid);
 
@@ -177,7 +140,7 @@ syncpool_table_unchanged(SyncpoolTable *table, Oid subid)
 		same_leaves(table->leaves, target.leaves))
 		return true;
 
-	syncpool_table_conclude(table, SYNCPOOL_PENDING,
-							"the subscriber's table was truncated or altered while it was read");
+	syncpool_compared_conclude(table, SYNCPOOL_PENDING,
+							   "the subscriber's table was truncated or altered while it was read");
 	return false;
 }

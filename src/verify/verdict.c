@@ -41,7 +41,7 @@
 /* What the publisher has more than the subscriber. */
 typedef struct Balance
 {
-	const SyncpoolTable *table;
+	const SyncpoolCompared *table;
 	SyncpoolBucket *buckets;
 	int unbalanced;
 	int64 rows;
@@ -56,7 +56,8 @@ typedef struct Doubtful
 } Doubtful;
 
 void
-syncpool_table_conclude(SyncpoolTable *table, SyncpoolVerdict verdict, const char *format, ...)
+syncpool_compared_conclude(SyncpoolCompared *table, SyncpoolVerdict verdict, const char *format,
+						   ...)
 {
 	char detail[2048];
 	va_list arguments;
@@ -187,7 +188,7 @@ settle(Balance *balance, const SyncpoolDigest *ours, int ndoubtful)
 
 /* Does this match, with its doubts, bear out an earlier one? */
 static bool
-confirms_match(SyncpoolTable *table, const SyncpoolDigest *ours)
+confirms_match(SyncpoolCompared *table, const SyncpoolDigest *ours)
 {
 	bool confirms = table->matched;
 
@@ -214,17 +215,17 @@ confirms_match(SyncpoolTable *table, const SyncpoolDigest *ours)
 }
 
 static void
-judge_match(SyncpoolTable *table, const SyncpoolCut *cut, const SyncpoolDigest *ours)
+judge_match(SyncpoolCompared *table, const SyncpoolCut *cut, const SyncpoolDigest *ours)
 {
 	bool doubts = ours->nchanges > 0 || syncpool_cut_writer(cut, table->source.oid) != NULL;
 
 	if (table->only_sure_columns && table->unsure_column)
-		syncpool_table_conclude(
+		syncpool_compared_conclude(
 			table, SYNCPOOL_UNDECIDED,
 			"the rows match but for column \"%s\", and any like it, whose values may print differently on the two servers",
 			table->unsure_column);
 	else if (doubts && !confirms_match(table, ours))
-		syncpool_table_conclude(table, SYNCPOOL_PENDING, TOO_BUSY);
+		syncpool_compared_conclude(table, SYNCPOOL_PENDING, TOO_BUSY);
 	else
 	{
 		table->verdict = SYNCPOOL_EQUAL;
@@ -237,7 +238,7 @@ judge_match(SyncpoolTable *table, const SyncpoolCut *cut, const SyncpoolDigest *
  * which the publisher has more rows.  Returns false if there are none at all.
  */
 static bool
-choose_suspects(SyncpoolTable *table, const Balance *balance, const SyncpoolDigest *theirs,
+choose_suspects(SyncpoolCompared *table, const Balance *balance, const SyncpoolDigest *theirs,
 				const SyncpoolDigest *ours, int max_buckets, bool *lacks_rows)
 {
 	bool *doubtful = palloc0(table->nbuckets);
@@ -276,7 +277,7 @@ choose_suspects(SyncpoolTable *table, const Balance *balance, const SyncpoolDige
  * table has more than the publisher's.  It still has all of those.
  */
 static void
-judge_mismatch(SyncpoolTable *table, const Balance *balance, const SyncpoolDigest *theirs,
+judge_mismatch(SyncpoolCompared *table, const Balance *balance, const SyncpoolDigest *theirs,
 			   const SyncpoolDigest *ours)
 {
 	const char *excuse = table->withheld ? table->withheld : table->shared;
@@ -287,32 +288,33 @@ judge_mismatch(SyncpoolTable *table, const Balance *balance, const SyncpoolDiges
 		/* Under a row filter, an update is what brings a row in. */
 		if (table->gets_inserts && table->source.filter == NULL && ours->nchanges == 0 &&
 			balance->rows > 0)
-			syncpool_table_conclude(table, SYNCPOOL_DIFFERENT, "the subscriber lacks rows");
+			syncpool_compared_conclude(table, SYNCPOOL_DIFFERENT, "the subscriber lacks rows");
 		else
-			syncpool_table_conclude(table, SYNCPOOL_UNDECIDED, "the contents differ, but %s",
-									excuse);
+			syncpool_compared_conclude(table, SYNCPOOL_UNDECIDED, "the contents differ, but %s",
+									   excuse);
 	}
 	else if (table->unsure_column && !table->only_sure_columns)
 	{
 		table->only_sure_columns = true;
 		table->matched = false;
-		syncpool_table_conclude(table, SYNCPOOL_PENDING,
-								"column \"%s\" may print differently on the two servers",
-								table->unsure_column);
+		syncpool_compared_conclude(table, SYNCPOOL_PENDING,
+								   "column \"%s\" may print differently on the two servers",
+								   table->unsure_column);
 	}
 	else if (!choose_suspects(table, balance, theirs, ours,
 							  excuse ? table->nbuckets : MAX_SUSPECT_BUCKETS, &lacks_rows))
-		syncpool_table_conclude(table, SYNCPOOL_PENDING, TOO_BUSY);
+		syncpool_compared_conclude(table, SYNCPOOL_PENDING, TOO_BUSY);
 	else if (excuse && !lacks_rows)
-		syncpool_table_conclude(table, SYNCPOOL_UNDECIDED,
-								"the subscriber has rows that the publisher lacks, but %s", excuse);
+		syncpool_compared_conclude(table, SYNCPOOL_UNDECIDED,
+								   "the subscriber has rows that the publisher lacks, but %s",
+								   excuse);
 	else
-		syncpool_table_conclude(table, SYNCPOOL_DIFFERENT, "the checksums differ");
+		syncpool_compared_conclude(table, SYNCPOOL_DIFFERENT, "the checksums differ");
 }
 
 void
-syncpool_table_judge(SyncpoolTable *table, const SyncpoolCut *cut, const SyncpoolDigest *theirs,
-					 SyncpoolDigest *ours)
+syncpool_compared_judge(SyncpoolCompared *table, const SyncpoolCut *cut,
+						const SyncpoolDigest *theirs, SyncpoolDigest *ours)
 {
 	const SyncpoolWriter *writer = syncpool_cut_writer(cut, table->source.oid);
 	Balance balance = {table, palloc(table->nbuckets * sizeof(SyncpoolBucket))};
@@ -331,18 +333,19 @@ syncpool_table_judge(SyncpoolTable *table, const SyncpoolCut *cut, const Syncpoo
 	table->subscriber_rows = table->publisher_rows - balance.rows;
 
 	if (ours->overflowed)
-		syncpool_table_conclude(table, SYNCPOOL_PENDING, TOO_BUSY);
+		syncpool_compared_conclude(table, SYNCPOOL_PENDING, TOO_BUSY);
 	else if (balance.unbalanced == 0)
 		judge_match(table, cut, ours);
 	else if (cut->behind)
-		syncpool_table_conclude(table, SYNCPOOL_UNDECIDED,
-								"the contents differ, but the apply worker is stopped or behind");
+		syncpool_compared_conclude(
+			table, SYNCPOOL_UNDECIDED,
+			"the contents differ, but the apply worker is stopped or behind");
 	else if (writer && writer->pid == 0)
-		syncpool_table_conclude(
+		syncpool_compared_conclude(
 			table, SYNCPOOL_PENDING,
 			"the contents differ, but a prepared transaction on the publisher may be committing");
 	else if (writer)
-		syncpool_table_conclude(
+		syncpool_compared_conclude(
 			table, SYNCPOOL_PENDING,
 			"the contents differ, but publisher process %d may be committing a change to the table",
 			writer->pid);

@@ -77,8 +77,8 @@ open_sessions(SyncpoolVerifier *verifier)
 static int
 compare_names(const ListCell *a, const ListCell *b)
 {
-	const SyncpoolSource *left = &((SyncpoolTable *) lfirst(a))->source;
-	const SyncpoolSource *right = &((SyncpoolTable *) lfirst(b))->source;
+	const SyncpoolSource *left = &((SyncpoolCompared *) lfirst(a))->source;
+	const SyncpoolSource *right = &((SyncpoolCompared *) lfirst(b))->source;
 	int order = strcmp(left->nspname, right->nspname);
 
 	return order != 0 ? order : strcmp(left->relname, right->relname);
@@ -100,7 +100,7 @@ new_tables(const Subscription *sub, List *relids)
 
 	foreach(cell, relids)
 	{
-		SyncpoolTable *table = palloc0(sizeof(SyncpoolTable));
+		SyncpoolCompared *table = palloc0(sizeof(SyncpoolCompared));
 
 		table->relid = lfirst_oid(cell);
 		table->source.relname = get_rel_name(table->relid);
@@ -120,14 +120,11 @@ new_tables(const Subscription *sub, List *relids)
 static void
 survey(SyncpoolVerifier *verifier, List *tables)
 {
-	List *sources = NIL;
-	ListCell *cell;
+	List *sources = syncpool_sources_in(tables, SyncpoolCompared);
 
-	foreach(cell, tables)
-		sources = lappend(sources, &((SyncpoolTable *) lfirst(cell))->source);
 	syncpool_sources_locate(verifier->conn, sources);
 	syncpool_sources_estimate(verifier->conn, sources);
-	syncpool_tables_note_withheld(verifier, tables);
+	syncpool_verifier_note_withheld(verifier, tables);
 }
 
 /* One large table or many small ones, starting at *next. */
@@ -139,7 +136,7 @@ next_batch(List *tables, int *next)
 
 	for (; *next < list_length(tables) && list_length(batch) < BATCH_TABLES; ++*next)
 	{
-		SyncpoolTable *table = list_nth(tables, *next);
+		SyncpoolCompared *table = list_nth(tables, *next);
 
 		bytes += table->source.bytes;
 		if (batch != NIL && bytes > BATCH_BYTES)
@@ -167,13 +164,13 @@ verify_batch(SyncpoolVerifier *verifier, List *pending)
 			syncpool_sleep(SYNCPOOL_WAIT_SYNC, (long) (round - 1) * ROUND_PAUSE_MS);
 
 		caller = MemoryContextSwitchTo(context);
-		syncpool_tables_compare(verifier, pending);
+		syncpool_verifier_compare(verifier, pending);
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(context);
 
 		foreach(cell, pending)
 		{
-			if (((SyncpoolTable *) lfirst(cell))->verdict != SYNCPOOL_PENDING)
+			if (((SyncpoolCompared *) lfirst(cell))->verdict != SYNCPOOL_PENDING)
 				pending = foreach_delete_current(pending, cell);
 		}
 	}
@@ -181,7 +178,7 @@ verify_batch(SyncpoolVerifier *verifier, List *pending)
 }
 
 static void
-put_result(ReturnSetInfo *set, SyncpoolTable *table)
+put_result(ReturnSetInfo *set, SyncpoolCompared *table)
 {
 	const char *result = table->verdict == SYNCPOOL_EQUAL	  ? "equal" :
 						 table->verdict == SYNCPOOL_DIFFERENT ? "different" :

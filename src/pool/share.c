@@ -1,0 +1,309 @@
+/*
+ * share.c
+ *	  Which subscription gets a worker, and which worker has to go.
+ *
+ * Apply workers come before the pool, a subscription with fewer workers before
+ * one with more, and syncing before statistics.
+ */
+#include "postgres.h"
+
+#include "replication/logicallauncher.h"
+#include "utils/timestamp.h"
+
+#include "base/wait.h"
+#include "pool/pass.h"
+
+/* A subscription's only worker is not taken from it any sooner. */
+#define TURN_MS 2000
+
+/* How long a worker that must give way gets to drop its slot. */
+#define EVICTION_MS 1000
+
+static TimestampTz apply_short_since = 0;
+
+static bool
+is_idle(const SyncpoolWorker *worker)
+{
+	return worker->task == SYNCPOOL_TASK_NONE && !worker->dismissed;
+}
+
+static void
+dismiss(SyncpoolPass *pass, SyncpoolWorker *worker)
+{
+	syncpool_worker_dismiss(worker);
+	pass->leaving++;
+}
+
+static void
+evict(SyncpoolPass *pass, SyncpoolWorker *worker)
+{
+	dismiss(pass, worker);
+	worker->evict_at = syncpool_after(EVICTION_MS);
+}
+
+/* One worker may always survey, so that what was left behind is dropped. */
+static int
+worker_limit(const SyncpoolClient *client)
+{
+	return client->info->enabled ? Max(max_sync_workers_per_subscription, 1) : 1;
+}
+
+static bool
+has_room(const SyncpoolPass *pass)
+{
+	return pass->free > 0 && pass->spare > 0;
+}
+
+/* Should a worker that is between tasks go to another subscription? */
+static bool
+must_give_way(const SyncpoolPass *pass, const SyncpoolClient *client, const SyncpoolWorker *worker)
+{
+	for (int i = 0; pass->leaving == 0 && i < pass->nclients; i++)
+	{
+		const SyncpoolClient *other = &pass->clients[i];
+
+		if (other != client && other->hungry &&
+			(other->nworkers + 1 < client->nworkers ||
+			 (other->nworkers == 0 && syncpool_since(worker->launched_at) >= TURN_MS)))
+			return true;
+	}
+	return false;
+}
+
+/* Gives one of the subscription's idle workers a task, if there is one. */
+static bool
+employ_idle_worker(SyncpoolPass *pass, SyncpoolClient *client)
+{
+	SyncpoolOffer offer;
+
+	syncpool_foreach_worker(worker)
+	{
+		bool has_offer;
+
+		if (worker->sub != client->sub || !is_idle(worker) || worker->resting_until > pass->now)
+			continue;
+
+		has_offer = syncpool_offer_plan(client->sub, client->info->enabled, worker->key, &offer);
+		if (has_offer && offer.task == SYNCPOOL_TASK_SURVEY)
+			;
+		else if (must_give_way(pass, client, worker))
+			evict(pass, worker);
+		else if (pass->leaving == 0 &&
+				 (client->nworkers > worker_limit(client) ||
+				  ((client->nworkers == worker_limit(client) || !has_room(pass)) &&
+				   syncpool_orphaned_key(client->sub, true) != SYNCPOOL_NO_KEY &&
+				   worker->launched_at < worker->idle_since - TURN_MS * 1000L)))
+			dismiss(pass, worker); /* its successor takes the orphaned key */
+
+		if (has_offer && !worker->dismissed)
+		{
+			syncpool_offer_give(&offer, worker);
+			return true;
+		}
+	}
+	return false;
+}
+
+static bool
+start_worker(SyncpoolPass *pass, SyncpoolClient *client)
+{
+	SyncpoolSub *sub = client->sub;
+	SyncpoolWorker *worker = NULL;
+	SyncpoolOffer offer;
+	int key;
+
+	client->hungry = false;
+	if (client->nworkers >= worker_limit(client) || sub->launch_after > pass->now)
+		return false;
+
+	key = syncpool_free_key(sub);
+	if (!syncpool_offer_plan(sub, client->info->enabled, key, &offer) ||
+		(offer.task == SYNCPOOL_TASK_ANALYZE && client->nworkers > 0))
+		return false;
+
+	if (has_room(pass) && (worker = syncpool_process_start(sub, client->info->owner, key)) == NULL)
+		pass->spare = 0;
+	if (worker == NULL)
+	{
+		client->hungry = true;
+		return false;
+	}
+
+	syncpool_offer_give(&offer, worker);
+	client->nworkers++;
+	pass->free--;
+	pass->spare--;
+	return true;
+}
+
+/* Those with the fewest workers first, then those that have waited longest. */
+static int
+compare_clients(const void *left, const void *right)
+{
+	const SyncpoolClient *a = left;
+	const SyncpoolClient *b = right;
+
+	if (a->nworkers != b->nworkers)
+		return a->nworkers - b->nworkers;
+	return timestamptz_cmp_internal(a->sub->last_launch, b->sub->last_launch);
+}
+
+/* Hands out tasks in rounds of one for each subscription. */
+static void
+hand_out_work(SyncpoolPass *pass)
+{
+	bool progress = true;
+
+	while (progress)
+	{
+		progress = false;
+		qsort(pass->clients, pass->nclients, sizeof(SyncpoolClient), compare_clients);
+		for (int i = 0; i < pass->nclients; i++)
+			progress |= employ_idle_worker(pass, &pass->clients[i]) ||
+						start_worker(pass, &pass->clients[i]);
+	}
+}
+
+/* Sends away the workers that found nothing to do, at once or in time. */
+static void
+retire_idle_workers(SyncpoolPass *pass, const SyncpoolClient *client)
+{
+	const SyncpoolSub *sub = client->sub;
+	bool wanted_elsewhere = false;
+	bool surveying = sub->needs_survey;
+
+	for (int i = 0; i < pass->nclients; i++)
+		wanted_elsewhere |= pass->clients[i].hungry && &pass->clients[i] != client;
+	syncpool_foreach_worker(worker)
+		surveying |= worker->sub == sub && worker->task == SYNCPOOL_TASK_SURVEY;
+
+	syncpool_foreach_worker(worker)
+	{
+		TimestampTz timeout;
+
+		if (worker->sub != sub || !is_idle(worker))
+			continue;
+
+		timeout = Max(worker->resting_until,
+					  TimestampTzPlusMilliseconds(worker->idle_since, syncpool_idle_timeout));
+		if (wanted_elsewhere && pass->leaving == 0)
+			evict(pass, worker);
+		else if (timeout <= pass->now ||
+				 (!client->info->enabled && worker->resting_until > pass->now) ||
+				 (pass->leaving == 0 && client->nworkers >= worker_limit(client) &&
+				  worker->resting_until <= pass->now &&
+				  syncpool_orphaned_key(sub, true) != SYNCPOOL_NO_KEY) ||
+				 (!surveying && (!client->info->enabled || max_sync_workers_per_subscription == 0 ||
+								 (!syncpool_sub_needs(sub, SYNCPOOL_NEED_SYNC) &&
+								  !syncpool_sub_needs(sub, SYNCPOOL_NEED_ANALYZE)))))
+			dismiss(pass, worker);
+
+		syncpool_pass_again_at(pass, timeout);
+		syncpool_pass_again_at(pass, worker->resting_until);
+	}
+}
+
+/*
+ * Statistics can wait for a task that has no other worker to go to.  Analysis
+ * stops after the table at hand; if that takes long the worker is terminated,
+ * though not for a table that has been tried before and may just go back.
+ */
+static void
+interrupt_analysis(SyncpoolPass *pass, const SyncpoolClient *client)
+{
+	const SyncpoolItem *first;
+	SyncpoolOffer offer;
+
+	if (pass->leaving > 0 || client->sub->launch_after > pass->now ||
+		!syncpool_offer_plan(client->sub, client->info->enabled, SYNCPOOL_NO_KEY, &offer) ||
+		offer.task == SYNCPOOL_TASK_ANALYZE)
+		return;
+	first = offer.npicked > 0 ? &syncpool_sub_items(client->sub)[offer.picked[0]] : NULL;
+
+	syncpool_foreach_worker(worker)
+	{
+		if (worker->task != SYNCPOOL_TASK_ANALYZE ||
+			(worker->sub != client->sub && !client->hungry))
+			continue;
+		if (worker->yield_by == 0)
+			worker->yield_by = syncpool_after(EVICTION_MS);
+		else if (worker->yield_by <= pass->now &&
+				 !(first && (first->failing || first->postponed > 0)))
+			syncpool_worker_terminate(worker);
+		syncpool_pass_again_at(pass, worker->yield_by);
+		return;
+	}
+}
+
+/* What stopping the worker would throw away. */
+static uint64
+work_at_stake(SyncpoolWorker *worker)
+{
+	if (worker->task == SYNCPOOL_TASK_PART)
+		worker = worker->job_owner;
+	if (worker->task == SYNCPOOL_TASK_NONE)
+		return 0;
+	return 1 + (worker->ntables > 0 ? pg_atomic_read_u64(&worker->tables[0].bytes) : 0);
+}
+
+/* An apply worker that has no background worker slot gets one of ours. */
+static void
+make_room_for_apply(SyncpoolPass *pass)
+{
+	SyncpoolWorker *victim = NULL;
+
+	if (pass->spare >= 0 || pass->missing_apply == NIL)
+	{
+		apply_short_since = 0;
+		return;
+	}
+	if (apply_short_since == 0)
+		apply_short_since = pass->now;
+	if (pass->leaving > 0 || syncpool_since(apply_short_since) < SYNCPOOL_MISCOUNT_MS)
+	{
+		syncpool_pass_again_at(pass, syncpool_after(SYNCPOOL_MISCOUNT_MS));
+		return;
+	}
+
+	syncpool_foreach_worker(worker)
+	{
+		if (victim == NULL || work_at_stake(worker) < work_at_stake(victim))
+			victim = worker;
+	}
+	if (victim)
+	{
+		evict(pass, victim);
+		pass->room_made = true;
+		apply_short_since = 0;
+	}
+}
+
+/* A worker may take its time to leave only while nobody needs its place. */
+static void
+hurry_leavers(SyncpoolPass *pass)
+{
+	bool needed = apply_short_since != 0;
+
+	for (int i = 0; i < pass->nclients; i++)
+		needed |= pass->clients[i].hungry;
+
+	syncpool_foreach_worker(worker)
+	{
+		if (needed && worker->dismissed && worker->evict_at == 0)
+			worker->evict_at = syncpool_after(EVICTION_MS);
+		syncpool_pass_again_at(pass, worker->evict_at);
+	}
+}
+
+void
+syncpool_pass_share(SyncpoolPass *pass)
+{
+	make_room_for_apply(pass);
+	hand_out_work(pass);
+	for (int i = 0; i < pass->nclients; i++)
+	{
+		retire_idle_workers(pass, &pass->clients[i]);
+		interrupt_analysis(pass, &pass->clients[i]);
+	}
+	hurry_leavers(pass);
+}

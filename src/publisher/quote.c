@@ -1,0 +1,53 @@
+/*
+ * quote.c
+ *	  Putting names and text into the SQL that goes to the publisher.
+ */
+#include "postgres.h"
+
+#include "lib/stringinfo.h"
+#include "nodes/value.h"
+#include "utils/builtins.h"
+
+#include "publisher/quote.h"
+
+char *
+syncpool_quote_name(const char *name)
+{
+	char *quoted = palloc(2 * strlen(name) + 3);
+	char *next = quoted;
+
+	*next++ = '"';
+	for (; *name; name++)
+	{
+		if (*name == '"')
+			*next++ = '"';
+		*next++ = *name;
+	}
+	*next++ = '"';
+	*next = '\0';
+	return quoted;
+}
+
+char *
+syncpool_quote_qualified(const char *nspname, const char *relname)
+{
+	return psprintf("%s.%s", syncpool_quote_name(nspname), syncpool_quote_name(relname));
+}
+
+char *
+syncpool_quote_array(List *strings)
+{
+	StringInfoData sql;
+	ListCell *cell;
+
+	initStringInfo(&sql);
+	appendStringInfoString(&sql, "ARRAY[");
+	foreach(cell, strings)
+	{
+		if (foreach_current_index(cell) > 0)
+			appendStringInfoChar(&sql, ',');
+		appendStringInfoString(&sql, quote_literal_cstr(strVal(lfirst(cell))));
+	}
+	appendStringInfoString(&sql, "]::text[]");
+	return sql.data;
+}
