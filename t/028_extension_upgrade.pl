@@ -44,9 +44,9 @@ sub edited
 # The statements that create one of the catalog's relations.
 sub definition_of
 {
-	my ($catalog) = @_;
-	my ($text) =
-	  $install =~ /(CREATE MATERIALIZED VIEW syncpool\.$catalog\b.*?;\n)\n(?=CREATE MAT)/s;
+	my ($catalog, $script) = @_;
+	my ($text) = ($script // $install) =~
+	  /(CREATE MATERIALIZED VIEW syncpool\.$catalog\b.*?;\n)\n(?=CREATE MAT)/s;
 	return $text // die "the install script does not define $catalog";
 }
 
@@ -81,7 +81,7 @@ my %files = (
 	'--old.sql' => edited(
 		$install,
 		qr/,\s*NULL::\w+ AS needs_analyze[^;]*(?=\nWHERE false)/ => '',
-		qr/COMMENT ON COLUMN syncpool.table_catalog.needs_analyze IS\s+'.*';/ => '',
+		qr/COMMENT ON COLUMN syncpool.table_catalog.needs_analyze IS\s+'.*';\n/ => '',
 		qr/,\s*batch_tables integer[^)]*/ => '',
 		qr/COMMENT ON COLUMN syncpool.workers.batch_tables IS\s+'.*';/ => ''),
 	"--old--$current.sql" => "DROP MATERIALIZED VIEW syncpool.table_catalog;\n"
@@ -90,6 +90,10 @@ my %files = (
 	  . ($install =~ /(CREATE FUNCTION syncpool.get_workers.*?)\nCREATE FUNCTION/s)[0]
 	  . "GRANT SELECT ON syncpool.workers TO PUBLIC;\n"
 	  . "GRANT EXECUTE ON FUNCTION syncpool.get_workers TO PUBLIC;\n");
+
+# Going back stands in for a new library under a running subscription.
+$files{"--$current--old.sql"} = "DROP MATERIALIZED VIEW syncpool.table_catalog;\n"
+  . definition_of('table_catalog', $files{'--old.sql'});
 append_to_file("$directory/pg_syncpool$_", $files{$_}) for keys %files;
 
 # Everything about the extension's objects, but for the unused queries of its catalog.
@@ -131,7 +135,7 @@ sql($sub, 'CREATE DATABASE fresh');
 	my $advice = qr/ERROR:  .*\n(.*DETAIL: .*\n)?.*HINT:  Run ALTER EXTENSION pg_syncpool UPDATE\./;
 
 	sql($sub, "CREATE EXTENSION pg_syncpool VERSION 'old'");
-	subscribe($pub, $sub);
+	subscribe($pub, $sub, with => 'disable_on_error');
 	ok(wait_log($sub, $advice), 'old definitions: the log says what to run');
 	like(sql_error($sub, 'TABLE syncpool.tables'), $advice,
 		'so does a view that needs the catalog');
@@ -140,6 +144,16 @@ sql($sub, 'CREATE DATABASE fresh');
 	sql($sub, 'ALTER EXTENSION pg_syncpool UPDATE');
 	sync_ok($pub, $sub, 'after the advice');
 	like_fresh_ok($current);
+
+	sql($sub, "ALTER EXTENSION pg_syncpool UPDATE TO 'old'");
+	my $since = log_position($sub);
+	$sub->restart;
+	ok(wait_log($sub, $advice, $since), 'all tables ready: the log still says what to run');
+	sql($pub, "UPDATE $_ SET n = n + 1") for @tables;
+	tables_equal_ok($pub, $sub, 'replication goes on meanwhile');
+	is(sql_error($sub, 'CREATE TABLE other (); DROP TABLE other'), '', 'and so does other DDL');
+
+	sql($sub, 'ALTER EXTENSION pg_syncpool UPDATE');
 	unsubscribe($sub);
 }
 

@@ -72,6 +72,10 @@ typedef struct SyncpoolUndoRecord
 extern bool syncpool_catalog_exists(void);
 extern bool syncpool_catalog_owns(Oid relid);
 
+/* If the SQL definitions are too old for the library, all else fails with this hint. */
+#define SYNCPOOL_UPDATE_HINT "Run ALTER EXTENSION pg_syncpool UPDATE."
+extern bool syncpool_catalog_is_current(void);
+
 /* Flushes all local commits so far, whoever made them. */
 extern void syncpool_catalog_flush(void);
 

@@ -199,22 +199,47 @@ column_count(Catalog catalog)
 	return count;
 }
 
+/* NULL unless it suits this library.  A later version may add columns at the end. */
+static Relation
+try_open_catalog(Catalog catalog)
+{
+	Relation rel;
+
+	if (!locate(catalog))
+		return NULL;
+	rel = table_open(catalogs[catalog].relid, AccessShareLock);
+	if (RelationGetNumberOfAttributes(rel) >= column_count(catalog) &&
+		RelationGetNumberOfAttributes(rel) <= MAX_COLUMNS)
+		return rel;
+	table_close(rel, AccessShareLock);
+	return NULL;
+}
+
 static Relation
 open_catalog(Catalog catalog)
 {
-	Relation rel = NULL;
+	Relation rel = try_open_catalog(catalog);
 
-	if (locate(catalog))
-		rel = table_open(catalogs[catalog].relid, AccessShareLock);
-
-	/* A later version may add columns at the end. */
-	if (rel == NULL || RelationGetNumberOfAttributes(rel) < column_count(catalog) ||
-		RelationGetNumberOfAttributes(rel) > MAX_COLUMNS)
+	if (rel == NULL)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("\"syncpool.%s\" is missing or does not match the library",
 					   catalogs[catalog].name),
-				errhint("Run ALTER EXTENSION pg_syncpool UPDATE."));
+				errhint(SYNCPOOL_UPDATE_HINT));
 	return rel;
+}
+
+bool
+syncpool_catalog_is_current(void)
+{
+	for (Catalog catalog = 0; catalog < CATALOG_COUNT; catalog++)
+	{
+		Relation rel = try_open_catalog(catalog);
+
+		if (rel == NULL)
+			return false;
+		table_close(rel, AccessShareLock);
+	}
+	return true;
 }
 
 /* An invalid OID matches any. */

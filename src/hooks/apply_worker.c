@@ -40,9 +40,11 @@ at_transaction_event(XactEvent event, void *arg)
 	PushActiveSnapshot(GetTransactionSnapshot());
 	if (syncpool_is_pooled(MySubscription->oid))
 	{
+		/* Old SQL definitions must not stop replication: a pool worker will complain. */
+		bool has_work = !syncpool_catalog_is_current() || syncpool_has_work(MySubscription->oid);
+
 		SetConfigOption("max_sync_workers_per_subscription", "0", PGC_SIGHUP, PGC_S_OVERRIDE);
-		syncpool_request(MySubscription->oid,
-						 syncpool_has_work(MySubscription->oid) ? SYNCPOOL_REQUEST_WORK : 0);
+		syncpool_request(MySubscription->oid, has_work ? SYNCPOOL_REQUEST_WORK : 0);
 	}
 	PopActiveSnapshot();
 }

@@ -279,7 +279,7 @@ object_access(ObjectAccessType access, Oid class, Oid object, int sub_id, void *
 	if (class == RelationRelationId &&
 		(get_rel_relkind(object) == RELKIND_RELATION ||
 		 get_rel_relkind(object) == RELKIND_PARTITIONED_TABLE) &&
-		get_rel_persistence(object) != RELPERSISTENCE_TEMP && syncpool_catalog_exists())
+		get_rel_persistence(object) != RELPERSISTENCE_TEMP && syncpool_catalog_is_current())
 		syncpool_records_delete(InvalidOid, object);
 
 	if (class == ExtensionRelationId && !handed_back &&

@@ -129,7 +129,8 @@ log_error(ErrorData *error)
 
 /*
  * Logs and counts an error.  Returns true if disable_on_error applies, which it
- * does not where core would wait or where the pool makes do with less.
+ * does not where core would wait, where the pool makes do with less, or where
+ * the pool alone is at fault.
  */
 static bool
 report_error(ErrorData *error)
@@ -141,7 +142,8 @@ report_error(ErrorData *error)
 		return false;
 
 	pgstat_report_subscription_error(syncpool_session.subid, false);
-	return MySubscription->disableonerr && !is_shortage(error);
+	return MySubscription->disableonerr && !is_shortage(error) &&
+		   !(error->hint && strcmp(error->hint, SYNCPOOL_UPDATE_HINT) == 0);
 }
 
 static void
