@@ -58,27 +58,52 @@ check_headers() {
 	done
 }
 
+# check_files INPUT CHECK FILE...: run the function CHECK on each file, $jobs at a
+# time.  INPUT prints all that its outcome depends on, so a pass is remembered.
+check_files() {
+	local input=$1 check=$2 file stamp stamps=()
+
+	shift 2
+	mkdir -p "$work/passed"
+	for file; do
+		stamp=$work/passed/$({ cat scripts/lint.sh && "$input" "$file"; } | sha1sum | cut -c-40)
+		stamps+=("$stamp")
+		[[ ! -e $stamp ]] || continue
+		while (($(jobs -pr | wc -l) >= jobs)); do wait -n || true; done
+		{ "$check" "$file" && touch "$stamp"; } &
+	done
+	wait
+	for stamp in "${stamps[@]}"; do
+		[[ -e $stamp ]] || return 1
+	done
+}
+
+tidy_input() { cat .clang-tidy "$1" && gcc -E "${cppflags[@]}" "$1"; }
+tidy_file() { clang-tidy-14 --quiet "$1" -- -fno-caret-diagnostics "${cppflags[@]}"; }
+
+# Only src/compat has code that the newest server does not compile.
 check_tidy() {
-	local server
+	local server pattern files
 
 	need_packages clang-tidy-14
 	for server in "${outer_servers[@]}"; do
 		provide_server "$server"
 		set_cppflags
-		printf '%s\n' "${c_files[@]}" | sed -n '/\.c$/p' |
-			xargs -P"$jobs" -I{} clang-tidy-14 --quiet {} -- -fno-caret-diagnostics "${cppflags[@]}"
+		[[ $server == "${servers[-1]}" ]] && pattern='\.c$' || pattern='^src/compat/'
+		mapfile -t files < <(printf '%s\n' "${c_files[@]}" | grep "$pattern")
+		check_files tidy_input tidy_file "${files[@]}"
 	done
 }
 
-check_perl() {
-	local file status=0
+perl_input() { cat .perltidyrc .perlcriticrc "$1"; }
+perl_file() {
+	perltidy --standard-output --standard-error-output "$1" | diff -u "$1" - &&
+		perlcritic --quiet "$1"
+}
 
+check_perl() {
 	need_packages perltidy libperl-critic-perl
-	for file in "${perl_files[@]}"; do
-		perltidy --standard-output --standard-error-output "$file" | diff -u "$file" - || status=1
-		perlcritic --quiet "$file" || status=1
-	done
-	return "$status"
+	check_files perl_input perl_file "${perl_files[@]}"
 }
 
 check_python() {
