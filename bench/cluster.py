@@ -22,6 +22,7 @@ shared_buffers = 1GB
 max_wal_size = 8GB
 wal_level = logical
 max_locks_per_transaction = 1024
+max_prepared_transactions = 1
 """
 
 
@@ -124,7 +125,7 @@ def pgbench(cluster: Cluster, name: str, script: str, *options: str) -> Iterator
     file = cluster.directory / f"{name}.sql"
     file.write_text(script, encoding="utf-8")
     with background(["pgbench", "--no-vacuum", "--time=86400", f"--file={file}", *options,
-                     conninfo(cluster.port)], cluster):
+                     f"{conninfo(cluster.port)} application_name={name}"], cluster):
         yield
 
 

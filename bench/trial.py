@@ -91,10 +91,16 @@ class Trial:
                                         "--rate=200", "--client=4"))
             stack.enter_context(pgbench(self.publisher, "long",
                                         f"{pick}BEGIN;\n{update} 1;\n\\sleep 1 s\nCOMMIT;"))
-            self.require("a long transaction", lambda: self.publisher.rows(
-                "SELECT FROM pg_stat_activity "
-                "WHERE backend_xid IS NOT NULL AND state = 'idle in transaction'"))
             yield
+
+    def start_clock(self) -> float:
+        """If busy, as a long transaction begins, so that all contenders wait for as much of it."""
+        if self.workload.busy:
+            now = self.publisher.value("SELECT now()::text")
+            self.require("a long transaction", lambda: self.publisher.rows(
+                "SELECT FROM pg_stat_activity WHERE application_name = 'long' "
+                f"AND backend_xid IS NOT NULL AND xact_start > '{now}'"))
+        return time.monotonic()
 
     def measure_sync(self) -> Result:
         sync = {"pglogical": self.sync_pglogical, "pgcopydb": self.sync_pgcopydb}
@@ -103,7 +109,7 @@ class Trial:
 
     def sync_subscription(self) -> Result:
         self.publisher.execute("CREATE PUBLICATION pub FOR ALL TABLES")
-        started = time.monotonic()
+        started = self.start_clock()
         self.subscribe()
         return self.time_until(started, self.ready)
 
@@ -115,7 +121,7 @@ class Trial:
         self.subscriber.execute(
             "CREATE EXTENSION pglogical",
             f"SELECT pglogical.create_node('subscriber', '{conninfo(self.subscriber.port)}')")
-        started = time.monotonic()
+        started = self.start_clock()
         self.subscriber.execute(f"SELECT pglogical.create_subscription('sub', '{self.source}')")
         return self.time_until(started, lambda: self.subscriber.value(
             "SELECT bool_and(sync_status = 'r') FROM pglogical.local_sync_status"))
@@ -148,6 +154,7 @@ class Trial:
 
         beat = "INSERT INTO side.beat VALUES (clock_timestamp());"
         with self.writers(), pgbench(self.publisher, "beat", beat, "--rate=200"):
+            self.start_clock()
             self.subscriber.execute("ALTER SUBSCRIPTION sub REFRESH PUBLICATION")
             first = self.subscriber.value("SELECT now()::text")
             sync = self.time_until(time.monotonic(), self.ready)
@@ -182,26 +189,28 @@ class Trial:
         return replace(sync, value=peak_kb / 1024)
 
     def measure_catch_up(self) -> Result:
-        """A trigger holds up row 0 while a backlog builds behind it.
+        """An uncommitted local row holds up row 0 while a backlog builds behind it.
 
         For the pool that row is in the copy, so the backlog is its catch-up.  For core it is
         the apply worker's first change.
         """
-        self.subscriber.execute(
-            "CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql AS "
-            "'BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NULL; END'",
-            "CREATE TRIGGER gate AFTER INSERT ON t1 FOR EACH ROW WHEN (new.id = 0) "
-            "EXECUTE FUNCTION gate()",
-            "ALTER TABLE t1 ENABLE ALWAYS TRIGGER gate",
-            "SELECT pg_advisory_lock(1)")
+        if self.workload.trigger:
+            self.subscriber.execute(
+                "CREATE FUNCTION idle() RETURNS trigger LANGUAGE plpgsql "
+                "AS 'BEGIN RETURN NULL; END'",
+                "CREATE TRIGGER idle AFTER INSERT ON t1 FOR EACH ROW WHEN (new.id = 0) "
+                "EXECUTE FUNCTION idle()",
+                "ALTER TABLE t1 ENABLE ALWAYS TRIGGER idle")
         self.publisher.execute("CREATE PUBLICATION pub FOR ALL TABLES")
+        self.subscriber.execute("BEGIN", "INSERT INTO t1 (id) VALUES (0)",
+                                "PREPARE TRANSACTION 'gate'")
         if self.contender == "core":
             self.subscribe("copy_data = false")
         self.publisher.execute("INSERT INTO t1 (id) VALUES (0)")
         if self.contender != "core":
             self.subscribe()
         self.require("row 0 to arrive", lambda: self.subscriber.rows(
-            "SELECT FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"))
+            "SELECT FROM pg_locks WHERE locktype = 'transactionid' AND NOT granted"))
 
         self.publisher.execute("SET synchronous_commit = off", "SET enable_seqscan = off", f"""
             DO $$ BEGIN
@@ -214,7 +223,7 @@ class Trial:
             END $$""", "RESET synchronous_commit", "INSERT INTO t1 (id) VALUES (-1)")
 
         started = time.monotonic()
-        self.subscriber.execute("SELECT pg_advisory_unlock(1)")
+        self.subscriber.execute("ROLLBACK PREPARED 'gate'")
         return self.time_until(
             started, lambda: self.subscriber.rows("SELECT FROM t1 WHERE id = -1"))
 

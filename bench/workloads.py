@@ -24,6 +24,7 @@ class Workload:
     large: bool = False
     extra_indexes: bool = False
     changes: int = 0
+    trigger: bool = False
 
     workers: int = 2
     round_trip_ms: int = 0
@@ -74,6 +75,9 @@ WORKLOADS = {
                        peers={"core": 4, "pglogical": None, "pgcopydb": 1.15}),
     "key": replace(LARGE, title="3,000,000 rows, key only",
                    peers={"core": 1.7, "pglogical": None, "pgcopydb": 1.2}),
+    "1m": replace(LARGE, title="1,000,000 rows, four indexes", rows=1_000_000, extra_indexes=True),
+    "10m": replace(LARGE, title="10,000,000 rows, four indexes", rows=10_000_000,
+                   extra_indexes=True, at_most=("1m", 13)),
     "split": replace(LARGE, title="3,000,000 rows, 5 MB/s per connection, 4 workers",
                      peers={POOL_ALONE: 3}, workers=4, bytes_per_second=5_000_000),
     "lag": Workload("p99 lag of a ready table while 200 sync, busy publisher", {"core": None},
@@ -83,8 +87,12 @@ WORKLOADS = {
                          extra_indexes=True, busy=True),
     "memory": Workload("peak private memory of a worker, 50,000 tables",
                        measure="memory", unit="MB", limit=150, tables=50_000),
+    "memory-large": replace(LARGE, title="the same, 3,000,000 rows with four indexes",
+                            measure="memory", unit="MB", limit=150, extra_indexes=True),
     "catch-up": Workload("catching up on 600,000 changes (core: its apply worker)", {"core": 1},
                          measure="catch_up", rows=0, changes=600_000),
+    "catch-up-trigger": Workload("the same, on a table with a trigger", {"core": 1},
+                                 measure="catch_up", rows=0, changes=600_000, trigger=True),
     "refresh-1": Workload("50 tables added to 1, after REFRESH returns", {"core": None},
                           measure="refresh", rows=0),
     "refresh": Workload("50 tables added to 10,000, after REFRESH returns", {"core": None},
