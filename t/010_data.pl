@@ -5,11 +5,10 @@ use warnings FATAL => 'all';
 
 use FindBin;
 use lib "$FindBin::RealBin/lib";
-use CoreParity;
 use SyncpoolTest;
 use Test::More;
 
-my ($pub, $sub) = CoreParity::new_nodes();
+my ($pub, $sub) = new_trial_nodes();
 
 sub ids
 {
@@ -24,7 +23,7 @@ sub for_each
 }
 
 {
-	my $trial = CoreParity->new($pub, $sub, 'publications');
+	my $trial = new_trial($pub, $sub, 'publications');
 	my @plain =
 	  qw(either unfiltered listed inserts no_inserts whole.plain whole.filtered parent child);
 	my @roots = qw(via_root via_leaves via_both via_middle whole.tree);
@@ -86,7 +85,7 @@ sub for_each
 
 for my $binary (qw(false true))
 {
-	my $trial = CoreParity->new($pub, $sub, "binary_$binary");
+	my $trial = new_trial($pub, $sub, "binary_$binary");
 
 	$trial->everywhere(<<~'SQL');
 		CREATE TYPE mood AS ENUM ('low', 'high');
@@ -183,7 +182,7 @@ SKIP:
 {
 	skip 'generated columns are published from 18 on', 4 if major_version($sub) < 18;
 
-	my $trial = CoreParity->new($pub, $sub, 'generated');
+	my $trial = new_trial($pub, $sub, 'generated');
 	my @tables = qw(by_option by_list not_at_all);
 
 	$trial->on_subscribers(for_each('CREATE TABLE % (id int PRIMARY KEY, s int, v int);', @tables));

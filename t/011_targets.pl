@@ -5,14 +5,13 @@ use warnings FATAL => 'all';
 
 use FindBin;
 use lib "$FindBin::RealBin/lib";
-use CoreParity;
 use SyncpoolTest;
 use Test::More;
 
-my ($pub, $sub) = CoreParity::new_nodes();
+my ($pub, $sub) = new_trial_nodes();
 
 {
-	my $trial = CoreParity->new($pub, $sub, 'partitions');
+	my $trial = new_trial($pub, $sub, 'partitions');
 
 	$trial->on_publisher(<<~'SQL');
 		CREATE TABLE flat (id int PRIMARY KEY, k int, big text);
@@ -65,7 +64,7 @@ my ($pub, $sub) = CoreParity::new_nodes();
 }
 
 {
-	my $trial = CoreParity->new($pub, $sub, 'triggers');
+	my $trial = new_trial($pub, $sub, 'triggers');
 	my @tables = qw(ordinary replica always tree);
 
 	$trial->on_publisher(join('', map { <<~"SQL" } @tables, 'edited'));
@@ -141,7 +140,7 @@ my $replace_family =
   'TRUNCATE parent CASCADE; INSERT INTO parent VALUES (3); INSERT INTO child VALUES (3, 3);';
 
 {
-	my $trial = CoreParity->new($pub, $sub, 'truncating');
+	my $trial = new_trial($pub, $sub, 'truncating');
 
 	$trial->everywhere($family . 'CREATE TABLE kept (id int); CREATE TABLE base (id int);');
 	$trial->on_publisher($fill_family . <<~'SQL');

@@ -5,19 +5,17 @@ use warnings FATAL => 'all';
 
 use FindBin;
 use lib "$FindBin::RealBin/lib";
-use CoreParity;
 use SyncpoolTest;
 use Test::More;
 
-my ($pub, $sub) = CoreParity::new_nodes();
+my ($pub, $sub) = new_trial_nodes();
 
 for my $case (
 	[qw(LATIN1 UTF8 größe)], [qw(UTF8 EUC_JP 表示)],
 	[qw(SQL_ASCII UTF8 größe)], [qw(LATIN1 SQL_ASCII size)])
 {
 	my ($from, $to, $word) = @$case;
-	my $trial =
-	  CoreParity->new($pub, $sub, lc "${from}_$to", pub_encoding => $from, sub_encoding => $to);
+	my $trial = new_trial($pub, $sub, lc "${from}_$to", pub_encoding => $from, sub_encoding => $to);
 	my $value = $to eq 'SQL_ASCII' ? 'größe' : $word;
 
 	# The first table is copied in binary, the second as text.
@@ -42,7 +40,7 @@ for my $case (
 }
 
 {
-	my $trial = CoreParity->new($pub, $sub, 'styles');
+	my $trial = new_trial($pub, $sub, 'styles');
 	my $columns = 'id int PRIMARY KEY, d date, at timestamptz, i interval, f float8, b bytea';
 
 	# The oid column keeps the copy from choosing binary.
@@ -104,7 +102,7 @@ my @names = (
 # a value in a row filter.
 for my $conforming (qw(on off))
 {
-	my $trial = CoreParity->new($pub, $sub, "names_$conforming");
+	my $trial = new_trial($pub, $sub, "names_$conforming");
 	my ($schema, $source, $changes, $counts);
 
 	for my $name (@names)

@@ -6,11 +6,10 @@ use warnings FATAL => 'all';
 
 use FindBin;
 use lib "$FindBin::RealBin/lib";
-use CoreParity;
 use SyncpoolTest;
 use Test::More;
 
-my ($pub, $sub) = CoreParity::new_nodes();
+my ($pub, $sub) = new_trial_nodes();
 my $version = major_version($sub);
 
 # Each pattern stands for one refusal, which both sides must word alike.
@@ -39,7 +38,7 @@ sql($pub, 'CREATE ROLE reader LOGIN REPLICATION');
 sql($sub, 'CREATE ROLE keeper LOGIN');
 
 {
-	my $trial = CoreParity->new($pub, $sub, 'copying', sub_encoding => 'LATIN1');
+	my $trial = new_trial($pub, $sub, 'copying', sub_encoding => 'LATIN1');
 	my $since = log_position($sub);
 	my %cases = (
 		duplicate => qr/duplicate_pkey/,
@@ -94,7 +93,7 @@ sql($sub, 'CREATE ROLE keeper LOGIN');
 		ALTER SYSTEM SET max_sync_workers_per_subscription = 16;
 		ALTER SYSTEM SET wal_retrieve_retry_interval = '2s';
 		SQL
-	$sub->reload;
+	sql($sub, 'SELECT pg_reload_conf()');
 	$trial->subscribe(
 		publication => 'p1, p2',
 		conninfo => 'user=reader',
@@ -111,7 +110,7 @@ sql($sub, 'CREATE ROLE keeper LOGIN');
 
 # In catch-up, each with a subscription of its own, since core stops at the first.
 {
-	my $trial = CoreParity->new($pub, $sub, 'applying');
+	my $trial = new_trial($pub, $sub, 'applying');
 	my @cases = (
 		[ conflict => '(id int PRIMARY KEY, a text UNIQUE)', "INSERT INTO % VALUES (2, '1')" ],
 		[ keyless => '(id int, a text)', 'DELETE FROM %' ],
@@ -130,7 +129,7 @@ sql($sub, 'CREATE ROLE keeper LOGIN');
 		CREATE PUBLICATION $_ FOR TABLE $_;
 		SQL
 	sql($sub, 'ALTER SYSTEM RESET ALL');
-	$sub->reload;
+	sql($sub, 'SELECT pg_reload_conf()');
 
 	for my $case (@cases)
 	{
@@ -148,7 +147,7 @@ sql($sub, 'CREATE ROLE keeper LOGIN');
 # Privileges on the subscriber.  From 16 on, those of the table's owner count by default.
 for my $run_as_owner ($version >= 16 ? qw(false true) : 'true')
 {
-	my $trial = CoreParity->new($pub, $sub, "run_as_owner_$run_as_owner");
+	my $trial = new_trial($pub, $sub, "run_as_owner_$run_as_owner");
 	my $since = log_position($sub);
 
 	$trial->everywhere('CREATE TABLE closed (id int); CREATE TABLE guarded (id int)');

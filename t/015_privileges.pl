@@ -5,12 +5,11 @@ use warnings FATAL => 'all';
 
 use FindBin;
 use lib "$FindBin::RealBin/lib";
-use CoreParity;
 use PostgreSQL::Test::Utils;
 use SyncpoolTest;
 use Test::More;
 
-my ($pub, $sub) = CoreParity::new_nodes();
+my ($pub, $sub) = new_trial_nodes();
 my $version = major_version($sub);
 
 sql($pub, "CREATE ROLE reader LOGIN REPLICATION PASSWORD 'secret'");
@@ -29,14 +28,14 @@ sub allow_sync_workers
 	my ($count) = @_;
 
 	sql($sub, "ALTER SYSTEM SET max_sync_workers_per_subscription = $count");
-	$sub->reload;
+	sql($sub, 'SELECT pg_reload_conf()');
 	wait_sql($sub, 'SHOW max_sync_workers_per_subscription', $count);
 	return;
 }
 
 for my $run_as_owner ($version >= 16 ? qw(false true) : 'true')
 {
-	my $trial = CoreParity->new($pub, $sub, "run_as_owner_$run_as_owner");
+	my $trial = new_trial($pub, $sub, "run_as_owner_$run_as_owner");
 
 	$trial->on_publisher('CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)');
 	$trial->on_subscribers(<<~'SQL');
@@ -65,7 +64,7 @@ for my $run_as_owner ($version >= 16 ? qw(false true) : 'true')
 }
 
 {
-	my $trial = CoreParity->new($pub, $sub, 'readers');
+	my $trial = new_trial($pub, $sub, 'readers');
 	my $since = log_position($sub);
 	my @tables = qw(hidden keyless keyed);
 
@@ -108,7 +107,7 @@ SKIP:
 {
 	skip 'password_required is new in 16', 3 if $version < 16;
 
-	my $trial = CoreParity->new($pub, $sub, 'passwords');
+	my $trial = new_trial($pub, $sub, 'passwords');
 	my $hba = $pub->data_dir . '/pg_hba.conf';
 	my $authenticate = sub {
 		my ($method) = @_;
@@ -116,7 +115,7 @@ SKIP:
 
 		unlink $hba;
 		append_to_file($hba, "local all reader $method\nlocal all all trust\n");
-		$pub->reload;
+		sql($pub, 'SELECT pg_reload_conf()');
 		wait_sql($pub, "SELECT pg_conf_load_time() > '$loaded'");
 	};
 

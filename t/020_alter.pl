@@ -33,15 +33,6 @@ sql($pub, <<~'SQL');
 	SQL
 sql($sub, 'CREATE ROLE heir SUPERUSER LOGIN');
 
-sub hold_at
-{
-	my ($point, $table, %opt) = @_;
-
-	set_stop_point($sub, $point, 'wait', $table);
-	subscribe($pub, $sub, %opt);
-	return wait_stop_point($sub, $point);
-}
-
 # The worker stays where it is, so a command that waited for it would time out.
 sub alter
 {
@@ -50,12 +41,6 @@ sub alter
 	my (undef, undef, $messages) =
 	  $sub->psql('postgres', "ALTER SUBSCRIPTION sub $action", timeout => $timeout);
 	return $messages;
-}
-
-sub change_rows
-{
-	sql($pub, join('', map { "UPDATE $_ SET n = n + 1 WHERE id <= 10;" } @tables));
-	return;
 }
 
 # A table that is left unsynced is whole or empty, and its indexes are usable.
@@ -75,7 +60,7 @@ sub disable_at
 	my ($point) = @_;
 	my $name = "DISABLE at $point";
 
-	hold_at($point, 'big1');
+	hold_at($pub, $sub, $point, 'big1');
 	is(alter('DISABLE'), '', "$name: succeeds");
 	wait_sql($sub, 'SELECT count(*) FROM syncpool.workers', '0');
 	clear_stop_point($sub, $point);
@@ -86,7 +71,7 @@ sub disable_at
 		SELECT count(*) FROM pg_replication_slots WHERE slot_name ~ '^syncpool'
 		SQL
 
-	change_rows();
+	update_rows($pub, @tables);
 	alter('ENABLE');
 	sync_ok($pub, $sub, $name);
 	unsubscribe($sub);
@@ -98,7 +83,7 @@ sub remove_at
 	my ($point, $table, $action) = @_;
 	my $name = "$action at $point";
 
-	hold_at($point, $table, publication => 'only_big, only_t1, only_t2');
+	hold_at($pub, $sub, $point, $table, publication => 'only_big, only_t1, only_t2');
 	is(alter($action), '', "$name: succeeds");
 	is(sql($sub, <<~"SQL"), '0', "$name: the table is forgotten at once");
 		SELECT count(*) FROM (SELECT relid FROM syncpool.table_catalog
@@ -109,7 +94,7 @@ sub remove_at
 	sql($sub, "TRUNCATE $table");
 	clear_stop_point($sub, $point);
 
-	change_rows();
+	update_rows($pub, @tables);
 	sync_ok($pub, $sub, $name);
 	is(sql($sub, "SELECT count(*) FROM $table"), '0', "$name: the table gets no more rows");
 	unsubscribe($sub);
@@ -142,9 +127,9 @@ for my $case (
 	my ($action, $point, $node, $check) = @$case;
 	my $name = ($action =~ s/ .*//r) . " at $point";
 
-	hold_at($point, 'big1');
+	hold_at($pub, $sub, $point, 'big1');
 	is(alter($action), '', "$name: succeeds");
-	change_rows();
+	update_rows($pub, @tables);
 	set_stop_point($sub, 'before-snapshot', 'wait', 't1');
 	clear_stop_point($sub, $point);
 	wait_stop_point($sub, 'before-snapshot');
@@ -158,7 +143,7 @@ for my $case (
 
 # Commands that fail, are rolled back or only add tables cost no copy.
 {
-	my $pid = hold_at('during-copy', 'big1');
+	my $pid = hold_at($pub, $sub, 'during-copy', 'big1');
 
 	like(
 		alter('SET PUBLICATION only_absent'),
@@ -176,7 +161,7 @@ for my $case (
 	is(alter('ADD PUBLICATION only_late'), '', 'ADD PUBLICATION succeeds');
 	is(sql($sub, 'SELECT pid FROM syncpool.workers'), $pid, 'the worker is still the same');
 
-	change_rows();
+	update_rows($pub, @tables);
 	clear_stop_point($sub, 'during-copy');
 	sync_ok($pub, $sub, 'ADD PUBLICATION');
 	is( sql($sub, "SELECT relid, rows_copied FROM syncpool.tables WHERE relid = 'late1'::regclass"),
@@ -187,10 +172,10 @@ for my $case (
 
 # A table that leaves and comes back is synced anew.
 {
-	hold_at('before-cutover', 't1');
+	hold_at($pub, $sub, 'before-cutover', 't1');
 	sql($pub, 'ALTER PUBLICATION pub DROP TABLE t2');
 	is(alter('REFRESH PUBLICATION'), '', 'REFRESH removes a copied table');
-	change_rows();
+	update_rows($pub, @tables);
 	sql($sub, 'TRUNCATE t2');
 	sql($pub, 'ALTER PUBLICATION pub ADD TABLE t2');
 	is(alter('REFRESH PUBLICATION'), '', 'REFRESH adds it again');
@@ -205,7 +190,7 @@ for my $case (
 		"max_prepared_transactions = 1\nmax_sync_workers_per_subscription = 2");
 	$sub->restart;
 
-	hold_at('after-snapshot', 'big1');
+	hold_at($pub, $sub, 'after-snapshot', 'big1');
 	is(sql_error($sub, <<~'SQL'), '', 'DISABLE can be prepared');
 		BEGIN; ALTER SUBSCRIPTION sub DISABLE; PREPARE TRANSACTION 'p';
 		COMMIT PREPARED 'p';
@@ -223,7 +208,7 @@ remove_at('after-part-commit', 'big1', 'DROP PUBLICATION only_big');
 
 # The second worker has been launched, but has not yet joined the pool.
 {
-	hold_at('during-survey');
+	hold_at($pub, $sub, 'during-survey');
 	set_stop_point($sub, 'before-attach');
 	clear_stop_point($sub, 'during-survey');
 	wait_stop_point($sub, 'before-attach');

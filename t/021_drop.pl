@@ -21,15 +21,6 @@ create_tables($pub, $sub, count => 2);
 my $pool_slots =
   "SELECT slot_name FROM pg_replication_slots WHERE slot_name ~ '^syncpool' ORDER BY 1";
 
-sub hold_at
-{
-	my ($point, $table, %opt) = @_;
-
-	set_stop_point($sub, $point, 'wait', $table);
-	subscribe($pub, $sub, %opt);
-	return wait_stop_point($sub, $point);
-}
-
 # What the subscriber has must be gone by the time that the command returns.
 sub forgotten_ok
 {
@@ -78,7 +69,7 @@ for my $point (
 	qw(before-attach during-survey after-record after-slot-create after-snapshot during-copy
 	after-part-commit before-index-build before-cutover after-cutover-commit after-slot-drop))
 {
-	hold_at($point);
+	hold_at($pub, $sub, $point);
 	like(drop_subscription(), $dropped, "at $point: DROP SUBSCRIPTION says what core says");
 	clear_stop_point($sub, $point);
 	dropped_ok("at $point");
@@ -89,7 +80,7 @@ for my $point (qw(before-record before-cutover-commit))
 {
 	my $session = open_session($sub);
 
-	hold_at($point);
+	hold_at($pub, $sub, $point);
 	send_sql($session, 'SET client_min_messages = warning; DROP SUBSCRIPTION sub');
 	wait_sql($sub, "SELECT count(*) > 0 FROM pg_locks WHERE NOT granted AND locktype = 'object'");
 	clear_stop_point($sub, $point);
@@ -125,7 +116,7 @@ for my $point (qw(before-record before-cutover-commit))
 
 # Refusals change nothing.
 {
-	my $pid = hold_at('before-cutover', 't1');
+	my $pid = hold_at($pub, $sub, 'before-cutover', 't1');
 	wait_ready($sub, tables => ['big1']);
 	sql($sub, 'CREATE ROLE stranger');
 
@@ -163,7 +154,7 @@ for my $point (qw(before-record before-cutover-commit))
 
 # Without a slot name the command may be rolled back, and leaves the main slot.
 {
-	hold_at('before-cutover');
+	hold_at($pub, $sub, 'before-cutover');
 	sql($sub, <<~'SQL');
 		ALTER SUBSCRIPTION sub DISABLE;
 		ALTER SUBSCRIPTION sub SET (slot_name = NONE);
@@ -176,7 +167,7 @@ for my $point (qw(before-record before-cutover-commit))
 	sync_ok($pub, $sub, 'DROP rolled back');
 	unsubscribe($sub);
 
-	hold_at('before-cutover');
+	hold_at($pub, $sub, 'before-cutover');
 	sql($sub, 'ALTER SUBSCRIPTION sub DISABLE; ALTER SUBSCRIPTION sub SET (slot_name = NONE)');
 	is(drop_subscription(), '', 'slot_name = NONE: DROP SUBSCRIPTION succeeds');
 	clear_stop_point($sub, 'before-cutover');
@@ -187,7 +178,7 @@ for my $point (qw(before-record before-cutover-commit))
 
 # The publisher is down.
 {
-	hold_at('before-cutover');
+	hold_at($pub, $sub, 'before-cutover');
 	wait_stop_point($sub, 'before-cutover');
 	my $slots = sql($pub, $pool_slots);
 	$pub->stop('immediate');
@@ -218,7 +209,11 @@ for my $point (qw(before-record before-cutover-commit))
 	sql($sub, 'CREATE EXTENSION pg_syncpool', db => 'doomed');
 	create_tables(undef, $sub, db => 'doomed');
 	sql($pub, 'CREATE PUBLICATION one FOR TABLE t1');
-	hold_at('during-copy', undef, db => 'doomed', pub_db => 'postgres', publication => 'one');
+	hold_at(
+		$pub, $sub, 'during-copy', undef,
+		db => 'doomed',
+		pub_db => 'postgres',
+		publication => 'one');
 
 	like(
 		sql_error($sub, 'DROP DATABASE doomed WITH (FORCE)'),

@@ -39,21 +39,6 @@ my $core_started = qr/table synchronization worker .* has started/;
 my $to_core = "SELECT syncpool.set_enabled('sub', false)";
 my $to_pool = "SELECT syncpool.set_enabled('sub', true)";
 
-sub hold_at
-{
-	my ($point, $table) = @_;
-
-	set_stop_point($sub, $point, 'wait', $table);
-	subscribe($pub, $sub);
-	return wait_stop_point($sub, $point);
-}
-
-sub change_rows
-{
-	sql($pub, join('', map { "UPDATE $_ SET n = n + 1 WHERE id <= 10;" } @tables));
-	return;
-}
-
 sub wait_at_gate
 {
 	my ($key, $count) = @_;
@@ -93,7 +78,7 @@ sub let_core_begin
 
 	sql($pub, 'INSERT INTO t1 SELECT max(id) + 1 FROM t1');
 	my $passed = sql($pub, "SELECT pg_logical_emit_message(true, 'other work', '')");
-	change_rows();
+	update_rows($pub, @tables);
 	wait_caught_up($pub);
 	$gate->query_safe('SELECT pg_advisory_unlock(1)');
 	wait_at_gate(2, 2);
@@ -110,7 +95,7 @@ for my $case ([ 'set_enabled', $to_core, $to_pool ],
 	let_core_begin($choose_core);
 	sql($sub, $choose_pool);
 	my $since = log_position($sub);
-	change_rows();
+	update_rows($pub, @tables);
 	$gate->quit;
 
 	wait_ready($sub);
@@ -173,9 +158,9 @@ for my $case (
 	my ($point, $command) = @$case;
 	my $name = ($command eq $to_core ? 'set_enabled' : 'DROP EXTENSION') . " at $point";
 
-	hold_at($point, 'big1');
+	hold_at($pub, $sub, $point, 'big1');
 	my $since = log_position($sub);
-	change_rows();
+	update_rows($pub, @tables);
 	wait_until($name, sub { sql_error($sub, $command) eq '' });
 	is(sql($pub, "SELECT slot_name FROM pg_replication_slots WHERE slot_name ~ '^syncpool'"),
 		'', "$name: our slots are gone at once");
@@ -190,7 +175,7 @@ for my $case (
 
 # Core cannot resume a table that we have copied.
 {
-	my $pid = hold_at('before-cutover', 't3');
+	my $pid = hold_at($pub, $sub, 'before-cutover', 't3');
 	my $since = log_position($sub);
 	my $refusal = qr/ERROR:  cannot hand subscription "sub" back .*\nDETAIL: .*\nHINT:  Try again/;
 
@@ -200,18 +185,18 @@ for my $case (
 	is(sql($sub, "SELECT pid FROM syncpool.tables WHERE relid = 't3'::regclass"),
 		$pid, 'the worker goes on');
 
-	change_rows();
+	update_rows($pub, @tables);
 	clear_stop_point($sub, 'before-cutover');
 	wait_ready($sub);
 	core_sync_unused_ok($sub, 'refused', since => $since);
 	is(sql_error($sub, $to_core), '', 'it succeeds later');
-	change_rows();
+	update_rows($pub, @tables);
 	finished_ok('refused');
 }
 
 # A handover that does not commit leaves the sync with the pool.
 {
-	hold_at('after-part-commit', 'big1');
+	hold_at($pub, $sub, 'after-part-commit', 'big1');
 	wait_ready($sub, tables => [qw(t1 t2 t3)]);
 	my $since = log_position($sub);
 
@@ -226,7 +211,7 @@ for my $case (
 		BEGIN; $to_core; $to_pool; COMMIT;
 		BEGIN; DROP EXTENSION pg_syncpool CASCADE; CREATE EXTENSION pg_syncpool; COMMIT;
 		SQL
-	change_rows();
+	update_rows($pub, @tables);
 	clear_stop_point($sub, 'after-part-commit');
 	wait_ready($sub);
 	core_sync_unused_ok($sub, 'rolled back', since => $since);

@@ -20,12 +20,6 @@ create_tables(undef, $stock, count => 4, keyless => 1);
 my $pool_slots =
   "SELECT slot_name FROM pg_replication_slots WHERE slot_name ~ '^syncpool' ORDER BY 1";
 
-sub change_rows
-{
-	sql($pub, join('', map { "UPDATE $_ SET n = n + 1 WHERE id <= 10;" } @tables));
-	return;
-}
-
 sub hold_copied
 {
 	my (%opt) = @_;
@@ -33,7 +27,7 @@ sub hold_copied
 	set_stop_point($sub, 'before-cutover');
 	subscribe($pub, $sub, %opt);
 	wait_stop_point($sub, 'before-cutover') for 1, 2;
-	change_rows();
+	update_rows($pub, @tables);
 	return;
 }
 

@@ -41,12 +41,6 @@ sub replay
 	return wait_sql($standby, "SELECT pg_last_wal_replay_lsn() >= '$lsn'");
 }
 
-sub change_rows
-{
-	sql($pub, join('', map { "UPDATE $_ SET n = n + 1 WHERE id <= 10;" } @tables));
-	return;
-}
-
 # t1 is copied, and big1 is partly loaded, when the primary fails.
 my $standby = new_standby($primary, 'standby');
 set_stop_point($primary, 'before-cutover');
@@ -78,7 +72,7 @@ for my $command (
 }
 
 $primary->stop('immediate');
-change_rows();
+update_rows($pub, @tables);
 $standby->promote;
 sync_ok($pub, $standby, 'promoted');
 is(sql($standby, 'SELECT bool_and(indisvalid AND indisready) FROM pg_index'),
@@ -95,7 +89,7 @@ wait_sql($primary, "SELECT bool_and(srsubstate = 'f') FROM pg_subscription_rel")
 replay($primary, $standby);
 $standby->stop;
 
-change_rows();
+update_rows($pub, @tables);
 clear_stop_point($primary, 'before-cutover');
 sync_ok($pub, $primary, 'without its standby');
 $primary->stop('immediate');

@@ -6,7 +6,6 @@ use warnings FATAL => 'all';
 use FindBin;
 use lib "$FindBin::RealBin/lib";
 use PostgreSQL::Test::Utils;
-use SyncpoolFaults;
 use SyncpoolTest;
 use Test::More;
 use Time::HiRes qw(time);
@@ -36,17 +35,6 @@ sub pool_process
 	return pid_of($pub, "backend_type = '$type' AND starts_with(application_name, 'syncpool_')");
 }
 
-sub finish_ok
-{
-	my ($name) = @_;
-	local $Test::Builder::Level = $Test::Builder::Level + 1;
-
-	change();
-	sync_ok($pub, $sub, $name);
-	unsubscribe($sub);
-	return;
-}
-
 my %local_process = (
 	'launcher' => "backend_type = 'syncpool launcher'",
 	'apply worker' => 'pid IN (SELECT pid FROM pg_stat_subscription)');
@@ -63,7 +51,7 @@ for my $case (
 	change();
 	$end->($sub, pid_of($sub, $local_process{$process}));
 	clear_stop_point($sub, $point);
-	finish_ok("$process $how at $point");
+	finish_ok($pub, $sub, "$process $how at $point", @tables);
 }
 
 for my $mode ('fast', 'immediate')
@@ -80,7 +68,7 @@ for my $mode ('fast', 'immediate')
 		clear_stop_point($sub, $point);
 		wait_log($sub, qr/(lost the connection|could not connect) to the publisher/, $failed);
 		$pub->start;
-		finish_ok("publisher's $mode shutdown at $point");
+		finish_ok($pub, $sub, "publisher's $mode shutdown at $point", @tables);
 		is(copies_since($pub, 't2', $since), 1, '... and the table was copied once');
 	}
 }
@@ -95,7 +83,7 @@ for my $mode ('fast', 'immediate')
 	clear_stop_point($sub, 'after-copy-commit');
 	change();
 	$sub->start;
-	finish_ok("subscriber's $mode shutdown after the copy");
+	finish_ok($pub, $sub, "subscriber's $mode shutdown after the copy", @tables);
 	is(copies_since($pub, 't2', $since), 1, '... and the table was copied once');
 }
 
@@ -137,7 +125,7 @@ for my $how (sort keys %end_copy)
 
 	$end_copy{$how}->($backend);
 	clear_stop_point($sub, $point);
-	finish_ok("copy backend $how half way");
+	finish_ok($pub, $sub, "copy backend $how half way", @tables);
 	cmp_ok(copies_since($pub, 'big1', $since), '>=', 1, '... and the copy was begun anew');
 }
 
@@ -157,7 +145,7 @@ for my $how (sort keys %end_copy)
 	sql($pub, "SELECT pg_terminate_backend($walsender)");
 	clear_stop_point($sub, $point);
 	wait_log($sub, qr/ERROR: .*(lost the connection|WAL stream)/, $since);
-	finish_ok('walsender terminated half way through a transaction');
+	finish_ok($pub, $sub, 'walsender terminated half way through a transaction', @tables);
 	sql($pub, 'DELETE FROM big1 WHERE n IS NULL');
 }
 
@@ -177,7 +165,7 @@ sub go_silent
 	return ($worker, $peer);
 }
 
-reload_setting($sub, 'wal_receiver_timeout', '1s');
+reload_settings($sub, wal_receiver_timeout => '1s');
 for my $wait (@waits)
 {
 	my ($doing, $hold, undef, $complaint) = @$wait;
@@ -186,11 +174,11 @@ for my $wait (@waits)
 
 	wait_log($sub, qr/\[$worker\] .*ERROR: .*$complaint/, $since);
 	thaw_process($peer);
-	finish_ok("silence while $doing");
+	finish_ok($pub, $sub, "silence while $doing", @tables);
 }
 
 # With no time limit, only the signal can end these waits.
-reload_setting($sub, 'wal_receiver_timeout', '0');
+reload_settings($sub, wal_receiver_timeout => '0');
 for my $wait (@waits)
 {
 	my ($doing, $hold, $event) = @$wait;
@@ -219,7 +207,7 @@ for my $wait (@waits)
 
 		thaw_process($peer);
 		$sub->start if $signal eq 'shutdown';
-		finish_ok("$signal while $doing");
+		finish_ok($pub, $sub, "$signal while $doing", @tables);
 	}
 }
 

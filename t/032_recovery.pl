@@ -7,7 +7,6 @@ use FindBin;
 use lib "$FindBin::RealBin/lib";
 use File::Path qw(rmtree);
 use PostgreSQL::Test::RecursiveCopy;
-use SyncpoolFaults;
 use SyncpoolTest;
 use Test::More;
 
@@ -28,17 +27,6 @@ my $pool_slots = "pg_replication_slots WHERE starts_with(slot_name, 'syncpool_')
 my $copied_again = qr/table "public.t2" will be copied again/;
 
 sub change { return change_rows($pub, @tables) }
-
-sub finish_ok
-{
-	my ($name) = @_;
-	local $Test::Builder::Level = $Test::Builder::Level + 1;
-
-	change();
-	sync_ok($pub, $sub, $name);
-	unsubscribe($sub);
-	return;
-}
 
 sub finish_wrong_ok
 {
@@ -93,7 +81,7 @@ with_and_without 'flush-before-slot', sub {
 		$guarded ? $slot : '',
 		$guarded ? 'a slot is on record after a crash' : 'unguarded: the slot is forgotten');
 	clear_stop_point($sub, 'before-attach');
-	finish_ok('crash after creating the slot');
+	finish_ok($pub, $sub, 'crash after creating the slot', @tables);
 
 	crash_unflushed('before-cutover', 'after-slot-drop');
 	like(
@@ -103,7 +91,7 @@ with_and_without 'flush-before-slot', sub {
 		? 'no table needs a dropped slot after a crash'
 		: 'unguarded: the tables are back at f, without their slot');
 	clear_stop_point($sub, 'before-attach');
-	finish_ok('crash after dropping the slot');
+	finish_ok($pub, $sub, 'crash after dropping the slot', @tables);
 };
 
 with_and_without 'table-position', sub {
@@ -117,7 +105,7 @@ with_and_without 'table-position', sub {
 	);
 	clear_stop_point($sub, 'after-catchup-commit');
 
-	return finish_ok('catch-up resumes where it had got to') if $guarded;
+	return finish_ok($pub, $sub, 'catch-up resumes where it had got to', @tables) if $guarded;
 	finish_wrong_ok('unguarded: a change is applied twice');
 };
 
@@ -159,9 +147,9 @@ sub invalidate_slot
 		CHECKPOINT;
 		SELECT restart_lsn >= '$lsn' FROM pg_replication_slots WHERE slot_name = 'sub'
 		SQL
-	reload_setting($pub, 'max_slot_wal_keep_size', '3MB');
+	reload_settings($pub, max_slot_wal_keep_size => '3MB');
 	wait_sql($pub, "CHECKPOINT; SELECT wal_status FROM $pool_slots", 'lost');
-	reload_setting($pub, 'max_slot_wal_keep_size', '-1');
+	reload_settings($pub, max_slot_wal_keep_size => '-1');
 	return;
 }
 
@@ -173,14 +161,14 @@ for my $how (sort keys %damage)
 
 	lose_slot($damage{$how});
 	clear_stop_point($sub, 'after-copy-commit');
-	finish_ok("slot $how");
+	finish_ok($pub, $sub, "slot $how", @tables);
 	is(log_count($sub, $copied_again, $since), 1, '... and the table was copied again');
 }
 
 subscribe_until($pub, $sub, 'during-copy', \&change);
 drop_slot();
 clear_stop_point($sub, 'during-copy');
-finish_ok('slot dropped during the copy');
+finish_ok($pub, $sub, 'slot dropped during the copy', @tables);
 
 with_and_without 'slot-position', sub {
 	my ($guarded) = @_;
@@ -188,7 +176,7 @@ with_and_without 'slot-position', sub {
 	terminate_process($sub, lose_slot(\&advance_slot));
 	clear_stop_point($sub, 'after-copy-commit');
 
-	return finish_ok('slot advanced while no worker had it') if $guarded;
+	return finish_ok($pub, $sub, 'slot advanced while no worker had it', @tables) if $guarded;
 	finish_wrong_ok('unguarded: the table turns ready with a gap');
 };
 
@@ -217,7 +205,7 @@ for my $case ([ 'before', qr/held rows before the sync/ ], [ 'during', qr/holds 
 	no_leftovers_ok($pub, $sub, '... it holds no WAL back');
 
 	sql($sub, "SELECT syncpool.resync('sub', 't2')");
-	finish_ok('... after resync');
+	finish_ok($pub, $sub, '... after resync', @tables);
 }
 
 # Leaves t2 copied but unable to catch up, and t1 ready.  The worker's successor
@@ -259,7 +247,7 @@ with_and_without 'slot-needed', sub {
 
 	let_catch_up();
 	clear_stop_point($sub, 'before-attach');
-	finish_ok('a table that fell behind its batch');
+	finish_ok($pub, $sub, 'a table that fell behind its batch', @tables);
 	is(copies_since($pub, 't2', $since), $guarded ? 1 : 2, '... is copied again only unguarded');
 };
 
@@ -267,9 +255,9 @@ with_and_without 'slot-needed', sub {
 	my @late = create_tables($pub, $sub, prefix => 'late', count => 2);
 	my $since = log_position($pub);
 
-	reload_setting($sub, 'syncpool.idle_timeout', '1min');
+	reload_settings($sub, 'syncpool.idle_timeout' => '1min');
 	fail_in_catchup();
-	reload_setting($sub, 'wal_retrieve_retry_interval', '1min');
+	reload_settings($sub, wal_retrieve_retry_interval => '1min');
 
 	my $writers = start_writers($pub, [ 't1', @late ], clients => 2, long_ms => 0);
 	sql($pub, 'ALTER PUBLICATION pub ADD TABLE late1, late2');
@@ -286,9 +274,9 @@ with_and_without 'slot-needed', sub {
 		'the slot is advanced to the failing table, and no further');
 	clear_stop_point($sub, 'after-slot-advance');
 
-	reload_setting($sub, 'wal_retrieve_retry_interval', '100ms');
+	reload_settings($sub, wal_retrieve_retry_interval => '100ms');
 	let_catch_up();
-	finish_ok('... and the failing table in the end');
+	finish_ok($pub, $sub, '... and the failing table in the end', @tables);
 	is(copies_since($pub, 't2', $since), 1, '... which is copied once');
 	sql($pub, 'ALTER PUBLICATION pub DROP TABLE late1, late2');
 }
@@ -311,7 +299,7 @@ with_and_without 'slot-needed', sub {
 		'an adopted slot finishes copied tables at once, while a new one waits for its writer');
 	$writer->query_safe('COMMIT');
 	$writer->quit;
-	finish_ok('adopted slot');
+	finish_ok($pub, $sub, 'adopted slot', @tables);
 }
 
 # The publisher is put back to before a row that the copy has, slots and all,
@@ -342,7 +330,7 @@ with_and_without 'publisher-identity', sub {
 	clear_stop_point($sub, 'after-copy-commit');
 
 	return finish_wrong_ok('unguarded: a row of the abandoned timeline stays') unless $guarded;
-	finish_ok('publisher restored to a new timeline');
+	finish_ok($pub, $sub, 'publisher restored to a new timeline', @tables);
 	is(log_count($sub, $copied_again, $since), 1, '... and the table was copied again');
 };
 

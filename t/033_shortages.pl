@@ -5,7 +5,6 @@ use warnings FATAL => 'all';
 
 use FindBin;
 use lib "$FindBin::RealBin/lib";
-use SyncpoolFaults;
 use SyncpoolTest;
 use Test::More;
 
@@ -31,11 +30,11 @@ sub check_shortage
 	my ($what, $setting, $take, $give_back) = @_;
 	my $since = log_position($sub);
 
-	reload_setting($sub, 'max_sync_workers_per_subscription', 0);
+	reload_settings($sub, max_sync_workers_per_subscription => 0);
 	subscribe($pub, $sub, with => 'disable_on_error');
 	wait_caught_up($pub);
 	$take->($_) for 1, 2;
-	reload_setting($sub, 'max_sync_workers_per_subscription', 2);
+	reload_settings($sub, max_sync_workers_per_subscription => 2);
 
 	wait_sql($sub, "SELECT waiting_for ~ '$setting' FROM syncpool.progress");
 	ok( log_count($sub, qr/(?:ERROR|HINT): .*$setting/, $since),
@@ -81,7 +80,7 @@ check_shortage(
 	my $hog = open_session($sub);
 
 	create_tables($pub, $sub, prefix => 'more', count => 150, rows => 5);
-	reload_setting($sub, 'max_sync_workers_per_subscription', 0);
+	reload_settings($sub, max_sync_workers_per_subscription => 0);
 	subscribe($pub, $sub, with => 'disable_on_error');
 
 	# Leaves room for a few tables' locks, but not for a batch's.
@@ -101,7 +100,7 @@ check_shortage(
 			END LOOP;
 		END $$
 		SQL
-	reload_setting($sub, 'max_sync_workers_per_subscription', 1);
+	reload_settings($sub, max_sync_workers_per_subscription => 1);
 
 	wait_ready($sub);
 	ok(log_count($sub, qr/HINT: .*max_locks_per_transaction/, $since),

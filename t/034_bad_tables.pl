@@ -6,7 +6,6 @@ use warnings FATAL => 'all';
 use FindBin;
 use lib "$FindBin::RealBin/lib";
 use List::Util qw(min);
-use SyncpoolFaults;
 use SyncpoolTest;
 use Test::More;
 
@@ -134,13 +133,13 @@ sub subscribe_patiently
 {
 	my (%opt) = @_;
 
-	reload_setting($sub, 'wal_retrieve_retry_interval', '100ms');
-	reload_setting($sub, 'max_sync_workers_per_subscription', 0);
+	reload_settings($sub, wal_retrieve_retry_interval => '100ms');
+	reload_settings($sub, max_sync_workers_per_subscription => 0);
 	subscribe($pub, $sub, %opt);
 	wait_caught_up($pub);
 	wait_sql($sub, 'SELECT count(*) FROM syncpool.workers', 0);
-	reload_setting($sub, 'wal_retrieve_retry_interval', '1min');
-	reload_setting($sub, 'max_sync_workers_per_subscription', 1);
+	reload_settings($sub, wal_retrieve_retry_interval => '1min');
+	reload_settings($sub, max_sync_workers_per_subscription => 1);
 	return;
 }
 
@@ -227,9 +226,9 @@ clear_stop_point($sub, 'reclaim');
 	sql($sub, sprintf($create, 'ours'));
 
 	# The postmaster then logs each process that it starts.
-	reload_setting($sub, 'log_min_messages', 'debug1');
-	reload_setting($sub, 'wal_retrieve_retry_interval', '100ms');
-	reload_setting($sub, 'max_sync_workers_per_subscription', 2);
+	reload_settings($sub, log_min_messages => 'debug1');
+	reload_settings($sub, wal_retrieve_retry_interval => '100ms');
+	reload_settings($sub, max_sync_workers_per_subscription => 2);
 
 	my $since = log_position($sub);
 	my $start = time;

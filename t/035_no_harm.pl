@@ -6,7 +6,6 @@ use warnings FATAL => 'all';
 use FindBin;
 use lib "$FindBin::RealBin/lib";
 use PostgreSQL::Test::Utils;
-use SyncpoolFaults;
 use SyncpoolTest;
 use Test::More;
 
@@ -24,17 +23,6 @@ my @tables = create_tables($pub, $sub, count => 2, keyless => 1);
 sql($pub, 'CREATE PUBLICATION pub FOR TABLE t1, t2');
 
 sub change { return change_rows($pub, @tables) }
-
-sub finish_ok
-{
-	my ($name) = @_;
-	local $Test::Builder::Level = $Test::Builder::Level + 1;
-
-	change();
-	sync_ok($pub, $sub, $name);
-	unsubscribe($sub);
-	return;
-}
 
 # The application locks one table just before the pool comes to lock both.  Were
 # the pool to wait for that one with the other in hand, this would deadlock.
@@ -58,7 +46,7 @@ for my $case (
 		is($application->query_safe("LOCK $second IN $mode MODE; COMMIT; SELECT 'done'"),
 			'done', "$name: the application gets $second too");
 		$application->quit;
-		finish_ok($name);
+		finish_ok($pub, $sub, $name, @tables);
 	}
 }
 
@@ -77,7 +65,7 @@ for my $case (
 	is($application->query_safe('SELECT id FROM t1 WHERE id = 1 FOR UPDATE; COMMIT'),
 		1, 'row locks: the application gets both');
 	$application->quit;
-	finish_ok('row locks');
+	finish_ok($pub, $sub, 'row locks', @tables);
 }
 
 sub shuts_down_within
@@ -100,7 +88,7 @@ ok( shuts_down_within($PostgreSQL::Test::Utils::timeout_default),
 	'the publisher shuts down while the stream rests');
 restart_publisher();
 clear_stop_point($sub, 'before-cutover');
-finish_ok('shutdown while the stream rests');
+finish_ok($pub, $sub, 'shutdown while the stream rests', @tables);
 
 set_stop_point($sub, 'stream-rest', 'off');
 subscribe_until($pub, $sub, 'before-cutover', \&change);
@@ -108,7 +96,7 @@ change();
 ok(!shuts_down_within(3), 'unguarded: the stream holds the shutdown up');
 restart_publisher();
 clear_stop_point($sub, $_) for 'stream-rest', 'before-cutover';
-finish_ok('immediate shutdown instead');
+finish_ok($pub, $sub, 'immediate shutdown instead', @tables);
 
 # The worker is stuck in the middle of a change.
 {
@@ -132,7 +120,7 @@ finish_ok('immediate shutdown instead');
 		'the publisher shuts down while a change takes its time');
 	restart_publisher();
 	$application->quit;
-	finish_ok('shutdown during a slow change');
+	finish_ok($pub, $sub, 'shutdown during a slow change', @tables);
 	sql($sub, 'DROP TRIGGER dawdle ON t1');
 }
 
@@ -156,8 +144,8 @@ sub wait_unpinned
 # One table at a time, and slowly.  t1 fails, so that the worker stays.
 create_tables($pub, $sub, prefix => 'slow', count => 100, rows => 200);
 sql($sub, 'INSERT INTO t1 (id) VALUES (1)');
-reload_setting($sub, 'syncpool.defer_indexes_threshold', 0);
-reload_setting($sub, 'syncpool.max_rate', '8kB');
+reload_settings($sub, 'syncpool.defer_indexes_threshold' => 0);
+reload_settings($sub, 'syncpool.max_rate' => '8kB');
 subscribe($pub, $sub, publication => 'everything');
 wait_sql($sub, "SELECT count(*) FROM syncpool.workers WHERE state = 'copying'", 1);
 
@@ -165,7 +153,7 @@ my $worker = sql($sub, 'SELECT pid FROM syncpool.workers');
 wait_unpinned();
 like(table_states($sub), qr/i/, 'xmin and restart_lsn move on while tables are still queued');
 
-reload_setting($sub, 'syncpool.max_rate', 0);
+reload_settings($sub, 'syncpool.max_rate' => 0);
 wait_sql($sub, 'SELECT tables_total - tables_ready FROM syncpool.progress', 1);
 wait_unpinned();
 is(sql($sub, 'SELECT pid FROM syncpool.workers'), $worker, '... and while the worker is idle');

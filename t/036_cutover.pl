@@ -7,7 +7,6 @@ use FindBin;
 use lib "$FindBin::RealBin/lib";
 use IPC::Run;
 use PostgreSQL::Test::Utils;
-use SyncpoolFaults;
 use SyncpoolTest;
 use Test::More;
 
@@ -26,17 +25,6 @@ my $application = open_session($sub);
 
 sub change { return change_rows($pub, @tables) }
 
-sub finish_ok
-{
-	my ($name) = @_;
-	local $Test::Builder::Level = $Test::Builder::Level + 1;
-
-	change();
-	sync_ok($pub, $sub, $name);
-	unsubscribe($sub);
-	return;
-}
-
 # A transaction commits after the worker has read the position.
 {
 	my $worker = subscribe_until($pub, $sub, 'before-cutover-commit');
@@ -45,7 +33,7 @@ sub finish_ok
 	ok( wait_sql($sub, 'SELECT pg_blocking_pids(pid) FROM pg_stat_subscription', "{$worker}"),
 		'the apply worker waits for the cutover, where the deadlock detector sees it');
 	clear_stop_point($sub, 'before-cutover-commit');
-	finish_ok('a commit during the cutover');
+	finish_ok($pub, $sub, 'a commit during the cutover', @tables);
 
 	set_stop_point($sub, 'cutover-lock', 'off');
 	subscribe_until($pub, $sub, 'before-cutover-commit');
@@ -79,7 +67,7 @@ for my $type ('walsender', 'client backend')
 	}
 	is(table_states($sub), 'ff', "the apply worker goes on while the pool's $type is silent");
 	thaw_process($peer);
-	finish_ok("silent $type");
+	finish_ok($pub, $sub, "silent $type", @tables);
 }
 
 # A command has the subscription's lock, and then wants a table's.
@@ -91,7 +79,7 @@ for my $type ('walsender', 'client backend')
 	wait_sql($sub, "SELECT wait_event FROM pg_stat_activity WHERE pid = $worker", 'object');
 	is($application->query_safe("LOCK t1, t2 NOWAIT; COMMIT; SELECT 'done'"),
 		'done', 'the worker waits for the subscription with no table in hand');
-	finish_ok('a command during the cutover');
+	finish_ok($pub, $sub, 'a command during the cutover', @tables);
 }
 
 {
@@ -107,7 +95,7 @@ for my $type ('walsender', 'client backend')
 	is(sql($sub, "$write; COMMIT; SELECT 'done'"), 'done', '... as do other writers');
 	is(table_states($sub), 'fr', '... while its table waits');
 	$application->query_safe('COMMIT');
-	finish_ok('a local writer');
+	finish_ok($pub, $sub, 'a local writer', @tables);
 }
 $application->quit;
 
@@ -175,7 +163,7 @@ $application->quit;
 		SQL
 	subscribe_until($pub, $sub, 'before-cutover', undef, publication => 'vacuumed');
 	sql($sub, "BEGIN; INSERT INTO $table (id) SELECT generate_series(-5000, -1); ROLLBACK");
-	reload_setting($sub, 'autovacuum', 'on');
+	reload_settings($sub, autovacuum => 'on');
 	wait_sql($sub, <<~"SQL");
 		SELECT count(*) > 0 FROM pg_locks
 		WHERE relation = '$table'::regclass AND mode = 'ShareUpdateExclusiveLock'

@@ -12,7 +12,6 @@ use warnings FATAL => 'all';
 use FindBin;
 use lib "$FindBin::RealBin/lib";
 use IPC::Run;
-use LargeTables;
 use List::Util qw(max);
 use PostgreSQL::Test::Utils;
 use SyncpoolTest;
@@ -45,12 +44,6 @@ END
 		'faults of the last round:',
 		@history, "repeat with SYNCPOOL_CHAOS_SEED=$seed SYNCPOOL_CHAOS_FAULTS=$faults_wanted")
 	  if @history && !($finished && Test::More->builder->is_passing);
-}
-
-sub one_of
-{
-	my (@choices) = @_;
-	return $choices[ rand @choices ];
 }
 
 # Schemas

@@ -35,12 +35,6 @@ sql($node, <<~"SQL");
 	CREATE FUNCTION syncpool_test_batch_length(int, int, int) RETURNS int AS 'pg_syncpool' LANGUAGE C;
 	SQL
 
-sub one_of
-{
-	my (@choices) = @_;
-	return $choices[ rand @choices ];
-}
-
 # Visibility, against the server's own function on 64-bit IDs
 
 my $epoch = 1 << 32;

@@ -18,7 +18,7 @@ sub set_setting
 	sql($sub, defined $value
 		? "ALTER SYSTEM SET $name = '$value'"
 		: "ALTER SYSTEM RESET $name");
-	$sub->reload;
+	sql($sub, 'SELECT pg_reload_conf()');
 	return;
 }
 

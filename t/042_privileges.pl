@@ -36,7 +36,7 @@ my $hba = $pub->data_dir . '/pg_hba.conf';
 my $rules = slurp_file($hba);
 unlink $hba;
 append_to_file($hba, "local all replicator md5\n$rules");
-$pub->reload;
+sql($pub, 'SELECT pg_reload_conf()');
 
 create_tables($pub, $sub, prefix => $_) for qw(mine theirs);
 sql($pub, "CREATE PUBLICATION $_ FOR TABLE ${_}1") for qw(mine theirs);

@@ -13,14 +13,6 @@ my $pub = new_publisher(conf => $conf);
 my $sub = new_subscriber(
 	conf => "$conf\nsyncpool.idle_timeout = 200ms\nmax_logical_replication_workers = 6");
 
-sub configure
-{
-	my ($name, $value) = @_;
-	sql($sub, "ALTER SYSTEM SET $name = '$value'; SELECT pg_reload_conf()");
-	wait_sql($sub, "SHOW $name", $value);
-	return;
-}
-
 sub resync
 {
 	my (@tables) = @_;
@@ -69,7 +61,7 @@ ok(wait_sql($sub, <<~'SQL', 'authors books parts t1'), 'synced tables get statis
 
 # Under writes, with the queue held so that we can look at the time between.
 my $writers = start_writers($pub, [ @tables, 'parts' ]);
-configure('max_sync_workers_per_subscription', 0);
+reload_settings($sub, 'max_sync_workers_per_subscription' => 0);
 sql($sub,
 	'DELETE FROM t1 WHERE id % 2 = 0; INSERT INTO t4 VALUES (-1); INSERT INTO parts VALUES (-1)');
 is(resync('t1', 't4', 'parts'), '', 'resync returns without waiting for the copy');
@@ -83,7 +75,7 @@ wait_caught_up($pub);
 is(count('t2 WHERE id = -2'), 1, 'the other tables keep replicating');
 is(join(' ', map { count($_) } qw(t1 t4 parts)), '0 0 0', 'the chosen ones stay empty meanwhile');
 
-configure('max_sync_workers_per_subscription', 2);
+reload_settings($sub, 'max_sync_workers_per_subscription' => 2);
 wait_ready($sub);
 
 # Again, and then again while the first may still be under way.
@@ -160,8 +152,8 @@ refused_ok("'prepared', 'local_only'", 'two_phase', 'two_phase is enabled');
 sql($sub, 'DROP SUBSCRIPTION second; DROP SUBSCRIPTION prepared');
 
 # The queue goes by size, so the smallest table would come last.
-configure('max_sync_workers_per_subscription', 0);
-configure('syncpool.auto_analyze', 'off');
+reload_settings($sub, 'max_sync_workers_per_subscription' => 0);
+reload_settings($sub, 'syncpool.auto_analyze' => 'off');
 create_tables(undef, $sub, prefix => $_, count => 3) for qw(large small);
 my @queued = (
 	create_tables($pub, undef, prefix => 'large', count => 3, rows => 1000),
@@ -179,7 +171,7 @@ sql($sub, 'ALTER SUBSCRIPTION sub REFRESH PUBLICATION');
 sql($sub,
 	"SELECT syncpool.prioritize('sub', 'small2'); SELECT syncpool.prioritize('sub', 'small3', 't1')"
 );
-configure('max_sync_workers_per_subscription', 1);
+reload_settings($sub, 'max_sync_workers_per_subscription' => 1);
 wait_ready($sub);
 is(sql($sub, 'SELECT name FROM arrivals ORDER BY n LIMIT 2'),
 	"small3\nsmall2", 'prioritized tables come first, the latest in front');
@@ -189,7 +181,7 @@ wait_sql($sub, 'SELECT count(*) FROM syncpool.workers', '0');
 is(count("pg_stats WHERE tablename LIKE 'large_'"), 0, 'no statistics with auto_analyze off');
 
 # An ANALYZE that cannot go on holds up neither readiness nor the queue.
-configure('syncpool.auto_analyze', 'on');
+reload_settings($sub, 'syncpool.auto_analyze' => 'on');
 sql($sub, <<~'SQL');
 	CREATE FUNCTION gate(int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN
 		PERFORM pg_advisory_xact_lock_shared(1); RETURN $1; END $$;

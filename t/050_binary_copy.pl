@@ -5,7 +5,6 @@ use warnings FATAL => 'all';
 
 use FindBin;
 use lib "$FindBin::RealBin/lib";
-use LargeTables;
 use SyncpoolTest;
 use Test::More;
 

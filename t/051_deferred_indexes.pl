@@ -5,7 +5,6 @@ use warnings FATAL => 'all';
 
 use FindBin;
 use lib "$FindBin::RealBin/lib";
-use LargeTables;
 use SyncpoolTest;
 use Test::More;
 
@@ -20,6 +19,17 @@ my $sub = new_subscriber(conf => <<~'CONF');
 	CONF
 
 my @modes = ([ 'one worker', -1 ], [ 'split', '64kB' ]);
+
+# Each index's file number, which a build after the copy changes.
+sub index_files
+{
+	my ($node) = @_;
+
+	return split /[|\n]/, sql($node, <<~'SQL');
+		SELECT relname, relfilenode FROM pg_class
+		WHERE relkind = 'i' AND relnamespace = 'public'::regnamespace
+		SQL
+}
 
 sub publish
 {

@@ -5,7 +5,6 @@ use warnings FATAL => 'all';
 
 use FindBin;
 use lib "$FindBin::RealBin/lib";
-use LargeTables;
 use List::Util qw(uniq);
 use PostgreSQL::Test::Utils;
 use SyncpoolTest;

@@ -5,7 +5,6 @@ use warnings FATAL => 'all';
 
 use FindBin;
 use lib "$FindBin::RealBin/lib";
-use LargeTables;
 use PostgreSQL::Test::Utils;
 use SyncpoolTest;
 use Test::More;
@@ -41,16 +40,14 @@ my $state = <<~"SQL";
 	FROM ($digest) d
 	SQL
 
-sub hold_at
+sub hold_split_at
 {
 	my ($point) = @_;
 
 	# Keep the owner from doing all the parts before a helper comes.
 	set_stop_point($sub, 'during-copy') if $point eq 'before-helper-part';
 	set_stop_point($sub, 'after-part-commit', 'error') if $point eq 'during-undo';
-	set_stop_point($sub, $point);
-	subscribe($pub, $sub);
-	my $pid = wait_stop_point($sub, $point);
+	my $pid = hold_at($pub, $sub, $point);
 	clear_stop_point($sub, 'during-copy') if $point eq 'before-helper-part';
 	return $pid;
 }
@@ -148,7 +145,7 @@ for my $case (
 		{
 			my $name = "$mode, $fault at $point";
 
-			hold_at($point);
+			hold_split_at($point);
 			$faults{$fault}->($point, 0, $name);
 			clean_up($name);
 		}
@@ -163,7 +160,7 @@ for my $fault (sort keys %faults)
 	my $name = "local rows and $fault";
 
 	sql($sub, 'INSERT INTO t1 (id) VALUES (0)') if $fault =~ /^(?:error|crash|DROP)$/;
-	hold_at('after-part-commit');
+	hold_split_at('after-part-commit');
 	my $local_rows = sql($sub, <<~'SQL');
 		INSERT INTO t1 (id) VALUES (-1);
 		SELECT count(*) FROM t1 WHERE id <= 0
@@ -173,7 +170,7 @@ for my $fault (sort keys %faults)
 }
 
 my $session = open_session($sub);
-hold_at('after-part-commit');
+hold_split_at('after-part-commit');
 like(
 	sql($sub, $state),
 	qr/^(?!0\||$rows\|)\d+\|.*\|0\|2$/,
@@ -186,14 +183,14 @@ synced_ok(1, 'a local row that commits during the undo');
 clean_up('a local row that commits during the undo');
 
 # The undo belongs to the command's transaction.
-hold_at('after-part-commit');
+hold_split_at('after-part-commit');
 run_and_release($sub, "BEGIN; SELECT syncpool.resync('sub', 't1'); ROLLBACK", 'after-part-commit');
 synced_ok(0, 'a resync that is rolled back');
 clean_up('a resync that is rolled back');
 
 # Local duplicates get in while the index is invalid, and keep it from being built.
 sql($sub, 'CREATE UNIQUE INDEX t1_unique ON t1 (id)');
-hold_at('after-part-commit');
+hold_split_at('after-part-commit');
 sql($sub, 'INSERT INTO t1 (id) VALUES (0), (0)');
 like(
 	sql_error($sub, 'DROP SUBSCRIPTION sub'),
@@ -216,7 +213,7 @@ sql($sub, <<~'SQL');
 	AS $$BEGIN RAISE LOG 'called by %', current_user; RETURN 1; END$$;
 	CREATE INDEX t1_expression ON t1 ((id + public.one()));
 	SQL
-hold_at('after-part-commit');
+hold_split_at('after-part-commit');
 
 # With a local row the storage stays, and it is the pool that builds the indexes.
 sql($sub, 'INSERT INTO t1 (id) VALUES (0)');
@@ -246,7 +243,7 @@ wait_sql($sub,
 is(sql($sub, $untouched), $before, 'a subscription without privileges never touches the indexes');
 clean_up('no privileges');
 
-hold_at('after-part-commit');
+hold_split_at('after-part-commit');
 run_and_release($sub, "SELECT syncpool.set_enabled('sub', false)", 'after-part-commit');
 synced_ok(0, 'a handover to core');
 clean_up('a handover to core');

@@ -44,6 +44,8 @@ use warnings FATAL => 'all';
 
 use Carp;
 use Exporter 'import';
+use Fcntl qw(LOCK_EX);
+use IPC::Open3;
 use IPC::Run;
 use List::Util qw(min);
 use PostgreSQL::Test::Cluster;
@@ -52,13 +54,18 @@ use Test::More;
 use Time::HiRes qw(sleep time);
 
 our @EXPORT = qw(
-  server_root new_publisher new_subscriber major_version
-  sql sql_error open_session send_sql
-  create_tables subscribe unsubscribe
+  server_root new_publisher new_subscriber major_version reload_settings
+  sql sql_error disconnect open_session send_sql
+  create_tables change_rows update_rows subscribe unsubscribe table_states one_of
   wait_until wait_sql wait_log log_position wait_ready wait_caught_up
-  differing_tables tables_equal_ok no_leftovers_ok core_sync_unused_ok sync_ok
+  differing_tables tables_equal_ok no_leftovers_ok core_sync_unused_ok sync_ok finish_ok
+  invalid_indexes indexes_ok
   start_writers wait_writes stop_writers
   has_stop_points set_stop_point wait_stop_point clear_stop_point
+  hold_at subscribe_until arrivals run_and_release
+  log_count copy_statements copies_since
+  terminate_process freeze_process thaw_process crash_by_killing
+  new_trial_nodes new_trial
 );
 
 # Leave through the END blocks, which stop the servers.
@@ -103,6 +110,35 @@ sub server_root
 	return $ENV{"SYNCPOOL_PG${version}_ROOT"};
 }
 
+# Run initdb once for all test files, and copy the result.  Each node name has its
+# own template, so that the nodes of one test differ in their system identifiers.
+sub _init_node
+{
+	my ($node, @options) = @_;
+	my $template = "$PostgreSQL::Test::Utils::tmp_check/"
+	  . join('_', 'template', $node->name, $node->pg_version, @options);
+
+	open my $lock, '>', "$template.lock" or croak "could not create \"$template.lock\": $!";
+	flock $lock, LOCK_EX or croak "could not lock \"$template.lock\": $!";
+	if (!-d $template)
+	{
+		$node->init(
+			allows_streaming => 'logical',
+			extra => [ '--no-locale', '--encoding=UTF8', @options ]);
+		system_or_bail('cp', '-RPp', $node->data_dir, "$template.$$");
+		rename "$template.$$", $template or croak "could not create \"$template\": $!";
+		return;
+	}
+	close $lock;
+
+	mkdir $_ for $node->backup_dir, $node->archive_dir;
+	system_or_bail('cp', '-RPp', $template, $node->data_dir);
+	$node->append_conf('postgresql.conf', 'port = ' . $node->port);
+	$node->append_conf('postgresql.conf', 'unix_socket_directories = ' . _literal($node->host))
+	  if $node->host =~ m{^/};
+	return;
+}
+
 sub _new_node
 {
 	my ($role_conf, %opt) = @_;
@@ -115,9 +151,7 @@ sub _new_node
 	}
 
 	my $node = PostgreSQL::Test::Cluster->new($opt{name}, @install);
-	$node->init(
-		allows_streaming => 'logical',
-		extra => [ '--no-locale', '--encoding=UTF8', @{ $opt{initdb} // [] } ]);
+	_init_node($node, @{ $opt{initdb} // [] });
 	$node->append_conf(
 		'postgresql.conf',
 		join("\n",
@@ -190,6 +224,27 @@ sub major_version
 
 =pod
 
+=item reload_settings($node, %settings)
+
+Change settings for all processes.  Write each value as SHOW prints it.
+
+=cut
+
+sub reload_settings
+{
+	my ($node, %settings) = @_;
+	my @names = sort keys %settings;
+
+	sql($node,
+		join('', map { "ALTER SYSTEM SET $_ = '$settings{$_}';\n" } @names)
+		  . 'SELECT pg_reload_conf()');
+	wait_sql($node,
+		'SELECT ' . join(' AND ', map { "current_setting('$_') = '$settings{$_}'" } @names));
+	return;
+}
+
+=pod
+
 =back
 
 =head2 SQL
@@ -200,25 +255,131 @@ sub major_version
 
 Run statements and return their output, unaligned.  Dies on an error.
 
+Starting psql costs far more than most statements do, so one stays connected to each
+database, and its session is reset after each call.  Statements that concern whole
+databases, the settings of later sessions or those of psql first end the node's
+sessions, and get one of their own.
+
 =cut
+
+my $needs_own_session = qr/
+	\b(?:CREATE|ALTER|DROP) \s+ DATABASE\b | \bALTER \s+ (?:ROLE|USER)\b | \bpg_reload_conf\b
+	| \\(?:connect|set)\b/x;
+my $application_name = $ENV{PGAPPNAME};
+my $end_of_output = "-- end of output --\n";
+
+# By node name and database: the psql that stays connected.
+my %kept;
+
+sub _start_psql
+{
+	my ($node, $db) = @_;
+	my $psql = { errors => $node->basedir . '/psql.err', script => $node->basedir . '/psql.sql' };
+
+	local $ENV{PGAPPNAME} = $application_name;
+	local $ENV{PGOPTIONS} = '';
+	open my $errors, '>>', $psql->{errors} or croak "could not open \"$psql->{errors}\": $!";
+	$psql->{pid} = open3($psql->{in}, $psql->{out}, '>&' . fileno $errors,
+		'psql', '-XAtq', '--set=ON_ERROR_STOP=1', '--file=-', $node->connstr($db));
+	return $psql;
+}
+
+sub _stop_psql
+{
+	my ($psql) = @_;
+
+	local $SIG{PIPE} = 'IGNORE';
+	close $psql->{in};
+	waitpid $psql->{pid}, 0;
+	return;
+}
+
+# Returns whether psql survived the command, and its output.  $afterwards is not awaited.
+sub _ask_psql
+{
+	my ($psql, $command, $afterwards) = @_;
+
+	local $SIG{PIPE} = 'IGNORE';
+	local $/ = $end_of_output;
+	print { $psql->{in} } "$command\n\\echo $end_of_output", $afterwards // '';
+	my $output = readline($psql->{out}) // '';
+	my $survived = chomp $output;
+	return ($survived, $output);
+}
+
+# Returns whether the statements succeeded, their output and their messages.
+sub _try_sql
+{
+	my ($node, $sql, %opt) = @_;
+	my $db = $opt{db} // 'postgres';
+
+	if ($sql =~ $needs_own_session)
+	{
+		disconnect($node);
+		my ($status, @output) = $node->psql($db, $sql);
+		return ($status == 0, @output);
+	}
+
+	# The server may have ended the session since the last call.
+	my $psql = delete $kept{ $node->name }{$db};
+	if ($psql && !(_ask_psql($psql, ';'))[0])
+	{
+		_stop_psql($psql);
+		undef $psql;
+	}
+	my $since = -s $node->basedir . '/psql.err' || 0;
+	$psql //= _start_psql($node, $db);
+
+	unlink $psql->{script};
+	append_to_file($psql->{script}, $sql);
+	my ($ok, $output) =
+	  _ask_psql($psql, '\include ' . _literal($psql->{script}), "DISCARD ALL;\n");
+	if ($ok) { $kept{ $node->name }{$db} = $psql }
+	else { _stop_psql($psql) }
+
+	chomp $output;
+	return ($ok, $output, slurp_file($psql->{errors}, $since));
+}
 
 sub sql
 {
 	my ($node, $sql, %opt) = @_;
-	return $node->safe_psql($opt{db} // 'postgres', $sql);
+	my ($ok, $output, $messages) = _try_sql($node, $sql, %opt);
+
+	croak "$messages\nwhile running on " . $node->name . ": $sql" unless $ok;
+	note $messages if length $messages;
+	return $output;
+}
+
+=pod
+
+=item disconnect($node)
+
+End the sessions that C<sql> has kept, where idle connections would be in the way.
+
+=cut
+
+sub disconnect
+{
+	my ($node) = @_;
+	_stop_psql($_) for values %{ delete $kept{ $node->name } // {} };
+	return;
 }
 
 =pod
 
 =item sql_error($node, $sql, %options)
 
-Run statements that may fail, and return their errors, warnings and notices.
+Run statements that may fail, in a new session, and return their errors, warnings and
+notices.
 
 =cut
 
 sub sql_error
 {
 	my ($node, $sql, %opt) = @_;
+
+	disconnect($node) if $sql =~ $needs_own_session;
 	my (undef, undef, $stderr) = $node->psql($opt{db} // 'postgres', $sql);
 	return $stderr;
 }
@@ -357,6 +518,75 @@ sub _subscribed_tables
 
 =pod
 
+=item change_rows($publisher, @tables)
+
+Insert, update and delete in each table, in one transaction that shows in a table
+without a key if it is lost or applied twice.
+
+=cut
+
+my $changes = 0;
+
+sub change_rows
+{
+	my ($pub, @tables) = @_;
+	my $id = 1_000_000 + 2 * ++$changes;
+	my @statements = map {
+		(   "INSERT INTO $_ (id, n) VALUES ($id, 0), ($id + 1, 0);",
+			"UPDATE $_ SET n = n + 1 WHERE id = 1;",
+			"DELETE FROM $_ WHERE id = $id;")
+	} @tables;
+
+	sql($pub, "BEGIN; @statements COMMIT");
+	return;
+}
+
+=pod
+
+=item update_rows($publisher, @tables)
+
+Update the first ten rows of each table, in a transaction for each.
+
+=cut
+
+sub update_rows
+{
+	my ($pub, @tables) = @_;
+	sql($pub, join('', map { "UPDATE $_ SET n = n + 1 WHERE id <= 10;" } @tables));
+	return;
+}
+
+=pod
+
+=item table_states($subscriber)
+
+The letters of C<pg_subscription_rel>, in the order of the tables' creation.
+
+=cut
+
+sub table_states
+{
+	my ($sub) = @_;
+	return sql($sub,
+		"SELECT string_agg(srsubstate::text, '' ORDER BY srrelid) FROM pg_subscription_rel");
+}
+
+=pod
+
+=item one_of(@choices)
+
+One of them, at random.
+
+=cut
+
+sub one_of
+{
+	my (@choices) = @_;
+	return $choices[ rand @choices ];
+}
+
+=pod
+
 =back
 
 =head2 Waiting
@@ -375,7 +605,7 @@ sub _poll
 	my ($condition, %opt) = @_;
 	my $deadline = time + ($opt{timeout} // $PostgreSQL::Test::Utils::timeout_default);
 
-	for (my $pause = 0.005;; $pause = min($pause * 1.5, 0.1))
+	for (my $pause = 0.003;; $pause = min($pause * 1.3, 0.05))
 	{
 		my $result = $condition->();
 		return $result if $result;
@@ -404,15 +634,14 @@ yet", so this also waits through a restart.
 sub wait_sql
 {
 	my ($node, $query, $expected, %opt) = @_;
-	my ($status, $stdout, $stderr);
+	my ($ok, $stdout, $stderr);
 
 	$expected //= 't';
 	return wait_until(
 		sub { "\"$expected\" from: $query\nlast result: $stdout$stderr\n" },
 		sub {
-			($status, $stdout, $stderr) =
-			  $node->psql($opt{db} // 'postgres', $query);
-			return $status == 0 && $stdout eq $expected;
+			($ok, $stdout, $stderr) = _try_sql($node, $query, %opt);
+			return $ok && $stdout eq $expected;
 		},
 		%opt);
 }
@@ -648,6 +877,73 @@ sub sync_ok
 
 =pod
 
+=item finish_ok($publisher, $subscriber, $test_name, @tables)
+
+The end of one round of many: C<change_rows>, C<sync_ok> and C<unsubscribe>.
+
+=cut
+
+sub finish_ok
+{
+	my ($pub, $sub, $test_name, @tables) = @_;
+	local $Test::Builder::Level = $Test::Builder::Level + 1;
+
+	change_rows($pub, @tables);
+	sync_ok($pub, $sub, $test_name);
+	unsubscribe($sub);
+	return;
+}
+
+=pod
+
+=item invalid_indexes($node)
+
+The names of the indexes that are not in use, in order and separated by spaces.
+
+=cut
+
+my $invalid_indexes = <<~'SQL';
+	SELECT string_agg(indexrelid::regclass::text, ' ' ORDER BY indexrelid::regclass::text)
+	FROM pg_index WHERE NOT (indisvalid AND indisready);
+	SQL
+
+sub invalid_indexes
+{
+	my ($node) = @_;
+	return sql($node, $invalid_indexes);
+}
+
+=pod
+
+=item indexes_ok($node, $test_name)
+
+Test that all indexes are valid, that amcheck finds every row in
+every B-tree and no damage to a table, and that the pool has nothing left to undo.
+
+=cut
+
+sub indexes_ok
+{
+	my ($node, $test_name) = @_;
+	local $Test::Builder::Level = $Test::Builder::Level + 1;
+
+	my (undef, $found, $errors) = _try_sql($node, <<~"SQL");
+		SET client_min_messages = warning; SET maintenance_work_mem = '1MB';
+		CREATE EXTENSION IF NOT EXISTS amcheck SCHEMA pg_catalog;
+		$invalid_indexes
+		SELECT 'undo record for ' || relid::regclass FROM syncpool.undo_catalog;
+		SELECT bt_index_check(c.oid, true) FROM pg_class c JOIN pg_am a ON a.oid = relam
+		WHERE amname = 'btree' AND relkind = 'i' AND relnamespace = 'public'::regnamespace;
+		SELECT relname, v.* FROM (SELECT oid, relname FROM pg_class
+			WHERE relkind = 'r' AND relnamespace = 'public'::regnamespace OFFSET 0) c,
+			verify_heapam(c.oid) v;
+		SQL
+	return is(join("\n", grep { length } split(/\n/, $found), $errors),
+		'', "$test_name: indexes are valid and whole");
+}
+
+=pod
+
 =back
 
 =head2 Background writers
@@ -831,7 +1127,7 @@ sub set_stop_point
 
 	mkdir $sub->data_dir . '/syncpool_stop';
 	$armed_at{$file} = log_position($sub);
-		append_to_file($draft,
+	append_to_file($draft,
 		join(' ', $action // 'wait', $table // ()) . "\n" . ($times_cleared{$file} // 0));
 	rename $draft, $file or croak "could not create \"$file\": $!";
 	return;
@@ -871,9 +1167,522 @@ sub clear_stop_point
 	my ($sub, $point) = @_;
 	my $file = _stop_point_file($sub, $point);
 
-		$times_cleared{$file}++;
+	$times_cleared{$file}++;
 	unlink $file or $!{ENOENT} or croak "could not remove \"$file\": $!";
 	return;
+}
+
+=pod
+
+=item hold_at($publisher, $subscriber, $point, $table, %options)
+
+Subscribe, and return the PID of the process that waits at the stop point, with
+C<$table> if that is defined.  The options are those of C<subscribe>.
+
+=cut
+
+sub hold_at
+{
+	my ($pub, $sub, $point, $table, %opt) = @_;
+
+	set_stop_point($sub, $point, 'wait', $table);
+	subscribe($pub, $sub, %opt);
+	return wait_stop_point($sub, $point);
+}
+
+=pod
+
+=item subscribe_until($publisher, $subscriber, $point, $meanwhile, %options)
+
+As C<hold_at>.  If given, C<$meanwhile> is called just after the snapshot, so that
+what it writes is left to the catch-up.
+
+=cut
+
+sub subscribe_until
+{
+	my ($pub, $sub, $point, $meanwhile, %opt) = @_;
+	return hold_at($pub, $sub, $point, undef, %opt) unless $meanwhile;
+
+	set_stop_point($sub, $point);
+	hold_at($pub, $sub, 'after-snapshot', undef, %opt);
+	$meanwhile->();
+	clear_stop_point($sub, 'after-snapshot');
+	return wait_stop_point($sub, $point);
+}
+
+=pod
+
+=item arrivals($subscriber, $point, $since)
+
+The processes that have reached a stop point since a log position, each once.
+
+=cut
+
+sub arrivals
+{
+	my ($sub, $point, $since) = @_;
+	my %seen;
+
+	return
+	  grep { !$seen{$_}++ }
+	  slurp_file($sub->logfile, $since) =~ /\[(\d+)\] .*syncpool stop point "\Q$point\E" reached/g;
+}
+
+=pod
+
+=item run_and_release($subscriber, $sql, $point, $node)
+
+Run statements, on C<$node> if given, while a worker is held at a stop point.  The point
+is cleared once they have finished, or wait for something that the worker may hold.
+Dies on an error.
+
+=cut
+
+sub run_and_release
+{
+	my ($sub, $sql, $point, $node) = @_;
+	my @commands = map { "--command=$_" } split /; /, $sql;
+	my $output = '';
+
+	$node //= $sub;
+	local $ENV{PGAPPNAME} = 'command';
+	my $psql = IPC::Run::start(
+		[ 'psql', '-Xq', '--set=ON_ERROR_STOP=1', @commands, $node->connstr('postgres') ],
+		'<', \undef, '>&', \$output);
+	my $finished = sub {
+		$psql->pump_nb if $psql->pumpable;
+		return !$psql->pumpable;
+	};
+
+	wait_until(
+		"\"$sql\" to finish or wait",
+		sub {
+			$finished->() || sql($node, <<~'SQL');
+				SELECT pid FROM pg_stat_activity
+				WHERE application_name = 'command' AND wait_event_type IN ('Lock', 'Extension')
+				SQL
+		});
+	clear_stop_point($sub, $point);
+	wait_until("\"$sql\" to finish", $finished);
+	$psql->finish or croak "\"$sql\" failed: $output";
+	return;
+}
+
+=pod
+
+=back
+
+=head2 Logs
+
+=over
+
+=item log_count($node, $pattern, $position)
+
+The number of matches in the log after C<$position>.
+
+=cut
+
+sub log_count
+{
+	my ($node, $pattern, $position) = @_;
+	my @matches = slurp_file($node->logfile, $position) =~ /$pattern/g;
+	return scalar @matches;
+}
+
+=pod
+
+=item copy_statements($publisher, $since, $table)
+
+The COPY statements that have read this table since a log position.  Each is a hash
+with C<sql> and C<pid>.
+
+=cut
+
+sub copy_statements
+{
+	my ($pub, $since, $table) = @_;
+	my ($pid, @statements);
+
+	for my $line (split /\n/, slurp_file($pub->logfile, $since))
+	{
+		$pid = $1 if $line =~ /^\S.*?\[(\d+)\]/;
+		push @statements, { pid => $pid, sql => $1 }
+		  if $line =~ /(?:^\t|statement: )(COPY .*\."?\Q$table\E"? .*)/;
+	}
+	return @statements;
+}
+
+=pod
+
+=item copies_since($publisher, $table, $position)
+
+How often the publisher was asked to copy the table after that log position.
+
+=cut
+
+sub copies_since
+{
+	my ($pub, $table, $position) = @_;
+	return log_count($pub, qr/COPY "public"\."$table" /, $position);
+}
+
+=pod
+
+=back
+
+=head2 Processes
+
+=over
+
+=item terminate_process($node, $pid)
+
+Terminate a server process and wait until it is gone.
+
+=cut
+
+sub terminate_process
+{
+	my ($node, $pid) = @_;
+	sql($node, "SELECT pg_terminate_backend($pid)");
+	wait_until("process $pid to exit", sub { !kill(0, $pid) });
+	return;
+}
+
+=pod
+
+=item freeze_process($node, $pid)
+
+=item thaw_process($pid)
+
+Suspend a server process at a moment when it is waiting, and so holds no internal
+lock; and let it go on.  The postmaster can be suspended at any moment.
+
+=cut
+
+my %frozen;
+
+END { kill 'CONT', keys %frozen }
+
+sub freeze_process
+{
+	my ($node, $pid) = @_;
+	my ($postmaster) = slurp_file($node->data_dir . '/postmaster.pid') =~ /^(\d+)/;
+
+	$frozen{$pid} = 1;
+	wait_until(
+		"process $pid to be idle",
+		sub {
+			kill 'STOP', $pid or die "could not suspend process $pid: $!";
+			return 1 if $pid == $postmaster || sql($node, <<~"SQL") eq 't';
+				SELECT wait_event_type IN ('Client', 'Activity') FROM pg_stat_activity
+				WHERE pid = $pid
+				SQL
+			kill 'CONT', $pid;
+			return 0;
+		});
+	return;
+}
+
+sub thaw_process
+{
+	my ($pid) = @_;
+	kill 'CONT', $pid;
+	delete $frozen{$pid};
+	return;
+}
+
+=pod
+
+=item crash_by_killing($node, $pid)
+
+Send SIGKILL to a server process, and wait until the server, which needs
+C<restart_after_crash>, has recovered.
+
+=cut
+
+sub crash_by_killing
+{
+	my ($node, $pid) = @_;
+	my $since = log_position($node);
+
+	kill 'KILL', $pid or die "could not kill process $pid: $!";
+	delete $frozen{$pid};
+	wait_log($node, qr/ready to accept connections/, $since);
+	wait_sql($node, 'SELECT true');
+	return;
+}
+
+=pod
+
+=back
+
+=head2 Comparisons with core
+
+A trial runs one sync through the pool and through core.  It has a database on the
+publisher and two on the subscriber, of which only one has the extension.  SQL and
+its results are in UTF8.
+
+  my $trial = new_trial(new_trial_nodes(), 'keys');
+  $trial->everywhere('CREATE TABLE t (id int PRIMARY KEY)');
+  $trial->on_publisher('INSERT INTO t VALUES (1)');
+  $trial->sync_ok(changes => 'UPDATE t SET id = 2');
+
+=over
+
+=item new_trial_nodes()
+
+A publisher and a subscriber.  The pool has one worker, so that a trial's tables
+make one batch.  Skips the test file if there are no stop points.
+
+=cut
+
+sub new_trial_nodes
+{
+	my $sub = new_subscriber(start => 0, conf => <<~'CONF');
+		syncpool.max_workers = 1
+		max_worker_processes = 32
+		max_logical_replication_workers = 20
+		max_sync_workers_per_subscription = 4
+		log_line_prefix = '%m [%p] %b %e '
+		max_replication_slots = 40
+		CONF
+	$sub->append_conf('postgresql.conf', 'max_active_replication_origins = 40')
+	  if major_version($sub) >= 18;
+	$sub->start;
+	sql($sub, 'CREATE EXTENSION pg_syncpool');
+
+	plan skip_all => 'needs stop points' unless has_stop_points($sub);
+	return (new_publisher(conf => "max_replication_slots = 40\nmax_wal_senders = 40"), $sub);
+}
+
+=pod
+
+=item new_trial($publisher, $subscriber, $name, %options)
+
+Create the databases C<$name>, C<${name}_pool> and C<${name}_core>.  Options:
+C<pub_encoding> and C<sub_encoding>.  The items below are the methods of the result.
+
+=cut
+
+sub new_trial
+{
+	my ($pub, $sub, $name, %opt) = @_;
+	my $self =
+	  { pub => $pub, sub => $sub, name => $name, pool => "${name}_pool", core => "${name}_core" };
+	my $create = "CREATE DATABASE %s TEMPLATE template0 ENCODING '%s';\n";
+
+	sql($pub, sprintf($create, $name, $opt{pub_encoding} // 'UTF8'));
+	sql($sub,
+		join('', map { sprintf($create, $_, $opt{sub_encoding} // 'UTF8') } @$self{qw(pool core)})
+		  . "\\connect $self->{pool}\nCREATE EXTENSION pg_syncpool");
+	return bless $self, 'SyncpoolTest::Trial';
+}
+
+package SyncpoolTest::Trial;
+
+use PostgreSQL::Test::Utils;
+use Test::More;
+
+sub _run
+{
+	my ($node, $db, $sql) = @_;
+	return SyncpoolTest::sql($node, "SET client_encoding = UTF8;\n$sql", db => $db);
+}
+
+=pod
+
+=item on_publisher($sql), on_subscribers($sql), everywhere($sql), query($sql)
+
+Run SQL there.  C<query> runs it in the pool's database alone.
+
+=cut
+
+sub on_publisher
+{
+	my ($self, $sql) = @_;
+	return _run($self->{pub}, $self->{name}, $sql);
+}
+
+sub on_subscribers
+{
+	my ($self, $sql) = @_;
+	_run($self->{sub}, $_, $sql) for @$self{qw(pool core)};
+	return;
+}
+
+sub everywhere
+{
+	my ($self, $sql) = @_;
+	$self->on_publisher($sql);
+	$self->on_subscribers($sql);
+	return;
+}
+
+sub query
+{
+	my ($self, $sql) = @_;
+	return _run($self->{sub}, $self->{pool}, $sql);
+}
+
+=pod
+
+=item options($side)
+
+The options that make the functions above work on C<pool> or C<core>.
+
+=cut
+
+sub options
+{
+	my ($self, $side) = @_;
+	return (pub_db => $self->{name}, db => $self->{$side}, name => $self->{$side});
+}
+
+=pod
+
+=item subscribe(%options), unsubscribe()
+
+Create or drop both subscriptions.  The options are those of the function
+C<subscribe>, and C<before>, SQL to run on each before it is enabled, in which
+C<:sub> stands for its name.
+
+=cut
+
+sub subscribe
+{
+	my ($self, %opt) = @_;
+
+	$opt{with} = join(', ', 'enabled = false', $opt{with} // ()) if $opt{before};
+	for my $side (qw(pool core))
+	{
+		SyncpoolTest::subscribe(@$self{qw(pub sub)}, %opt, $self->options($side));
+		next unless $opt{before};
+		_run($self->{sub}, $self->{$side},
+			"\\set sub $self->{$side}\n$opt{before};\nALTER SUBSCRIPTION :sub ENABLE");
+	}
+	return;
+}
+
+sub unsubscribe
+{
+	my ($self) = @_;
+	_run($self->{sub}, $_, "DROP SUBSCRIPTION $_") for @$self{qw(pool core)};
+	return;
+}
+
+=pod
+
+=item hold(%options), release()
+
+C<hold> subscribes, and returns once core has synced every table while the pool has
+only copied them.  What is published before C<release> goes through its catch-up.
+
+=cut
+
+sub hold
+{
+	my ($self, %opt) = @_;
+
+	SyncpoolTest::set_stop_point($self->{sub}, 'after-copy-commit');
+	$self->subscribe(%opt);
+	SyncpoolTest::wait_sql($self->{sub},
+		"SELECT string_agg(DISTINCT srsubstate::text, '') FROM pg_subscription_rel",
+		'f', $self->options('pool'));
+	SyncpoolTest::wait_ready($self->{sub}, $self->options('core'));
+	return;
+}
+
+sub release
+{
+	my ($self) = @_;
+	SyncpoolTest::clear_stop_point($self->{sub}, 'after-copy-commit');
+	return;
+}
+
+# By table: its rows in order, each with its partition's name, long ones hashed.
+sub _contents
+{
+	my ($self, $side) = @_;
+	my $lines = _run($self->{sub}, $self->{$side}, <<~'SQL');
+		SET extra_float_digits = 3;
+		SELECT set_config('client_encoding', getdatabaseencoding(), false) \gset
+		SELECT format($$SELECT %L || E'\t' || coalesce(json_agg(r ORDER BY r)::text, '[]')
+			FROM (SELECT CASE WHEN length((t.*)::text) > 200 THEN md5((t.*)::text)
+				ELSE (t.*)::text END FROM ONLY %s t) s (r)$$,
+			to_json(oid::regclass::text), oid::regclass)
+		FROM pg_class WHERE relkind = 'r' AND relpersistence = 'p' AND oid >= 16384 \gexec
+		SQL
+	return { map { split /\t/, $_, 2 } split /\n/, $lines };
+}
+
+=pod
+
+=item same_rows_ok($test_name)
+
+Test that each table and each partition holds the same rows in both databases.
+
+=cut
+
+sub same_rows_ok
+{
+	my ($self, $test_name) = @_;
+	local $Test::Builder::Level = $Test::Builder::Level + 1;
+
+	return is_deeply(
+		$self->_contents('pool'),
+		$self->_contents('core'),
+		"$self->{name}: the same rows as core $test_name");
+}
+
+=pod
+
+=item sync_ok(%options)
+
+Compare the rows after the copy, and again after the SQL in C<changes> has gone
+through catch-up, with no error on the way.  Then unsubscribe.  Further options are
+those of C<subscribe>.
+
+=cut
+
+sub sync_ok
+{
+	my ($self, %opt) = @_;
+	local $Test::Builder::Level = $Test::Builder::Level + 1;
+	my $since = SyncpoolTest::log_position($self->{sub});
+
+	$self->hold(%opt);
+	$self->same_rows_ok('after the copy');
+
+	$self->on_publisher($opt{changes});
+	$self->release;
+	SyncpoolTest::wait_ready($self->{sub}, $self->options('pool'));
+	SyncpoolTest::wait_caught_up($self->{pub}, $self->options($_)) for qw(pool core);
+	$self->same_rows_ok('after catch-up');
+	is_deeply([ $self->errors('pool', $since) ], [], "$self->{name}: no error");
+	$self->unsubscribe;
+	return;
+}
+
+=pod
+
+=item errors($side, $log_position)
+
+The distinct errors that the pool's workers, or core's, have logged, each as its
+SQLSTATE and the first line of its message.
+
+=cut
+
+sub errors
+{
+	my ($self, $side, $since) = @_;
+	my $worker = $side eq 'pool' ? 'syncpool worker' : 'logical replication (?:\w+ )?worker';
+	my $log = slurp_file($self->{sub}->logfile, $since);
+	my %seen;
+
+	$seen{"$1 $2"} = 1 while $log =~ /\] $worker (\w{5}) ERROR:  (.*)/g;
+	my @errors = sort keys %seen;
+	return @errors;
 }
 
 =pod
