@@ -6,6 +6,12 @@
 # shellcheck source=scripts/common.sh
 . "$(dirname "$0")/common.sh"
 
+# These start first, so that none is left running alone at the end.
+slow_tests=' 003 004 016 030 031 032 034 035 040 048 051 053 '
+
+# A test file spends much of its time waiting for servers.
+files_per_job=3
+
 # Split TESTS into $regress_tests and $tap_tests.
 choose_tests() {
 	local patterns pattern file found
@@ -61,12 +67,15 @@ run_regress() {
 }
 
 run_tap() {
-	local flags
+	local flags file slow=() quick=()
 
 	((${#tap_tests[@]})) || return 0
+	for file in "${tap_tests[@]}"; do
+		if [[ $slow_tests == *" ${file:2:3} "* ]]; then slow+=("$file"); else quick+=("$file"); fi
+	done
 	read -ra flags <<<"${PROVE_FLAGS:-}"
 	with_test_modules "SYNCPOOL_PG${major}_ROOT=${bindir%/bin}" \
-		prove --timer -j"$jobs" "${flags[@]}" "${tap_tests[@]}"
+		prove --timer -j$((jobs * files_per_job)) "${flags[@]}" "${slow[@]}" "${quick[@]}"
 }
 
 need_basics
