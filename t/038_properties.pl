@@ -212,7 +212,7 @@ my %properties = (
 		!$next || !fit(@batch, $next);
 	});
 
-my @cases = ask_product(map { random_case() } 1 .. 1000);
+my @cases = ask_product(map { random_case() } 1 .. 2000);
 my %counterexample;
 for my $case (@cases)
 {
