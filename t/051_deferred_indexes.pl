@@ -268,10 +268,15 @@ SKIP:
 		wait_stop_point($sub, $point);
 		$session->query_safe('BEGIN; INSERT INTO plain1 (id) VALUES (0)');
 		clear_stop_point($sub, $point);
-		wait_sql($sub, "SELECT state IN ('indexing', 'catching up') FROM syncpool.tables");
 
-		# By then a worker that waits has looked for a deadlock, and will not again.
-		$session->query_safe('SELECT pg_sleep(0.5)');
+		# The worker has got past the build, or has stepped back from it.  Failing that,
+		# it has looked for a deadlock and will not again, so that we would be the victim.
+		wait_sql($sub, <<~'SQL');
+			SELECT (SELECT state = 'catching up' FROM syncpool.tables)
+				OR (SELECT waiting_for ~ 'a local transaction that has written' FROM syncpool.progress)
+				OR EXISTS (SELECT FROM pg_locks
+					WHERE waitstart < now() - 2 * current_setting('deadlock_timeout')::interval)
+			SQL
 		my ($id) = $session->query('INSERT INTO plain1 (id) VALUES (-1) RETURNING id');
 		is($id, -1, "$name: an open local transaction can go on writing");
 		$session->{stderr} = '';
