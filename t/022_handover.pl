@@ -109,6 +109,30 @@ for my $case ([ 'set_enabled', $to_core, $to_pool ],
 		"$name: core's slots go at the first try");
 }
 
+# The command waits for core's slot, and the worker that reads it for the command.
+{
+	let_core_begin($to_core);
+	sql($sub, $to_pool);
+	wait_sql($sub, <<~'SQL');
+		SELECT wait_event = 'advisory' FROM pg_stat_activity JOIN syncpool.tables USING (pid)
+		WHERE relid = 't1'::regclass
+		SQL
+
+	my $since = log_position($pub);
+	my $session = open_session($sub);
+	send_sql($session, 'DROP SUBSCRIPTION sub');
+	wait_sql($pub,
+		"SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'ReplicationSlotDrop'", 1);
+	$gate->quit;
+	$session->query('');
+	$session->quit;
+
+	is(log_count($pub, qr/due to replication timeout/, $since),
+		0, "the pool lets go of core's slot for DROP SUBSCRIPTION");
+	is(sql($pub, 'SELECT count(*) FROM pg_replication_slots'), 0, '... and no slot is left');
+	sql($sub, 'TRUNCATE t1, t2, t3');
+}
+
 # Core's worker confirms what it has passed over, so its slot can be ahead of its origin.
 {
 	my $passed = let_core_begin($to_core);

@@ -5,10 +5,19 @@
 #ifndef SYNCPOOL_HOOKS_H
 #define SYNCPOOL_HOOKS_H
 
+#include "nodes/pg_list.h"
+
 /* apply_worker.c */
 extern void syncpool_apply_worker_install(void);
 
 /* commands.c */
 extern void syncpool_commands_install(void);
+
+/* reuse.c.  The table, or any table, may be about to lose its name. */
+extern void syncpool_reuse_note_table(Oid relid);
+extern void syncpool_reuse_note_all(void);
+
+/* Needs the subscription's lock, and what GetSubscriptionRelations() gave before. */
+extern void syncpool_reuse_after_refresh(Oid subid, List *before);
 
 #endif /* SYNCPOOL_HOOKS_H */

@@ -169,6 +169,7 @@ typedef struct SyncpoolState
 	int nsubs;
 	SyncpoolSub *subs;
 	SyncpoolWorker *workers; /* syncpool_max_workers of them */
+	uint8 ready_names[4096]; /* see src/hooks/reuse.c */
 } SyncpoolState;
 
 /* NULL unless the library was preloaded. */
@@ -213,5 +214,8 @@ extern void syncpool_job_fail(SyncpoolWorker *helper, int code, const char *mess
 
 /* The size from which a table is a batch of its own. */
 extern int64 syncpool_large_bytes(void);
+
+/* How many workers one subscription can have; at least 1. */
+extern int syncpool_usable_workers(void);
 
 #endif /* SYNCPOOL_STATE_H */

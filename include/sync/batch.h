@@ -35,9 +35,10 @@ typedef struct SyncpoolTable
 	/* For catch-up. */
 	SyncpoolSnapshot *snapshot;
 	bool fires_triggers;
-	bool examined; /* is fires_triggers known? */
-	bool locked;   /* by the open transaction */
-	bool changed;  /* by the open transaction */
+	bool examined;	 /* is fires_triggers known? */
+	bool locked;	 /* by the open transaction */
+	bool changed;	 /* by the open transaction */
+	Oid mapped_from; /* the publisher's relation, once checked in that transaction */
 } SyncpoolTable;
 
 typedef struct SyncpoolBatch

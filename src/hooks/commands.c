@@ -86,7 +86,7 @@ creates_slot(Node *statement)
 
 /* Whatever the command changed may be the cure for a failing table. */
 static void
-after_subscription_command(Node *statement, const char *name)
+after_subscription_command(Node *statement, const char *name, List *tables_before)
 {
 	int flags = SYNCPOOL_REQUEST_RETRY | (creates_slot(statement) ? SYNCPOOL_REQUEST_FOUNDED : 0);
 	List *removed = NIL;
@@ -100,6 +100,7 @@ after_subscription_command(Node *statement, const char *name)
 	if (changes_tables(statement))
 	{
 		flags |= SYNCPOOL_REQUEST_CHANGED;
+		syncpool_reuse_after_refresh(sub->oid, tables_before);
 		syncpool_records_visit(sub->oid, note_if_removed, &removed);
 	}
 	if (removed != NIL)
@@ -253,6 +254,9 @@ process_utility(PlannedStmt *planned, const char *query, bool read_only_tree,
 	bool ours = (IsA(statement, DropSubscriptionStmt) || IsA(statement, DropStmt) ||
 				 IsA(statement, RefreshMatViewStmt)) &&
 				!IsBinaryUpgrade && syncpool_catalog_exists();
+	List *tables_before = changes_tables(statement) ?
+							  GetSubscriptionRelations(get_subscription_oid(subname, true), false) :
+							  NIL;
 
 	if (ours && IsA(statement, DropSubscriptionStmt))
 		drop_subscription(&utility, (DropSubscriptionStmt *) statement);
@@ -262,9 +266,21 @@ process_utility(PlannedStmt *planned, const char *query, bool read_only_tree,
 			   skip_refresh((RefreshMatViewStmt *) statement)))
 		run_statement(&utility);
 
+	if (IsA(statement, RenameStmt) && ((RenameStmt *) statement)->renameType == OBJECT_SCHEMA)
+		syncpool_reuse_note_all();
+
 	/* The statement may have waited for CREATE or DROP EXTENSION. */
 	if (subname && !IsBinaryUpgrade && syncpool_catalog_exists())
-		after_subscription_command(statement, subname);
+		after_subscription_command(statement, subname, tables_before);
+}
+
+static bool
+is_lasting_table(Oid relid)
+{
+	char kind = get_rel_relkind(relid);
+
+	return (kind == RELKIND_RELATION || kind == RELKIND_PARTITIONED_TABLE) &&
+		   get_rel_persistence(relid) != RELPERSISTENCE_TEMP;
 }
 
 static void
@@ -272,14 +288,17 @@ object_access(ObjectAccessType access, Oid class, Oid object, int sub_id, void *
 {
 	if (next_object_hook)
 		next_object_hook(access, class, object, sub_id, arg);
-	if (access != OAT_DROP || sub_id != 0 || IsBinaryUpgrade)
+	if ((access != OAT_DROP && access != OAT_POST_ALTER) || sub_id != 0 || IsBinaryUpgrade)
+		return;
+
+	/* The catalog caches do not show the change yet. */
+	if (class == RelationRelationId && is_lasting_table(object))
+		syncpool_reuse_note_table(object);
+	if (access != OAT_DROP)
 		return;
 
 	/* Core lets only a table that is ready be dropped. */
-	if (class == RelationRelationId &&
-		(get_rel_relkind(object) == RELKIND_RELATION ||
-		 get_rel_relkind(object) == RELKIND_PARTITIONED_TABLE) &&
-		get_rel_persistence(object) != RELPERSISTENCE_TEMP && syncpool_catalog_is_current())
+	if (class == RelationRelationId && is_lasting_table(object) && syncpool_catalog_is_current())
 		syncpool_records_delete(InvalidOid, object);
 
 	if (class == ExtensionRelationId && !handed_back &&

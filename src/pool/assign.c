@@ -84,25 +84,19 @@ syncpool_free_key(const SyncpoolSub *sub)
 	return key;
 }
 
-static int
-usable_workers(void)
-{
-	return Max(Min(max_sync_workers_per_subscription, syncpool_max_workers), 1);
-}
-
 /* Large tables leave one worker, or every other turn, to the small ones. */
 static bool
 small_tables_are_next(const SyncpoolSub *sub)
 {
 	int on_large = 0;
 
-	if (usable_workers() == 1)
+	if (syncpool_usable_workers() == 1)
 		return sub->last_was_large;
 
 	syncpool_foreach_worker(worker)
 		on_large += worker->sub == sub && worker->task != SYNCPOOL_TASK_NONE &&
 					worker->task_is_large;
-	return on_large >= usable_workers() - 1;
+	return on_large >= syncpool_usable_workers() - 1;
 }
 
 static bool
@@ -114,7 +108,7 @@ plan_tables(const SyncpoolSub *sub, SyncpoolNeed need, int key, SyncpoolOffer *o
 		.need = need,
 		.key = key,
 		.small_first = small_tables_are_next(sub),
-		.max_tables = syncpool_plan_batch_length(sub->surveyed, usable_workers(),
+		.max_tables = syncpool_plan_batch_length(sub->surveyed, syncpool_usable_workers(),
 												 SYNCPOOL_BATCH_TABLES * factor),
 		.max_locks = sub->max_locks * factor,
 		.max_bytes = SYNCPOOL_BATCH_BYTES * factor,

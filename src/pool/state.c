@@ -374,3 +374,9 @@ syncpool_large_bytes(void)
 		bytes = Min(bytes, (int64) syncpool_defer_indexes_threshold * 1024);
 	return bytes;
 }
+
+int
+syncpool_usable_workers(void)
+{
+	return Max(Min(max_sync_workers_per_subscription, syncpool_max_workers), 1);
+}

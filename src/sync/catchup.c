@@ -109,6 +109,7 @@ syncpool_catchup_commit(SyncpoolCatchup *catchup)
 								InvalidXLogRecPtr);
 		}
 		table->locked = table->changed = false;
+		table->mapped_from = InvalidOid;
 	}
 	if (!XLogRecPtrIsInvalid(catchup->skipped))
 		syncpool_subscription_clear_skip(catchup->skipped);
@@ -247,12 +248,16 @@ target_of(SyncpoolCatchup *catchup, LogicalRepRelId remoteid)
 static void
 apply_row_change(SyncpoolCatchup *catchup, StringInfo message, StringInfo body)
 {
-	SyncpoolTable *table = target_of(catchup, pq_getmsgint(body, 4));
+	LogicalRepRelId remoteid = pq_getmsgint(body, 4);
+	SyncpoolTable *table = target_of(catchup, remoteid);
 
 	if (table == NULL)
 		return;
 
 	enter_scope(catchup, table);
+	if (table->mapped_from != remoteid && SYNCPOOL_GUARD("map-checked"))
+		syncpool_apply_check_target(table->relid, remoteid);
+	table->mapped_from = remoteid;
 	syncpool_apply_change(table->relid, message);
 	table->record.rows_held += (catchup->message_type == LOGICAL_REP_MSG_INSERT) -
 							   (catchup->message_type == LOGICAL_REP_MSG_DELETE);
@@ -311,6 +316,22 @@ apply_truncate(SyncpoolCatchup *catchup, StringInfo body)
 	catchup->commit_soon = true;
 }
 
+/*
+ * The commit waits for any command on the subscription.  That may itself be
+ * waiting to drop a slot of core's, so we must not hold on to one for long.
+ */
+static void
+commit_while_reading(SyncpoolCatchup *catchup)
+{
+	bool let_go = catchup->batch->borrowed_slot && SYNCPOOL_GUARD("borrowed-slot-rest");
+
+	if (let_go)
+		syncpool_stream_rest(catchup->stream);
+	syncpool_catchup_commit(catchup);
+	if (let_go)
+		syncpool_stream_watch(catchup->stream, syncpool_session.conn);
+}
+
 static void
 end_transaction(SyncpoolCatchup *catchup)
 {
@@ -334,7 +355,7 @@ end_transaction(SyncpoolCatchup *catchup)
 	if (catchup->frozen == NIL && (catchup->commit_soon || catchup->xact_changes >= XACT_CHANGES ||
 								   syncpool_since(catchup->xact_start) >= XACT_MS))
 	{
-		syncpool_catchup_commit(catchup);
+		commit_while_reading(catchup);
 		syncpool_subscription_check();
 	}
 }
@@ -387,8 +408,8 @@ read_stream(SyncpoolCatchup *catchup, XLogRecPtr target)
 																syncpool_after(SILENCE_SLICE_MS));
 		if (message)
 			handle_message(catchup, message);
-		else if (catchup->frozen == NIL && !stream->in_transaction)
-			syncpool_catchup_commit(catchup);
+		else if (catchup->frozen == NIL && !stream->in_transaction && catchup->in_xact)
+			commit_while_reading(catchup);
 
 		if (waiting != (message == NULL && !syncpool_stream_reached(stream, target)))
 		{

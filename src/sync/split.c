@@ -287,18 +287,12 @@ run_job(SyncpoolTable *table, List *job)
 	}
 }
 
-static int
-usable_workers(void)
-{
-	return Min(max_sync_workers_per_subscription, syncpool_max_workers);
-}
-
 /* NIL unless our role can read each leaf just as it reads the table. */
 static List *
 plan_parts(const SyncpoolTable *table)
 {
 	const SyncpoolSource *source = &table->source;
-	int64 part_bytes = Min(source->bytes / ((int64) usable_workers() * PARTS_PER_WORKER),
+	int64 part_bytes = Min(source->bytes / ((int64) syncpool_usable_workers() * PARTS_PER_WORKER),
 						   LARGEST_PART_BYTES);
 	List *parts = NIL;
 	PGresult *leaves = syncpool_conn_query(
@@ -468,7 +462,7 @@ syncpool_split_copy(SyncpoolBatch *batch, SyncpoolTable *table, const SyncpoolCo
 	PGresult *snapshot;
 
 	if (!syncpool_threshold_reached(syncpool_split_threshold, table->source.bytes) ||
-		usable_workers() < 2 || !table->source.lockable ||
+		syncpool_usable_workers() < 2 || !table->source.lockable ||
 		(parts = begin_split(batch, table, &deferred)) == NIL)
 		return false;
 

@@ -8,8 +8,23 @@
  */
 #include "postgres.h"
 
+#include "replication/logicalrelation.h"
+
 #include "compat.h"
 #include "target/apply.h"
+
+void
+syncpool_apply_check_target(Oid relid, Oid remoteid)
+{
+	LogicalRepRelMapEntry *entry = logicalrep_rel_open(remoteid, RowExclusiveLock);
+
+	/* Renaming a schema invalidates no entry.  The next stream will replace it. */
+	if (entry->localreloid != relid)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("the name \"%s.%s\" has passed to another table during the sync",
+					   entry->remoterel.nspname, entry->remoterel.relname));
+	logicalrep_rel_close(entry, NoLock);
+}
 
 #if SYNCPOOL_HAS_APPLY_DISPATCH
 

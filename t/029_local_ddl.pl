@@ -1,0 +1,108 @@
+# Core caches how a publisher's table maps to a local one.  Local DDL must not
+# leave those caches sending a row to the wrong place.
+
+use strict;
+use warnings FATAL => 'all';
+
+use FindBin;
+use lib "$FindBin::RealBin/lib";
+use List::Util qw(any);
+use SyncpoolTest;
+use Test::More;
+
+my $sub = new_subscriber(conf => 'max_sync_workers_per_subscription = 1');
+plan skip_all => 'needs stop points' unless has_stop_points($sub);
+my $pub = new_publisher();
+my $refresh = 'ALTER SUBSCRIPTION sub REFRESH PUBLICATION';
+
+sql($pub, 'CREATE PUBLICATION pub');
+subscribe($pub, $sub);
+
+# Adds the table, and leaves these statements to its catch-up.
+sub refresh_around
+{
+	my ($table, $changes) = @_;
+
+	set_stop_point($sub, 'after-snapshot', 'wait', $table);
+	sql($sub, $refresh);
+	wait_stop_point($sub, 'after-snapshot');
+	sql($pub, $changes);
+	wait_caught_up($pub);
+	clear_stop_point($sub, 'after-snapshot');
+	return;
+}
+
+# Two columns swap their names in the middle of a catch-up.  Whether a stale
+# entry shows depends on the hash of the table's OID.
+sub columns_kept_apart
+{
+	my ($table) = @_;
+
+	sql($_, "CREATE TABLE $table (a text, b text)") for $pub, $sub;
+	sql($pub, "ALTER PUBLICATION pub ADD TABLE $table");
+	set_stop_point($sub, 'after-catchup-commit');
+	refresh_around($table, "INSERT INTO $table VALUES ('', '')");
+	wait_stop_point($sub, 'after-catchup-commit');
+	sql($sub, join ';', map { "ALTER TABLE $table RENAME $_" } 'a TO c', 'b TO a', 'c TO b');
+	sql($pub, "INSERT INTO $table VALUES ('a', 'b')");
+	clear_stop_point($sub, 'after-catchup-commit');
+	wait_ready($sub);
+	return sql($sub, "SELECT a || b FROM $table WHERE a <> ''") eq 'ab';
+}
+
+is(scalar(grep { columns_kept_apart("kept$_") } 1 .. 8), 8, 'catch-up follows renamed columns');
+set_stop_point($sub, 'map-detached', 'off');
+ok((any { !columns_kept_apart("mixed$_") } 1 .. 40),
+	'... but not if the copy leaves its entry in the relation map');
+clear_stop_point($sub, 'map-detached');
+
+# The apply worker has written to a table, and then the name is queued anew.
+my $count = 0;
+
+sub rows_after_reuse
+{
+	my ($replace) = @_;
+	my $schema = 's' . ++$count;
+	my $create = "CREATE TABLE $schema.t$count (id int)";
+
+	sql($_, "CREATE SCHEMA $schema; $create") for $pub, $sub;
+	sql($pub, "ALTER PUBLICATION pub ADD TABLE $schema.t$count");
+	refresh_around("t$count", "INSERT INTO $schema.t$count VALUES (1)");
+	wait_ready($sub, tables => ["$schema.t$count"]);
+	sql($pub, "INSERT INTO $schema.t$count VALUES (2)");
+	wait_caught_up($pub);
+
+	sql($sub, $replace->($schema, "$schema.t$count") . "; $create");
+	refresh_around("t$count", "INSERT INTO $schema.t$count VALUES (3)");
+	wait_ready($sub, tables => ["$schema.t$count"]);
+	return sql($sub, "SELECT string_agg(id::text, '' ORDER BY id) FROM $schema.t$count");
+}
+
+my $drop = sub { "DROP TABLE $_[1]" };
+my $rename_schema = sub { "ALTER SCHEMA $_[0] RENAME TO old_$_[0]; CREATE SCHEMA $_[0]" };
+
+is(rows_after_reuse($drop), '123', 'a table that was dropped and created again');
+is(rows_after_reuse(sub { "ALTER TABLE $_[1] RENAME TO old" }), '123', '... or renamed');
+set_stop_point($sub, 'name-reuse', 'off');
+is(rows_after_reuse($drop), '1233', '... gets a row twice unless the apply worker restarts');
+clear_stop_point($sub, 'name-reuse');
+
+my $apply_worker = 'SELECT pid FROM pg_stat_subscription WHERE relid IS NULL';
+my $pid = sql($sub, $apply_worker);
+sql($_, 'DROP TABLE kept1; CREATE TABLE fresh ()') for $pub, $sub;
+sql($pub, 'ALTER PUBLICATION pub ADD TABLE fresh');
+sql($sub, $refresh);
+wait_ready($sub);
+is(sql($sub, $apply_worker), $pid, 'a new name leaves the apply worker running');
+
+# A locked table keeps the pool's worker reading one stream, whose entry for the
+# old table outlasts the renaming of its schema.
+my $holder = open_session($sub);
+sql($_, 'CREATE TABLE locked (id int)') for $pub, $sub;
+sql($pub, 'ALTER PUBLICATION pub ADD TABLE locked');
+$holder->query_safe('BEGIN; LOCK TABLE locked IN SHARE MODE');
+is(rows_after_reuse($rename_schema), '123', 'a table whose schema was renamed');
+$holder->quit;
+
+
+done_testing();
