@@ -35,8 +35,11 @@ typedef struct SyncpoolObstacle
 	bool is_lock;	/* as opposed to a transaction that wrote to it */
 } SyncpoolObstacle;
 
-/* On one that does not, a stream serves only tables that are no newer than its start. */
-extern bool syncpool_decodes_straddlers(const SyncpoolConn *conn);
+/*
+ * Is it a minor release from May 2025 on?  On older ones a stream serves only
+ * tables that are no newer than its start, and a slot must not be advanced.
+ */
+extern bool syncpool_has_decoding_fixes(const SyncpoolConn *conn);
 
 /*
  * Starts at the publisher's present position.  Allocates in this context.

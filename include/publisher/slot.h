@@ -12,9 +12,18 @@ typedef struct SyncpoolSlotState
 	bool exists;
 	bool usable; /* complete, of this database, and not invalidated */
 	bool failover;
+	bool two_phase;
 	int active_pid;
 	XLogRecPtr confirmed;
 } SyncpoolSlotState;
+
+/*
+ * Such a slot sends the apply worker a transaction when it is prepared.  One
+ * that is prepared before a cutover and committed after it would reach nobody.
+ */
+#define SYNCPOOL_TWO_PHASE_PROBLEM "replication slot \"%s\" already decodes prepared transactions"
+#define SYNCPOOL_TWO_PHASE_HINT \
+	"Create the subscription again, with a slot that does not. With two_phase = true it turns that on itself, after the sync."
 
 extern SyncpoolSlotState syncpool_slot_inspect(SyncpoolConn *conn, const char *name);
 

@@ -8,6 +8,7 @@
 #include "access/xlogdefs.h"
 #include "nodes/pg_list.h"
 #include "storage/lockdefs.h"
+#include "utils/relcache.h"
 #include "utils/snapshot.h"
 
 /* The table and its partitions, but no inheritance children. */
@@ -15,6 +16,8 @@ extern List *syncpool_table_tree(Oid relid, LOCKMODE mode);
 
 /* Those of them that have storage. */
 extern List *syncpool_table_leaves(List *tree);
+
+extern bool syncpool_rel_has_rows(Relation rel, Snapshot snapshot);
 
 /* These need the tree locked. */
 extern bool syncpool_tree_is_empty(List *tree);

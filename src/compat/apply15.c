@@ -24,10 +24,10 @@
 #include "rewrite/rewriteHandler.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
-#include "utils/rls.h"
 #include "utils/snapmgr.h"
 
 #include "target/apply.h"
+#include "target/table.h"
 
 /* The executor's state for one message. */
 typedef struct Change
@@ -110,24 +110,6 @@ change_end(Change *change)
 	ExecCloseResultRelations(change->estate);
 	FreeExecutorState(change->estate);
 	logicalrep_rel_close(change->entry, NoLock);
-}
-
-static void
-require_privilege(Relation rel, AclMode mode)
-{
-	Oid userid = GetUserId();
-	AclResult result = pg_class_aclcheck(RelationGetRelid(rel), userid, mode);
-
-	if (result != ACLCHECK_OK)
-		aclcheck_error(result, get_relkind_objtype(rel->rd_rel->relkind),
-					   RelationGetRelationName(rel));
-
-	/* Nothing below us would enforce the policies. */
-	if (check_enable_rls(RelationGetRelid(rel), InvalidOid, false) == RLS_ENABLED)
-		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("user \"%s\" cannot replicate into relation with "
-					   "row-level security enabled: \"%s\"",
-					   GetUserNameFromId(userid, true), RelationGetRelationName(rel)));
 }
 
 static void
@@ -318,7 +300,7 @@ lock_row(Change *change, Placed key, const char *to_be)
 	Oid index = GetRelationIdentityOrPK(rel);
 	TupleTableSlot *stored = table_slot_create(rel, &change->estate->es_tupleTable);
 
-	require_privilege(rel, ACL_SELECT);
+	syncpool_table_check_access(RelationGetRelid(rel), ACL_SELECT);
 	if (OidIsValid(index) ?
 			RelationFindReplTupleByIndex(rel, index, LockTupleExclusive, key.row, stored) :
 			RelationFindReplTupleSeq(rel, LockTupleExclusive, key.row, stored))
@@ -336,7 +318,7 @@ insert_row(Change *change, TupleTableSlot *row)
 {
 	Placed placed = place_row(change, row);
 
-	require_privilege(placed.leaf->ri_RelationDesc, ACL_INSERT);
+	syncpool_table_check_access(RelationGetRelid(placed.leaf->ri_RelationDesc), ACL_INSERT);
 	ExecSimpleRelationInsert(placed.leaf, change->estate, placed.row);
 }
 
@@ -346,7 +328,8 @@ replace_row(Change *change, ResultRelInfo *leaf, TupleTableSlot *stored, TupleTa
 {
 	EPQState recheck;
 
-	require_privilege(leaf->ri_RelationDesc, row ? ACL_UPDATE : ACL_DELETE);
+	syncpool_table_check_access(RelationGetRelid(leaf->ri_RelationDesc),
+								row ? ACL_UPDATE : ACL_DELETE);
 
 	EvalPlanQualInit(&recheck, change->estate, NULL, NIL, -1);
 	EvalPlanQualSetSlot(&recheck, row ? row : stored);

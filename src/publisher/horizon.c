@@ -174,7 +174,7 @@ syncpool_wal_flush(SyncpoolHorizon *horizon, XLogRecPtr position)
 }
 
 bool
-syncpool_decodes_straddlers(const SyncpoolConn *conn)
+syncpool_has_decoding_fixes(const SyncpoolConn *conn)
 {
 	static const int first_good[] = {140018, 150013, 160009, 170005};
 	int version = conn->version;
@@ -256,7 +256,7 @@ syncpool_horizon_create(SyncpoolConn *conn, List *publications, bool as_founded)
 	/* Only FOR ALL TABLES rules out that a table has left and joined again since. */
 	settled = as_founded && horizon->membership[0] == 't';
 	move_to_present(horizon, settled);
-	if (!settled && !syncpool_decodes_straddlers(conn))
+	if (!settled && !syncpool_has_decoding_fixes(conn))
 		syncpool_horizon_widen(horizon);
 	return horizon;
 }
@@ -267,7 +267,7 @@ syncpool_horizon_widen(SyncpoolHorizon *horizon)
 	(void) read_membership(horizon);
 	if (!SYNCPOOL_GUARD("open-transactions"))
 		return;
-	if (syncpool_decodes_straddlers(horizon->conn))
+	if (syncpool_has_decoding_fixes(horizon->conn))
 	{
 		add_running(horizon, &horizon->suspects, false);
 		return;

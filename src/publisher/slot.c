@@ -22,7 +22,7 @@ syncpool_slot_inspect(SyncpoolConn *conn, const char *name)
 		conn, psprintf("SELECT database = current_database() AND restart_lsn IS NOT NULL"
 					   " AND confirmed_flush_lsn IS NOT NULL"
 					   " AND wal_status IS DISTINCT FROM 'lost' AND %s,"
-					   " %s, active_pid, confirmed_flush_lsn"
+					   " %s, active_pid, confirmed_flush_lsn, two_phase"
 					   " FROM pg_replication_slots WHERE slot_name = %s",
 					   conn->version >= 170000 ? "invalidation_reason IS NULL" :
 					   conn->version >= 160000 ? "conflicting IS NOT TRUE" :
@@ -36,6 +36,7 @@ syncpool_slot_inspect(SyncpoolConn *conn, const char *name)
 		state.failover = syncpool_result_bool(result, 0, 1);
 		state.active_pid = (int) syncpool_result_int(result, 0, 2);
 		state.confirmed = syncpool_result_lsn(result, 0, 3);
+		state.two_phase = syncpool_result_bool(result, 0, 4);
 	}
 	return state;
 }

@@ -94,13 +94,15 @@ void
 syncpool_check_publisher_capacity(SyncpoolCheck *check)
 {
 	char *slot = quote_literal_cstr(check->sub->slotname ? check->sub->slotname : "");
-	PGresult *limits =
-		syncpool_conn_query(check->conn,
-							"SELECT current_setting('max_replication_slots'),"
-							" current_setting('max_wal_senders'),"
-							" current_setting('max_connections'),"
-							" CASE WHEN current_setting('is_superuser') = 'on' THEN '0'"
-							"  ELSE current_setting('superuser_reserved_connections') END");
+	PGresult *limits = syncpool_conn_query(
+		check->conn,
+		"SELECT current_setting('max_replication_slots'),"
+		" current_setting('max_wal_senders'),"
+		" current_setting('max_connections'),"
+		" CASE WHEN current_setting('is_superuser') = 'on' THEN 0"
+		"  ELSE current_setting('superuser_reserved_connections')::int END"
+		" + coalesce((SELECT current_setting('reserved_connections')::int FROM pg_roles"
+		"  WHERE rolname = 'pg_use_reserved_connections' AND NOT pg_has_role(oid, 'USAGE')), 0)");
 
 	/* The apply worker has a slot and a sender, or is going to. */
 	int slots = 1 + count_others(check, psprintf("SELECT slot_name"

@@ -12,6 +12,7 @@
 #include "base/xact.h"
 #include "compat.h"
 #include "publisher/quote.h"
+#include "publisher/slot.h"
 #include "sql/check.h"
 
 #define SILENCE_LIMIT_MS 10000
@@ -62,10 +63,10 @@ check_own_slot(SyncpoolCheck *check)
 	if (!name)
 		return;
 
-	result = syncpool_conn_query(check->conn,
-								 psprintf("SELECT wal_status = 'lost' FROM pg_replication_slots"
-										  " WHERE slot_name = %s AND database = current_database()",
-										  quote_literal_cstr(name)));
+	result = syncpool_conn_query(
+		check->conn, psprintf("SELECT wal_status = 'lost', two_phase FROM pg_replication_slots"
+							  " WHERE slot_name = %s AND database = current_database()",
+							  quote_literal_cstr(name)));
 	if (PQntuples(result) == 0)
 		syncpool_check_report(check, SYNCPOOL_STOPS, InvalidOid,
 							  psprintf("replication slot \"%s\" does not exist on the publisher",
@@ -78,6 +79,10 @@ check_own_slot(SyncpoolCheck *check)
 							  psprintf("replication slot \"%s\" has lost WAL that it needs", name),
 							  "Raise max_slot_wal_keep_size on the publisher, and create the "
 							  "subscription again.");
+	else if (syncpool_result_bool(result, 0, 1) &&
+			 check->sub->twophasestate != LOGICALREP_TWOPHASE_STATE_ENABLED)
+		syncpool_check_report(check, SYNCPOOL_STOPS, InvalidOid,
+							  psprintf(SYNCPOOL_TWO_PHASE_PROBLEM, name), SYNCPOOL_TWO_PHASE_HINT);
 }
 
 static void

@@ -21,6 +21,7 @@
 
 #include "compat.h"
 #include "sql/check.h"
+#include "target/table.h"
 
 /* What the tables that store a target's rows have shown so far. */
 typedef struct Leaves
@@ -227,18 +228,6 @@ can_identify_rows(Relation rel, const SyncpoolSource *source)
 	return covered;
 }
 
-static bool
-has_rows(Relation rel)
-{
-	TupleTableSlot *slot = table_slot_create(rel, NULL);
-	TableScanDesc scan = table_beginscan(rel, GetActiveSnapshot(), 0, NULL);
-	bool found = table_scan_getnextslot(scan, ForwardScanDirection, slot);
-
-	table_endscan(scan);
-	ExecDropSingleTupleTableSlot(slot);
-	return found;
-}
-
 static void
 check_leaf(SyncpoolCheck *check, const SyncpoolCheckedTable *table, Relation rel, bool may_look,
 		   Leaves *leaves)
@@ -259,7 +248,7 @@ check_leaf(SyncpoolCheck *check, const SyncpoolCheckedTable *table, Relation rel
 		return;
 
 	if (table->to_copy && may_look && !leaves->has_rows)
-		leaves->has_rows = has_rows(rel);
+		leaves->has_rows = syncpool_rel_has_rows(rel, GetActiveSnapshot());
 
 	/* A source without an identity sends no updates, and has been reported. */
 	if (table->described && check->publishes_updates &&

@@ -171,14 +171,22 @@ static void
 clone_main_slot(void)
 {
 	const char *model = MySubscription->slotname;
+	SyncpoolSlotState state = {0};
 
-	if (model == NULL || !syncpool_slot_inspect(session->conn, model).usable)
+	if (model)
+		state = syncpool_slot_inspect(session->conn, model);
+	if (!state.usable)
 		ereport(
 			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 			errmsg(
 				"replication slot \"%s\" of subscription \"%s\" is missing or not usable on the publisher",
 				model ? model : "", MySubscription->name),
 			errhint("No table can be synced before the subscription has its own slot."));
+	if (state.two_phase && SYNCPOOL_GUARD("one-phase-slot"))
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg(SYNCPOOL_TWO_PHASE_PROBLEM, model),
+				errdetail("A transaction that is prepared during the sync could be lost."),
+				errhint(SYNCPOOL_TWO_PHASE_HINT));
 
 	SYNCPOOL_STOP_POINT("before-slot-create", NULL);
 	syncpool_slot_clone(session->conn, NameStr(session->slot_name), model);
@@ -376,6 +384,21 @@ pass_over_stream(void)
 	session->horizon->position = Max(session->horizon->position, stream->position);
 }
 
+/*
+ * On old minor releases, advancing a slot can give up catalog rows that an open
+ * transaction will need for its decoding.  A new copy moves on as well.
+ */
+static void
+renew_slot(void)
+{
+	const char *name = NameStr(session->slot_name);
+
+	syncpool_slot_drop(session->conn, name, 0);
+	prepare_slot();
+	if (syncpool_slot_inspect(session->conn, name).confirmed > session->horizon->position)
+		syncpool_session_reset();
+}
+
 void
 syncpool_session_advance(void)
 {
@@ -392,11 +415,15 @@ syncpool_session_advance(void)
 	syncpool_session_close_stream();
 
 	needed = slot_needed_from();
-	if (XLogRecPtrIsInvalid(needed) || needed > session->horizon->position)
-		needed = session->horizon->position;
 	if (SYNCPOOL_GUARD("flush-before-slot"))
 		syncpool_catalog_flush();
-	syncpool_slot_advance(session->conn, NameStr(session->slot_name), needed);
+	if (syncpool_has_decoding_fixes(session->conn))
+		syncpool_slot_advance(session->conn, NameStr(session->slot_name),
+							  XLogRecPtrIsInvalid(needed) ?
+								  session->horizon->position :
+								  Min(needed, session->horizon->position));
+	else if (XLogRecPtrIsInvalid(needed))
+		renew_slot();
 	SYNCPOOL_STOP_POINT("after-slot-advance", NULL);
 
 	session->next_advance =

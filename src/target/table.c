@@ -68,11 +68,21 @@ any_in_tree(List *tree, bool (*test)(Relation))
 	return found;
 }
 
+bool
+syncpool_rel_has_rows(Relation rel, Snapshot snapshot)
+{
+	TupleTableSlot *slot = table_slot_create(rel, NULL);
+	TableScanDesc scan = table_beginscan(rel, snapshot, 0, NULL);
+	bool found = table_scan_getnextslot(scan, ForwardScanDirection, slot);
+
+	table_endscan(scan);
+	ExecDropSingleTupleTableSlot(slot);
+	return found;
+}
+
 static bool
 has_rows(Relation rel)
 {
-	TupleTableSlot *slot;
-	TableScanDesc scan;
 	Snapshot snapshot;
 	bool found;
 
@@ -82,11 +92,7 @@ has_rows(Relation rel)
 		return false;
 
 	snapshot = RegisterSnapshot(GetLatestSnapshot());
-	slot = table_slot_create(rel, NULL);
-	scan = table_beginscan(rel, snapshot, 0, NULL);
-	found = table_scan_getnextslot(scan, ForwardScanDirection, slot);
-	table_endscan(scan);
-	ExecDropSingleTupleTableSlot(slot);
+	found = syncpool_rel_has_rows(rel, snapshot);
 	UnregisterSnapshot(snapshot);
 	return found;
 }
