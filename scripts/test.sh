@@ -7,7 +7,7 @@
 . "$(dirname "$0")/common.sh"
 
 # These start first, so that none is left running alone at the end.
-slow_tests=' 003 004 016 030 031 032 034 035 040 048 051 053 '
+slow_tests=' 003 004 016 025 030 031 032 034 035 040 048 051 053 '
 
 # A test file spends much of its time waiting for servers.
 files_per_job=3

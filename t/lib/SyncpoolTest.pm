@@ -161,6 +161,7 @@ sub _new_node
 			'max_wal_senders = 20',
 			'max_replication_slots = 20',
 			'wal_log_hints = off',
+			'wal_init_zero = off',
 			'wal_retrieve_retry_interval = 100ms',
 			@$role_conf,
 			$opt{conf} // ''));
