@@ -69,9 +69,12 @@ like(
 	'pg_stat_activity has the phase and the table');
 is(sql($sub, "SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'syncpool launcher'"),
 	1, 'pg_stat_activity has the launcher');
-is( sql($sub,
-		"SELECT relid::regclass, tuples_processed > 0 FROM pg_stat_progress_copy WHERE pid = $pid"),
-	'large1|t',
+
+# The pool counts rows as they arrive, and core only once it has inserted them.
+ok( wait_sql(
+		$sub,
+		"SELECT relid::regclass, tuples_processed > 0 FROM pg_stat_progress_copy WHERE pid = $pid",
+		'large1|t'),
 	'pg_stat_progress_copy has the table');
 
 for my $wait ([ $pid, 'SyncpoolRateLimit' ], [ $waiter_pid, 'SyncpoolWait' ])
