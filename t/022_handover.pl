@@ -109,14 +109,19 @@ for my $case ([ 'set_enabled', $to_core, $to_pool ],
 		"$name: core's slots go at the first try");
 }
 
+sub wait_in_catch_up
+{
+	return wait_sql($sub, <<~'SQL');
+		SELECT wait_event = 'advisory' FROM pg_stat_activity JOIN syncpool.tables USING (pid)
+		WHERE relid = 't1'::regclass
+		SQL
+}
+
 # The command waits for core's slot, and the worker that reads it for the command.
 {
 	let_core_begin($to_core);
 	sql($sub, $to_pool);
-	wait_sql($sub, <<~'SQL');
-		SELECT wait_event = 'advisory' FROM pg_stat_activity JOIN syncpool.tables USING (pid)
-		WHERE relid = 't1'::regclass
-		SQL
+	wait_in_catch_up();
 
 	my $since = log_position($pub);
 	my $session = open_session($sub);
@@ -131,6 +136,24 @@ for my $case ([ 'set_enabled', $to_core, $to_pool ],
 		0, "the pool lets go of core's slot for DROP SUBSCRIPTION");
 	is(sql($pub, 'SELECT count(*) FROM pg_replication_slots'), 0, '... and no slot is left');
 	sql($sub, 'TRUNCATE t1, t2, t3');
+}
+
+# The command does not want the slot after all.
+{
+	let_core_begin($to_core);
+	sql($sub, $to_pool);
+	wait_in_catch_up();
+
+	my $since = log_position($sub);
+	my $session = open_session($sub);
+	$session->query_safe('BEGIN; ALTER SUBSCRIPTION sub SET (disable_on_error)');
+	$gate->quit;
+	wait_sql($pub,
+		"SELECT count(*) FROM pg_replication_slots WHERE slot_name ~ '_sync_' AND active", 0);
+	$session->query_safe('COMMIT');
+	$session->quit;
+	finished_ok("after letting go of core's slot");
+	is(log_count($sub, qr/ERROR: .*publisher/, $since), 0, '... which is no error');
 }
 
 # Core's worker confirms what it has passed over, so its slot can be ahead of its origin.

@@ -51,10 +51,10 @@ sub columns_kept_apart
 }
 
 is(scalar(grep { columns_kept_apart("kept$_") } 1 .. 8), 8, 'catch-up follows renamed columns');
-set_stop_point($sub, 'map-detached', 'off');
-ok((any { !columns_kept_apart("mixed$_") } 1 .. 40),
-	'... but not if the copy leaves its entry in the relation map');
-clear_stop_point($sub, 'map-detached');
+set_stop_point($sub, 'fresh-map', 'off');
+ok( (any { !columns_kept_apart("mixed$_") } 1 .. 40),
+	'... but not with the entry of an earlier transaction');
+clear_stop_point($sub, 'fresh-map');
 
 # The apply worker has written to a table, and then the name is queued anew.
 my $count = 0;
@@ -102,6 +102,25 @@ sql($_, 'CREATE TABLE locked (id int)') for $pub, $sub;
 sql($pub, 'ALTER PUBLICATION pub ADD TABLE locked');
 $holder->query_safe('BEGIN; LOCK TABLE locked IN SHARE MODE');
 is(rows_after_reuse($rename_schema), '123', 'a table whose schema was renamed');
+
+# The same worker meets a partition again, under a source whose key has moved.
+sql($sub, <<~'SQL');
+	CREATE TABLE parted (id int PRIMARY KEY, n int) PARTITION BY RANGE (id);
+	CREATE TABLE part PARTITION OF parted DEFAULT;
+	SQL
+for my $columns ('id int PRIMARY KEY, n int', 'n int, id int PRIMARY KEY')
+{
+	sql($pub, <<~"SQL");
+		DROP TABLE IF EXISTS parted;
+		CREATE TABLE parted ($columns);
+		INSERT INTO parted VALUES (1, 1);
+		SQL
+	sql($sub, "$refresh; TRUNCATE parted");
+	sql($pub, 'ALTER PUBLICATION pub ADD TABLE parted');
+	refresh_around('parted', 'UPDATE parted SET n = 2');
+	wait_ready($sub, tables => ['parted']);
+	is(sql($sub, 'TABLE parted'), '1|2', "a partition is updated from ($columns)");
+}
 $holder->quit;
 
 

@@ -250,4 +250,49 @@ clean_up('a handover to core');
 
 no_leftovers_ok($pub, $sub, 'in the end');
 $session->quit;
+
+# An ALTER TABLE that waits for the copy gets in before its undo.
+sub rewrite_before_undo
+{
+	my $session = open_session($sub);
+	hold_split_at('after-part-commit');
+
+	send_sql($session, 'ALTER TABLE t1 ALTER n TYPE bigint USING n + 0');
+	wait_sql($sub,
+		"SELECT wait_event = 'relation' FROM pg_stat_activity WHERE query ~ '^ALTER TABLE t1'");
+	run_and_release($sub, 'ALTER SUBSCRIPTION sub DISABLE', 'after-part-commit');
+	$session->query('');
+	$session->quit;
+	sql($sub, 'ALTER SUBSCRIPTION sub ENABLE');
+	return;
+}
+
+{
+	my $complaint = 'table "public.t1" may hold rows of a copy that did not finish';
+
+	reload_settings($sub, 'syncpool.split_threshold' => '64kB');
+	rewrite_before_undo();
+	ok(wait_sql($sub, "SELECT last_error ~ '^$complaint' FROM syncpool.tables"),
+		'a table that is rewritten before the undo fails');
+	like(
+		sql_error($sub, "SELECT syncpool.set_enabled('sub', false)"),
+		qr/ERROR:  $complaint/,
+		'... and is not handed to core');
+	is(sql_error($sub, "SELECT syncpool.resync('sub', 't1')"), '', '... until it is started over');
+	synced_ok(0, 'rewritten');
+	clean_up('rewritten');
+
+	rewrite_before_undo();
+	like(
+		sql_error($sub, 'DROP SUBSCRIPTION sub'),
+		qr/WARNING:  $complaint/,
+		'DROP SUBSCRIPTION warns of such a table');
+	clean_up('rewritten and dropped');
+
+	set_stop_point($sub, 'target-rewritten', 'off');
+	rewrite_before_undo();
+	wait_ready($sub);
+	cmp_ok(sql($sub, 'SELECT count(*) FROM t1'), '>', $rows, 'unnoticed, the rewrite doubles rows');
+}
+
 done_testing();

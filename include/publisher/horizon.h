@@ -52,6 +52,9 @@ extern SyncpoolHorizon *syncpool_horizon_create(SyncpoolConn *conn, List *public
 /* For tables that were subscribed, or published, after the horizon was created. */
 extern void syncpool_horizon_widen(SyncpoolHorizon *horizon);
 
+/* Moves to the present without the stream.  No open stream may be used again. */
+extern void syncpool_horizon_jump(SyncpoolHorizon *horizon);
+
 /*
  * To be told of each transaction in the stream, before it is passed.  Returns
  * true when it is time to read the position, which prunes the suspects.

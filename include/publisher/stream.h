@@ -16,6 +16,7 @@ typedef struct SyncpoolStreamRelation
 	LogicalRepRelId remoteid;
 	char *nspname;
 	char *relname;
+	StringInfoData description; /* the message, with the cursor after its type */
 
 	/* The reader's to use; zeroed by each new description. */
 	uint64 resolved_for;
@@ -58,7 +59,7 @@ extern void syncpool_stream_start(SyncpoolStream *stream, const char *slot_name,
 
 /*
  * The next BEGIN, COMMIT or change, with the cursor on its type; it lasts
- * until the next call.  Relations are given to logicalrep_relmap_update().
+ * until the next call.  RELATION messages go to syncpool_stream_relation().
  * NULL once every transaction that commits before target is behind us, or if
  * nothing has come by the deadline.
  */

@@ -35,10 +35,9 @@ typedef struct SyncpoolTable
 	/* For catch-up. */
 	SyncpoolSnapshot *snapshot;
 	bool fires_triggers;
-	bool examined;	 /* is fires_triggers known? */
-	bool locked;	 /* by the open transaction */
-	bool changed;	 /* by the open transaction */
-	Oid mapped_from; /* the publisher's relation, once checked in that transaction */
+	bool locked;  /* by the open transaction */
+	bool changed; /* by the open transaction */
+	bool mapped;  /* in core's relation map, since that was last forgotten */
 } SyncpoolTable;
 
 typedef struct SyncpoolBatch

@@ -11,7 +11,7 @@
 typedef struct SyncpoolCatchup
 {
 	SyncpoolBatch *batch;
-	SyncpoolStream *stream; /* NULL until there is something to read */
+	SyncpoolStream *stream; /* NULL until there is something to read, or if cut */
 	XLogRecPtr position;	/* every table has all commits before this */
 	MemoryContext message_context;
 

@@ -55,7 +55,7 @@ extern void syncpool_stop_and_undo(Oid subid);
 extern void syncpool_forget_subscription(Oid subid, const SyncpoolAddress *address);
 
 /* Likewise for some tables, which leaves the slots to the workers. */
-extern void syncpool_forget_tables(Oid subid, List *relids);
+extern void syncpool_forget_tables(Oid subid, List *relids, bool to_be_emptied);
 
 /* pending.c */
 extern void syncpool_pending_install(void);

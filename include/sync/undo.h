@@ -14,13 +14,21 @@
  */
 extern void syncpool_parts_lock_tag(LOCKTAG *tag, Oid subid, Oid relid);
 
+/* Records that a split copy into this locked tree begins. */
+extern void syncpool_undo_begin(Oid subid, List *tree);
+
 /* The tables that have something to be taken back.  Needs a transaction. */
 extern List *syncpool_undo_pending(Oid subid);
 
 /*
  * Removes our rows and rebuilds the indexes that we left invalid, if there are
  * any, in the caller's transaction.  The copy's owner must have stopped.
+ * Returns false, and keeps the records, if some of our rows may be left.
  */
-extern void syncpool_undo_table(Oid subid, Oid relid);
+extern bool syncpool_undo_table(Oid subid, Oid relid);
+
+/* Reports that case. */
+#define SYNCPOOL_RESYNC_HINT "Call syncpool.resync() for it, which discards all its rows."
+extern void syncpool_undo_complain(int level, Oid relid, const char *hint);
 
 #endif /* SYNCPOOL_UNDO_H */

@@ -8,18 +8,21 @@
 #include "lib/stringinfo.h"
 
 /*
- * Raises an error unless core's relation map leads from the publisher's
- * relation to relid.  Core would otherwise pass over its changes in silence.
+ * Core's relation maps are made for a process that has one table.  They miss
+ * invalidations once two entries share a local table, and keep a partition tied
+ * to the first relation that it was used for.  So each local transaction starts
+ * by forgetting, and prepares each locked table anew from the body of its
+ * RELATION message.
  */
-extern void syncpool_apply_check_target(Oid relid, Oid remoteid);
+extern void syncpool_apply_forget(void);
+extern void syncpool_apply_prepare(Oid relid, StringInfoData description);
 
 /*
  * Applies the INSERT, UPDATE or DELETE message at the cursor, which is on the
  * message type, as core's table synchronization worker for relid would.
  *
- * The caller has a transaction open, has set MySubscription, has given the
- * relation to logicalrep_relmap_update() and has made the check above.
- * Allocates in CurrentMemoryContext, which the caller resets.
+ * The caller has a transaction open, has set MySubscription and has prepared
+ * the table.  Allocates in CurrentMemoryContext, which the caller resets.
  */
 extern void syncpool_apply_change(Oid relid, StringInfo message);
 

@@ -104,7 +104,7 @@ after_subscription_command(Node *statement, const char *name, List *tables_befor
 		syncpool_records_visit(sub->oid, note_if_removed, &removed);
 	}
 	if (removed != NIL)
-		syncpool_forget_tables(sub->oid, removed);
+		syncpool_forget_tables(sub->oid, removed, false);
 
 	if (!sub->enabled)
 		flags |= SYNCPOOL_REQUEST_STOP;

@@ -13,6 +13,7 @@
 #include "postgres.h"
 
 #include "common/hashfn.h"
+#include "storage/lmgr.h"
 #include "utils/lsyscache.h"
 
 #include "base/stop_point.h"
@@ -48,6 +49,12 @@ syncpool_reuse_note_table(Oid relid)
 {
 	ListCell *cell;
 
+	/* A REFRESH that has this lock may be waiting for our lock on the table. */
+	if (!ConditionalLockRelationOid(SubscriptionRelRelationId, AccessShareLock))
+	{
+		(void) name_was_ready(relid, true);
+		return;
+	}
 	foreach(cell, syncpool_tree_feeders(list_make1_oid(relid), NULL))
 	{
 		const SyncpoolFeeder *feeder = lfirst(cell);
@@ -55,6 +62,7 @@ syncpool_reuse_note_table(Oid relid)
 		if (feeder->relid == relid && feeder->state == SUBREL_STATE_READY)
 			(void) name_was_ready(relid, true);
 	}
+	UnlockRelationOid(SubscriptionRelRelationId, AccessShareLock);
 }
 
 void

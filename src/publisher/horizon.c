@@ -278,6 +278,12 @@ syncpool_horizon_widen(SyncpoolHorizon *horizon)
 	add_running(horizon, &horizon->barrier, false);
 }
 
+void
+syncpool_horizon_jump(SyncpoolHorizon *horizon)
+{
+	move_to_present(horizon, true);
+}
+
 bool
 syncpool_horizon_pass(SyncpoolHorizon *horizon, TransactionId xid)
 {

@@ -14,7 +14,6 @@
 #include <sys/socket.h>
 
 #include "libpq/pqformat.h"
-#include "replication/logicalrelation.h"
 #include "replication/walreceiver.h"
 #include "utils/builtins.h"
 #include "utils/memutils.h"
@@ -277,6 +276,7 @@ receive(SyncpoolStream *stream, TimestampTz deadline)
 static void
 note_relation(SyncpoolStream *stream)
 {
+	StringInfoData body = stream->message;
 	LogicalRepRelation *described = logicalrep_read_rel(&stream->message);
 	bool found;
 	SyncpoolStreamRelation *relation = hash_search(stream->relations, &described->remoteid,
@@ -286,14 +286,15 @@ note_relation(SyncpoolStream *stream)
 	{
 		pfree(relation->nspname);
 		pfree(relation->relname);
+		pfree(relation->description.data);
 	}
 	relation->nspname = MemoryContextStrdup(stream->context, described->nspname);
 	relation->relname = MemoryContextStrdup(stream->context, described->relname);
+	relation->description = body;
+	relation->description.data = memcpy(MemoryContextAlloc(stream->context, body.len), body.data,
+										body.len);
 	relation->resolved_for = 0;
 	relation->target = NULL;
-
-	logicalrep_relmap_update(described);
-	logicalrep_partmap_reset_relmap(described);
 }
 
 SyncpoolStreamRelation *

@@ -155,7 +155,7 @@ syncpool_resync(PG_FUNCTION_ARGS)
 
 	/* The apply worker remembers for good that a table is ready. */
 	syncpool_stop_core_workers(sub->oid);
-	syncpool_forget_tables(sub->oid, relids);
+	syncpool_forget_tables(sub->oid, relids, true);
 	empty_tables(sub, relids);
 
 	foreach(cell, relids)

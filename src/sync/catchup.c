@@ -52,6 +52,15 @@ syncpool_catchup_init(SyncpoolCatchup *catchup, SyncpoolBatch *batch)
 	}
 }
 
+static void
+forget_maps(SyncpoolBatch *batch)
+{
+	if (SYNCPOOL_GUARD("fresh-map"))
+		syncpool_apply_forget();
+	for (int i = 0; i < batch->ntables; i++)
+		batch->tables[i].mapped = false;
+}
+
 void
 syncpool_catchup_begin(SyncpoolCatchup *catchup)
 {
@@ -63,6 +72,8 @@ syncpool_catchup_begin(SyncpoolCatchup *catchup)
 	MemoryContextSwitchTo(caller);
 	catchup->in_xact = true;
 	catchup->xact_start = GetCurrentTimestamp();
+	if (SYNCPOOL_GUARD("fresh-map"))
+		forget_maps(catchup->batch);
 }
 
 static void
@@ -109,7 +120,6 @@ syncpool_catchup_commit(SyncpoolCatchup *catchup)
 								InvalidXLogRecPtr);
 		}
 		table->locked = table->changed = false;
-		table->mapped_from = InvalidOid;
 	}
 	if (!XLogRecPtrIsInvalid(catchup->skipped))
 		syncpool_subscription_clear_skip(catchup->skipped);
@@ -196,6 +206,8 @@ resolve(SyncpoolCatchup *catchup, LogicalRepRelId remoteid)
 						   relation->nspname, relation->relname));
 		batch->current = NULL;
 	}
+	if (relation->target)
+		forget_maps(batch);
 	relation->resolved_for = batch->serial;
 	return relation->target;
 }
@@ -222,9 +234,8 @@ target_of(SyncpoolCatchup *catchup, LogicalRepRelId remoteid)
 	{
 		if ((tree = syncpool_table_lock(catchup->batch, table)) == NIL)
 			return NULL;
-		if (!table->examined)
-			table->fires_triggers = syncpool_tree_fires_triggers(tree);
-		table->locked = table->examined = true;
+		table->fires_triggers = syncpool_tree_fires_triggers(tree);
+		table->locked = true;
 	}
 	table->changed = true;
 
@@ -255,9 +266,10 @@ apply_row_change(SyncpoolCatchup *catchup, StringInfo message, StringInfo body)
 		return;
 
 	enter_scope(catchup, table);
-	if (table->mapped_from != remoteid && SYNCPOOL_GUARD("map-checked"))
-		syncpool_apply_check_target(table->relid, remoteid);
-	table->mapped_from = remoteid;
+	if (!table->mapped)
+		syncpool_apply_prepare(table->relid,
+							   syncpool_stream_relation(catchup->stream, remoteid)->description);
+	table->mapped = true;
 	syncpool_apply_change(table->relid, message);
 	table->record.rows_held += (catchup->message_type == LOGICAL_REP_MSG_INSERT) -
 							   (catchup->message_type == LOGICAL_REP_MSG_DELETE);
@@ -328,8 +340,10 @@ commit_while_reading(SyncpoolCatchup *catchup)
 	if (let_go)
 		syncpool_stream_rest(catchup->stream);
 	syncpool_catchup_commit(catchup);
-	if (let_go)
+	if (let_go && syncpool_stream_resume(catchup->stream))
 		syncpool_stream_watch(catchup->stream, syncpool_session.conn);
+	else if (let_go)
+		catchup->stream = NULL;
 }
 
 static void
@@ -394,7 +408,7 @@ read_stream(SyncpoolCatchup *catchup, XLogRecPtr target)
 	MemoryContext caller = CurrentMemoryContext;
 	bool waiting = false;
 
-	while (!syncpool_stream_reached(stream, target))
+	while (catchup->stream && !syncpool_stream_reached(stream, target))
 	{
 		StringInfo message;
 
@@ -425,7 +439,7 @@ syncpool_catchup_run(SyncpoolCatchup *catchup, XLogRecPtr target)
 {
 	ErrorContextCallback context = {error_context_stack, name_transaction, catchup};
 
-	if (catchup->position < target)
+	while (catchup->position < target)
 	{
 		/* Starting a stream takes too long to do under the cutover's locks. */
 		if (catchup->stream == NULL || !syncpool_stream_resume(catchup->stream))
@@ -437,6 +451,8 @@ syncpool_catchup_run(SyncpoolCatchup *catchup, XLogRecPtr target)
 		syncpool_stream_watch(catchup->stream, syncpool_session.conn);
 		read_stream(catchup, target);
 		error_context_stack = context.previous;
+		if (catchup->stream == NULL)
+			continue;
 
 		catchup->position = catchup->stream->position;
 		syncpool_session_rest();

@@ -184,12 +184,16 @@ void
 syncpool_hand_to_core(Oid subid)
 {
 	Subscription *sub;
+	List *left;
 
 	syncpool_await_handover(subid);
 	if ((sub = GetSubscription(subid, true)) == NULL)
 		return;
 
 	syncpool_stop_core_workers(subid);
+	syncpool_stop_and_undo(subid);
+	if ((left = syncpool_undo_pending(subid)) != NIL)
+		syncpool_undo_complain(ERROR, linitial_oid(left), SYNCPOOL_RESYNC_HINT);
 	syncpool_forget_subscription(subid, syncpool_address_of(sub));
 	syncpool_set_pooled(subid, false);
 }
@@ -201,7 +205,14 @@ syncpool_stop_and_undo(Oid subid)
 
 	syncpool_request_stop_all(subid);
 	foreach(cell, syncpool_undo_pending(subid))
-		syncpool_undo_table(subid, lfirst_oid(cell));
+		(void) syncpool_undo_table(subid, lfirst_oid(cell));
+}
+
+static void
+give_up_undo(Oid subid, Oid relid, int level)
+{
+	syncpool_undo_complain(level, relid, "Empty it before it is synced again.");
+	syncpool_undo_records_delete(subid, relid);
 }
 
 void
@@ -211,6 +222,8 @@ syncpool_forget_subscription(Oid subid, const SyncpoolAddress *address)
 	ListCell *cell;
 
 	syncpool_stop_and_undo(subid);
+	foreach(cell, syncpool_undo_pending(subid))
+		give_up_undo(subid, lfirst_oid(cell), WARNING);
 	syncpool_records_delete(subid, InvalidOid);
 
 	slots = syncpool_slot_records(subid);
@@ -227,14 +240,15 @@ syncpool_forget_subscription(Oid subid, const SyncpoolAddress *address)
 }
 
 void
-syncpool_forget_tables(Oid subid, List *relids)
+syncpool_forget_tables(Oid subid, List *relids, bool to_be_emptied)
 {
 	ListCell *cell;
 
 	syncpool_request_recall(subid, relids);
 	foreach(cell, relids)
 	{
-		syncpool_undo_table(subid, lfirst_oid(cell));
+		if (!syncpool_undo_table(subid, lfirst_oid(cell)))
+			give_up_undo(subid, lfirst_oid(cell), to_be_emptied ? DEBUG1 : WARNING);
 		syncpool_records_delete(subid, lfirst_oid(cell));
 	}
 }

@@ -201,13 +201,6 @@ match_columns(const SyncpoolSource *source)
 	logicalrep_relmap_update(&remote);
 	logicalrep_rel_close(logicalrep_rel_open(COPY_MAP_ID, AccessShareLock), AccessShareLock);
 
-	/*
-	 * This detaches the entry from the table.  Core invalidates only one entry for
-	 * each local table, and that must be the stream's.
-	 */
-	if (SYNCPOOL_GUARD("map-detached"))
-		logicalrep_relmap_update(&remote);
-
 	for (int i = 0; i < source->natts; i++)
 		names = lappend(names, makeString(source->attnames[i]));
 	return names;

@@ -269,7 +269,7 @@ static void
 undo_split(void *table)
 {
 	syncpool_xact_begin();
-	syncpool_undo_table(syncpool_session.subid, ((SyncpoolTable *) table)->relid);
+	(void) syncpool_undo_table(syncpool_session.subid, ((SyncpoolTable *) table)->relid);
 	syncpool_xact_commit();
 }
 

@@ -98,7 +98,7 @@ needs_resync(const SyncpoolTable *table, const char *why)
 		errdetail(
 			"Its replication slot was dropped, invalidated or advanced, or the publisher was replaced. The pool does not empty the table itself because %s.",
 			why),
-		errhint("Call syncpool.resync() for it, which discards all its rows."));
+		errhint(SYNCPOOL_RESYNC_HINT));
 }
 
 /* Empties a table if all its rows are ours, and makes it a new one. */
@@ -142,6 +142,7 @@ repair_table(void *arg)
 {
 	Repair *repair = arg;
 	SyncpoolTable *table = repair->table;
+	bool undone;
 
 	if (table->record.stage == SYNCPOOL_STAGE_LOST)
 		start_over(repair->batch, table);
@@ -149,8 +150,8 @@ repair_table(void *arg)
 		return;
 
 	syncpool_xact_begin();
-	if (syncpool_table_lock(repair->batch, table) != NIL)
-		syncpool_undo_table(syncpool_session.subid, table->relid);
+	undone = syncpool_table_lock(repair->batch, table) == NIL ||
+			 syncpool_undo_table(syncpool_session.subid, table->relid);
 	syncpool_xact_commit();
 
 	if (table->outcome != SYNCPOOL_ACTIVE || !SYNCPOOL_GUARD("reclaim"))
@@ -158,6 +159,8 @@ repair_table(void *arg)
 
 	syncpool_xact_begin();
 	LockRelationOid(table->relid, AccessShareLock);
+	if (!undone)
+		syncpool_undo_complain(ERROR, table->relid, SYNCPOOL_RESYNC_HINT);
 	syncpool_load_check_access(table->relid);
 	syncpool_xact_commit();
 	syncpool_table_reclaim(table->relid);

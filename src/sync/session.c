@@ -391,12 +391,9 @@ pass_over_stream(void)
 static void
 renew_slot(void)
 {
-	const char *name = NameStr(session->slot_name);
-
-	syncpool_slot_drop(session->conn, name, 0);
+	syncpool_slot_drop(session->conn, NameStr(session->slot_name), 0);
 	prepare_slot();
-	if (syncpool_slot_inspect(session->conn, name).confirmed > session->horizon->position)
-		syncpool_session_reset();
+	syncpool_horizon_jump(session->horizon);
 }
 
 void

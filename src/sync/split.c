@@ -17,6 +17,7 @@
 #include "access/table.h"
 #include "access/transam.h"
 #include "access/xact.h"
+#include "catalog/pg_am.h"
 #include "nodes/makefuncs.h"
 #include "storage/lmgr.h"
 #include "storage/proc.h"
@@ -287,7 +288,7 @@ run_job(SyncpoolTable *table, List *job)
 	}
 }
 
-/* NIL unless our role can read each leaf just as it reads the table. */
+/* NIL unless each leaf is a heap that our role can read just as it reads the table. */
 static List *
 plan_parts(const SyncpoolTable *table)
 {
@@ -297,15 +298,17 @@ plan_parts(const SyncpoolTable *table)
 	List *parts = NIL;
 	PGresult *leaves = syncpool_conn_query(
 		syncpool_session.conn,
-		psprintf("SELECT c.oid, n.nspname, c.relname, pg_relation_size(c.oid) / b, b,"
-				 " c.relkind = 'r' AND has_table_privilege(c.oid, 'SELECT')"
-				 " AND has_schema_privilege(n.oid, 'USAGE')"
-				 " AND (c.oid = %u OR NOT (%s OR row_security_active(c.oid)))"
-				 " FROM (SELECT %u::oid UNION SELECT relid FROM pg_partition_tree(%u)) t(oid)"
-				 " JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = c.relnamespace,"
-				 " CAST(current_setting('block_size') AS int8) b"
-				 " WHERE c.relkind <> 'p' ORDER BY 4 DESC",
-				 source->oid, source->row_security ? "true" : "false", source->oid, source->oid));
+		psprintf(
+			"SELECT c.oid, n.nspname, c.relname, pg_relation_size(c.oid) / b, b,"
+			" c.relkind = 'r' AND c.relam = " CppAsString2(
+				HEAP_TABLE_AM_OID) " AND has_table_privilege(c.oid, 'SELECT')"
+								   " AND has_schema_privilege(n.oid, 'USAGE')"
+								   " AND (c.oid = %u OR NOT (%s OR row_security_active(c.oid)))"
+								   " FROM (SELECT %u::oid UNION SELECT relid FROM pg_partition_tree(%u)) t(oid)"
+								   " JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = c.relnamespace,"
+								   " CAST(current_setting('block_size') AS int8) b"
+								   " WHERE c.relkind <> 'p' ORDER BY 4 DESC",
+			source->oid, source->row_security ? "true" : "false", source->oid, source->oid));
 	int64 all_blocks = 0;
 
 	for (int row = 0; row < PQntuples(leaves); row++)
@@ -418,7 +421,7 @@ begin_split(SyncpoolBatch *batch, SyncpoolTable *table, List **deferred)
 	}
 
 	syncpool_copy_begin_table(table, tree);
-	syncpool_undo_record_add(subid, table->relid, SYNCPOOL_UNDO_LOAD, 0);
+	syncpool_undo_begin(subid, tree);
 
 	/* Once nobody is using them and they are invalid, nobody will. */
 	*deferred = syncpool_indexes_to_defer(table, tree);

@@ -160,7 +160,7 @@ undo_splits(Survey *survey)
 		if (list_member_oid(survey->start.assigned, lfirst_oid(cell)))
 			continue;
 		syncpool_xact_begin();
-		syncpool_undo_table(survey->subid, lfirst_oid(cell));
+		(void) syncpool_undo_table(survey->subid, lfirst_oid(cell));
 		syncpool_xact_commit();
 	}
 }

@@ -6,8 +6,10 @@
  */
 #include "postgres.h"
 
+#include "access/table.h"
 #include "storage/lmgr.h"
 #include "utils/lsyscache.h"
+#include "utils/rel.h"
 #include "utils/syscache.h"
 
 #include "base/stop_point.h"
@@ -48,17 +50,57 @@ is_invalid_index(Oid indexid)
 		   !get_index_isvalid(indexid);
 }
 
+static Oid
+file_of(Oid relid)
+{
+	Relation rel = table_open(relid, NoLock);
+	Oid file = rel->rd_rel->relfilenode;
+
+	table_close(rel, NoLock);
+	return file;
+}
+
 void
+syncpool_undo_begin(Oid subid, List *tree)
+{
+	ListCell *cell;
+
+	syncpool_undo_record_add(subid, linitial_oid(tree), SYNCPOOL_UNDO_LOAD, 0);
+	foreach(cell, syncpool_table_leaves(tree))
+		syncpool_undo_record_add(subid, linitial_oid(tree), SYNCPOOL_UNDO_FILE,
+								 file_of(lfirst_oid(cell)));
+}
+
+/* We tell our rows by xmin, and ALTER TABLE gives the rows that it rewrites its own. */
+static bool
+remove_rows(List *tree, List *xids, List *files)
+{
+	List *rewritten = NIL;
+	ListCell *cell;
+
+	foreach(cell, syncpool_table_leaves(tree))
+	{
+		if (!list_member_oid(files, file_of(lfirst_oid(cell))) &&
+			SYNCPOOL_GUARD("target-rewritten"))
+			rewritten = lappend_oid(rewritten, lfirst_oid(cell));
+	}
+	syncpool_rows_remove(tree, xids);
+	return syncpool_tree_is_empty(rewritten);
+}
+
+bool
 syncpool_undo_table(Oid subid, Oid relid)
 {
 	List *xids = NIL;
+	List *files = NIL;
 	List *indexes = NIL;
 	List *tree;
 	LOCKTAG parts;
+	bool complete;
 	ListCell *cell;
 
 	if (syncpool_undo_records(subid, relid) == NIL)
-		return;
+		return true;
 
 	syncpool_parts_lock_tag(&parts, subid, relid);
 	(void) LockAcquire(&parts, ExclusiveLock, false, false);
@@ -70,11 +112,12 @@ syncpool_undo_table(Oid subid, Oid relid)
 			xids = lappend_oid(xids, undo->object);
 		else if (undo->kind == SYNCPOOL_UNDO_INDEX)
 			indexes = lappend_oid(indexes, undo->object);
+		else if (undo->kind == SYNCPOOL_UNDO_FILE)
+			files = lappend_oid(files, undo->object);
 	}
 
 	tree = syncpool_table_tree(relid, ShareUpdateExclusiveLock);
-	if (xids != NIL)
-		syncpool_rows_remove(tree, xids);
+	complete = xids == NIL || remove_rows(tree, xids, files);
 	SYNCPOOL_STOP_POINT("during-undo", NULL);
 
 	foreach(cell, indexes)
@@ -82,5 +125,18 @@ syncpool_undo_table(Oid subid, Oid relid)
 		if (is_invalid_index(lfirst_oid(cell)))
 			syncpool_index_rebuild(lfirst_oid(cell));
 	}
-	syncpool_undo_records_delete(subid, relid);
+	if (complete)
+		syncpool_undo_records_delete(subid, relid);
+	return complete;
+}
+
+void
+syncpool_undo_complain(int level, Oid relid, const char *hint)
+{
+	ereport(level, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("table \"%s.%s\" may hold rows of a copy that did not finish",
+				   get_namespace_name(get_rel_namespace(relid)), get_rel_name(relid)),
+			errdetail(
+				"It has been rewritten since, so the pool cannot tell those rows from others."),
+			errhint("%s", hint));
 }

@@ -9,20 +9,44 @@
 #include "postgres.h"
 
 #include "replication/logicalrelation.h"
+#include "utils/memutils.h"
+#include "utils/rel.h"
 
 #include "compat.h"
 #include "target/apply.h"
 
-void
-syncpool_apply_check_target(Oid relid, Oid remoteid)
-{
-	LogicalRepRelMapEntry *entry = logicalrep_rel_open(remoteid, RowExclusiveLock);
+/* The publisher's relations that core's partition map may have entries for. */
+static List *routed = NIL;
 
-	/* Renaming a schema invalidates no entry.  The next stream will replace it. */
+void
+syncpool_apply_forget(void)
+{
+	for (; routed != NIL; routed = list_delete_last(routed))
+		logicalrep_partmap_reset_relmap(&(LogicalRepRelation){.remoteid = llast_oid(routed)});
+}
+
+void
+syncpool_apply_prepare(Oid relid, StringInfoData description)
+{
+	LogicalRepRelation *remote = logicalrep_read_rel(&description);
+	LogicalRepRelMapEntry *entry;
+
+	logicalrep_relmap_update(remote);
+	entry = logicalrep_rel_open(remote->remoteid, RowExclusiveLock);
+
+	/* Core would pass over the changes in silence. */
 	if (entry->localreloid != relid)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("the name \"%s.%s\" has passed to another table during the sync",
-					   entry->remoterel.nspname, entry->remoterel.relname));
+					   remote->nspname, remote->relname));
+
+	if (entry->localrel->rd_rel->relkind == RELKIND_PARTITIONED_TABLE)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+
+		routed = list_append_unique_oid(routed, remote->remoteid);
+		MemoryContextSwitchTo(caller);
+	}
 	logicalrep_rel_close(entry, NoLock);
 }
 
