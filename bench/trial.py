@@ -222,6 +222,11 @@ class Trial:
                 END LOOP;
             END $$""", "RESET synchronous_commit", "INSERT INTO t1 (id) VALUES (-1)")
 
+        # Beside the pool, the apply worker reads the backlog too, only to discard it.  On few
+        # cores that would leave the two contenders with different shares of the machine.
+        if self.contender != "core":
+            self.wait_for_stream()
+
         started = time.monotonic()
         self.subscriber.execute("ROLLBACK PREPARED 'gate'")
         return self.time_until(
