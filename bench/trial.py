@@ -212,12 +212,13 @@ class Trial:
         self.require("row 0 to arrive", lambda: self.subscriber.rows(
             "SELECT FROM pg_locks WHERE locktype = 'transactionid' AND NOT granted"))
 
+        step = self.workload.changes_per_commit // 2
         self.publisher.execute("SET synchronous_commit = off", "SET enable_seqscan = off", f"""
             DO $$ BEGIN
-                FOR low IN 1 .. {self.workload.changes // 2} BY 10 LOOP
+                FOR low IN 1 .. {self.workload.changes // 2} BY {step} LOOP
                     INSERT INTO t1 SELECT g, g, md5(g::text), now()
-                    FROM generate_series(low, low + 9) g;
-                    UPDATE t1 SET n = n + 1 WHERE id BETWEEN low AND low + 9;
+                    FROM generate_series(low, low + {step - 1}) g;
+                    UPDATE t1 SET n = n + 1 WHERE id BETWEEN low AND low + {step - 1};
                     COMMIT;
                 END LOOP;
             END $$""", "RESET synchronous_commit", "INSERT INTO t1 (id) VALUES (-1)")

@@ -24,6 +24,7 @@ class Workload:
     large: bool = False
     extra_indexes: bool = False
     changes: int = 0
+    changes_per_commit: int = 20
     trigger: bool = False
 
     workers: int = 2
@@ -91,7 +92,9 @@ WORKLOADS = {
                             measure="memory", unit="MB", limit=150, extra_indexes=True),
     "catch-up": Workload("catching up on 600,000 changes (core: its apply worker)", {"core": 1},
                          measure="catch_up", rows=0, changes=600_000),
-    "catch-up-trigger": Workload("the same, on a table with a trigger", {"core": 1},
+    "catch-up-short": Workload("300,000 changes, two in each transaction", {"core": 1},
+                               measure="catch_up", rows=0, changes=300_000, changes_per_commit=2),
+    "catch-up-trigger": Workload("600,000 changes on a table with a trigger", {"core": 1},
                                  measure="catch_up", rows=0, changes=600_000, trigger=True),
     "refresh-1": Workload("50 tables added to 1, after REFRESH returns", {"core": None},
                           measure="refresh", rows=0),

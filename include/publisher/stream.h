@@ -61,10 +61,10 @@ extern void syncpool_stream_start(SyncpoolStream *stream, const char *slot_name,
  * The next BEGIN, COMMIT or change, with the cursor on its type; it lasts
  * until the next call.  RELATION messages go to syncpool_stream_relation().
  * NULL once every transaction that commits before target is behind us, or if
- * nothing has come by the deadline.
+ * nothing has come in time.
  */
 extern StringInfo syncpool_stream_next(SyncpoolStream *stream, XLogRecPtr target,
-									   TimestampTz deadline);
+									   long milliseconds);
 extern bool syncpool_stream_reached(const SyncpoolStream *stream, XLogRecPtr target);
 
 extern SyncpoolStreamRelation *syncpool_stream_relation(SyncpoolStream *stream,

@@ -241,14 +241,14 @@ stream_ended(SyncpoolStream *stream)
 
 /* Takes the next CopyData message into stream->message, if one comes in time. */
 static bool
-receive(SyncpoolStream *stream, TimestampTz deadline)
+receive(SyncpoolStream *stream, TimestampTz now, TimestampTz deadline)
 {
 	long interval = PING_INTERVAL_MS;
 	int length;
 
 	/* Time that we spent applying is not the publisher's silence. */
 	if (stream->message.len > 0)
-		stream->last_heard = GetCurrentTimestamp();
+		stream->last_heard = now;
 	stream->message.len = 0;
 
 	while ((length = syncpool_conn_receive(stream->conn, &stream->buffer)) == 0)
@@ -343,22 +343,25 @@ syncpool_stream_reached(const SyncpoolStream *stream, XLogRecPtr target)
 }
 
 StringInfo
-syncpool_stream_next(SyncpoolStream *stream, XLogRecPtr target, TimestampTz deadline)
+syncpool_stream_next(SyncpoolStream *stream, XLogRecPtr target, long milliseconds)
 {
 	StringInfo message = &stream->message;
+	TimestampTz deadline = DT_NOEND;
 
 	while (!syncpool_stream_reached(stream, target))
 	{
+		TimestampTz now = GetCurrentTimestamp(); /* once: it shows in profiles */
 		StringInfoData peek;
 		LogicalRepCommitData commit;
 
 		CHECK_FOR_INTERRUPTS();
-		if (syncpool_since(stream->last_reply) >= STATUS_INTERVAL_MS)
+		deadline = Min(deadline, TimestampTzPlusMilliseconds(now, milliseconds));
+		if (TimestampDifferenceExceeds(stream->last_reply, now, STATUS_INTERVAL_MS))
 			send_status(stream, false);
 
 		if (!stream->message_held)
 		{
-			if (!receive(stream, deadline))
+			if (!receive(stream, now, deadline))
 				break;
 			if (!open_envelope(stream))
 				continue;

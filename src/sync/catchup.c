@@ -418,8 +418,8 @@ read_stream(SyncpoolCatchup *catchup, XLogRecPtr target)
 			syncpool_catchup_thaw(catchup);
 
 		message = syncpool_stream_next(stream, target,
-									   catchup->frozen != NIL ? catchup->deadline :
-																syncpool_after(SILENCE_SLICE_MS));
+									   catchup->frozen != NIL ? syncpool_until(catchup->deadline) :
+																SILENCE_SLICE_MS);
 		if (message)
 			handle_message(catchup, message);
 		else if (catchup->frozen == NIL && !stream->in_transaction && catchup->in_xact)

@@ -371,7 +371,7 @@ pass_over_stream(void)
 	caller = MemoryContextSwitchTo(context);
 	while (!syncpool_stream_reached(stream, target))
 	{
-		StringInfo message = syncpool_stream_next(stream, target, syncpool_after(ADVANCE_SLICE_MS));
+		StringInfo message = syncpool_stream_next(stream, target, ADVANCE_SLICE_MS);
 
 		if (message)
 			syncpool_session_saw(message);

@@ -14,6 +14,7 @@
 
 #include "compat.h"
 #include "target/apply.h"
+#include "target/lock.h"
 
 /* The publisher's relations that core's partition map may have entries for. */
 static List *routed = NIL;
@@ -46,6 +47,11 @@ syncpool_apply_prepare(Oid relid, StringInfoData description)
 
 		routed = list_append_unique_oid(routed, remote->remoteid);
 		MemoryContextSwitchTo(caller);
+	}
+	else
+	{
+		/* Each change locks the indexes, which costs little if we hold them already. */
+		(void) syncpool_lock_all(RelationGetIndexList(entry->localrel), RowExclusiveLock);
 	}
 	logicalrep_rel_close(entry, NoLock);
 }
