@@ -12,6 +12,7 @@
 #include "nodes/makefuncs.h"
 #include "parser/parse_relation.h"
 #include "replication/logicalrelation.h"
+#include "target/fill.h"
 #include "utils/lsyscache.h"
 
 #include "base/stop_point.h"
@@ -70,18 +71,22 @@ binary_is_safe(Oid type)
 bool
 syncpool_load_is_binary(Oid relid, const SyncpoolSource *source)
 {
+	bool binary = source->natts > 0;
+	Relation rel;
+
 	if (syncpool_sub_copies_binary(MySubscription) && syncpool_session.conn->version >= 160000)
 		return true;
 
-	for (int i = 0; i < source->natts; i++)
+	rel = table_open(relid, NoLock);
+	for (int i = 0; binary && i < source->natts; i++)
 	{
-		AttrNumber attnum = get_attnum(relid, source->attnames[i]);
+		int attnum = attnameAttNum(rel, source->attnames[i], false);
 
-		if (attnum <= 0 || get_atttype(relid, attnum) != source->atttypes[i] ||
-			!binary_is_safe(source->atttypes[i]))
-			return false;
+		binary = attnum > 0 && attnumTypeId(rel, attnum) == source->atttypes[i] &&
+				 binary_is_safe(source->atttypes[i]);
 	}
-	return source->natts > 0;
+	table_close(rel, NoLock);
+	return binary;
 }
 
 char *
@@ -224,7 +229,7 @@ copy_rows(SyncpoolLoad *load, Relation rel)
 	reader.length = reader.used = 0;
 	(void) addRangeTableEntryForRelation(parse, rel, RowExclusiveLock, NULL, false, false);
 	copy = BeginCopyFrom(parse, rel, NULL, NULL, false, read_data, columns, options);
-	load->rows = (int64) CopyFrom(copy);
+	load->rows = (int64) syncpool_copy_from(copy, rel);
 	EndCopyFrom(copy);
 
 	if (!load->finished)
