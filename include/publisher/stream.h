@@ -40,6 +40,7 @@ typedef struct SyncpoolStream
 	char *buffer;
 	StringInfoData message;
 	bool message_held;
+	int streak; /* messages since we last had to wait */
 	XLogRecPtr received;
 	TimestampTz last_heard;
 	TimestampTz last_reply;

@@ -33,6 +33,13 @@
 /* While we wait, ask this often how far the walsender has got. */
 #define PING_INTERVAL_MS 20
 
+/*
+ * Waking us for each message of a backlog slows the walsender down.  After this
+ * many without a wait we nap instead, and let more pile up.
+ */
+#define BACKLOG_MESSAGES 32
+#define BACKLOG_NAP_MS 1
+
 #define WATCH_INTERVAL_MS 1000
 
 static TimeoutId timer = MAX_TIMEOUTS;
@@ -253,6 +260,14 @@ receive(SyncpoolStream *stream, TimestampTz now, TimestampTz deadline)
 
 	while ((length = syncpool_conn_receive(stream->conn, &stream->buffer)) == 0)
 	{
+		bool backlog = stream->streak >= BACKLOG_MESSAGES;
+
+		stream->streak = 0;
+		if (backlog)
+		{
+			syncpool_sleep(SYNCPOOL_WAIT_STREAM, BACKLOG_NAP_MS);
+			continue;
+		}
 		if (syncpool_conn_poll(stream->conn, SYNCPOOL_WAIT_STREAM,
 							   Min(interval, syncpool_until(deadline))))
 		{
@@ -269,6 +284,7 @@ receive(SyncpoolStream *stream, TimestampTz now, TimestampTz deadline)
 	if (length < 0)
 		stream_ended(stream);
 
+	stream->streak = Min(stream->streak + 1, BACKLOG_MESSAGES);
 	stream->message = (StringInfoData){.data = stream->buffer, .len = length};
 	return true;
 }
