@@ -117,8 +117,8 @@ COMMENT ON COLUMN syncpool.undo_catalog.dbid IS 'Database in which the row was w
 COMMENT ON COLUMN syncpool.undo_catalog.subid IS 'Subscription';
 COMMENT ON COLUMN syncpool.undo_catalog.relid IS 'Target table';
 COMMENT ON COLUMN syncpool.undo_catalog.kind IS
-    'l load begun, x transaction that wrote rows, i index marked invalid, f file of a leaf';
-COMMENT ON COLUMN syncpool.undo_catalog.object IS 'Transaction ID, index OID or relfilenode';
+    'l load begun, x transaction that wrote rows, i index marked invalid, p leaf, f its file';
+COMMENT ON COLUMN syncpool.undo_catalog.object IS 'Transaction ID, OID or relfilenode';
 
 CREATE MATERIALIZED VIEW syncpool.unpooled_catalog USING heap AS
 SELECT NULL::bigint AS system_id,

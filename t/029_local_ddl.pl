@@ -56,6 +56,47 @@ ok( (any { !columns_kept_apart("mixed$_") } 1 .. 40),
 	'... but not with the entry of an earlier transaction');
 clear_stop_point($sub, 'fresh-map');
 
+# REINDEX CONCURRENTLY is ready to swap the key when a transaction of the catch-up
+# begins, and does so while that waits in a trigger.  Reading a table there takes
+# in the invalidation, whose effect again depends on the table's OID.
+sql($sub, <<~'SQL');
+	CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql
+	AS 'BEGIN PERFORM pg_advisory_xact_lock(1); PERFORM FROM public.kept2; RETURN NEW; END';
+	SQL
+for my $table (create_tables($pub, $sub, prefix => 'indexed', count => 4))
+{
+	my ($gate, $reindex) = map { open_session($sub) } 1, 2;
+
+	sql($sub, <<~"SQL");
+		CREATE TRIGGER gate AFTER UPDATE ON $table FOR EACH ROW WHEN (new.id = 1)
+		EXECUTE FUNCTION gate();
+		ALTER TABLE $table ENABLE REPLICA TRIGGER gate;
+		SQL
+	sql($pub, "ALTER PUBLICATION pub ADD TABLE $table");
+	set_stop_point($sub, 'after-copy-commit');
+	refresh_around($table, "UPDATE $table SET n = n + 1");
+	wait_stop_point($sub, 'after-copy-commit');
+
+	my $phase = 'SELECT phase FROM pg_stat_progress_create_index';
+	$gate->query_safe(
+		'SELECT pg_advisory_lock(1); BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1');
+	send_sql($reindex, "REINDEX INDEX CONCURRENTLY ${table}_pkey");
+	wait_sql($sub, $phase, 'waiting for old snapshots');
+	clear_stop_point($sub, 'after-copy-commit');
+	wait_sql($sub, <<~'SQL');
+		SELECT waiting_for ~ 'REINDEX CONCURRENTLY' OR EXISTS
+			(SELECT FROM pg_stat_activity WHERE wait_event = 'advisory')
+		FROM syncpool.progress
+		SQL
+	$gate->query_safe('COMMIT');
+	wait_sql($sub, "SELECT NOT EXISTS ($phase WHERE phase = 'waiting for old snapshots')");
+	$gate->quit;
+	$reindex->query_safe('');
+	$reindex->quit;
+	wait_ready($sub);
+	tables_equal_ok($pub, $sub, "$table is reindexed during catch-up", tables => [$table]);
+}
+
 # The apply worker has written to a table, and then the name is queued anew.
 my $count = 0;
 

@@ -201,4 +201,13 @@ ok( wait_sql(
 		'2'),
 	'the statistics follow');
 
+# A foreign key rules out TRUNCATE, and this server's subscribers would miss deletions.
+sql($sub, "CREATE PUBLICATION onward FOR TABLE authors WITH (publish = 'insert, truncate')");
+like(
+	sql_error($sub, "SELECT syncpool.resync('sub', 'authors')"),
+	qr/ERROR:  cannot empty table "authors" in a way that reaches its subscribers/,
+	'a resync that would not be passed on is refused');
+sql($sub, "ALTER PUBLICATION onward SET (publish = 'insert, delete, truncate')");
+is(sql_error($sub, "SELECT syncpool.resync('sub', 'authors')"), '', '... until it would be');
+
 done_testing();

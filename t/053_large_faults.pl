@@ -252,12 +252,13 @@ no_leftovers_ok($pub, $sub, 'in the end');
 $session->quit;
 
 # An ALTER TABLE that waits for the copy gets in before its undo.
-sub rewrite_before_undo
+sub alter_before_undo
 {
+	my ($action) = @_;
 	my $session = open_session($sub);
 	hold_split_at('after-part-commit');
 
-	send_sql($session, 'ALTER TABLE t1 ALTER n TYPE bigint USING n + 0');
+	send_sql($session, "ALTER TABLE t1 $action");
 	wait_sql($sub,
 		"SELECT wait_event = 'relation' FROM pg_stat_activity WHERE query ~ '^ALTER TABLE t1'");
 	run_and_release($sub, 'ALTER SUBSCRIPTION sub DISABLE', 'after-part-commit');
@@ -268,10 +269,11 @@ sub rewrite_before_undo
 }
 
 {
+	my $rewrite = 'ALTER n TYPE bigint USING n + 0';
 	my $complaint = 'table "public.t1" may hold rows of a copy that did not finish';
 
 	reload_settings($sub, 'syncpool.split_threshold' => '64kB');
-	rewrite_before_undo();
+	alter_before_undo($rewrite);
 	ok(wait_sql($sub, "SELECT last_error ~ '^$complaint' FROM syncpool.tables"),
 		'a table that is rewritten before the undo fails');
 	like(
@@ -282,7 +284,7 @@ sub rewrite_before_undo
 	synced_ok(0, 'rewritten');
 	clean_up('rewritten');
 
-	rewrite_before_undo();
+	alter_before_undo($rewrite);
 	like(
 		sql_error($sub, 'DROP SUBSCRIPTION sub'),
 		qr/WARNING:  $complaint/,
@@ -290,9 +292,35 @@ sub rewrite_before_undo
 	clean_up('rewritten and dropped');
 
 	set_stop_point($sub, 'target-rewritten', 'off');
-	rewrite_before_undo();
+	alter_before_undo($rewrite);
 	wait_ready($sub);
 	cmp_ok(sql($sub, 'SELECT count(*) FROM t1'), '>', $rows, 'unnoticed, the rewrite doubles rows');
+	clear_stop_point($sub, 'target-rewritten');
+	clean_up('rewritten unnoticed');
+}
+
+{
+	sql($sub, <<~'SQL');
+		ALTER TABLE t1 RENAME TO leaf;
+		CREATE TABLE t1 (LIKE leaf) PARTITION BY RANGE (id);
+		ALTER TABLE t1 ATTACH PARTITION leaf DEFAULT;
+		SQL
+	alter_before_undo('DETACH PARTITION leaf');
+	wait_sql($sub, "SELECT last_error ~ 'no partition' FROM syncpool.tables");
+	sql($sub, "ALTER TABLE t1 ATTACH PARTITION leaf DEFAULT; SELECT syncpool.retry('sub')");
+	synced_ok(0, 'a partition that was detached meanwhile');
+	clean_up('detached');
+
+	my $since = log_position($pub);
+	sql($sub, <<~'SQL');
+		CREATE EXTENSION postgres_fdw;
+		CREATE SERVER unused FOREIGN DATA WRAPPER postgres_fdw;
+		CREATE FOREIGN TABLE far PARTITION OF t1 FOR VALUES FROM (-9) TO (0) SERVER unused;
+		SQL
+	subscribe($pub, $sub);
+	wait_ready($sub);
+	is(copies_since($pub, 't1', $since),
+		1, 'rows for a foreign partition could not be undone: no split');
 }
 
 done_testing();

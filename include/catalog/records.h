@@ -21,6 +21,7 @@
 #define SYNCPOOL_UNDO_LOAD 'l'	/* a split copy has begun */
 #define SYNCPOOL_UNDO_ROWS 'x'	/* this transaction wrote part of it */
 #define SYNCPOOL_UNDO_INDEX 'i' /* we marked this index invalid */
+#define SYNCPOOL_UNDO_LEAF 'p'	/* this was a leaf of the table */
 #define SYNCPOOL_UNDO_FILE 'f'	/* a leaf of the table had this relfilenode */
 
 /* A row of syncpool.table_catalog. */

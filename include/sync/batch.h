@@ -35,9 +35,10 @@ typedef struct SyncpoolTable
 	/* For catch-up. */
 	SyncpoolSnapshot *snapshot;
 	bool fires_triggers;
-	bool locked;  /* by the open transaction */
-	bool changed; /* by the open transaction */
-	bool mapped;  /* in core's relation map, since that was last forgotten */
+	bool locked;	 /* by the open transaction */
+	bool changed;	 /* by the open transaction */
+	bool mapped;	 /* in core's relation map, by the open transaction */
+	Oid mapped_from; /* the publisher's relation; invalid if it has been described anew */
 } SyncpoolTable;
 
 typedef struct SyncpoolBatch

@@ -10,12 +10,14 @@
 /*
  * Core's relation maps are made for a process that has one table.  They miss
  * invalidations once two entries share a local table, and keep a partition tied
- * to the first relation that it was used for.  So each local transaction starts
- * by forgetting, and prepares each locked table anew from the body of its
- * RELATION message.
+ * to the first relation that it was used for.  So each local transaction
+ * prepares each locked table anew, from the body of its RELATION message.  When
+ * that message is a new one, forget first, and prepare all tables again.
+ *
+ * Each change locks the table's indexes, which is cheaper with hold_indexes.
  */
 extern void syncpool_apply_forget(void);
-extern void syncpool_apply_prepare(Oid relid, StringInfoData description);
+extern void syncpool_apply_prepare(Oid relid, StringInfoData description, bool hold_indexes);
 
 /*
  * Applies the INSERT, UPDATE or DELETE message at the cursor, which is on the

@@ -25,6 +25,12 @@ extern bool syncpool_tree_fires_triggers(List *tree);
 extern bool syncpool_tree_is_published(List *tree);
 extern bool syncpool_tree_has_unique_key(List *tree);
 
+/*
+ * Is REINDEX CONCURRENTLY at work on an index that identifies its rows?  One
+ * that starts later waits for the caller's RowExclusiveLock before it swaps.
+ */
+extern bool syncpool_tree_is_being_reindexed(List *tree);
+
 /* A row of pg_subscription_rel. */
 typedef struct SyncpoolFeeder
 {

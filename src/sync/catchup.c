@@ -52,15 +52,6 @@ syncpool_catchup_init(SyncpoolCatchup *catchup, SyncpoolBatch *batch)
 	}
 }
 
-static void
-forget_maps(SyncpoolBatch *batch)
-{
-	if (SYNCPOOL_GUARD("fresh-map"))
-		syncpool_apply_forget();
-	for (int i = 0; i < batch->ntables; i++)
-		batch->tables[i].mapped = false;
-}
-
 void
 syncpool_catchup_begin(SyncpoolCatchup *catchup)
 {
@@ -72,8 +63,6 @@ syncpool_catchup_begin(SyncpoolCatchup *catchup)
 	MemoryContextSwitchTo(caller);
 	catchup->in_xact = true;
 	catchup->xact_start = GetCurrentTimestamp();
-	if (SYNCPOOL_GUARD("fresh-map"))
-		forget_maps(catchup->batch);
 }
 
 static void
@@ -120,6 +109,8 @@ syncpool_catchup_commit(SyncpoolCatchup *catchup)
 								InvalidXLogRecPtr);
 		}
 		table->locked = table->changed = false;
+		if (SYNCPOOL_GUARD("fresh-map"))
+			table->mapped = false;
 	}
 	if (!XLogRecPtrIsInvalid(catchup->skipped))
 		syncpool_subscription_clear_skip(catchup->skipped);
@@ -207,9 +198,31 @@ resolve(SyncpoolCatchup *catchup, LogicalRepRelId remoteid)
 		batch->current = NULL;
 	}
 	if (relation->target)
-		forget_maps(batch);
+		((SyncpoolTable *) relation->target)->mapped_from = InvalidOid;
 	relation->resolved_for = batch->serial;
 	return relation->target;
+}
+
+/* If the lock is not to be had, the table has no uncommitted change yet. */
+static bool
+lock_for_changes(SyncpoolBatch *batch, SyncpoolTable *table)
+{
+	List *tree = syncpool_table_lock(batch, table);
+
+	if (tree == NIL)
+		return false;
+
+	/* Core can miss a row if the index is swapped in the middle of a transaction. */
+	if (syncpool_tree_is_being_reindexed(tree) && SYNCPOOL_GUARD("reindex"))
+	{
+		syncpool_table_postpone(batch, table, SYNCPOOL_LOCKED,
+								psprintf("a REINDEX CONCURRENTLY on table \"%s.%s\"",
+										 table->source.nspname, table->source.relname));
+		return false;
+	}
+	table->fires_triggers = syncpool_tree_fires_triggers(tree);
+	table->locked = true;
+	return true;
 }
 
 /* The table that is to get this relation's change, locked; or NULL. */
@@ -218,7 +231,6 @@ target_of(SyncpoolCatchup *catchup, LogicalRepRelId remoteid)
 {
 	const LogicalRepBeginData *transaction = &catchup->stream->transaction;
 	SyncpoolTable *table = resolve(catchup, remoteid);
-	List *tree;
 
 	if (table == NULL || table->outcome != SYNCPOOL_ACTIVE)
 		return NULL;
@@ -228,15 +240,9 @@ target_of(SyncpoolCatchup *catchup, LogicalRepRelId remoteid)
 		return NULL;
 	}
 
-	/* If the lock is not to be had, the table has no uncommitted change yet. */
 	syncpool_catchup_begin(catchup);
-	if (!table->locked)
-	{
-		if ((tree = syncpool_table_lock(catchup->batch, table)) == NIL)
-			return NULL;
-		table->fires_triggers = syncpool_tree_fires_triggers(tree);
-		table->locked = true;
-	}
+	if (!table->locked && !lock_for_changes(catchup->batch, table))
+		return NULL;
 	table->changed = true;
 
 	/* SKIP is meant for a table that the transaction has made fail. */
@@ -257,6 +263,26 @@ target_of(SyncpoolCatchup *catchup, LogicalRepRelId remoteid)
 }
 
 static void
+map_table(SyncpoolCatchup *catchup, SyncpoolTable *table, LogicalRepRelId remoteid)
+{
+	SyncpoolBatch *batch = catchup->batch;
+
+	if (table->mapped_from != remoteid && SYNCPOOL_GUARD("fresh-map"))
+	{
+		syncpool_apply_forget();
+		for (int i = 0; i < batch->ntables; i++)
+			batch->tables[i].mapped = false;
+	}
+
+	/* Many tables' indexes would be more locks than a batch is allowed. */
+	syncpool_apply_prepare(table->relid,
+						   syncpool_stream_relation(catchup->stream, remoteid)->description,
+						   batch->ntables == 1);
+	table->mapped_from = remoteid;
+	table->mapped = true;
+}
+
+static void
 apply_row_change(SyncpoolCatchup *catchup, StringInfo message, StringInfo body)
 {
 	LogicalRepRelId remoteid = pq_getmsgint(body, 4);
@@ -266,10 +292,8 @@ apply_row_change(SyncpoolCatchup *catchup, StringInfo message, StringInfo body)
 		return;
 
 	enter_scope(catchup, table);
-	if (!table->mapped)
-		syncpool_apply_prepare(table->relid,
-							   syncpool_stream_relation(catchup->stream, remoteid)->description);
-	table->mapped = true;
+	if (!table->mapped || table->mapped_from != remoteid)
+		map_table(catchup, table, remoteid);
 	syncpool_apply_change(table->relid, message);
 	table->record.rows_held += (catchup->message_type == LOGICAL_REP_MSG_INSERT) -
 							   (catchup->message_type == LOGICAL_REP_MSG_DELETE);

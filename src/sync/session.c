@@ -391,6 +391,11 @@ pass_over_stream(void)
 static void
 renew_slot(void)
 {
+	/* Each jump brings new suspects, and a table may be waiting for the last ones. */
+	(void) syncpool_wal_position(session->horizon);
+	if (session->horizon->suspects.count > 0)
+		return;
+
 	syncpool_slot_drop(session->conn, NameStr(session->slot_name), 0);
 	prepare_slot();
 	syncpool_horizon_jump(session->horizon);

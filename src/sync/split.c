@@ -348,16 +348,17 @@ plan_parts(const SyncpoolTable *table)
 }
 
 static bool
-is_heap(List *leaves)
+is_heap(List *tree)
 {
 	bool heap = true;
 	ListCell *cell;
 
-	foreach(cell, leaves)
+	foreach(cell, tree)
 	{
 		Relation rel = table_open(lfirst_oid(cell), NoLock);
 
-		heap &= rel->rd_tableam == GetHeapamTableAmRoutine();
+		heap &= rel->rd_rel->relkind == RELKIND_PARTITIONED_TABLE ||
+				rel->rd_tableam == GetHeapamTableAmRoutine();
 		table_close(rel, NoLock);
 	}
 	return heap;
@@ -372,7 +373,7 @@ static bool
 can_split(List *tree)
 {
 	return !syncpool_tree_fires_triggers(tree) && !syncpool_tree_is_published(tree) &&
-		   is_heap(syncpool_table_leaves(tree)) &&
+		   is_heap(tree) &&
 		   (EpochFromFullTransactionId(ReadNextFullTransactionId()) == 0 ||
 			syncpool_tree_is_empty(tree));
 }

@@ -67,8 +67,11 @@ syncpool_undo_begin(Oid subid, List *tree)
 
 	syncpool_undo_record_add(subid, linitial_oid(tree), SYNCPOOL_UNDO_LOAD, 0);
 	foreach(cell, syncpool_table_leaves(tree))
+	{
+		syncpool_undo_record_add(subid, linitial_oid(tree), SYNCPOOL_UNDO_LEAF, lfirst_oid(cell));
 		syncpool_undo_record_add(subid, linitial_oid(tree), SYNCPOOL_UNDO_FILE,
 								 file_of(lfirst_oid(cell)));
+	}
 }
 
 /* We tell our rows by xmin, and ALTER TABLE gives the rows that it rewrites its own. */
@@ -92,6 +95,7 @@ bool
 syncpool_undo_table(Oid subid, Oid relid)
 {
 	List *xids = NIL;
+	List *leaves = NIL;
 	List *files = NIL;
 	List *indexes = NIL;
 	List *tree;
@@ -112,11 +116,19 @@ syncpool_undo_table(Oid subid, Oid relid)
 			xids = lappend_oid(xids, undo->object);
 		else if (undo->kind == SYNCPOOL_UNDO_INDEX)
 			indexes = lappend_oid(indexes, undo->object);
+		else if (undo->kind == SYNCPOOL_UNDO_LEAF)
+			leaves = lappend_oid(leaves, undo->object);
 		else if (undo->kind == SYNCPOOL_UNDO_FILE)
 			files = lappend_oid(files, undo->object);
 	}
 
+	/* A leaf that has been detached still has our rows, and may come back. */
 	tree = syncpool_table_tree(relid, ShareUpdateExclusiveLock);
+	foreach(cell, list_difference_oid(leaves, tree))
+	{
+		LockRelationOid(lfirst_oid(cell), ShareUpdateExclusiveLock);
+		tree = lappend_oid(tree, lfirst_oid(cell));
+	}
 	complete = xids == NIL || remove_rows(tree, xids, files);
 	SYNCPOOL_STOP_POINT("during-undo", NULL);
 

@@ -27,7 +27,7 @@ syncpool_apply_forget(void)
 }
 
 void
-syncpool_apply_prepare(Oid relid, StringInfoData description)
+syncpool_apply_prepare(Oid relid, StringInfoData description, bool hold_indexes)
 {
 	LogicalRepRelation *remote = logicalrep_read_rel(&description);
 	LogicalRepRelMapEntry *entry;
@@ -48,11 +48,8 @@ syncpool_apply_prepare(Oid relid, StringInfoData description)
 		routed = list_append_unique_oid(routed, remote->remoteid);
 		MemoryContextSwitchTo(caller);
 	}
-	else
-	{
-		/* Each change locks the indexes, which costs little if we hold them already. */
+	else if (hold_indexes)
 		(void) syncpool_lock_all(RelationGetIndexList(entry->localrel), RowExclusiveLock);
-	}
 	logicalrep_rel_close(entry, NoLock);
 }
 

@@ -10,6 +10,7 @@
 #include "catalog/catalog.h"
 #include "catalog/dependency.h"
 #include "catalog/heap.h"
+#include "catalog/pg_publication.h"
 #include "commands/sequence.h"
 #include "commands/trigger.h"
 #include "commands/vacuum.h"
@@ -95,6 +96,7 @@ try_discard_storage(Oid relid, const XidSet *set)
 	discard = rel->rd_tableam == GetHeapamTableAmRoutine() && holds_nothing_else(rel, set);
 	if (discard)
 	{
+		CheckTableNotInUse(rel, "TRUNCATE");
 		CheckTableForSerializableConflictIn(rel);
 		RelationSetNewRelfilenumber(rel, rel->rd_rel->relpersistence);
 		if (OidIsValid(rel->rd_rel->reltoastrelid))
@@ -173,6 +175,27 @@ syncpool_rows_remove_all(List *tree)
 	return count;
 }
 
+/* Would our subscribers have got the TRUNCATE, but not get the deletions? */
+static void
+check_deletions_are_published(Relation rel)
+{
+	PublicationDesc publications;
+
+	RelationBuildPublicationDesc(rel, &publications);
+	if (!publications.pubactions.pubtruncate || rel->rd_rel->relkind != RELKIND_RELATION)
+		return;
+	if (publications.pubactions.pubdelete && (rel->rd_rel->relreplident == REPLICA_IDENTITY_FULL ||
+											  OidIsValid(RelationGetReplicaIndex(rel))))
+		return;
+	ereport(
+		ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+		errmsg("cannot empty table \"%s\" in a way that reaches its subscribers",
+			   RelationGetRelationName(rel)),
+		errdetail(
+			"A foreign key to it, or to a table that is emptied with it, rules out TRUNCATE, and its deletions are not published."),
+		errhint("Give it a replica identity and publish its deletions, or drop the foreign key."));
+}
+
 /* All that TRUNCATE does for one table, but row by row. */
 static void
 truncate_by_deleting(Relation rel, bool restart_sequences, bool as_table_owner)
@@ -182,6 +205,7 @@ truncate_by_deleting(Relation rel, bool restart_sequences, bool as_table_owner)
 	UserContext user;
 	ListCell *cell;
 
+	check_deletions_are_published(rel);
 	if (as_table_owner)
 		SwitchToUntrustedUser(rel->rd_rel->relowner, &user);
 

@@ -123,6 +123,25 @@ syncpool_tree_fires_triggers(List *tree)
 }
 
 static bool
+identity_is_changing(Relation rel)
+{
+	Oid index = GetRelationIdentityOrPK(rel);
+
+	if (!OidIsValid(index))
+		return false;
+	if (!ConditionalLockRelationOid(index, ShareUpdateExclusiveLock))
+		return true;
+	UnlockRelationOid(index, ShareUpdateExclusiveLock);
+	return false;
+}
+
+bool
+syncpool_tree_is_being_reindexed(List *tree)
+{
+	return any_in_tree(tree, identity_is_changing);
+}
+
+static bool
 is_published(Relation rel)
 {
 	PublicationDesc publications;
