@@ -88,7 +88,7 @@ WORKLOADS = {
                          extra_indexes=True, busy=True),
     "memory": Workload("peak private memory of a worker, 50,000 tables",
                        measure="memory", unit="MB", limit=150, tables=50_000),
-    "memory-large": replace(LARGE, title="the same, 3,000,000 rows with four indexes",
+    "memory-large": replace(LARGE, title="peak private memory of a worker, four indexes",
                             measure="memory", unit="MB", limit=150, extra_indexes=True),
     "catch-up": Workload("catching up on 600,000 changes (core: its apply worker)", {"core": 1},
                          measure="catch_up", rows=0, changes=600_000),
