@@ -84,7 +84,7 @@ for my $table (create_tables($pub, $sub, prefix => 'indexed', count => 4))
 	wait_sql($sub, $phase, 'waiting for old snapshots');
 	clear_stop_point($sub, 'after-copy-commit');
 	wait_sql($sub, <<~'SQL');
-		SELECT waiting_for ~ 'REINDEX CONCURRENTLY' OR EXISTS
+		SELECT waiting_for ~ 'concurrent REINDEX' OR EXISTS
 			(SELECT FROM pg_stat_activity WHERE wait_event = 'advisory')
 		FROM syncpool.progress
 		SQL
@@ -95,6 +95,26 @@ for my $table (create_tables($pub, $sub, prefix => 'indexed', count => 4))
 	$reindex->quit;
 	wait_ready($sub);
 	tables_equal_ok($pub, $sub, "$table is reindexed during catch-up", tables => [$table]);
+}
+
+# Without a key, any index may serve to find rows.
+{
+	my ($reader, $dropper) = map { open_session($sub) } 1, 2;
+
+	create_tables($pub, $sub, prefix => 'keyless', keyless => 1);
+	sql($sub, 'CREATE INDEX doomed ON keyless1 (id)');
+	sql($pub, 'ALTER PUBLICATION pub ADD TABLE keyless1');
+	$reader->query_safe('BEGIN; LOCK TABLE keyless1 IN ACCESS SHARE MODE');
+	send_sql($dropper, 'DROP INDEX CONCURRENTLY doomed');
+	wait_sql($sub, "SELECT NOT indisvalid FROM pg_index WHERE indexrelid = 'doomed'::regclass");
+	refresh_around('keyless1', 'DELETE FROM keyless1 WHERE id = 1');
+	ok(wait_sql($sub, "SELECT waiting_for ~ 'DROP INDEX on table' FROM syncpool.progress"),
+		'catch-up waits while an index is being dropped');
+	$reader->quit;
+	$dropper->query_safe('');
+	$dropper->quit;
+	wait_ready($sub);
+	tables_equal_ok($pub, $sub, '... and goes on afterwards', tables => ['keyless1']);
 }
 
 # The apply worker has written to a table, and then the name is queued anew.

@@ -291,6 +291,16 @@ sub alter_before_undo
 		'DROP SUBSCRIPTION warns of such a table');
 	clean_up('rewritten and dropped');
 
+	hold_split_at('after-part-commit');
+	sql($sub, 'CREATE PUBLICATION onward FOR ALL TABLES');
+	run_and_release($sub, 'ALTER SUBSCRIPTION sub DISABLE; ALTER SUBSCRIPTION sub ENABLE',
+		'after-part-commit');
+	ok( wait_sql($sub, "SELECT last_error ~ '^$complaint' FROM syncpool.tables"),
+		'rows that subscribers may have got are not removed behind their backs');
+	sql($sub, "DROP PUBLICATION onward; SELECT syncpool.retry('sub')");
+	synced_ok(0, 'no longer published');
+	clean_up('published');
+
 	set_stop_point($sub, 'target-rewritten', 'off');
 	alter_before_undo($rewrite);
 	wait_ready($sub);

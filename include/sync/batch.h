@@ -34,6 +34,7 @@ typedef struct SyncpoolTable
 
 	/* For catch-up. */
 	SyncpoolSnapshot *snapshot;
+	List *tree; /* as it was last locked */
 	bool fires_triggers;
 	bool locked;	 /* by the open transaction */
 	bool changed;	 /* by the open transaction */

@@ -26,8 +26,8 @@ extern bool syncpool_tree_is_published(List *tree);
 extern bool syncpool_tree_has_unique_key(List *tree);
 
 /*
- * Is REINDEX CONCURRENTLY at work on an index that identifies its rows?  One
- * that starts later waits for the caller's RowExclusiveLock before it swaps.
+ * Is an index by which its rows are found being rebuilt or dropped concurrently?
+ * A command that starts later waits for the caller's RowExclusiveLock.
  */
 extern bool syncpool_tree_is_being_reindexed(List *tree);
 

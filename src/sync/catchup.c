@@ -212,13 +212,23 @@ lock_for_changes(SyncpoolBatch *batch, SyncpoolTable *table)
 	if (tree == NIL)
 		return false;
 
-	/* Core can miss a row if the index is swapped in the middle of a transaction. */
+	/* Core can miss a row if an index is swapped or dropped in the middle of a transaction. */
 	if (syncpool_tree_is_being_reindexed(tree) && SYNCPOOL_GUARD("reindex"))
 	{
 		syncpool_table_postpone(batch, table, SYNCPOOL_LOCKED,
-								psprintf("a REINDEX CONCURRENTLY on table \"%s.%s\"",
+								psprintf("a concurrent REINDEX or DROP INDEX on table \"%s.%s\"",
 										 table->source.nspname, table->source.relname));
 		return false;
+	}
+
+	/* A partition that has joined may be mapped as another table's. */
+	if (!equal(tree, table->tree))
+	{
+		MemoryContext caller = MemoryContextSwitchTo(batch->context);
+
+		table->tree = list_copy(tree);
+		table->mapped_from = InvalidOid;
+		MemoryContextSwitchTo(caller);
 	}
 	table->fires_triggers = syncpool_tree_fires_triggers(tree);
 	table->locked = true;

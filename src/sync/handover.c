@@ -25,6 +25,8 @@
 #define HANDOVER_WAIT_MS 3000
 #define HANDOVER_POLL_MS 10
 
+#define EMPTY_IT_HINT "Empty it before it is synced again."
+
 List *
 syncpool_database_subscriptions(void)
 {
@@ -208,13 +210,6 @@ syncpool_stop_and_undo(Oid subid)
 		(void) syncpool_undo_table(subid, lfirst_oid(cell));
 }
 
-static void
-give_up_undo(Oid subid, Oid relid, int level)
-{
-	syncpool_undo_complain(level, relid, "Empty it before it is synced again.");
-	syncpool_undo_records_delete(subid, relid);
-}
-
 void
 syncpool_forget_subscription(Oid subid, const SyncpoolAddress *address)
 {
@@ -223,7 +218,8 @@ syncpool_forget_subscription(Oid subid, const SyncpoolAddress *address)
 
 	syncpool_stop_and_undo(subid);
 	foreach(cell, syncpool_undo_pending(subid))
-		give_up_undo(subid, lfirst_oid(cell), WARNING);
+		syncpool_undo_complain(WARNING, lfirst_oid(cell), EMPTY_IT_HINT);
+	syncpool_undo_records_delete(subid, InvalidOid);
 	syncpool_records_delete(subid, InvalidOid);
 
 	slots = syncpool_slot_records(subid);
@@ -247,8 +243,16 @@ syncpool_forget_tables(Oid subid, List *relids, bool to_be_emptied)
 	syncpool_request_recall(subid, relids);
 	foreach(cell, relids)
 	{
-		if (!syncpool_undo_table(subid, lfirst_oid(cell)))
-			give_up_undo(subid, lfirst_oid(cell), to_be_emptied ? DEBUG1 : WARNING);
-		syncpool_records_delete(subid, lfirst_oid(cell));
+		Oid relid = lfirst_oid(cell);
+		bool undone = syncpool_undo_table(subid, relid);
+
+		if (!undone && !to_be_emptied)
+			syncpool_undo_complain(WARNING, relid, EMPTY_IT_HINT);
+		else if (!undone && get_rel_relkind(relid) == RELKIND_PARTITIONED_TABLE)
+			syncpool_undo_complain(
+				WARNING, relid,
+				"It is being emptied now. Also empty any partition that has been detached from it.");
+		syncpool_undo_records_delete(subid, relid);
+		syncpool_records_delete(subid, relid);
 	}
 }

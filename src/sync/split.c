@@ -384,7 +384,9 @@ lock_for_good(List *tree)
 {
 	ListCell *cell;
 
-	if (!syncpool_lock_out_vacuum(tree))
+	/* Only this lock keeps a partition from being attached. */
+	if (!syncpool_lock_out_vacuum(tree) ||
+		!equal(tree, syncpool_table_tree(linitial_oid(tree), NoLock)))
 		return false;
 	foreach(cell, tree)
 	{

@@ -74,12 +74,18 @@ syncpool_undo_begin(Oid subid, List *tree)
 	}
 }
 
-/* We tell our rows by xmin, and ALTER TABLE gives the rows that it rewrites its own. */
+/*
+ * We tell our rows by xmin, and ALTER TABLE gives the rows that it rewrites its
+ * own.  Subscribers of a table that has been published since would keep them.
+ */
 static bool
 remove_rows(List *tree, List *xids, List *files)
 {
 	List *rewritten = NIL;
 	ListCell *cell;
+
+	if (syncpool_tree_is_published(tree))
+		return syncpool_tree_is_empty(tree);
 
 	foreach(cell, syncpool_table_leaves(tree))
 	{
@@ -149,6 +155,6 @@ syncpool_undo_complain(int level, Oid relid, const char *hint)
 			errmsg("table \"%s.%s\" may hold rows of a copy that did not finish",
 				   get_namespace_name(get_rel_namespace(relid)), get_rel_name(relid)),
 			errdetail(
-				"It has been rewritten since, so the pool cannot tell those rows from others."),
+				"It has been rewritten or published since, so the pool cannot safely remove them."),
 			errhint("%s", hint));
 }

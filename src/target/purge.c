@@ -186,7 +186,10 @@ check_deletions_are_published(Relation rel)
 		return;
 	if (publications.pubactions.pubdelete && (rel->rd_rel->relreplident == REPLICA_IDENTITY_FULL ||
 											  OidIsValid(RelationGetReplicaIndex(rel))))
+	{
+		CheckCmdReplicaIdentity(rel, CMD_DELETE);
 		return;
+	}
 	ereport(
 		ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 		errmsg("cannot empty table \"%s\" in a way that reaches its subscribers",

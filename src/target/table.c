@@ -122,23 +122,27 @@ syncpool_tree_fires_triggers(List *tree)
 	return any_in_tree(tree, fires_triggers);
 }
 
+/* Without an identity, core may look for rows in any of the indexes. */
 static bool
-identity_is_changing(Relation rel)
+lookup_index_is_changing(Relation rel)
 {
-	Oid index = GetRelationIdentityOrPK(rel);
+	Oid identity = GetRelationIdentityOrPK(rel);
+	List *indexes = OidIsValid(identity) ? list_make1_oid(identity) : RelationGetIndexList(rel);
+	ListCell *cell;
 
-	if (!OidIsValid(index))
-		return false;
-	if (!ConditionalLockRelationOid(index, ShareUpdateExclusiveLock))
-		return true;
-	UnlockRelationOid(index, ShareUpdateExclusiveLock);
+	foreach(cell, indexes)
+	{
+		if (!ConditionalLockRelationOid(lfirst_oid(cell), ShareUpdateExclusiveLock))
+			return true;
+		UnlockRelationOid(lfirst_oid(cell), ShareUpdateExclusiveLock);
+	}
 	return false;
 }
 
 bool
 syncpool_tree_is_being_reindexed(List *tree)
 {
-	return any_in_tree(tree, identity_is_changing);
+	return any_in_tree(tree, lookup_index_is_changing);
 }
 
 static bool
