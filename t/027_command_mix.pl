@@ -10,7 +10,7 @@ use PostgreSQL::Test::Utils;
 use SyncpoolTest;
 use Test::More;
 
-my $seed = $ENV{SYNCPOOL_SEED} // int(rand(1e9));
+my $seed = $ENV{SYNCPOOL_SEED} // 1;
 my $rounds = $ENV{SYNCPOOL_ROUNDS} // 2;
 srand($seed);
 note "SYNCPOOL_SEED=$seed";

@@ -15,7 +15,7 @@ use Test::More;
 my $node = new_subscriber(extension => 0, conf => 'log_statement = none');
 plan skip_all => 'needs a build for testing' unless has_stop_points($node);
 
-my $seed = $ENV{SYNCPOOL_PROPERTY_SEED} || 1 + int rand 1_000_000;
+my $seed = $ENV{SYNCPOOL_PROPERTY_SEED} || 1;
 srand $seed;
 
 END

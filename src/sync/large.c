@@ -20,7 +20,9 @@
 #include "target/lock.h"
 #include "target/table.h"
 
-#define SAMPLE_BYTES (2.0 * 1024 * 1024)
+/* Each block is drawn by chance, so their number varies: by 2% at this size. */
+#define SAMPLE_BYTES (16.0 * 1024 * 1024)
+#define SMALLEST_SAMPLED_BYTES (4 * 1024 * 1024)
 
 #define SEIZE_PAUSE_MS 200
 #define WRITER_PROBES 100
@@ -30,10 +32,10 @@ void
 syncpool_rows_estimate(SyncpoolTable *table)
 {
 	const SyncpoolSource *source = &table->source;
-	double share = SAMPLE_BYTES / (double) Max(source->bytes, 1);
+	double share = Min(SAMPLE_BYTES / (double) Max(source->bytes, 1), 1);
 	PGresult *result;
 
-	if (share > 0.5 || !source->lockable)
+	if (source->bytes < SMALLEST_SAMPLED_BYTES || !source->lockable)
 		return;
 
 	result =
