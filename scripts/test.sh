@@ -75,7 +75,11 @@ run_tap() {
 	done
 	read -ra flags <<<"${PROVE_FLAGS:-}"
 	with_test_modules "SYNCPOOL_PG${major}_ROOT=${bindir%/bin}" \
-		prove --timer -j$((jobs * files_per_job)) "${flags[@]}" "${slow[@]}" "${quick[@]}"
+		prove --timer -j$((jobs * files_per_job)) "${flags[@]}" "${slow[@]}" "${quick[@]}" && return
+
+	# A test that dies says why only in its log, which then lacks the plan.
+	grep -L '1\.\.[0-9]' "$run"/tmp_check/log/regress_log_* | xargs -r tail -v -n 25
+	return 1
 }
 
 need_basics

@@ -141,7 +141,14 @@ sql($sub, 'CREATE DATABASE fresh');
 		'so does a view that needs the catalog');
 	ok(wait_sql($sub, 'SELECT subname FROM syncpool.workers', 'sub'), 'one that does not works');
 
-	sql($sub, 'ALTER EXTENSION pg_syncpool UPDATE');
+	# The worker waits for the old catalog, and must then turn to the new one.
+	my $session = open_session($sub);
+	$session->query_safe(
+		'BEGIN; SET LOCAL client_min_messages = warning; ALTER EXTENSION pg_syncpool UPDATE');
+	wait_sql($sub, "SELECT wait_event FROM pg_stat_activity WHERE backend_type = 'syncpool worker'",
+		'relation');
+	$session->query_safe('COMMIT');
+	$session->quit;
 	sync_ok($pub, $sub, 'after the advice');
 	like_fresh_ok($current);
 

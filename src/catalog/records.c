@@ -203,11 +203,15 @@ column_count(Catalog catalog)
 static Relation
 try_open_catalog(Catalog catalog)
 {
-	Relation rel;
+	Relation rel = NULL;
 
-	if (!locate(catalog))
-		return NULL;
-	rel = table_open(catalogs[catalog].relid, AccessShareLock);
+	/* An upgrade script can replace it while we wait for the lock. */
+	while (rel == NULL)
+	{
+		if (!locate(catalog) || !OidIsValid(catalogs[catalog].relid))
+			return NULL;
+		rel = try_table_open(catalogs[catalog].relid, AccessShareLock);
+	}
 	if (RelationGetNumberOfAttributes(rel) >= column_count(catalog) &&
 		RelationGetNumberOfAttributes(rel) <= MAX_COLUMNS)
 		return rel;
