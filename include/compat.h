@@ -2,7 +2,7 @@
  * compat.h
  *	  Makes PostgreSQL 15, 16 and 17 look like 18.
  *
- * This header and src/compat/apply15.c hold every difference between the
+ * This header and src/server/apply15.c hold every difference between the
  * subscriber versions, so dropping a version only deletes lines.
  */
 #ifndef SYNCPOOL_COMPAT_H

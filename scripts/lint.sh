@@ -81,7 +81,7 @@ check_files() {
 tidy_input() { cat .clang-tidy "$1" && gcc -E "${cppflags[@]}" "$1"; }
 tidy_file() { clang-tidy-14 --quiet "$1" -- -fno-caret-diagnostics "${cppflags[@]}"; }
 
-# Only src/compat has code that the newest server does not compile.
+# Only src/server has code that the newest server does not compile.
 check_tidy() {
 	local server pattern files
 
@@ -89,7 +89,7 @@ check_tidy() {
 	for server in "${outer_servers[@]}"; do
 		provide_server "$server"
 		set_cppflags
-		[[ $server == "${servers[-1]}" ]] && pattern='\.c$' || pattern='^src/compat/'
+		[[ $server == "${servers[-1]}" ]] && pattern='\.c$' || pattern='^src/server/'
 		mapfile -t files < <(printf '%s\n' "${c_files[@]}" | grep "$pattern")
 		check_files tidy_input tidy_file "${files[@]}"
 	done

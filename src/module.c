@@ -9,9 +9,9 @@
 
 #include "base/settings.h"
 #include "compat.h"
-#include "hooks/hooks.h"
+#include "control/hooks.h"
 #include "pool/launcher.h"
-#include "sync/handover.h"
+#include "control/handover.h"
 
 PG_MODULE_MAGIC;
 

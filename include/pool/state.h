@@ -157,7 +157,7 @@ typedef struct SyncpoolWorker
 	char waiting_for[SYNCPOOL_SENTENCE];
 } SyncpoolWorker;
 
-/* One of core's worker slots; see src/sync/applier.c. */
+/* One of core's worker slots; see src/server/applier.c. */
 typedef struct SyncpoolApplier
 {
 	const void *slot; /* NULL while the entry is unused */
@@ -179,7 +179,7 @@ typedef struct SyncpoolState
 	SyncpoolSub *subs;
 	SyncpoolWorker *workers;   /* syncpool_max_workers of them */
 	SyncpoolApplier *appliers; /* max_logical_replication_workers of them */
-	uint8 ready_names[4096];   /* see src/hooks/reuse.c */
+	uint8 ready_names[4096];   /* see src/control/reuse.c */
 } SyncpoolState;
 
 /* NULL unless the library was preloaded. */

@@ -6,7 +6,7 @@
 #define SYNCPOOL_BATCH_H
 
 #include "catalog/records.h"
-#include "sync/session.h"
+#include "session/session.h"
 
 typedef enum SyncpoolOutcome
 {

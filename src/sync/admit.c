@@ -15,7 +15,7 @@
 #include "base/xact.h"
 #include "compat.h"
 #include "sync/batch.h"
-#include "sync/load.h"
+#include "load/load.h"
 
 /* A batch may turn out this much larger than was planned. */
 #define OVERRUN_FACTOR 4

@@ -23,7 +23,7 @@
 #include "base/xact.h"
 #include "compat.h"
 #include "sync/catchup.h"
-#include "target/apply.h"
+#include "server/apply.h"
 #include "target/lock.h"
 #include "target/purge.h"
 #include "target/scope.h"

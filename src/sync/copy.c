@@ -15,7 +15,7 @@
 #include "base/stop_point.h"
 #include "base/xact.h"
 #include "compat.h"
-#include "sync/load.h"
+#include "load/load.h"
 #include "target/scope.h"
 #include "target/table.h"
 

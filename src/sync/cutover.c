@@ -24,7 +24,7 @@
 #include "base/stop_point.h"
 #include "base/xact.h"
 #include "compat.h"
-#include "sync/applier.h"
+#include "server/applier.h"
 #include "sync/catchup.h"
 #include "target/lock.h"
 

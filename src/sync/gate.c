@@ -8,9 +8,9 @@
 #include "base/xact.h"
 #include "compat.h"
 #include "publisher/slot.h"
-#include "sync/applier.h"
+#include "server/applier.h"
 #include "sync/batch.h"
-#include "sync/undo.h"
+#include "load/undo.h"
 #include "target/origin.h"
 #include "target/table.h"
 

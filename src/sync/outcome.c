@@ -19,7 +19,7 @@
 #include "compat.h"
 #include "pool/request.h"
 #include "sync/batch.h"
-#include "sync/undo.h"
+#include "load/undo.h"
 #include "target/scope.h"
 
 /* A table that is put back comes round again after this, doubling each time. */

@@ -11,8 +11,8 @@
 #include "compat.h"
 #include "publisher/slot.h"
 #include "sync/batch.h"
-#include "sync/load.h"
-#include "sync/undo.h"
+#include "load/load.h"
+#include "load/undo.h"
 #include "target/purge.h"
 #include "target/table.h"
 

@@ -1,0 +1,207 @@
+/*
+ * functions.c
+ *	  The SQL functions that change what the pool does.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/namespace.h"
+#include "tcop/utility.h"
+#include "utils/lsyscache.h"
+
+#include "compat.h"
+#include "pool/request.h"
+#include "pool/state.h"
+#include "sql/access.h"
+#include "control/handover.h"
+#include "load/undo.h"
+#include "target/origin.h"
+#include "target/purge.h"
+#include "target/table.h"
+
+PG_FUNCTION_INFO_V1(syncpool_take_over);
+PG_FUNCTION_INFO_V1(syncpool_set_enabled);
+PG_FUNCTION_INFO_V1(syncpool_resync);
+PG_FUNCTION_INFO_V1(syncpool_prioritize);
+PG_FUNCTION_INFO_V1(syncpool_retry);
+
+/* The first argument's subscription, locked and read again. */
+static Subscription *
+lock_own_subscription(FunctionCallInfo fcinfo, const char *function)
+{
+	Oid subid = syncpool_arg_owned_subscription(fcinfo)->oid;
+
+	PreventCommandIfReadOnly(function);
+	syncpool_lock_subscription(subid);
+	return GetSubscription(subid, false);
+}
+
+static void
+require_pooled(const Subscription *sub)
+{
+	if (!syncpool_is_pooled(sub->oid))
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("subscription \"%s\" is synced by core, not by the pool", sub->name),
+				errhint("Hand it to the pool with syncpool.set_enabled()."));
+}
+
+/* The last step of CREATE EXTENSION. */
+Datum
+syncpool_take_over(PG_FUNCTION_ARGS)
+{
+	ListCell *cell;
+
+	syncpool_require_preload();
+	if (syncpool_max_workers == 0)
+		ereport(WARNING,
+				errmsg(
+					"no table will be synced in this database while \"syncpool.max_workers\" is 0"),
+				errhint("Raise it and restart the server."));
+
+	/* The second list has those that were created while we waited. */
+	foreach(cell, syncpool_database_subscriptions())
+		syncpool_lock_subscription(lfirst_oid(cell));
+	syncpool_lock_choice(AccessExclusiveLock);
+	foreach(cell, syncpool_database_subscriptions())
+		syncpool_take_from_core(lfirst_oid(cell));
+	PG_RETURN_VOID();
+}
+
+Datum
+syncpool_set_enabled(PG_FUNCTION_ARGS)
+{
+	Oid subid = syncpool_arg_owned_subscription(fcinfo)->oid;
+
+	PreventCommandIfReadOnly("syncpool.set_enabled()");
+	if (PG_ARGISNULL(1))
+		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED), errmsg("enabled must not be null"));
+
+	if (PG_GETARG_BOOL(1))
+		syncpool_lock_subscription(subid);
+	else
+		syncpool_await_handover(subid);
+
+	if (PG_GETARG_BOOL(1) && !syncpool_is_pooled(subid))
+		syncpool_take_from_core(subid);
+	else if (!PG_GETARG_BOOL(1) && syncpool_is_pooled(subid))
+		syncpool_hand_to_core(subid);
+	PG_RETURN_VOID();
+}
+
+static void
+check_resync(const Subscription *sub, Oid relid)
+{
+	List *tree = syncpool_table_tree(relid, AccessShareLock);
+	Oid feeder = syncpool_tree_other_feeder(tree, sub->oid);
+	ListCell *cell;
+
+	/* For its privilege check, which a table given by OID has not passed. */
+	(void) LookupExplicitNamespace(get_namespace_name(get_rel_namespace(relid)), false);
+	if (OidIsValid(feeder))
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("cannot resync table \"%s\", because subscription \"%s\" also writes to it",
+					   get_rel_name(relid), get_subscription_name(feeder, false)),
+				errdetail("Emptying the table would lose the rows that came that way."));
+	/* That is how things stand after a switchover with replication back. */
+	if (!sub->enabled && syncpool_tree_is_published(tree))
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("cannot resync published table \"%s\" while subscription \"%s\" is disabled",
+				   get_rel_name(relid), sub->name),
+			errdetail("Emptying the table would empty it on this server's subscribers too."),
+			errhint(
+				"Enable the subscription first, if its publisher is still the source of the data."));
+	foreach(cell, tree)
+		syncpool_table_check_truncate(lfirst_oid(cell));
+}
+
+static void
+empty_tables(void *relids)
+{
+	syncpool_tables_truncate(relids, false, true);
+}
+
+Datum
+syncpool_resync(PG_FUNCTION_ARGS)
+{
+	Subscription *sub = lock_own_subscription(fcinfo, "syncpool.resync()");
+	List *relids = syncpool_arg_tables(fcinfo, 1, sub);
+	ListCell *cell;
+
+	require_pooled(sub);
+	if (sub->twophasestate == LOGICALREP_TWOPHASE_STATE_ENABLED)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("cannot resync tables of subscription \"%s\" while two_phase is enabled",
+					   sub->name),
+				errdetail("Transactions that are prepared during the copy would be lost."));
+	foreach(cell, relids)
+		check_resync(sub, lfirst_oid(cell));
+	if (relids == NIL)
+		PG_RETURN_VOID();
+
+	/* The apply worker remembers for good that a table is ready. */
+	syncpool_stop_core_workers(sub->oid);
+	foreach(cell, syncpool_forget_tables(sub->oid, relids))
+	{
+		if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_PARTITIONED_TABLE)
+			syncpool_undo_complain(
+				WARNING, list_make1_oid(lfirst_oid(cell)),
+				"It is being emptied now. Also empty any partition that has been detached from it.");
+	}
+
+	/* Untagged, two-way replication would carry this back and empty the publisher's table. */
+	syncpool_origin_run_as(syncpool_apply_origin(sub->oid), empty_tables, relids);
+
+	foreach(cell, relids)
+		UpdateSubscriptionRelState(sub->oid, lfirst_oid(cell), SUBREL_STATE_INIT, InvalidXLogRecPtr,
+								   false);
+	CommandCounterIncrement();
+	syncpool_request_at_commit(sub->oid, SYNCPOOL_REQUEST_WORK | SYNCPOOL_REQUEST_CHANGED);
+	PG_RETURN_VOID();
+}
+
+static void
+note_priority(SyncpoolRecord *record, void *highest)
+{
+	*(int64 *) highest = Max(*(int64 *) highest, record->priority);
+}
+
+Datum
+syncpool_prioritize(PG_FUNCTION_ARGS)
+{
+	Subscription *sub = lock_own_subscription(fcinfo, "syncpool.prioritize()");
+	List *relids = syncpool_arg_tables(fcinfo, 1, sub);
+	int64 highest = 0;
+	ListCell *cell;
+
+	require_pooled(sub);
+	syncpool_records_visit(sub->oid, note_priority, &highest);
+	foreach(cell, relids)
+	{
+		SyncpoolRecord record;
+		XLogRecPtr lsn;
+		char state = GetSubscriptionRelState(sub->oid, lfirst_oid(cell), &lsn);
+
+		/* A table that core began gets its record when it is adopted. */
+		if (syncpool_record_get(sub->oid, lfirst_oid(cell), &record) ?
+				record.stage == SYNCPOOL_STAGE_SYNCED :
+				state != SUBREL_STATE_INIT)
+			continue;
+		record.priority = highest + 1;
+		syncpool_record_put(&record);
+	}
+	syncpool_request_at_commit(sub->oid, SYNCPOOL_REQUEST_SURVEY);
+	PG_RETURN_VOID();
+}
+
+Datum
+syncpool_retry(PG_FUNCTION_ARGS)
+{
+	Subscription *sub = syncpool_arg_owned_subscription(fcinfo);
+
+	PreventCommandDuringRecovery("syncpool.retry()");
+	require_pooled(sub);
+	if (syncpool_has_work(sub->oid))
+		syncpool_request_at_commit(sub->oid, SYNCPOOL_REQUEST_WORK | SYNCPOOL_REQUEST_RETRY);
+	PG_RETURN_VOID();
+}

@@ -1,0 +1,250 @@
+/*
+ * handover.c
+ *	  Moving a subscription between core's sync and the pool.
+ *
+ * An apply worker chooses once, at its start and under the subscription's
+ * lock.  So a handover takes that lock, stops every worker of either kind, and
+ * lets their successors find the new answer.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_extension.h"
+#include "replication/slot.h"
+#include "storage/lmgr.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/timestamp.h"
+
+#include "base/stop_point.h"
+#include "compat.h"
+#include "pool/launcher.h"
+#include "pool/request.h"
+#include "control/handover.h"
+#include "load/undo.h"
+#include "target/origin.h"
+
+/* How long copied tables are given to finish before a handover is refused. */
+#define HANDOVER_WAIT_MS 3000
+#define HANDOVER_POLL_MS 10
+
+List *
+syncpool_database_subscriptions(void)
+{
+	List *subids = NIL;
+	ListCell *cell;
+
+	foreach(cell, syncpool_subscriptions())
+	{
+		SyncpoolSubInfo *info = lfirst(cell);
+
+		if (info->dbid == MyDatabaseId)
+			subids = lappend_oid(subids, info->subid);
+	}
+	list_sort(subids, list_oid_cmp);
+	return subids;
+}
+
+static void
+note_analyze(SyncpoolRecord *record, void *found)
+{
+	*(bool *) found |= record->needs_analyze;
+}
+
+bool
+syncpool_has_work(Oid subid)
+{
+	bool found = false;
+	ListCell *cell;
+
+	foreach(cell, GetSubscriptionRelations(subid, true))
+	{
+		if (((SubscriptionRelState *) lfirst(cell))->state != SUBREL_STATE_SYNCDONE)
+			return true;
+	}
+	syncpool_records_visit(subid, note_analyze, &found);
+	return found || syncpool_slot_records(subid) != NIL;
+}
+
+void
+syncpool_lock_choice(LOCKMODE mode)
+{
+	LockDatabaseObject(ExtensionRelationId, InvalidOid, 0, mode);
+}
+
+void
+syncpool_lock_subscription(Oid subid)
+{
+	LockSharedObject(SubscriptionRelationId, subid, 0, AccessExclusiveLock);
+}
+
+void
+syncpool_stop_core_workers(Oid subid)
+{
+	/* The apply worker goes first, so that it starts no more. */
+	logicalrep_worker_stop(subid, InvalidOid);
+	for (;;)
+	{
+		Oid relid = InvalidOid;
+		ListCell *cell;
+
+		LWLockAcquire(LogicalRepWorkerLock, LW_SHARED);
+		foreach(cell, logicalrep_workers_find(subid, false, false))
+		{
+			if (OidIsValid(((LogicalRepWorker *) lfirst(cell))->relid))
+				relid = ((LogicalRepWorker *) lfirst(cell))->relid;
+		}
+		LWLockRelease(LogicalRepWorkerLock);
+
+		if (!OidIsValid(relid))
+			break;
+		logicalrep_worker_stop(subid, relid);
+	}
+
+	ApplyLauncherForgetWorkerStartTime(subid);
+	ApplyLauncherWakeupAtCommit();
+}
+
+void
+syncpool_take_from_core(Oid subid)
+{
+	syncpool_stop_core_workers(subid);
+	syncpool_set_pooled(subid, true);
+	if (syncpool_has_work(subid))
+		syncpool_request_at_commit(subid, SYNCPOOL_REQUEST_WORK | SYNCPOOL_REQUEST_CHANGED);
+}
+
+/*
+ * Core's slot and origin become ours on record, to be dropped like any other
+ * once the table does not need them.  A finished copy stands exactly at its
+ * origin's position, and catches up from core's slot.
+ */
+void
+syncpool_adopt_from_core(SyncpoolRecord *record, char state)
+{
+	char slot_name[NAMEDATALEN];
+	char origin_name[NAMEDATALEN];
+
+	ReplicationSlotNameForTablesync(record->subid, record->relid, slot_name, sizeof(slot_name));
+	ReplicationOriginNameForLogicalRep(record->subid, record->relid, origin_name,
+									   sizeof(origin_name));
+	(void) syncpool_slot_record_add(record->subid, slot_name, origin_name);
+	record->attempts = 1;
+	if (state != SUBREL_STATE_FINISHEDCOPY)
+		return;
+
+	record->position = syncpool_origin_position(origin_name);
+	record->stage = SYNCPOOL_STAGE_LOST;
+	if (!XLogRecPtrIsInvalid(record->position))
+	{
+		record->stage = SYNCPOOL_STAGE_COPIED;
+		namestrcpy(&record->slot_name, slot_name);
+	}
+}
+
+static void
+note_copied(SyncpoolRecord *record, void *relid)
+{
+	if (syncpool_record_is_copied(record))
+		*(Oid *) relid = record->relid;
+}
+
+void
+syncpool_await_handover(Oid subid)
+{
+	TimestampTz deadline = syncpool_after(HANDOVER_WAIT_MS);
+
+	for (;;)
+	{
+		Oid copied = InvalidOid;
+
+		syncpool_lock_subscription(subid);
+		syncpool_records_visit(subid, note_copied, &copied);
+		if (!OidIsValid(copied))
+			return;
+
+		if (!SYNCPOOL_GUARD("handover-limit"))
+			deadline = syncpool_after(HANDOVER_WAIT_MS);
+		if (syncpool_until(deadline) == 0)
+			ereport(
+				ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("cannot hand subscription \"%s\" back to core's table synchronization yet",
+					   get_subscription_name(subid, false)),
+				errdetail(
+					"Table \"%s\" has been copied but has not caught up, and core cannot resume that.",
+					get_rel_name(copied)),
+				errhint(
+					"Try again once syncpool.tables shows it as synced, or start it over with syncpool.resync()."));
+
+		syncpool_request_drain(subid, syncpool_until(deadline));
+		UnlockSharedObject(SubscriptionRelationId, subid, 0, AccessExclusiveLock);
+		syncpool_sleep(SYNCPOOL_WAIT_WORKERS, HANDOVER_POLL_MS);
+	}
+}
+
+void
+syncpool_hand_to_core(Oid subid)
+{
+	Subscription *sub;
+
+	syncpool_await_handover(subid);
+	if ((sub = GetSubscription(subid, true)) == NULL)
+		return;
+
+	syncpool_stop_core_workers(subid);
+	syncpool_stop_and_undo(subid);
+	syncpool_undo_complain(ERROR, syncpool_undo_pending(subid), SYNCPOOL_RESYNC_HINT);
+	syncpool_undo_refuse(syncpool_undo_unindexed(subid));
+	syncpool_forget_subscription(subid, syncpool_address_of(sub));
+	syncpool_set_pooled(subid, false);
+}
+
+void
+syncpool_stop_and_undo(Oid subid)
+{
+	ListCell *cell;
+
+	syncpool_request_stop_all(subid);
+	foreach(cell, syncpool_undo_pending(subid))
+		(void) syncpool_undo_table(subid, lfirst_oid(cell));
+}
+
+void
+syncpool_forget_subscription(Oid subid, const SyncpoolAddress *address)
+{
+	List *slots;
+	ListCell *cell;
+
+	syncpool_undo_records_delete(subid, InvalidOid);
+	syncpool_records_delete(subid, InvalidOid);
+
+	slots = syncpool_slot_records(subid);
+	foreach(cell, slots)
+	{
+		SyncpoolSlotRecord *slot = lfirst(cell);
+
+		replorigin_drop_by_name(NameStr(slot->origin_name), true, false);
+		syncpool_slot_record_delete(subid, NameStr(slot->slot_name));
+	}
+	if (slots != NIL)
+		syncpool_drop_slots_at_commit(address, slots);
+	syncpool_request_at_commit(subid, SYNCPOOL_REQUEST_CHANGED);
+}
+
+List *
+syncpool_forget_tables(Oid subid, List *relids)
+{
+	List *not_undone = NIL;
+	ListCell *cell;
+
+	syncpool_request_recall(subid, relids);
+	foreach(cell, relids)
+	{
+		Oid relid = lfirst_oid(cell);
+
+		if (!syncpool_undo_table(subid, relid))
+			not_undone = lappend_oid(not_undone, relid);
+		syncpool_undo_records_delete(subid, relid);
+		syncpool_records_delete(subid, relid);
+	}
+	return not_undone;
+}

@@ -1,0 +1,111 @@
+/*
+ * reuse.c
+ *	  Restarts the apply worker when a table is queued under a name that was ready.
+ *
+ * The apply worker remembers READY by the publisher's relation, and does not ask
+ * again when the name comes to mean another local table, or the same one queued
+ * anew.  It would write to that table beside the pool.
+ *
+ * So we note the name of each ready table that is dropped, altered or taken out
+ * of its subscription, and those in a schema that is renamed.  The names are bits
+ * in a bitmap, which is never cleared: a false match costs a restart, and no
+ * apply worker outlives shared memory.
+ */
+#include "postgres.h"
+
+#include "access/genam.h"
+#include "access/table.h"
+#include "common/hashfn.h"
+#include "storage/lmgr.h"
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
+
+#include "base/stop_point.h"
+#include "compat.h"
+#include "control/hooks.h"
+#include "pool/state.h"
+#include "control/handover.h"
+#include "target/table.h"
+
+/* Tests the bit for the table's name, after setting it if asked. */
+static bool
+name_was_ready(Oid relid, bool set)
+{
+	const char *name = get_rel_name(relid);
+	uint32 bit;
+	uint8 *byte;
+	bool found;
+
+	if (name == NULL)
+		return false;
+	bit = string_hash(name, NAMEDATALEN) % (sizeof(syncpool_state->ready_names) * BITS_PER_BYTE);
+	byte = &syncpool_state->ready_names[bit / BITS_PER_BYTE];
+
+	syncpool_state_lock(LW_EXCLUSIVE);
+	*byte |= set << (bit % BITS_PER_BYTE);
+	found = (*byte >> (bit % BITS_PER_BYTE)) & 1;
+	syncpool_state_unlock();
+	return found;
+}
+
+void
+syncpool_reuse_note_table(Oid relid)
+{
+	ListCell *cell;
+
+	/* A REFRESH that has this lock may be waiting for our lock on the table. */
+	if (!ConditionalLockRelationOid(SubscriptionRelRelationId, AccessShareLock))
+	{
+		(void) name_was_ready(relid, true);
+		return;
+	}
+	foreach(cell, syncpool_tree_feeders(list_make1_oid(relid), NULL))
+	{
+		const SyncpoolFeeder *feeder = lfirst(cell);
+
+		if (feeder->relid == relid && feeder->state == SUBREL_STATE_READY)
+			(void) name_was_ready(relid, true);
+	}
+	UnlockRelationOid(SubscriptionRelRelationId, AccessShareLock);
+}
+
+void
+syncpool_reuse_note_schema(Oid nspid)
+{
+	Relation catalog = table_open(RelationRelationId, AccessShareLock);
+	ScanKeyData key;
+	SysScanDesc scan;
+	HeapTuple tuple;
+
+	ScanKeyInit(&key, Anum_pg_class_relnamespace, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(nspid));
+	scan = systable_beginscan(catalog, InvalidOid, false, NULL, 1, &key);
+	while ((tuple = systable_getnext(scan)) != NULL)
+		(void) name_was_ready(((Form_pg_class) GETSTRUCT(tuple))->oid, true);
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+}
+
+void
+syncpool_reuse_after_refresh(Oid subid, List *before)
+{
+	bool restart = false;
+	ListCell *cell;
+
+	foreach(cell, before)
+	{
+		Oid relid = ((SubscriptionRelState *) lfirst(cell))->relid;
+		XLogRecPtr lsn;
+
+		if (GetSubscriptionRelState(subid, relid, &lsn) == SUBREL_STATE_UNKNOWN)
+			(void) name_was_ready(relid, true);
+	}
+	foreach(cell, GetSubscriptionRelations(subid, true))
+	{
+		const SubscriptionRelState *table = lfirst(cell);
+
+		restart |= table->state == SUBREL_STATE_INIT && name_was_ready(table->relid, false);
+	}
+	if (restart && SYNCPOOL_GUARD("name-reuse"))
+		syncpool_stop_core_workers(subid);
+}

@@ -1,0 +1,207 @@
+/*
+ * census.c
+ *	  The state of each of a subscription's tables.
+ *
+ * Three sources are merged.  pg_subscription_rel lists the tables and says
+ * which are synced; our catalog has what a worker has committed; shared memory
+ * has the copies under way.  No table is opened or locked.
+ */
+#include "postgres.h"
+
+#include "access/genam.h"
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "utils/fmgroids.h"
+#include "utils/pg_lsn.h"
+#include "utils/rel.h"
+#include "utils/snapmgr.h"
+
+#include "catalog/records.h"
+#include "compat.h"
+#include "monitor/monitor.h"
+
+static int
+compare_tables(const void *a, const void *b)
+{
+	Oid left = ((const SyncpoolTableStatus *) a)->relid;
+	Oid right = ((const SyncpoolTableStatus *) b)->relid;
+
+	return (left > right) - (left < right);
+}
+
+static SyncpoolTableStatus *
+find_table(const SyncpoolCensus *census, Oid relid)
+{
+	SyncpoolTableStatus key = {.relid = relid};
+
+	return bsearch(&key, census->tables, census->ntables, sizeof(SyncpoolTableStatus),
+				   compare_tables);
+}
+
+static bool
+is_synced(const SyncpoolTableStatus *table)
+{
+	return table->state == SYNCPOOL_TABLE_SYNCED || table->state == SYNCPOOL_TABLE_READY;
+}
+
+/* The state of a table that no worker has. */
+static SyncpoolTableState
+resting_state(char substate)
+{
+	switch (substate)
+	{
+		case SUBREL_STATE_READY:
+			return SYNCPOOL_TABLE_READY;
+		case SUBREL_STATE_SYNCDONE:
+			return SYNCPOOL_TABLE_SYNCED;
+		case SUBREL_STATE_FINISHEDCOPY:
+			return SYNCPOOL_TABLE_CATCHING_UP;
+		default:
+			return SYNCPOOL_TABLE_QUEUED;
+	}
+}
+
+static void
+list_tables(SyncpoolCensus *census, const SyncpoolWatched *sub)
+{
+	Relation rel = table_open(SubscriptionRelRelationId, AccessShareLock);
+	int room = 64;
+	ScanKeyData key;
+	SysScanDesc scan;
+	HeapTuple tuple;
+
+	census->tables = palloc(room * sizeof(SyncpoolTableStatus));
+
+	ScanKeyInit(&key, Anum_pg_subscription_rel_srsubid, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(sub->subid));
+	scan = systable_beginscan(rel, InvalidOid, false, GetActiveSnapshot(), 1, &key);
+	while ((tuple = systable_getnext(scan)) != NULL)
+	{
+		Form_pg_subscription_rel form = (Form_pg_subscription_rel) GETSTRUCT(tuple);
+		SyncpoolTableStatus table = {.relid = form->srrelid,
+									 .state = resting_state(form->srsubstate),
+									 .source_bytes = -1};
+		bool isnull;
+		Datum lsn = heap_getattr(tuple, Anum_pg_subscription_rel_srsublsn, RelationGetDescr(rel),
+								 &isnull);
+
+		table.synced_at = isnull ? InvalidXLogRecPtr : DatumGetLSN(lsn);
+		table.copied = table.state != SYNCPOOL_TABLE_QUEUED;
+		table.counted = sub->pooled && !table.copied;
+
+		if (census->ntables == room)
+		{
+			room *= 2;
+			census->tables = repalloc(census->tables, room * sizeof(SyncpoolTableStatus));
+		}
+		census->tables[census->ntables++] = table;
+	}
+	systable_endscan(scan);
+	table_close(rel, AccessShareLock);
+
+	qsort(census->tables, census->ntables, sizeof(SyncpoolTableStatus), compare_tables);
+}
+
+typedef struct RecordMerge
+{
+	SyncpoolCensus *census;
+	bool pooled;
+	MemoryContext context;
+} RecordMerge;
+
+static void
+merge_record(SyncpoolRecord *record, void *arg)
+{
+	const RecordMerge *merge = arg;
+	SyncpoolTableStatus *table = find_table(merge->census, record->relid);
+
+	/* A record is out of date once core has done anything with the table. */
+	if (!table || is_synced(table) != (record->stage == SYNCPOOL_STAGE_SYNCED))
+		return;
+	if (!is_synced(table) && !merge->pooled)
+		return;
+
+	table->counted = true;
+	table->copied = record->stage != SYNCPOOL_STAGE_QUEUED;
+	table->source_bytes = record->source_bytes;
+	table->attempts = record->attempts;
+	if (table->copied)
+	{
+		table->rows = record->rows_copied;
+		table->bytes = record->bytes_copied;
+	}
+	if (NameStr(record->slot_name)[0] != '\0')
+		table->slot_name = MemoryContextStrdup(merge->context, NameStr(record->slot_name));
+
+	if (is_synced(table) || !record->last_error)
+		return;
+	table->last_error = MemoryContextStrdup(merge->context, record->last_error);
+	table->next_attempt_at = record->next_attempt_at;
+	if (table->next_attempt_at != 0)
+		table->state = SYNCPOOL_TABLE_FAILING;
+}
+
+static void
+merge_batch(SyncpoolCensus *census, const SyncpoolSeenWorker *worker)
+{
+	for (int i = 0; i < worker->ntables; i++)
+	{
+		const SyncpoolSeenTable *live = &worker->tables[i];
+		SyncpoolTableStatus *table = find_table(census, live->relid);
+
+		if (!table || is_synced(table))
+			continue;
+
+		table->pid = worker->pid;
+		table->next_attempt_at = 0;
+
+		if (worker->phase == SYNCPOOL_PHASE_INDEXING && worker->relid == table->relid)
+			table->state = SYNCPOOL_TABLE_INDEXING;
+		else if (table->copied)
+			table->state = SYNCPOOL_TABLE_CATCHING_UP;
+		else
+			table->state = SYNCPOOL_TABLE_COPYING;
+
+		if (!table->copied)
+		{
+			table->rows = live->rows;
+			table->bytes = live->bytes;
+			table->rows_expected = live->rows_expected;
+		}
+	}
+}
+
+static void
+merge_core_worker(SyncpoolCensus *census, Oid relid, pid_t pid)
+{
+	SyncpoolTableStatus *table = find_table(census, relid);
+
+	if (!table || is_synced(table))
+		return;
+	table->pid = pid;
+	if (!table->copied)
+		table->state = SYNCPOOL_TABLE_COPYING;
+}
+
+SyncpoolCensus *
+syncpool_census_take(const SyncpoolWatched *sub)
+{
+	SyncpoolCensus *census = palloc0(sizeof(SyncpoolCensus));
+	RecordMerge merge = {census, sub->pooled, CurrentMemoryContext};
+	ListCell *cell;
+
+	list_tables(census, sub);
+	syncpool_records_visit(sub->subid, merge_record, &merge);
+	foreach(cell, sub->workers)
+		merge_batch(census, lfirst(cell));
+	for (int i = 0; i < list_length(sub->core_pids); i++)
+		merge_core_worker(census, list_nth_oid(sub->core_relids, i),
+						  list_nth_int(sub->core_pids, i));
+
+	for (int i = 0; i < census->ntables; i++)
+	{
+		census->in_state[census->tables[i].state]++;
+		census->unsynced += !is_synced(&census->tables[i]);
+	}
+	return census;
+}

@@ -1,0 +1,207 @@
+/*
+ * observe.c
+ *	  Copies shared memory for a reader, and decides what the reader may see.
+ *
+ * The filter is here and not in the views, so that neither a direct call nor a
+ * leaky function in a WHERE clause gets at another owner's rows.
+ */
+#include "postgres.h"
+
+#include "access/genam.h"
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "catalog/pg_authid.h"
+#include "storage/proc.h"
+#include "utils/lsyscache.h"
+#include "utils/snapmgr.h"
+#include "utils/syscache.h"
+#include "utils/timestamp.h"
+
+#include "catalog/records.h"
+#include "compat.h"
+#include "sql/access.h"
+#include "monitor/monitor.h"
+
+static SyncpoolSeenWorker *
+copy_worker(SyncpoolWorker *worker)
+{
+	SyncpoolSeenWorker *copy = palloc0(sizeof(SyncpoolSeenWorker));
+
+	copy->id = worker - syncpool_state->workers;
+	copy->pid = worker->pid;
+	copy->dbid = worker->sub->dbid;
+	copy->subid = worker->sub->subid;
+	copy->key = worker->key;
+	copy->task = worker->task;
+	copy->phase = worker->phase;
+	copy->relid = worker->relid;
+	copy->has_slot = worker->has_slot;
+	copy->tables_done = worker->tables_done;
+	strlcpy(copy->waiting_for, worker->waiting_for, SYNCPOOL_SENTENCE);
+
+	if (worker->task != SYNCPOOL_TASK_BATCH)
+		return copy;
+
+	copy->ntables = worker->ntables;
+	copy->tables = palloc(copy->ntables * sizeof(SyncpoolSeenTable));
+	for (int i = 0; i < copy->ntables; i++)
+	{
+		SyncpoolAssigned *from = &worker->tables[i];
+		SyncpoolSeenTable *to = &copy->tables[i];
+
+		to->relid = from->item.relid;
+		to->rows = pg_atomic_read_u64(&from->rows);
+		to->bytes = pg_atomic_read_u64(&from->bytes);
+		to->rows_expected = pg_atomic_read_u64(&from->rows_expected);
+	}
+	return copy;
+}
+
+static SyncpoolSeenSub *
+copy_sub(SyncpoolSub *sub)
+{
+	SyncpoolSeenSub *copy = palloc(sizeof(SyncpoolSeenSub));
+
+	copy->subid = sub->subid;
+	copy->started_at = sub->started_at;
+	strlcpy(copy->short_of, sub->short_of, SYNCPOOL_SENTENCE);
+	strlcpy(copy->waiting_for, sub->waiting_for, SYNCPOOL_SENTENCE);
+	strlcpy(copy->setback, sub->setback, SYNCPOOL_SENTENCE);
+
+	copy->samples[0].at = GetCurrentTimestamp();
+	copy->samples[0].bytes = pg_atomic_read_u64(&sub->bytes_read);
+	copy->samples[0].tables = sub->tables_done;
+	memcpy(&copy->samples[1], sub->samples, sizeof(sub->samples));
+	return copy;
+}
+
+SyncpoolSeen *
+syncpool_observe_begin(void)
+{
+	SyncpoolSeen *seen = palloc0(sizeof(SyncpoolSeen));
+
+	syncpool_require_preload();
+
+	syncpool_state_lock(LW_SHARED);
+	seen->has_launcher = syncpool_state->launcher != NULL;
+	seen->max_rate = pg_atomic_read_u32(&syncpool_state->max_rate);
+	syncpool_foreach_worker(worker)
+	{
+		if (worker->sub)
+			seen->workers = lappend(seen->workers, copy_worker(worker));
+	}
+	syncpool_foreach_sub(sub)
+	{
+		if (sub->dbid == MyDatabaseId)
+			seen->subs = lappend(seen->subs, copy_sub(sub));
+	}
+	syncpool_state_unlock();
+
+	PushActiveSnapshot(GetLatestSnapshot());
+	return seen;
+}
+
+void
+syncpool_observe_end(void)
+{
+	PopActiveSnapshot();
+}
+
+static bool
+may_observe_owner(Oid owner)
+{
+	return has_privs_of_role(GetUserId(), ROLE_PG_MONITOR) ||
+		   (OidIsValid(owner) && has_privs_of_role(GetUserId(), owner));
+}
+
+bool
+syncpool_may_observe(Oid subid)
+{
+	return may_observe_owner(
+		GetSysCacheOid1(SUBSCRIPTIONOID, Anum_pg_subscription_subowner, ObjectIdGetDatum(subid)));
+}
+
+static void
+find_core_workers(SyncpoolWatched *sub)
+{
+	ListCell *cell;
+
+	LWLockAcquire(LogicalRepWorkerLock, LW_SHARED);
+	foreach(cell, logicalrep_workers_find(sub->subid, true, false))
+	{
+		LogicalRepWorker *worker = lfirst(cell);
+
+		if (syncpool_is_leader_apply_worker(worker))
+			sub->apply_pid = worker->proc->pid;
+		else if (OidIsValid(worker->relid))
+		{
+			sub->core_pids = lappend_int(sub->core_pids, worker->proc->pid);
+			sub->core_relids = lappend_oid(sub->core_relids, worker->relid);
+		}
+	}
+	LWLockRelease(LogicalRepWorkerLock);
+}
+
+static SyncpoolWatched *
+watch(const SyncpoolSeen *seen, Form_pg_subscription form)
+{
+	static const SyncpoolSeenSub no_entry;
+	SyncpoolWatched *sub = palloc0(sizeof(SyncpoolWatched));
+	ListCell *cell;
+
+	sub->subid = form->oid;
+	sub->name = form->subname;
+	sub->enabled = form->subenabled;
+	sub->pooled = syncpool_is_pooled(sub->subid);
+	sub->seen = seen;
+	sub->shared = &no_entry;
+
+	foreach(cell, seen->subs)
+	{
+		SyncpoolSeenSub *shared = lfirst(cell);
+
+		if (shared->subid == sub->subid)
+			sub->shared = shared;
+	}
+	foreach(cell, seen->workers)
+	{
+		SyncpoolSeenWorker *worker = lfirst(cell);
+
+		if (worker->subid == sub->subid)
+			sub->workers = lappend(sub->workers, worker);
+	}
+	find_core_workers(sub);
+	return sub;
+}
+
+List *
+syncpool_observe_subscriptions(const SyncpoolSeen *seen, Oid subid)
+{
+	Relation rel = table_open(SubscriptionRelationId, AccessShareLock);
+	SysScanDesc scan = systable_beginscan(rel, InvalidOid, false, GetActiveSnapshot(), 0, NULL);
+	List *subs = NIL;
+	HeapTuple tuple;
+
+	while ((tuple = systable_getnext(scan)) != NULL)
+	{
+		Form_pg_subscription form = (Form_pg_subscription) GETSTRUCT(tuple);
+
+		if (form->subdbid == MyDatabaseId && (!OidIsValid(subid) || form->oid == subid) &&
+			may_observe_owner(form->subowner))
+			subs = lappend(subs, watch(seen, form));
+	}
+	systable_endscan(scan);
+	table_close(rel, AccessShareLock);
+	return subs;
+}
+
+char *
+syncpool_table_label(Oid relid)
+{
+	char *relname = get_rel_name(relid);
+	char *nspname = get_namespace_name(get_rel_namespace(relid));
+
+	if (!relname || !nspname)
+		return psprintf("%u", relid);
+	return psprintf("%s.%s", nspname, relname);
+}

@@ -1,0 +1,113 @@
+/*
+ * applier.c
+ *	  What the pool knows of a subscription's apply worker.
+ *
+ * From the cutover on, a table's changes must be in that worker's stream.  After
+ * ALTER SUBSCRIPTION it restarts with the new options, but a busy one first goes
+ * on confirming positions of its old stream.  To stop it would be no better: its
+ * transaction would be decoded again, for publications that may not have it.  So
+ * each says what it started with, and the cutover waits for one that is current.
+ */
+#include "postgres.h"
+
+#include "common/hashfn.h"
+#include "storage/ipc.h"
+
+#include "base/stop_point.h"
+#include "compat.h"
+#include "pool/state.h"
+#include "server/applier.h"
+
+static uint64
+add_text(uint64 digest, const char *text)
+{
+	return text ? hash_bytes_extended((const unsigned char *) text, (int) strlen(text), digest) :
+				  digest;
+}
+
+/* Those that decide what its stream holds. */
+static uint64
+stream_options(const Subscription *sub)
+{
+	uint64 digest = add_text(0, sub->conninfo);
+	ListCell *cell;
+
+	digest = add_text(digest, sub->slotname);
+	digest = add_text(digest, syncpool_sub_origin(sub));
+	foreach(cell, sub->publications)
+		digest = add_text(digest, strVal(lfirst(cell)));
+	return digest;
+}
+
+/* Entries are taken in order and kept, and there is one for each slot. */
+static SyncpoolApplier *
+entry_for(const LogicalRepWorker *slot)
+{
+	SyncpoolApplier *entry = syncpool_state->appliers;
+
+	while (entry->slot != NULL && entry->slot != slot)
+		entry++;
+	return entry;
+}
+
+void
+syncpool_applier_announce(void)
+{
+	SyncpoolApplier me = {MyLogicalRepWorker, MyLogicalRepWorker->generation,
+						  stream_options(MySubscription)};
+	const Subscription *current = GetSubscription(MySubscription->oid, true);
+
+	/* If it read them before it had the lock, no cutover has waited for it since. */
+	if (current && stream_options(current) != me.options && SYNCPOOL_GUARD("options-at-start"))
+	{
+		ereport(
+			LOG,
+			errmsg(
+				"apply worker for subscription \"%s\" will restart because its options changed during startup",
+				MySubscription->name));
+		ApplyLauncherForgetWorkerStartTime(MySubscription->oid);
+		proc_exit(0);
+	}
+
+	syncpool_state_lock(LW_EXCLUSIVE);
+	*entry_for(MyLogicalRepWorker) = me;
+	syncpool_state_unlock();
+}
+
+static const LogicalRepWorker *
+find_slot(uint16 *generation)
+{
+	const LogicalRepWorker *slot;
+
+	LWLockAcquire(LogicalRepWorkerLock, LW_SHARED);
+	slot = logicalrep_worker_find(MySubscription->oid, InvalidOid, true);
+	*generation = slot ? slot->generation : 0;
+	LWLockRelease(LogicalRepWorkerLock);
+	return slot;
+}
+
+bool
+syncpool_applier_is_running(void)
+{
+	uint16 generation;
+
+	return find_slot(&generation) != NULL;
+}
+
+bool
+syncpool_applier_is_outdated(void)
+{
+	uint16 generation;
+	const LogicalRepWorker *slot = find_slot(&generation);
+	SyncpoolApplier entry;
+
+	if (slot == NULL)
+		return false;
+	syncpool_state_lock(LW_SHARED);
+	entry = *entry_for(slot);
+	syncpool_state_unlock();
+
+	/* One that has not said yet is only now reading the subscription. */
+	return entry.slot != NULL && entry.generation == generation &&
+		   entry.options != stream_options(MySubscription);
+}

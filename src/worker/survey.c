@@ -1,0 +1,347 @@
+/*
+ * survey.c
+ *	  Finds out what a subscription needs, tidies up, and posts its queue.
+ *
+ * This is also all the recovery there is.  A survey follows every command on
+ * the subscription and every exit of a worker that may have left something.
+ * While it runs the launcher hands out nothing else for the subscription, so
+ * whatever no worker had at its start is ours to put right.
+ */
+#include "postgres.h"
+
+#include "storage/lmgr.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
+
+#include "base/stop_point.h"
+#include "base/xact.h"
+#include "compat.h"
+#include "sync/batch.h"
+#include "control/handover.h"
+#include "load/undo.h"
+#include "worker/worker.h"
+#include "target/table.h"
+
+#define OLDEST_PUBLISHER 140000
+
+/* Tables asked about in one query, and recorded in one transaction. */
+#define TABLES_PER_ROUND 2000
+
+typedef struct Survey
+{
+	SyncpoolSurvey start;
+	MemoryContext context;
+	Oid subid;
+	List *items;	/* of SyncpoolItem */
+	List *unsized;	/* those of them that the publisher must be asked about */
+	List *outdated; /* OIDs of tables whose records should go */
+} Survey;
+
+static void
+add_item(Survey *survey, const SyncpoolRecord *record)
+{
+	MemoryContext caller = MemoryContextSwitchTo(survey->context);
+	SyncpoolItem *item = palloc0(sizeof(SyncpoolItem));
+
+	item->relid = record->relid;
+	item->worker = SYNCPOOL_NO_WORKER;
+	syncpool_item_update(item, record);
+	survey->items = lappend(survey->items, item);
+	if (record->source_bytes < 0)
+		survey->unsized = lappend(survey->unsized, item);
+	MemoryContextSwitchTo(caller);
+}
+
+static bool
+is_unsynced(char state)
+{
+	return state == SUBREL_STATE_INIT || state == SUBREL_STATE_DATASYNC ||
+		   state == SUBREL_STATE_FINISHEDCOPY;
+}
+
+static void
+survey_table(Survey *survey, const SubscriptionRelState *table)
+{
+	SyncpoolRecord record;
+	bool known = syncpool_record_get(survey->subid, table->relid, &record);
+	bool copied = syncpool_record_is_copied(&record);
+	bool changed = false;
+
+	/* pg_subscription_rel is the truth, whoever has changed it. */
+	if (table->state == SUBREL_STATE_FINISHEDCOPY ? !copied : record.stage != SYNCPOOL_STAGE_QUEUED)
+	{
+		syncpool_records_delete(survey->subid, table->relid);
+		known = syncpool_record_get(survey->subid, table->relid, &record);
+	}
+	if (!known && table->state != SUBREL_STATE_INIT)
+	{
+		syncpool_adopt_from_core(&record, table->state);
+		changed = true;
+	}
+
+	if (record.worker_pid != 0)
+	{
+		char *message =
+			psprintf("the pool worker (pid %d) was terminated before the table was synced",
+					 record.worker_pid);
+
+		if (record.relid == survey->start.culprit)
+			syncpool_record_fail(&record, message);
+		record.last_error = message;
+		record.worker_pid = 0;
+		changed = true;
+	}
+	if (survey->start.end_backoff && record.next_attempt_at != 0)
+	{
+		record.next_attempt_at = GetCurrentTimestamp();
+		changed = true;
+	}
+
+	if (changed)
+		syncpool_record_put(&record);
+	add_item(survey, &record);
+}
+
+static void
+survey_record(SyncpoolRecord *record, void *arg)
+{
+	Survey *survey = arg;
+	XLogRecPtr lsn;
+
+	if ((record->stage == SYNCPOOL_STAGE_SYNCED && !record->needs_analyze) ||
+		list_member_oid(survey->start.assigned, record->relid))
+		return;
+
+	if (record->stage == SYNCPOOL_STAGE_SYNCED)
+		add_item(survey, record);
+	else if (!is_unsynced(GetSubscriptionRelState(survey->subid, record->relid, &lsn)))
+		survey->outdated = lappend_oid(survey->outdated, record->relid);
+}
+
+static void
+survey_tables(Survey *survey)
+{
+	ListCell *cell;
+
+	syncpool_xact_begin();
+	syncpool_subscription_lock();
+	syncpool_subscription_check();
+
+	foreach(cell, GetSubscriptionRelations(survey->subid, true))
+	{
+		const SubscriptionRelState *table = lfirst(cell);
+
+		if (is_unsynced(table->state) && !list_member_oid(survey->start.assigned, table->relid))
+			survey_table(survey, table);
+	}
+
+	syncpool_records_visit(survey->subid, survey_record, survey);
+	foreach(cell, survey->outdated)
+		syncpool_records_delete(survey->subid, lfirst_oid(cell));
+	syncpool_xact_commit();
+}
+
+/* An enabled subscription leaves this to each table's next attempt. */
+static void
+undo_splits(Survey *survey)
+{
+	List *relids;
+	ListCell *cell;
+
+	syncpool_xact_begin();
+	MemoryContextSwitchTo(survey->context);
+	relids = syncpool_undo_pending(survey->subid);
+	syncpool_xact_commit();
+
+	foreach(cell, relids)
+	{
+		if (list_member_oid(survey->start.assigned, lfirst_oid(cell)))
+			continue;
+		syncpool_xact_begin();
+		(void) syncpool_undo_table(survey->subid, lfirst_oid(cell));
+		syncpool_xact_commit();
+	}
+}
+
+static void
+drop_unneeded_slots(Survey *survey)
+{
+	List *unneeded = NIL;
+	ListCell *cell;
+
+	syncpool_xact_begin();
+	syncpool_subscription_lock();
+	MemoryContextSwitchTo(survey->context);
+	foreach(cell, syncpool_slot_records(survey->subid))
+	{
+		SyncpoolSlotRecord *slot = lfirst(cell);
+		int key = syncpool_slot_key(survey->subid, NameStr(slot->slot_name));
+
+		if ((key < 0 || !bms_is_member(key, survey->start.keys)) &&
+			XLogRecPtrIsInvalid(syncpool_slot_needed_from(survey->subid, NameStr(slot->slot_name))))
+			unneeded = lappend(unneeded, slot);
+	}
+	syncpool_xact_commit();
+
+	foreach(cell, unneeded)
+	{
+		SyncpoolSlotRecord *slot = lfirst(cell);
+
+		syncpool_session_drop_slot(NameStr(slot->slot_name), NameStr(slot->origin_name));
+	}
+}
+
+static bool
+has_new_tables(Oid subid)
+{
+	bool found = false;
+	ListCell *cell;
+
+	syncpool_xact_begin();
+	syncpool_subscription_lock();
+	foreach(cell, GetSubscriptionRelations(subid, true))
+	{
+		const SubscriptionRelState *table = lfirst(cell);
+		SyncpoolRecord record;
+
+		found = found ||
+				(is_unsynced(table->state) && !syncpool_record_get(subid, table->relid, &record));
+	}
+	syncpool_xact_commit();
+	syncpool_subscription_check();
+	return found;
+}
+
+/* Before we take anything over from core, which would then have to be undone. */
+static void
+check_publisher(Oid subid)
+{
+	char *name = pstrdup(MySubscription->name);
+	int version;
+
+	if (!has_new_tables(subid) || !MySubscription->enabled)
+		return;
+	version = syncpool_session_conn()->version;
+	if (version >= OLDEST_PUBLISHER && SYNCPOOL_GUARD("publisher-version"))
+		return;
+
+	syncpool_xact_begin();
+	syncpool_hand_to_core(subid);
+	syncpool_xact_commit();
+
+	ereport(LOG, errmsg("subscription \"%s\" is left to core's table synchronization", name),
+			errdetail("Its publisher runs PostgreSQL %d, and the pool needs %d or later.",
+					  version / 10000, OLDEST_PUBLISHER / 10000),
+			errhint("Call syncpool.set_enabled() once the publisher has been upgraded."));
+	syncpool_member_abandon();
+}
+
+static void
+record_sizes(Survey *survey, SyncpoolItem **items, const SyncpoolSource *sources, int count)
+{
+	syncpool_xact_begin();
+	syncpool_subscription_lock();
+	for (int i = 0; i < count; i++)
+	{
+		SyncpoolRecord record;
+		XLogRecPtr lsn;
+
+		if (!is_unsynced(GetSubscriptionRelState(survey->subid, items[i]->relid, &lsn)))
+			continue;
+		(void) syncpool_record_get(survey->subid, items[i]->relid, &record);
+		record.source_bytes = sources[i].bytes;
+		record.source_relations = Max(sources[i].relations,
+									  list_length(syncpool_table_tree(record.relid, NoLock)));
+		syncpool_record_put(&record);
+		syncpool_item_update(items[i], &record);
+	}
+	syncpool_xact_commit();
+}
+
+static void
+size_tables(Survey *survey, int first, int count)
+{
+	SyncpoolConn *conn = syncpool_session_conn();
+	SyncpoolItem **items = palloc(count * sizeof(SyncpoolItem *));
+	SyncpoolSource *sources = palloc0(count * sizeof(SyncpoolSource));
+	MemoryContext caller = CurrentMemoryContext;
+	List *named = NIL;
+	ListCell *cell;
+
+	syncpool_xact_begin();
+	MemoryContextSwitchTo(caller);
+	for (int i = 0; i < count; i++)
+	{
+		items[i] = list_nth(survey->unsized, first + i);
+		sources[i].relname = get_rel_name(items[i]->relid);
+		sources[i].nspname = get_namespace_name(get_rel_namespace(items[i]->relid));
+		if (sources[i].relname && sources[i].nspname)
+			named = lappend(named, &sources[i]);
+	}
+	syncpool_xact_commit();
+
+	syncpool_sources_locate(conn, named);
+	foreach(cell, named)
+	{
+		if (!OidIsValid(((SyncpoolSource *) lfirst(cell))->oid))
+			named = foreach_delete_current(named, cell);
+	}
+	syncpool_sources_estimate(conn, named);
+	record_sizes(survey, items, sources, count);
+}
+
+static void
+post_queue(Survey *survey)
+{
+	SyncpoolItem *items = palloc(list_length(survey->items) * sizeof(SyncpoolItem));
+	int tables = 0;
+	const char *standby = NULL;
+	ListCell *cell;
+
+	foreach(cell, survey->items)
+	{
+		items[foreach_current_index(cell)] = *(SyncpoolItem *) lfirst(cell);
+		tables += ((SyncpoolItem *) lfirst(cell))->need == SYNCPOOL_NEED_SYNC;
+	}
+
+	if (syncpool_session.conn)
+		standby = PQparameterStatus(syncpool_session.conn->pg, "in_hot_standby");
+	if (syncpool_member_post_queue(items, list_length(survey->items),
+								   standby && strcmp(standby, "on") == 0))
+		ereport(LOG, errmsg("pool sync of subscription \"%s\" has started: %d tables",
+							MySubscription->name, tables));
+}
+
+void
+syncpool_survey_run(void)
+{
+	Survey survey = {.context = CurrentMemoryContext, .subid = syncpool_session.subid};
+
+	syncpool_session_report(SYNCPOOL_PHASE_STARTING, InvalidOid,
+							"surveying the subscription's tables");
+	check_publisher(survey.subid);
+	syncpool_member_begin_survey(&survey.start);
+	survey_tables(&survey);
+	SYNCPOOL_STOP_POINT("during-survey", NULL);
+
+	if (!MySubscription->enabled)
+	{
+		undo_splits(&survey);
+		survey.items = survey.unsized = NIL;
+	}
+	drop_unneeded_slots(&survey);
+
+	for (int first = 0; first < list_length(survey.unsized); first += TABLES_PER_ROUND)
+	{
+		MemoryContext context = AllocSetContextCreate(survey.context, "syncpool survey",
+													  ALLOCSET_DEFAULT_SIZES);
+
+		MemoryContextSwitchTo(context);
+		size_tables(&survey, first, Min(TABLES_PER_ROUND, list_length(survey.unsized) - first));
+		MemoryContextSwitchTo(survey.context);
+		MemoryContextDelete(context);
+	}
+	post_queue(&survey);
+}
