@@ -1,0 +1,70 @@
+\echo Use "ALTER EXTENSION pg_syncpool UPDATE TO '1.1'" to load this file. \quit
+
+--
+-- The catalog.
+--
+
+ALTER MATERIALIZED VIEW syncpool.table_catalog RENAME COLUMN stage TO state;
+COMMENT ON COLUMN syncpool.table_catalog.state IS
+    'q queued, c copied, l copied but to be started over, s synced';
+
+CREATE MATERIALIZED VIEW syncpool.copy_catalog USING heap AS
+SELECT NULL::bigint AS system_id,
+       NULL::oid AS dbid,
+       NULL::oid AS subid,
+       NULL::oid AS relid,
+       NULL::xid AS writer,
+       NULL::text AS fingerprint
+WHERE false;
+CREATE INDEX copy_catalog_index ON syncpool.copy_catalog (system_id, dbid, relid, subid);
+
+COMMENT ON MATERIALIZED VIEW syncpool.copy_catalog IS
+    'Internal: what a copy that has yet to catch up depends on, and which rows are its';
+COMMENT ON COLUMN syncpool.copy_catalog.system_id IS
+    'System identifier of the cluster that wrote the row';
+COMMENT ON COLUMN syncpool.copy_catalog.dbid IS 'Database in which the row was written';
+COMMENT ON COLUMN syncpool.copy_catalog.subid IS 'Subscription';
+COMMENT ON COLUMN syncpool.copy_catalog.relid IS 'Target table';
+COMMENT ON COLUMN syncpool.copy_catalog.writer IS
+    'Transaction in which the pool wrote to the table, if any';
+COMMENT ON COLUMN syncpool.copy_catalog.fingerprint IS
+    'Definitions of the source and the target; in one row of each table';
+
+--
+-- Monitoring.
+--
+
+--
+-- Checks.
+--
+
+--
+-- Comparing and repairing.
+--
+
+--
+-- Sequences.
+--
+
+--
+-- Privileges.
+--
+
+-- Take back whatever ALTER DEFAULT PRIVILEGES has granted on the new relations.
+DO $$
+DECLARE
+    object text;
+    grantee text;
+BEGIN
+    FOR object, grantee IN
+        SELECT DISTINCT c.oid::regclass::text,
+               CASE WHEN a.grantee = 0 THEN 'PUBLIC' ELSE a.grantee::regrole::text END
+        FROM pg_class c, aclexplode(c.relacl) a
+        WHERE c.relnamespace = 'syncpool'::regnamespace AND a.grantee <> c.relowner
+          AND c.relname NOT IN ('slot_catalog', 'table_catalog', 'undo_catalog', 'unpooled_catalog',
+                                'workers', 'slots', 'tables', 'progress')
+    LOOP
+        EXECUTE format('REVOKE ALL ON %s FROM %s', object, grantee);
+    END LOOP;
+END
+$$;
