@@ -138,7 +138,7 @@ choose_files() {
 
 	c_files=() perl_files=() shell_files=()
 	for file in ${FILES:-src/*.[ch] src/*/*.[ch] include/*.h include/*/*.h bench/*.c \
-		t/*.pl t/lib/*.pm scripts/*.p[lm] scripts/*.sh .ci/run}; do
+		t/*.pl t/lib/*.pm t/lib/*/*.pm scripts/*.p[lm] scripts/*.sh .ci/run}; do
 		case $file in
 		*.[ch]) c_files+=("$file") ;;
 		*.p[lm]) perl_files+=("$file") ;;

@@ -126,8 +126,9 @@ my $counters = 'SELECT sync_error_count, apply_error_count FROM pg_stat_subscrip
 	sql($sub, 'INSERT INTO t1 (id) VALUES (1)');
 	subscribe($pub, $sub, with => 'disable_on_error');
 	wait_sql($sub, 'SELECT NOT subenabled FROM pg_subscription');
-	wait_sql($sub, $counters, '1|0');
-	pass('disable_on_error: a failed copy is counted once, and disables the subscription');
+	wait_sql($sub, 'SELECT sync_error_count > 0 FROM pg_stat_subscription_stats');
+	is(sql($sub, $counters),
+		'1|0', 'disable_on_error: a failed copy is counted once, and disables the subscription');
 
 	sql($sub, 'DELETE FROM t1; ALTER SUBSCRIPTION sub ENABLE');
 	sync_ok($pub, $sub, 'enabled again');

@@ -96,10 +96,11 @@ for my $i (0 .. $#points)
 
 	$session->query_safe(
 		"CALL write('$table'); TRUNCATE live, $table; CALL write('$table'); COMMIT");
-	wait_sql($sub, <<~"SQL");
-		SELECT count(*) > 0 FROM pg_stat_subscription WHERE $worker = ANY (pg_blocking_pids(pid))
+	my $blocker = wait_until('the apply worker to wait for a lock', sub { sql($sub, <<~'SQL') });
+		SELECT DISTINCT blocker FROM pg_stat_subscription, unnest(pg_blocking_pids(pid)) blocker
+		WHERE blocker NOT IN (SELECT pid FROM pg_stat_subscription WHERE pid IS NOT NULL)
 		SQL
-	pass("$point: the apply worker waits where the deadlock detector sees it");
+	is($blocker, $worker, "$point: the apply worker waits where the deadlock detector sees it");
 
 	clear_stop_point($sub, $point);
 	wait_ready($sub);

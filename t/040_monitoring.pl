@@ -56,8 +56,9 @@ send_sql($waiter, "SELECT syncpool.wait('sub')");
 my $large = "FROM syncpool.tables WHERE relid = 'large1'::regclass";
 wait_sql($sub, "SELECT state = 'copying' AND rows_copied > 0 AND bytes_copied > 0 $large");
 my ($pid, $slot, $rows) = split /\|/, sql($sub, "SELECT pid, slot_name, rows_copied $large");
-wait_sql($sub, "SELECT rows_copied > $rows AND rows_copied < 280000 $large");
-pass('tables counts rows while they are copied');
+my $more_rows = wait_until('more rows to be counted',
+	sub { sql($sub, "SELECT rows_copied $large AND rows_copied > $rows") });
+cmp_ok($more_rows, '<', 280000, 'tables counts rows while they are copied');
 
 is(sql($sub, <<~"SQL"), "postgres|sub|copying|large1|$slot|$slot|batch|1", 'workers');
 	SELECT datname, subname, state, relid, slot_name, origin_name, task, batch_tables

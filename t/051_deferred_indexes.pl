@@ -149,19 +149,21 @@ for my $mode (@modes)
 	reload_settings($sub, 'syncpool.split_threshold' => $split_threshold);
 	sql($pub, "INSERT INTO kinds (id, code) VALUES (-1, md5('1'))");
 	subscribe($pub, $sub, publication => 'one');
-	wait_sql($sub, <<~'SQL');
-		SELECT last_error ~ 'duplicate key value violates unique constraint "kinds_code_key"'
-			AND last_error ~ md5('1') FROM syncpool.tables
-		SQL
-	pass("$name: a duplicate is reported with its constraint and key");
+	my $key = sql($sub, "SELECT md5('1')");
+	like(
+		wait_until('an error', sub { sql($sub, 'SELECT last_error FROM syncpool.tables') }),
+		qr/duplicate key value violates unique constraint "kinds_code_key".*$key/s,
+		"$name: a duplicate is reported with its constraint and key");
 
 	sql($pub, "UPDATE kinds SET code = NULL, span = '[9,10)' WHERE id = -1");
-	wait_sql($sub, <<~'SQL');
-		SELECT syncpool.retry('sub') IS NOT NULL
-			AND last_error ~ 'conflicting key value violates exclusion constraint "kinds_span_excl"'
-		FROM syncpool.tables
+	my $error = wait_until('another error', sub { sql($sub, <<~'SQL') });
+		SELECT syncpool.retry('sub') AS retried \gset
+		SELECT last_error FROM syncpool.tables WHERE last_error !~ 'duplicate key'
 		SQL
-	pass("$name: so is a conflict");
+	like(
+		$error,
+		qr/conflicting key value violates exclusion constraint "kinds_span_excl"/,
+		"$name: so is a conflict");
 
 	sql($pub, 'DELETE FROM kinds WHERE id = -1');
 	sql($sub, "SELECT syncpool.retry('sub')");

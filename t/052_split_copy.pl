@@ -149,7 +149,11 @@ for my $case (
 			UPDATE ready1 SET note = '$name $point' WHERE id = 1;
 			SQL
 		wait_sql($sub, 'SELECT note FROM ready1 WHERE id = 1', "$name $point");
-		pass("$name: another table replicates at $point");
+		isnt(
+			sql($sub, "SELECT srsubstate FROM pg_subscription_rel WHERE srrelid = 'big1'::regclass"
+			),
+			'r',
+			"$name: another table replicates at $point, before this one is ready");
 		clear_stop_point($sub, $point);
 	}
 	sync_ok($pub, $sub, "$name, beside a ready table");
