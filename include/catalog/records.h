@@ -12,11 +12,28 @@
 #include "datatype/timestamp.h"
 #include "nodes/pg_list.h"
 
-/* These letters are stored. */
-#define SYNCPOOL_STAGE_QUEUED 'q' /* no copy is committed */
-#define SYNCPOOL_STAGE_COPIED 'c' /* needs its slot from "position" on */
-#define SYNCPOOL_STAGE_LOST 'l'	  /* copied, but cannot catch up any more */
-#define SYNCPOOL_STAGE_SYNCED 's'
+#include "catalog/store.h"
+
+/*
+ * How far a table's sync has got.  src/sync/state.c has the transitions, and is
+ * the only file that makes one.
+ */
+typedef enum SyncpoolSyncState
+{
+	/* In a worker's batch.  The catalog shows the state that it would fall back to. */
+	SYNCPOOL_CLAIMED,		/* is to be copied */
+	SYNCPOOL_ADMITTED,		/* is locked on the publisher, and has its snapshot */
+	SYNCPOOL_LOADED,		/* has its rows, which are not committed yet */
+	SYNCPOOL_CATCHING_UP,	/* gets the changes that its copy lacks */
+	SYNCPOOL_CUTTING_OVER,	/* likewise, and is locked against the apply worker */
+	SYNCPOOL_STARTING_OVER, /* is to be rid of its stale copy */
+
+	/* With no worker.  These letters are stored. */
+	SYNCPOOL_COPIED = 'c', /* needs its slot from "position" on */
+	SYNCPOOL_STALE = 'l',  /* copied, but catch-up cannot make it exact */
+	SYNCPOOL_QUEUED = 'q', /* no copy is committed */
+	SYNCPOOL_SYNCED = 's'  /* is the apply worker's */
+} SyncpoolSyncState;
 
 #define SYNCPOOL_UNDO_LOAD 'l'	/* a split copy has begun */
 #define SYNCPOOL_UNDO_ROWS 'x'	/* this transaction wrote part of it */
@@ -29,14 +46,14 @@ typedef struct SyncpoolRecord
 {
 	Oid subid;
 	Oid relid;
-	char stage;
+	char state;			/* a SyncpoolSyncState that is stored */
 	NameData slot_name; /* empty if it has none */
 	int32 worker_pid;	/* of the attempt under way, or 0 */
 	int64 priority;
 	int64 source_bytes; /* size on the publisher's disk, or -1 */
 	int32 source_relations;
 
-	/* From stage COPIED on. */
+	/* From state COPIED on. */
 	Oid source_oid;
 	int64 publisher_id;
 	int32 timeline;
@@ -59,8 +76,19 @@ typedef struct SyncpoolRecord
 static inline bool
 syncpool_record_is_copied(const SyncpoolRecord *record)
 {
-	return record->stage == SYNCPOOL_STAGE_COPIED || record->stage == SYNCPOOL_STAGE_LOST;
+	return record->state == SYNCPOOL_COPIED || record->state == SYNCPOOL_STALE;
 }
+
+/*
+ * What syncpool.copy_catalog has on a copied table.  It has nothing on a copy
+ * that core made, or that was made before the extension was updated to 1.1.
+ */
+typedef struct SyncpoolCopyRecord
+{
+	const char *fingerprint; /* or NULL */
+	List *writers;			 /* the pool's transactions that wrote to it, as OIDs */
+	bool has_all_writers;	 /* those of the copy itself are among them */
+} SyncpoolCopyRecord;
 
 /* A row of syncpool.slot_catalog. */
 typedef struct SyncpoolSlotRecord
@@ -81,10 +109,6 @@ typedef struct SyncpoolUndoRecord
 extern bool syncpool_catalog_exists(void);
 extern bool syncpool_catalog_owns(Oid relid);
 
-/* If the SQL definitions are too old for the library, all else fails with this hint. */
-#define SYNCPOOL_UPDATE_HINT "Run ALTER EXTENSION pg_syncpool UPDATE."
-extern bool syncpool_catalog_is_current(void);
-
 /* Flushes all local commits so far, whoever made them. */
 extern void syncpool_catalog_flush(void);
 
@@ -95,8 +119,15 @@ extern void syncpool_record_put(const SyncpoolRecord *record);
 /* Calls back for each of a subscription's records, which last for the call. */
 extern void syncpool_records_visit(Oid subid, void (*visit)(SyncpoolRecord *, void *), void *arg);
 
-/* An invalid OID matches any. */
+/* Removes the copy record too.  An invalid OID matches any. */
 extern void syncpool_records_delete(Oid subid, Oid relid);
+
+/* The copy's own transaction brings the fingerprint; any other writer, NULL. */
+extern void syncpool_copy_record_add(Oid subid, Oid relid, TransactionId writer,
+									 const char *fingerprint);
+extern void syncpool_copy_record_set_fingerprint(Oid subid, Oid relid, const char *fingerprint);
+extern SyncpoolCopyRecord syncpool_copy_record_get(Oid subid, Oid relid);
+extern void syncpool_copy_record_delete(Oid subid, Oid relid);
 
 /* The least position from which a table needs the slot; invalid for none. */
 extern XLogRecPtr syncpool_slot_needed_from(Oid subid, const char *slot_name);

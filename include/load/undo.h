@@ -26,9 +26,9 @@ extern void syncpool_undo_begin(Oid subid, List *tree);
 extern bool syncpool_undo_may_invalidate(Oid subid, List *tree);
 extern void syncpool_undo_announce_feeders(void);
 
-/* The subscription's SyncpoolFeeders into such tables; and an error, if there are any. */
+/* The subscription's SyncpoolSubscriptionRels into such tables; and an error, if there are any. */
 extern List *syncpool_undo_unindexed(Oid subid);
-extern void syncpool_undo_refuse(List *feeders);
+extern void syncpool_undo_refuse(List *subscribed);
 
 /* The tables that have something to be taken back.  Needs a transaction. */
 extern List *syncpool_undo_pending(Oid subid);

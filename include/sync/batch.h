@@ -16,7 +16,7 @@ typedef enum SyncpoolOutcome
 	SYNCPOOL_WAITING,	/* for a transaction on the publisher */
 	SYNCPOOL_LOCKED,	/* by somebody, on either server */
 	SYNCPOOL_FAILED,
-	SYNCPOOL_SYNCED
+	SYNCPOOL_DONE
 } SyncpoolOutcome;
 
 typedef struct SyncpoolTable

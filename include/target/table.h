@@ -33,22 +33,22 @@ extern bool syncpool_tree_has_unique_key(List *tree);
 extern bool syncpool_tree_is_being_reindexed(List *tree);
 
 /* A row of pg_subscription_rel. */
-typedef struct SyncpoolFeeder
+typedef struct SyncpoolSubscriptionRel
 {
 	Oid subid;
 	Oid relid;
 	char state;
 	XLogRecPtr lsn;
-} SyncpoolFeeder;
+} SyncpoolSubscriptionRel;
 
 /* Those for the tree and for its root's ancestors.  NULL is the catalog snapshot. */
-extern List *syncpool_tree_feeders(List *tree, Snapshot snapshot);
+extern List *syncpool_tree_subscriptions(List *tree, Snapshot snapshot);
 
 /*
  * Some other subscription, or this one under another name, that writes to the
  * tree's rows; InvalidOid if there is none.
  */
-extern Oid syncpool_tree_other_feeder(List *tree, Oid subid);
+extern Oid syncpool_tree_other_subscription(List *tree, Oid subid);
 
 /* Raises core's errors if the current user may not replicate into the table. */
 extern void syncpool_table_check_access(Oid relid, int acl_mode);

@@ -50,8 +50,7 @@ start_up(void)
 	pooled = syncpool_is_pooled(MySubscription->oid);
 	if (pooled)
 	{
-		/* Old SQL definitions must not stop replication: a pool worker will complain. */
-		bool has_work = !syncpool_catalog_is_current() || syncpool_has_work(MySubscription->oid);
+		bool has_work = syncpool_has_work(MySubscription->oid);
 
 		SetConfigOption("max_sync_workers_per_subscription", "0", PGC_SIGHUP, PGC_S_OVERRIDE);
 		syncpool_request(MySubscription->oid, has_work ? SYNCPOOL_REQUEST_WORK : 0);

@@ -90,24 +90,24 @@ creates_slot(Node *statement)
 static void
 refuse_unindexed(Node *statement, const Subscription *sub)
 {
-	List *feeders;
+	List *subscribed;
 	ListCell *cell;
 
 	syncpool_undo_announce_feeders();
-	feeders = syncpool_undo_unindexed(sub->oid);
-	foreach(cell, feeders)
+	subscribed = syncpool_undo_unindexed(sub->oid);
+	foreach(cell, subscribed)
 	{
-		if (((SyncpoolFeeder *) lfirst(cell))->state != SUBREL_STATE_READY &&
+		if (((SyncpoolSubscriptionRel *) lfirst(cell))->state != SUBREL_STATE_READY &&
 			syncpool_is_pooled(sub->oid))
-			feeders = foreach_delete_current(feeders, cell);
+			subscribed = foreach_delete_current(subscribed, cell);
 	}
 
 	/* The rollback would leave the new slot behind. */
-	if (feeders != NIL && creates_slot(statement))
+	if (subscribed != NIL && creates_slot(statement))
 		(void) syncpool_conn_query(syncpool_conn_open(syncpool_address_of(sub), sub->name, false),
 								   psprintf("SELECT pg_drop_replication_slot(%s)",
 											quote_literal_cstr(sub->slotname)));
-	syncpool_undo_refuse(feeders);
+	syncpool_undo_refuse(subscribed);
 }
 
 /* Whatever the command changed may be the cure for a failing table. */
@@ -340,7 +340,7 @@ object_access(ObjectAccessType access, Oid class, Oid object, int sub_id, void *
 		return;
 
 	/* Core lets only a table that is ready be dropped. */
-	if (class == RelationRelationId && is_lasting_table(object) && syncpool_catalog_is_current())
+	if (class == RelationRelationId && is_lasting_table(object) && syncpool_catalog_exists())
 		syncpool_records_delete(InvalidOid, object);
 
 	if (class == ExtensionRelationId && !handed_back &&

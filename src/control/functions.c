@@ -16,7 +16,7 @@
 #include "control/handover.h"
 #include "load/undo.h"
 #include "target/origin.h"
-#include "target/purge.h"
+#include "target/truncate.h"
 #include "target/table.h"
 
 PG_FUNCTION_INFO_V1(syncpool_take_over);
@@ -92,15 +92,15 @@ static void
 check_resync(const Subscription *sub, Oid relid)
 {
 	List *tree = syncpool_table_tree(relid, AccessShareLock);
-	Oid feeder = syncpool_tree_other_feeder(tree, sub->oid);
+	Oid other = syncpool_tree_other_subscription(tree, sub->oid);
 	ListCell *cell;
 
 	/* For its privilege check, which a table given by OID has not passed. */
 	(void) LookupExplicitNamespace(get_namespace_name(get_rel_namespace(relid)), false);
-	if (OidIsValid(feeder))
+	if (OidIsValid(other))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("cannot resync table \"%s\", because subscription \"%s\" also writes to it",
-					   get_rel_name(relid), get_subscription_name(feeder, false)),
+					   get_rel_name(relid), get_subscription_name(other, false)),
 				errdetail("Emptying the table would lose the rows that came that way."));
 	/* That is how things stand after a switchover with replication back. */
 	if (!sub->enabled && syncpool_tree_is_published(tree))
@@ -184,7 +184,7 @@ syncpool_prioritize(PG_FUNCTION_ARGS)
 
 		/* A table that core began gets its record when it is adopted. */
 		if (syncpool_record_get(sub->oid, lfirst_oid(cell), &record) ?
-				record.stage == SYNCPOOL_STAGE_SYNCED :
+				record.state == SYNCPOOL_SYNCED :
 				state != SUBREL_STATE_INIT)
 			continue;
 		record.priority = highest + 1;

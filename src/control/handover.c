@@ -133,10 +133,10 @@ syncpool_adopt_from_core(SyncpoolRecord *record, char state)
 		return;
 
 	record->position = syncpool_origin_position(origin_name);
-	record->stage = SYNCPOOL_STAGE_LOST;
+	record->state = SYNCPOOL_STALE;
 	if (!XLogRecPtrIsInvalid(record->position))
 	{
-		record->stage = SYNCPOOL_STAGE_COPIED;
+		record->state = SYNCPOOL_COPIED;
 		namestrcpy(&record->slot_name, slot_name);
 	}
 }

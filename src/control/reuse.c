@@ -59,11 +59,11 @@ syncpool_reuse_note_table(Oid relid)
 		(void) name_was_ready(relid, true);
 		return;
 	}
-	foreach(cell, syncpool_tree_feeders(list_make1_oid(relid), NULL))
+	foreach(cell, syncpool_tree_subscriptions(list_make1_oid(relid), NULL))
 	{
-		const SyncpoolFeeder *feeder = lfirst(cell);
+		const SyncpoolSubscriptionRel *entry = lfirst(cell);
 
-		if (feeder->relid == relid && feeder->state == SUBREL_STATE_READY)
+		if (entry->relid == relid && entry->state == SUBREL_STATE_READY)
 			(void) name_was_ready(relid, true);
 	}
 	UnlockRelationOid(SubscriptionRelRelationId, AccessShareLock);

@@ -78,7 +78,7 @@ syncpool_indexes_to_defer(const SyncpoolTable *table, List *tree)
 
 	if (!syncpool_threshold_reached(syncpool_defer_indexes_threshold, table->source.bytes) ||
 		!table->record.started_empty || syncpool_tree_fires_triggers(tree) ||
-		OidIsValid(syncpool_tree_other_feeder(tree, syncpool_session.subid)) ||
+		OidIsValid(syncpool_tree_other_subscription(tree, syncpool_session.subid)) ||
 		syncpool_indexes_deferrable(tree) == NIL ||
 		!syncpool_lock_out_vacuum(syncpool_table_leaves(tree)))
 		return NIL;

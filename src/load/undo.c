@@ -69,7 +69,7 @@ syncpool_undo_may_invalidate(Oid subid, List *tree)
 		LockAcquire(&tag, ShareLock, false, true) == LOCKACQUIRE_NOT_AVAIL)
 		return false;
 	AcceptInvalidationMessages();
-	return !OidIsValid(syncpool_tree_other_feeder(tree, subid));
+	return !OidIsValid(syncpool_tree_other_subscription(tree, subid));
 }
 
 void
@@ -85,7 +85,7 @@ syncpool_undo_announce_feeders(void)
 List *
 syncpool_undo_unindexed(Oid subid)
 {
-	List *feeders = NIL;
+	List *subscribed = NIL;
 	ListCell *cell;
 	ListCell *other;
 
@@ -96,23 +96,24 @@ syncpool_undo_unindexed(Oid subid)
 		if (undo->kind != SYNCPOOL_UNDO_INDEX || !is_invalid_index(undo->object))
 			continue;
 		foreach(other,
-				syncpool_tree_feeders(list_make1_oid(IndexGetRelation(undo->object, false)), NULL))
+				syncpool_tree_subscriptions(list_make1_oid(IndexGetRelation(undo->object, false)),
+											NULL))
 		{
-			if (((SyncpoolFeeder *) lfirst(other))->subid == subid)
-				feeders = lappend(feeders, lfirst(other));
+			if (((SyncpoolSubscriptionRel *) lfirst(other))->subid == subid)
+				subscribed = lappend(subscribed, lfirst(other));
 		}
 	}
-	return feeders;
+	return subscribed;
 }
 
 void
-syncpool_undo_refuse(List *feeders)
+syncpool_undo_refuse(List *subscribed)
 {
 	Oid relid;
 
-	if (feeders == NIL)
+	if (subscribed == NIL)
 		return;
-	relid = ((SyncpoolFeeder *) linitial(feeders))->relid;
+	relid = ((SyncpoolSubscriptionRel *) linitial(subscribed))->relid;
 	ereport(
 		ERROR, errcode(ERRCODE_OBJECT_IN_USE),
 		errmsg("cannot replicate into table \"%s.%s\" while another copy has its indexes invalid",

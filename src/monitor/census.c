@@ -116,13 +116,13 @@ merge_record(SyncpoolRecord *record, void *arg)
 	SyncpoolTableStatus *table = find_table(merge->census, record->relid);
 
 	/* A record is out of date once core has done anything with the table. */
-	if (!table || is_synced(table) != (record->stage == SYNCPOOL_STAGE_SYNCED))
+	if (!table || is_synced(table) != (record->state == SYNCPOOL_SYNCED))
 		return;
 	if (!is_synced(table) && !merge->pooled)
 		return;
 
 	table->counted = true;
-	table->copied = record->stage != SYNCPOOL_STAGE_QUEUED;
+	table->copied = record->state != SYNCPOOL_QUEUED;
 	table->source_bytes = record->source_bytes;
 	table->attempts = record->attempts;
 	if (table->copied)

@@ -189,8 +189,7 @@ count_slot_use(SyncpoolRecord *record, void *arg)
 {
 	SlotUse *use = arg;
 
-	if (record->stage != SYNCPOOL_STAGE_SYNCED &&
-		strcmp(NameStr(record->slot_name), use->slot_name) == 0)
+	if (record->state != SYNCPOOL_SYNCED && strcmp(NameStr(record->slot_name), use->slot_name) == 0)
 		use->tables++;
 }
 

@@ -28,7 +28,7 @@ syncpool_batch_tables(const SyncpoolBatch *batch, char stage)
 
 	syncpool_foreach_active(table, batch)
 	{
-		if (table->record.stage == stage)
+		if (table->record.state == stage)
 			tables = lappend(tables, table);
 	}
 	return tables;
@@ -149,7 +149,7 @@ is_ours(SyncpoolBatch *batch, SyncpoolTable *table, char state)
 		item->need = SYNCPOOL_NEED_NOTHING;
 		return false;
 	}
-	if (state != SUBREL_STATE_FINISHEDCOPY && record->stage != SYNCPOOL_STAGE_QUEUED)
+	if (state != SUBREL_STATE_FINISHEDCOPY && record->state != SYNCPOOL_QUEUED)
 	{
 		item->need = SYNCPOOL_NEED_NOTHING;
 		syncpool_member_request_survey();
@@ -181,9 +181,9 @@ claim_table(SyncpoolBatch *batch, SyncpoolTable *table)
 	if (!ours)
 		return;
 
-	if (record->stage == SYNCPOOL_STAGE_QUEUED)
+	if (record->state == SYNCPOOL_QUEUED)
 		record->slot_name = syncpool_session.slot_name;
-	else if (record->stage == SYNCPOOL_STAGE_COPIED && table->assigned->item.key == SYNCPOOL_NO_KEY)
+	else if (record->state == SYNCPOOL_COPIED && table->assigned->item.key == SYNCPOOL_NO_KEY)
 	{
 		batch->slot_name = record->slot_name;
 		batch->borrowed_slot = true;

@@ -25,7 +25,7 @@
 #include "sync/catchup.h"
 #include "server/apply.h"
 #include "target/lock.h"
-#include "target/purge.h"
+#include "target/truncate.h"
 #include "target/scope.h"
 #include "target/table.h"
 
@@ -102,7 +102,7 @@ syncpool_catchup_commit(SyncpoolCatchup *catchup)
 	{
 		SyncpoolTable *table = &batch->tables[i];
 
-		if (table->changed && table->record.stage == SYNCPOOL_STAGE_COPIED)
+		if (table->changed && table->record.state == SYNCPOOL_COPIED)
 		{
 			if (SYNCPOOL_GUARD("table-position"))
 				table->record.position = catchup->position;

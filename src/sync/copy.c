@@ -211,7 +211,7 @@ commit_copies(SyncpoolBatch *batch, List *tables, const SyncpoolCopyPoint *point
 		if (table->outcome != SYNCPOOL_ACTIVE)
 			continue;
 
-		record->stage = SYNCPOOL_STAGE_COPIED;
+		record->state = SYNCPOOL_COPIED;
 		record->slot_name = syncpool_session.slot_name;
 		record->source_oid = table->source.oid;
 		record->publisher_id = syncpool_session.publisher_id;
@@ -241,7 +241,7 @@ commit_copies(SyncpoolBatch *batch, List *tables, const SyncpoolCopyPoint *point
 void
 syncpool_batch_copy(SyncpoolBatch *batch)
 {
-	List *tables = syncpool_batch_tables(batch, SYNCPOOL_STAGE_QUEUED);
+	List *tables = syncpool_batch_tables(batch, SYNCPOOL_QUEUED);
 	SyncpoolCopyPoint point;
 	bool split = false;
 

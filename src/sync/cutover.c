@@ -156,7 +156,7 @@ mark_synced(SyncpoolCatchup *catchup, XLogRecPtr position)
 		*record = (SyncpoolRecord){
 			.subid = record->subid,
 			.relid = record->relid,
-			.stage = SYNCPOOL_STAGE_SYNCED,
+			.state = SYNCPOOL_SYNCED,
 			.source_bytes = record->source_bytes,
 			.rows_copied = record->rows_copied,
 			.bytes_copied = record->bytes_copied,
@@ -175,7 +175,7 @@ mark_synced(SyncpoolCatchup *catchup, XLogRecPtr position)
 	catchup->frozen = NIL;
 
 	foreach(cell, synced)
-		((SyncpoolTable *) lfirst(cell))->outcome = SYNCPOOL_SYNCED;
+		((SyncpoolTable *) lfirst(cell))->outcome = SYNCPOOL_DONE;
 	syncpool_member_report_synced(list_length(synced), rows);
 	logicalrep_worker_wakeup(syncpool_session.subid, InvalidOid);
 	SYNCPOOL_STOP_POINT("after-cutover-commit", NULL);

@@ -68,7 +68,7 @@ await_indexes(SyncpoolBatch *batch)
 	syncpool_xact_begin();
 	foreach(cell, syncpool_undo_unindexed(syncpool_session.subid))
 	{
-		Oid relid = ((SyncpoolFeeder *) lfirst(cell))->relid;
+		Oid relid = ((SyncpoolSubscriptionRel *) lfirst(cell))->relid;
 
 		syncpool_foreach_active(table, batch)
 		{

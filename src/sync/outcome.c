@@ -38,7 +38,7 @@
 void
 syncpool_item_update(SyncpoolItem *item, const SyncpoolRecord *record)
 {
-	bool tied = record->stage == SYNCPOOL_STAGE_COPIED;
+	bool tied = record->state == SYNCPOOL_COPIED;
 
 	item->key = (int16) (tied ? syncpool_slot_key(record->subid, NameStr(record->slot_name)) :
 								SYNCPOOL_NO_KEY);
@@ -51,12 +51,12 @@ syncpool_item_update(SyncpoolItem *item, const SyncpoolRecord *record)
 	/* The table, an index, a TOAST table and its index. */
 	item->locks = 4 * Max(record->source_relations, 1);
 
-	if (record->stage != SYNCPOOL_STAGE_SYNCED)
+	if (record->state != SYNCPOOL_SYNCED)
 		item->need = SYNCPOOL_NEED_SYNC;
 	else
 		item->need = record->needs_analyze ? SYNCPOOL_NEED_ANALYZE : SYNCPOOL_NEED_NOTHING;
-	item->not_before = record->stage == SYNCPOOL_STAGE_SYNCED ? syncpool_after(ANALYZE_DELAY_MS) :
-																record->next_attempt_at;
+	item->not_before = record->state == SYNCPOOL_SYNCED ? syncpool_after(ANALYZE_DELAY_MS) :
+														  record->next_attempt_at;
 }
 
 void
@@ -247,7 +247,7 @@ record_outcome(SyncpoolTable *table, const ErrorData *setback)
 
 	record.worker_pid = 0;
 	record.source_bytes = table->record.source_bytes;
-	if (record.stage == SYNCPOOL_STAGE_QUEUED)
+	if (record.state == SYNCPOOL_QUEUED)
 	{
 		pg_atomic_write_u64(&table->assigned->rows, 0);
 		pg_atomic_write_u64(&table->assigned->bytes, 0);
@@ -311,7 +311,7 @@ syncpool_batch_settle(SyncpoolBatch *batch, ErrorData *error)
 		if (table->outcome == SYNCPOOL_FAILED && fares_better_alone(batch, table))
 			syncpool_table_send_back_alone(table);
 
-		if (table->outcome == SYNCPOOL_SYNCED)
+		if (table->outcome == SYNCPOOL_DONE)
 			syncpool_item_update(&table->assigned->item, &table->record);
 		else if (table->outcome != SYNCPOOL_UNCLAIMED)
 			unfinished = true;
@@ -337,7 +337,7 @@ syncpool_batch_settle(SyncpoolBatch *batch, ErrorData *error)
 	/* A slot that was one of core's workers' has served its only table. */
 	if (batch->borrowed_slot && batch->tables[0].outcome != SYNCPOOL_LOCKED &&
 		(batch->tables[0].outcome != SYNCPOOL_WAITING ||
-		 batch->tables[0].record.stage != SYNCPOOL_STAGE_COPIED))
+		 batch->tables[0].record.state != SYNCPOOL_COPIED))
 		syncpool_member_request_survey();
 	if (disable)
 		disable_subscription();

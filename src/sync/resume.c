@@ -13,6 +13,7 @@
 #include "sync/batch.h"
 #include "load/load.h"
 #include "load/undo.h"
+#include "target/maintenance.h"
 #include "target/purge.h"
 #include "target/table.h"
 
@@ -49,7 +50,7 @@ find_source(const SyncpoolSource *source)
 static void
 mark_lost_tables(SyncpoolBatch *batch)
 {
-	List *copied = syncpool_batch_tables(batch, SYNCPOOL_STAGE_COPIED);
+	List *copied = syncpool_batch_tables(batch, SYNCPOOL_COPIED);
 	const char *slot_name = NameStr(batch->slot_name);
 	SyncpoolSlotState slot;
 	XLogRecPtr present;
@@ -98,7 +99,7 @@ mark_lost_tables(SyncpoolBatch *batch)
 										"the standby to replay what it had before");
 			continue;
 		}
-		record->stage = SYNCPOOL_STAGE_LOST;
+		record->state = SYNCPOOL_STALE;
 		NameStr(record->slot_name)[0] = '\0';
 		syncpool_table_save(table, SUBREL_STATE_FINISHEDCOPY, SUBREL_STATE_FINISHEDCOPY,
 							InvalidXLogRecPtr);
@@ -134,7 +135,7 @@ start_over(SyncpoolBatch *batch, SyncpoolTable *table)
 	if ((tree = syncpool_table_lock(batch, table)) != NIL)
 	{
 		syncpool_load_check_access(table->relid);
-		if (OidIsValid(syncpool_tree_other_feeder(tree, syncpool_session.subid)))
+		if (OidIsValid(syncpool_tree_other_subscription(tree, syncpool_session.subid)))
 			needs_resync(table, "another subscription writes to it");
 		if (syncpool_tree_is_published(tree))
 			needs_resync(table, "this server publishes it");
@@ -144,7 +145,7 @@ start_over(SyncpoolBatch *batch, SyncpoolTable *table)
 			needs_resync(table, "it holds other rows than the pool put there");
 
 		syncpool_subscription_lock();
-		record->stage = SYNCPOOL_STAGE_QUEUED;
+		record->state = SYNCPOOL_QUEUED;
 		record->slot_name = syncpool_session.slot_name;
 		record->rows_copied = record->bytes_copied = 0;
 		syncpool_table_save(table, SUBREL_STATE_FINISHEDCOPY, SUBREL_STATE_DATASYNC,
@@ -165,7 +166,7 @@ repair_table(void *arg)
 	SyncpoolTable *table = repair->table;
 	bool undone;
 
-	if (table->record.stage == SYNCPOOL_STAGE_LOST)
+	if (table->record.state == SYNCPOOL_STALE)
 		start_over(repair->batch, table);
 	if (table->outcome != SYNCPOOL_ACTIVE)
 		return;
@@ -196,8 +197,8 @@ syncpool_batch_repair(SyncpoolBatch *batch)
 	{
 		Repair repair = {batch, table};
 
-		if (table->record.stage == SYNCPOOL_STAGE_COPIED ||
-			(table->record.stage == SYNCPOOL_STAGE_QUEUED && table->record.attempts == 1))
+		if (table->record.state == SYNCPOOL_COPIED ||
+			(table->record.state == SYNCPOOL_QUEUED && table->record.attempts == 1))
 			continue;
 
 		syncpool_batch_focus(batch, table, SYNCPOOL_PHASE_STARTING);

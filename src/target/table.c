@@ -186,11 +186,11 @@ syncpool_tree_has_unique_key(List *tree)
 }
 
 List *
-syncpool_tree_feeders(List *tree, Snapshot snapshot)
+syncpool_tree_subscriptions(List *tree, Snapshot snapshot)
 {
 	Oid root = linitial_oid(tree);
 	Relation catalog = table_open(SubscriptionRelRelationId, AccessShareLock);
-	List *feeders = NIL;
+	List *subscribed = NIL;
 	ListCell *cell;
 
 	if (get_rel_relispartition(root))
@@ -209,32 +209,32 @@ syncpool_tree_feeders(List *tree, Snapshot snapshot)
 		while ((tuple = systable_getnext(scan)) != NULL)
 		{
 			Form_pg_subscription_rel row = (Form_pg_subscription_rel) GETSTRUCT(tuple);
-			SyncpoolFeeder *feeder = palloc(sizeof(SyncpoolFeeder));
+			SyncpoolSubscriptionRel *entry = palloc(sizeof(SyncpoolSubscriptionRel));
 			bool isnull;
 			Datum lsn = heap_getattr(tuple, Anum_pg_subscription_rel_srsublsn,
 									 RelationGetDescr(catalog), &isnull);
 
-			*feeder = (SyncpoolFeeder){row->srsubid, row->srrelid, row->srsubstate,
-									   isnull ? InvalidXLogRecPtr : DatumGetLSN(lsn)};
-			feeders = lappend(feeders, feeder);
+			*entry = (SyncpoolSubscriptionRel){row->srsubid, row->srrelid, row->srsubstate,
+											   isnull ? InvalidXLogRecPtr : DatumGetLSN(lsn)};
+			subscribed = lappend(subscribed, entry);
 		}
 		systable_endscan(scan);
 	}
 	table_close(catalog, AccessShareLock);
-	return feeders;
+	return subscribed;
 }
 
 Oid
-syncpool_tree_other_feeder(List *tree, Oid subid)
+syncpool_tree_other_subscription(List *tree, Oid subid)
 {
 	ListCell *cell;
 
-	foreach(cell, syncpool_tree_feeders(tree, NULL))
+	foreach(cell, syncpool_tree_subscriptions(tree, NULL))
 	{
-		const SyncpoolFeeder *feeder = lfirst(cell);
+		const SyncpoolSubscriptionRel *entry = lfirst(cell);
 
-		if (feeder->subid != subid || feeder->relid != linitial_oid(tree))
-			return feeder->subid;
+		if (entry->subid != subid || entry->relid != linitial_oid(tree))
+			return entry->subid;
 	}
 	return InvalidOid;
 }

@@ -64,18 +64,18 @@ read_target(Oid subid, Oid relid)
 
 	/* The system cache hears of a commit only some time after it is visible. */
 	snapshot = RegisterSnapshot(GetLatestSnapshot());
-	foreach(cell, syncpool_tree_feeders(tree, snapshot))
+	foreach(cell, syncpool_tree_subscriptions(tree, snapshot))
 	{
-		const SyncpoolFeeder *feeder = lfirst(cell);
+		const SyncpoolSubscriptionRel *entry = lfirst(cell);
 
-		if (feeder->subid != subid)
+		if (entry->subid != subid)
 			target.shared = "another subscription also feeds the table";
-		else if (feeder->relid != relid)
+		else if (entry->relid != relid)
 			target.shared = "another published table also feeds it";
 		else
 		{
-			target.state = feeder->state;
-			target.synced_at = feeder->lsn;
+			target.state = entry->state;
+			target.synced_at = entry->lsn;
 		}
 	}
 	UnregisterSnapshot(snapshot);

@@ -19,7 +19,7 @@
 #include "compat.h"
 #include "load/load.h"
 #include "worker/worker.h"
-#include "target/purge.h"
+#include "target/maintenance.h"
 
 /* An idle worker still moves its slot on. */
 #define IDLE_TICK_MS 1000

@@ -70,7 +70,7 @@ survey_table(Survey *survey, const SubscriptionRelState *table)
 	bool changed = false;
 
 	/* pg_subscription_rel is the truth, whoever has changed it. */
-	if (table->state == SUBREL_STATE_FINISHEDCOPY ? !copied : record.stage != SYNCPOOL_STAGE_QUEUED)
+	if (table->state == SUBREL_STATE_FINISHEDCOPY ? !copied : record.state != SYNCPOOL_QUEUED)
 	{
 		syncpool_records_delete(survey->subid, table->relid);
 		known = syncpool_record_get(survey->subid, table->relid, &record);
@@ -110,11 +110,11 @@ survey_record(SyncpoolRecord *record, void *arg)
 	Survey *survey = arg;
 	XLogRecPtr lsn;
 
-	if ((record->stage == SYNCPOOL_STAGE_SYNCED && !record->needs_analyze) ||
+	if ((record->state == SYNCPOOL_SYNCED && !record->needs_analyze) ||
 		list_member_oid(survey->start.assigned, record->relid))
 		return;
 
-	if (record->stage == SYNCPOOL_STAGE_SYNCED)
+	if (record->state == SYNCPOOL_SYNCED)
 		add_item(survey, record);
 	else if (!is_unsynced(GetSubscriptionRelState(survey->subid, record->relid, &lsn)))
 		survey->outdated = lappend_oid(survey->outdated, record->relid);
