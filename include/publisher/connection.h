@@ -8,13 +8,11 @@
 #ifndef SYNCPOOL_CONNECTION_H
 #define SYNCPOOL_CONNECTION_H
 
-#include "libpq-fe.h"
-
-#include "access/xlogdefs.h"
 #include "catalog/pg_subscription.h"
 #include "lib/stringinfo.h"
 
 #include "base/wait.h"
+#include "publisher/reply.h"
 
 /* What it takes to connect, so that no transaction is needed for it. */
 typedef struct SyncpoolAddress
@@ -56,17 +54,33 @@ extern void syncpool_conn_close(SyncpoolConn *conn);
 /*
  * Runs one or more statements.  Returns the last result that has columns, or
  * else the last.  An error on the publisher is raised here with its SQLSTATE.
+ * A result of another shape (see reply.h) closes the connection and is an error.
  */
-extern PGresult *syncpool_conn_query(SyncpoolConn *conn, const char *sql);
+extern PGresult *syncpool_conn_query(SyncpoolConn *conn, const char *sql, const char *shape);
+
+/* The same, for statements whose results are not needed. */
+extern void syncpool_conn_command(SyncpoolConn *conn, const char *sql);
 
 /* The same, but a statement's failure is returned, not raised. */
-extern PGresult *syncpool_conn_try(SyncpoolConn *conn, const char *sql);
+extern PGresult *syncpool_conn_try(SyncpoolConn *conn, const char *sql, const char *shape);
 
-/* The pieces of the above, for callers that read results one by one. */
+/* For callers that read the results one by one. */
 extern void syncpool_conn_send(SyncpoolConn *conn, const char *sql);
-extern PGresult *syncpool_conn_next(SyncpoolConn *conn);
-extern PGresult *syncpool_conn_expect(SyncpoolConn *conn);
-extern PGresult *syncpool_conn_finish(SyncpoolConn *conn);
+
+/*
+ * The next result, which has the shape or is a failure.  Unless the shape is
+ * NULL, statements that return nothing (BEGIN, SET, LOCK) are passed over.
+ */
+extern PGresult *syncpool_conn_next(SyncpoolConn *conn, const char *shape);
+
+/* The same, but a failure is raised. */
+extern PGresult *syncpool_conn_expect(SyncpoolConn *conn, const char *shape);
+
+/*
+ * Reads the remaining results, and returns one as syncpool_conn_try() does.
+ * With a NULL shape there may be none, and then it returns NULL.
+ */
+extern PGresult *syncpool_conn_finish(SyncpoolConn *conn, const char *shape);
 
 /*
  * Frees *message and replaces it with the next CopyData message.  Returns its
@@ -83,17 +97,5 @@ extern bool syncpool_conn_poll(SyncpoolConn *conn, SyncpoolWait wait, long milli
 /* Both close the connection. */
 extern void syncpool_conn_lost(SyncpoolConn *conn) __attribute__((noreturn));
 extern void syncpool_conn_silent(SyncpoolConn *conn) __attribute__((noreturn));
-
-extern bool syncpool_result_failed(const PGresult *result);
-extern int syncpool_result_sqlstate(const PGresult *result);
-
-/* Raises a failed result as "<doing>: <the publisher's message>". */
-extern void syncpool_result_raise(const PGresult *result, const char *doing)
-	__attribute__((noreturn));
-
-/* A null reads as zero or false. */
-extern bool syncpool_result_bool(const PGresult *result, int row, int column);
-extern int64 syncpool_result_int(const PGresult *result, int row, int column);
-extern XLogRecPtr syncpool_result_lsn(const PGresult *result, int row, int column);
 
 #endif /* SYNCPOOL_CONNECTION_H */

@@ -53,7 +53,7 @@ extern void syncpool_stream_close(SyncpoolStream *stream);
 
 /* Runs a replication command; not once the stream has been started. */
 extern PGresult *syncpool_stream_command(SyncpoolStream *stream, const char *command,
-										 const char *doing);
+										 const char *doing, const char *shape);
 
 extern void syncpool_stream_start(SyncpoolStream *stream, const char *slot_name,
 								  XLogRecPtr position, const Subscription *sub);

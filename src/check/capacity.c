@@ -82,7 +82,7 @@ is_ours(const SyncpoolCheck *check, const char *name)
 static int
 count_others(SyncpoolCheck *check, const char *sql)
 {
-	PGresult *result = syncpool_conn_query(check->conn, sql);
+	PGresult *result = syncpool_conn_query(check->conn, sql, "* T");
 	int count = 0;
 
 	for (int row = 0; row < PQntuples(result); row++)
@@ -102,7 +102,8 @@ syncpool_check_publisher_capacity(SyncpoolCheck *check)
 		" CASE WHEN current_setting('is_superuser') = 'on' THEN 0"
 		"  ELSE current_setting('superuser_reserved_connections')::int END"
 		" + coalesce((SELECT current_setting('reserved_connections')::int FROM pg_roles"
-		"  WHERE rolname = 'pg_use_reserved_connections' AND NOT pg_has_role(oid, 'USAGE')), 0)");
+		"  WHERE rolname = 'pg_use_reserved_connections' AND NOT pg_has_role(oid, 'USAGE')), 0)",
+		"1 iiii");
 
 	/* The apply worker has a slot and a sender, or is going to. */
 	int slots = 1 + count_others(check, psprintf("SELECT slot_name"

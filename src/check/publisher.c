@@ -32,7 +32,7 @@ connect_ordinary(void *arg)
 	check->conn->patient = true;
 
 	/* For a table that gets locked after we have looked at pg_locks. */
-	(void) syncpool_conn_query(check->conn, "SET lock_timeout = '1s'");
+	syncpool_conn_command(check->conn, "SET lock_timeout = '1s'");
 }
 
 static void
@@ -46,7 +46,7 @@ connect_for_replication(void *arg)
 static void
 check_wal_level(SyncpoolCheck *check)
 {
-	const char *level = PQgetvalue(syncpool_conn_query(check->conn, "SHOW wal_level"), 0, 0);
+	const char *level = PQgetvalue(syncpool_conn_query(check->conn, "SHOW wal_level", "1 t"), 0, 0);
 
 	if (strcmp(level, "logical") != 0)
 		syncpool_check_report(check, SYNCPOOL_STOPS, InvalidOid,
@@ -64,9 +64,11 @@ check_own_slot(SyncpoolCheck *check)
 		return;
 
 	result = syncpool_conn_query(
-		check->conn, psprintf("SELECT wal_status = 'lost', two_phase FROM pg_replication_slots"
-							  " WHERE slot_name = %s AND database = current_database()",
-							  quote_literal_cstr(name)));
+		check->conn,
+		psprintf("SELECT wal_status = 'lost', two_phase FROM pg_replication_slots"
+				 " WHERE slot_name = %s AND database = current_database()",
+				 quote_literal_cstr(name)),
+		"? Bb");
 	if (PQntuples(result) == 0)
 		syncpool_check_report(check, SYNCPOOL_STOPS, InvalidOid,
 							  psprintf("replication slot \"%s\" does not exist on the publisher",
@@ -93,7 +95,8 @@ check_publications(SyncpoolCheck *check)
 							psprintf("SELECT name, oid IS NULL, pubupdate OR pubdelete"
 									 " FROM unnest(%s) name"
 									 " LEFT JOIN pg_publication ON pubname = name ORDER BY 1",
-									 syncpool_quote_array(check->sub->publications)));
+									 syncpool_quote_array(check->sub->publications)),
+							"* tbB");
 
 	for (int row = 0; row < PQntuples(result); row++)
 	{
@@ -122,7 +125,8 @@ published_tables(SyncpoolCheck *check)
 								   "  WHERE pubname = ANY (%s) HAVING count(*) > 0) p(names), %s"
 								   " JOIN pg_class c ON c.oid = t.relid"
 								   " JOIN pg_namespace n ON n.oid = c.relnamespace ORDER BY 1, 2",
-								   syncpool_quote_array(check->sub->publications), listing));
+								   syncpool_quote_array(check->sub->publications), listing),
+						  "* tt");
 
 	if (!syncpool_result_failed(result))
 		return result;
@@ -173,14 +177,16 @@ static List *
 locked_tables(SyncpoolConn *conn)
 {
 	PGresult *result =
-		syncpool_conn_query(conn, "WITH RECURSIVE locked AS (SELECT relation FROM pg_locks"
-								  "  WHERE locktype = 'relation' AND mode = 'AccessExclusiveLock'"
-								  "  AND database = (SELECT oid FROM pg_database"
-								  "   WHERE datname = current_database())"
-								  " UNION SELECT inhparent FROM locked"
-								  "  JOIN pg_inherits ON inhrelid = relation"
-								  "  JOIN pg_class c ON c.oid = relation AND c.relispartition)"
-								  " SELECT relation FROM locked");
+		syncpool_conn_query(conn,
+							"WITH RECURSIVE locked AS (SELECT relation FROM pg_locks"
+							"  WHERE locktype = 'relation' AND mode = 'AccessExclusiveLock'"
+							"  AND database = (SELECT oid FROM pg_database"
+							"   WHERE datname = current_database())"
+							" UNION SELECT inhparent FROM locked"
+							"  JOIN pg_inherits ON inhrelid = relation"
+							"  JOIN pg_class c ON c.oid = relation AND c.relispartition)"
+							" SELECT relation FROM locked",
+							"* i");
 	List *oids = NIL;
 
 	for (int row = 0; row < PQntuples(result); row++)
@@ -205,7 +211,8 @@ may_read(SyncpoolConn *conn, const SyncpoolSource *source)
 										  " bool_and(has_column_privilege(%u::oid, name, 'SELECT'))"
 										  " FROM unnest(%s) name",
 										  quote_literal_cstr(source->nspname), source->oid,
-										  syncpool_quote_array(columns)));
+										  syncpool_quote_array(columns)),
+								 "1 B");
 	return syncpool_result_bool(result, 0, 0);
 }
 

@@ -104,7 +104,7 @@ refuse_unindexed(Node *statement, const Subscription *sub)
 
 	/* The rollback would leave the new slot behind. */
 	if (subscribed != NIL && creates_slot(statement))
-		(void) syncpool_conn_query(syncpool_conn_open(syncpool_address_of(sub), sub->name, false),
+		syncpool_conn_command(syncpool_conn_open(syncpool_address_of(sub), sub->name, false),
 								   psprintf("SELECT pg_drop_replication_slot(%s)",
 											quote_literal_cstr(sub->slotname)));
 	syncpool_undo_refuse(subscribed);

@@ -133,10 +133,12 @@ static List *
 remote_sequences(SyncpoolConn *conn)
 {
 	PGresult *result = syncpool_conn_query(
-		conn, SEQUENCE_COLUMNS
+		conn,
+		SEQUENCE_COLUMNS
 		", " FREE_STANDING ", has_sequence_privilege(s.oid, 'SELECT')"
 		" AND has_schema_privilege(n.oid, 'USAGE'), has_sequence_privilege(s.oid, 'SELECT, USAGE'),"
-		" s.oid, tn.nspname, t.relname" SEQUENCE_SOURCE " ORDER BY n.nspname, s.relname");
+		" s.oid, tn.nspname, t.relname" SEQUENCE_SOURCE " ORDER BY n.nspname, s.relname",
+		"* tTbBBiTT");
 	List *remotes = NIL;
 
 	for (int row = 0; row < PQntuples(result); row++)
@@ -229,12 +231,12 @@ read_some(SyncpoolConn *conn, List *remotes, int first)
 	while (done < count && !failed)
 	{
 		Remote *remote = list_nth(remotes, first + done++);
-		PGresult *result = syncpool_conn_next(conn);
+		PGresult *result = syncpool_conn_next(conn, "1 Ib");
 
 		failed = syncpool_result_failed(result);
 		if (failed)
 			remote->problem = psprintf("The publisher's could not be read: %s.",
-									   PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY));
+									   syncpool_result_message(result));
 		else if (PQgetisnull(result, 0, 0))
 			remote->problem = NO_PRIVILEGE;
 		else
@@ -243,7 +245,7 @@ read_some(SyncpoolConn *conn, List *remotes, int first)
 			remote->is_called = syncpool_result_bool(result, 0, 1);
 		}
 	}
-	(void) syncpool_conn_finish(conn);
+	(void) syncpool_conn_finish(conn, NULL);
 	return done;
 }
 

@@ -42,7 +42,8 @@ syncpool_rows_estimate(SyncpoolTable *table)
 		syncpool_conn_query(syncpool_session.conn,
 							psprintf("SELECT count(*) FROM %s TABLESAMPLE SYSTEM (%g) WHERE %s",
 									 syncpool_source_from(source), share * 100,
-									 source->filter ? source->filter : "true"));
+									 source->filter ? source->filter : "true"),
+							"1 i");
 	pg_atomic_write_u64(&table->assigned->rows_expected,
 						(uint64) ((double) syncpool_result_int(result, 0, 0) / share));
 }

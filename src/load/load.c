@@ -145,13 +145,13 @@ syncpool_copy_refused(const SyncpoolSource *source, const PGresult *result)
 
 /* Returns the result if it is a failure. */
 static PGresult *
-read_result(SyncpoolLoad *load, ExecStatusType expected)
+read_result(SyncpoolLoad *load, const char *shape)
 {
-	PGresult *result = syncpool_conn_next(syncpool_session.conn);
+	PGresult *result = syncpool_conn_next(syncpool_session.conn, shape);
 
 	load->begun = true;
-	load->refused = PQresultStatus(result) != expected;
-	load->finished = load->refused || expected == PGRES_COMMAND_OK;
+	load->refused = syncpool_result_failed(result);
+	load->finished = load->refused || shape == NULL;
 	return load->refused ? result : NULL;
 }
 
@@ -193,7 +193,7 @@ read_data(void *buffer, int least, int most)
 			break;
 		else if (length == 0)
 			syncpool_conn_await(syncpool_session.conn, SYNCPOOL_WAIT_COPY);
-		else if ((failure = read_result(load, PGRES_COMMAND_OK)) != NULL)
+		else if ((failure = read_result(load, NULL)) != NULL)
 			ereport(ERROR, errcode(ERRCODE_PROTOCOL_VIOLATION),
 					errmsg("could not receive data from WAL stream: %s",
 						   pchomp(PQresultErrorMessage(failure))));
@@ -234,7 +234,7 @@ copy_rows(SyncpoolLoad *load, Relation rel)
 {
 	List *columns = match_columns(&load->source);
 	ParseState *parse = make_parsestate(NULL);
-	PGresult *failure = read_result(load, PGRES_COPY_OUT);
+	PGresult *failure = read_result(load, SYNCPOOL_COPY_OUT);
 	List *options = NIL;
 	CopyFromState copy;
 
@@ -299,7 +299,7 @@ void
 syncpool_load_skip(SyncpoolLoad *load)
 {
 	if (!load->begun)
-		(void) read_result(load, PGRES_COPY_OUT);
+		(void) read_result(load, SYNCPOOL_COPY_OUT);
 
 	while (!load->finished)
 	{
@@ -308,6 +308,6 @@ syncpool_load_skip(SyncpoolLoad *load)
 		if (length == 0)
 			syncpool_conn_await(syncpool_session.conn, SYNCPOOL_WAIT_COPY);
 		else if (length < 0)
-			(void) read_result(load, PGRES_COMMAND_OK);
+			(void) read_result(load, NULL);
 	}
 }

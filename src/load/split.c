@@ -77,7 +77,7 @@ job_copies_rows(List *job)
 static bool
 lock_leaf(const char *sql)
 {
-	PGresult *result = syncpool_conn_try(syncpool_session.conn, sql);
+	PGresult *result = syncpool_conn_try(syncpool_session.conn, sql, "1 B");
 
 	return !syncpool_result_failed(result) && syncpool_result_bool(result, 0, 0);
 }
@@ -105,7 +105,7 @@ copy_part(List *job, int part, SyncpoolAssigned *table)
 	syncpool_conn_send(syncpool_session.conn,
 					   strVal(lsecond((List *) list_nth(list_nth(job, JOB_PARTS), part))));
 	syncpool_load_run(&load);
-	(void) syncpool_conn_finish(syncpool_session.conn);
+	(void) syncpool_conn_finish(syncpool_session.conn, NULL);
 	syncpool_session.conn->patient = false;
 
 	syncpool_undo_record_add(syncpool_session.subid, load.relid, SYNCPOOL_UNDO_ROWS,
@@ -233,7 +233,7 @@ help(void *arg)
 		if (!do_part(job, syncpool_me->job_part, table, true))
 			syncpool_job_decline();
 		if (PQtransactionStatus(syncpool_session.conn->pg) != PQTRANS_IDLE)
-			(void) syncpool_conn_query(syncpool_session.conn, "ROLLBACK");
+			syncpool_conn_command(syncpool_session.conn, "ROLLBACK");
 	}
 	commit_part();
 }
@@ -308,7 +308,8 @@ plan_parts(const SyncpoolTable *table)
 				 " CAST(current_setting('block_size') AS int8) b"
 				 " WHERE c.relkind <> 'p' ORDER BY 4 DESC",
 				 HEAP_TABLE_AM_OID, source->oid, source->row_security ? "true" : "false",
-				 source->oid, source->oid));
+				 source->oid, source->oid),
+		"* ittIib");
 	int64 all_blocks = 0;
 
 	for (int row = 0; row < PQntuples(leaves); row++)
@@ -472,7 +473,7 @@ syncpool_split_copy(SyncpoolBatch *batch, SyncpoolTable *table, const SyncpoolCo
 		(parts = begin_split(batch, table, &deferred)) == NIL)
 		return false;
 
-	snapshot = syncpool_conn_query(syncpool_session.conn, "SELECT pg_export_snapshot()");
+	snapshot = syncpool_conn_query(syncpool_session.conn, "SELECT pg_export_snapshot()", "1 t");
 	run_job(table, describe_job(table, PQgetvalue(snapshot, 0, 0), parts));
 	syncpool_copy_end_remote(point);
 	table->record.rows_held = (int64) pg_atomic_read_u64(&table->assigned->rows);

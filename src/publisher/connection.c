@@ -15,7 +15,6 @@
 #include "storage/fd.h"
 #include "utils/builtins.h"
 #include "utils/memutils.h"
-#include "utils/pg_lsn.h"
 #include "utils/timestamp.h"
 
 #include "compat.h"
@@ -169,7 +168,8 @@ configure_session(SyncpoolConn *conn)
 						  psprintf("BEGIN; %s SET idle_session_timeout = 0; SET jit = off;"
 								   " SET enable_tidscan = on; COMMIT;"
 								   " SET client_connection_check_interval = 500",
-								   conn->version >= 170000 ? "SET transaction_timeout = 0;" : ""));
+								   conn->version >= 170000 ? "SET transaction_timeout = 0;" : ""),
+						  NULL);
 	if (syncpool_result_failed(result) &&
 		syncpool_result_sqlstate(result) != ERRCODE_INVALID_PARAMETER_VALUE)
 		syncpool_result_raise(result, "could not set up a session on the publisher");
@@ -314,7 +314,8 @@ backend_is_working(SyncpoolConn *conn, int timeout)
 	result = syncpool_conn_query(syncpool_conn_open(&address, "syncpool probe", false),
 								 psprintf("SELECT FROM pg_stat_activity WHERE pid = %d"
 										  " AND wait_event_type IS DISTINCT FROM 'Client'",
-										  PQbackendPID(conn->pg)));
+										  PQbackendPID(conn->pg)),
+								 "*");
 	working = PQntuples(result) > 0;
 
 	MemoryContextSwitchTo(caller);
@@ -368,9 +369,29 @@ clear_with_context(void *result)
 	PQclear(result);
 }
 
-/* The next result, failed or not; NULL after the last. */
-PGresult *
-syncpool_conn_next(SyncpoolConn *conn)
+static void
+reject_reply(SyncpoolConn *conn, const char *how)
+{
+	syncpool_conn_close(conn);
+	ereport(ERROR, errcode(ERRCODE_PROTOCOL_VIOLATION),
+			errmsg("unexpected reply from the publisher: %s", how),
+			errhint("Check that the connection leads to an unmodified PostgreSQL server."));
+}
+
+/* The one way by which a result reaches a caller. */
+static PGresult *
+checked(SyncpoolConn *conn, PGresult *result, const char *shape)
+{
+	const char *mismatch = syncpool_result_mismatch(result, shape);
+
+	if (mismatch)
+		reject_reply(conn, mismatch);
+	return result;
+}
+
+/* The next result, unchecked; NULL after the last. */
+static PGresult *
+take_result(SyncpoolConn *conn)
 {
 	MemoryContextCallback *cleanup = palloc(sizeof(MemoryContextCallback));
 	const char *severity;
@@ -388,108 +409,72 @@ syncpool_conn_next(SyncpoolConn *conn)
 	return cleanup->arg;
 }
 
-/* The next result, which must be there and must not have failed. */
 PGresult *
-syncpool_conn_expect(SyncpoolConn *conn)
+syncpool_conn_next(SyncpoolConn *conn, const char *shape)
 {
-	PGresult *result = syncpool_conn_next(conn);
+	PGresult *result;
 
-	if (result == NULL)
-		ereport(ERROR, errcode(ERRCODE_PROTOCOL_VIOLATION),
-				errmsg("the publisher sent fewer results than expected"));
+	do
+		result = take_result(conn);
+	while (shape && PQresultStatus(result) == PGRES_COMMAND_OK);
+	return checked(conn, result, shape);
+}
+
+PGresult *
+syncpool_conn_expect(SyncpoolConn *conn, const char *shape)
+{
+	PGresult *result = syncpool_conn_next(conn, shape);
+
 	if (syncpool_result_failed(result))
 	{
-		(void) syncpool_conn_finish(conn);
+		(void) syncpool_conn_finish(conn, NULL);
 		syncpool_result_raise(result, "query failed on the publisher");
 	}
 	return result;
 }
 
-/* Reads the remaining results, and returns one as syncpool_conn_try() does. */
 PGresult *
-syncpool_conn_finish(SyncpoolConn *conn)
+syncpool_conn_finish(SyncpoolConn *conn, const char *shape)
 {
 	PGresult *kept = NULL;
 	PGresult *result;
 
-	while ((result = syncpool_conn_next(conn)) != NULL)
+	while ((result = take_result(conn)) != NULL)
 	{
-		if (PQresultStatus(result) != PGRES_COMMAND_OK || kept == NULL ||
-			PQresultStatus(kept) == PGRES_COMMAND_OK)
+		ExecStatusType status = PQresultStatus(result);
+
+		if (status != PGRES_COMMAND_OK || kept == NULL || PQresultStatus(kept) == PGRES_COMMAND_OK)
 			kept = result;
-		if (PQresultStatus(result) == PGRES_COPY_BOTH || PQresultStatus(result) == PGRES_COPY_OUT)
+
+		/* libpq would repeat these for ever. */
+		if (status == PGRES_COPY_BOTH || status == PGRES_COPY_OUT || status == PGRES_COPY_IN)
 			break;
 	}
-	return kept;
+	return kept || shape ? checked(conn, kept, shape) : NULL;
 }
 
 PGresult *
-syncpool_conn_try(SyncpoolConn *conn, const char *sql)
+syncpool_conn_try(SyncpoolConn *conn, const char *sql, const char *shape)
 {
+	PGresult *result;
+
 	syncpool_conn_send(conn, sql);
-	return syncpool_conn_finish(conn);
+	result = syncpool_conn_finish(conn, shape);
+	return result ? result : checked(conn, NULL, shape);
 }
 
 PGresult *
-syncpool_conn_query(SyncpoolConn *conn, const char *sql)
+syncpool_conn_query(SyncpoolConn *conn, const char *sql, const char *shape)
 {
-	PGresult *result = syncpool_conn_try(conn, sql);
+	PGresult *result = syncpool_conn_try(conn, sql, shape);
 
 	if (syncpool_result_failed(result))
 		syncpool_result_raise(result, "query failed on the publisher");
 	return result;
 }
 
-bool
-syncpool_result_failed(const PGresult *result)
-{
-	ExecStatusType status = PQresultStatus(result);
-
-	return status == PGRES_FATAL_ERROR || status == PGRES_BAD_RESPONSE;
-}
-
-int
-syncpool_result_sqlstate(const PGresult *result)
-{
-	const char *code = PQresultErrorField(result, PG_DIAG_SQLSTATE);
-
-	if (code == NULL || strlen(code) != 5)
-		return ERRCODE_CONNECTION_FAILURE;
-	return MAKE_SQLSTATE(code[0], code[1], code[2], code[3], code[4]);
-}
-
 void
-syncpool_result_raise(const PGresult *result, const char *doing)
+syncpool_conn_command(SyncpoolConn *conn, const char *sql)
 {
-	const char *message = PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY);
-	const char *detail = PQresultErrorField(result, PG_DIAG_MESSAGE_DETAIL);
-	const char *hint = PQresultErrorField(result, PG_DIAG_MESSAGE_HINT);
-
-	ereport(ERROR, errcode(syncpool_result_sqlstate(result)),
-			errmsg("%s: %s", doing, message ? message : pchomp(PQresultErrorMessage(result))),
-			detail ? errdetail_internal("%s", detail) : 0,
-			hint ? errhint("On the publisher: %s", hint) : 0);
-}
-
-bool
-syncpool_result_bool(const PGresult *result, int row, int column)
-{
-	return PQgetvalue(result, row, column)[0] == 't';
-}
-
-int64
-syncpool_result_int(const PGresult *result, int row, int column)
-{
-	if (PQgetisnull(result, row, column))
-		return 0;
-	return pg_strtoint64(PQgetvalue(result, row, column));
-}
-
-XLogRecPtr
-syncpool_result_lsn(const PGresult *result, int row, int column)
-{
-	if (PQgetisnull(result, row, column))
-		return InvalidXLogRecPtr;
-	return DatumGetLSN(
-		DirectFunctionCall1(pg_lsn_in, CStringGetDatum(PQgetvalue(result, row, column))));
+	(void) syncpool_conn_query(conn, sql, NULL);
 }

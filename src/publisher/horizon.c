@@ -101,7 +101,8 @@ xids_contain(const SyncpoolXids *set, TransactionId xid)
 }
 
 static PGresult *
-try_by(SyncpoolConn *conn, const char *sql, TimestampTz deadline, void (*late)(void *), void *arg)
+try_by(SyncpoolConn *conn, const char *sql, const char *shape, TimestampTz deadline,
+	   void (*late)(void *), void *arg)
 {
 	syncpool_conn_send(conn, sql);
 	while (late && PQisBusy(conn->pg))
@@ -112,7 +113,7 @@ try_by(SyncpoolConn *conn, const char *sql, TimestampTz deadline, void (*late)(v
 			break;
 		}
 	}
-	return syncpool_conn_finish(conn);
+	return syncpool_conn_finish(conn, shape);
 }
 
 static XLogRecPtr
@@ -122,7 +123,7 @@ read_position(SyncpoolHorizon *horizon, TimestampTz deadline, void (*late)(void 
 							  horizon->standby ?
 								  "SELECT pg_last_wal_replay_lsn(), pg_is_in_recovery()" :
 								  "SELECT pg_current_wal_flush_lsn(), pg_current_snapshot()",
-							  deadline, late, arg);
+							  horizon->standby ? "1 Lb" : "1 lt", deadline, late, arg);
 
 	if (syncpool_result_failed(result))
 		syncpool_result_raise(result, "could not read the publisher's WAL position");
@@ -139,8 +140,8 @@ read_position(SyncpoolHorizon *horizon, TimestampTz deadline, void (*late)(void 
 static void
 request_flush(SyncpoolHorizon *horizon, TimestampTz deadline, void (*late)(void *), void *arg)
 {
-	if (syncpool_result_failed(try_by(horizon->conn, FLUSH_NOW_SQL, deadline, late, arg)))
-		(void) try_by(horizon->conn, FLUSH_SOON_SQL, deadline, late, arg);
+	if (syncpool_result_failed(try_by(horizon->conn, FLUSH_NOW_SQL, NULL, deadline, late, arg)))
+		(void) try_by(horizon->conn, FLUSH_SOON_SQL, NULL, deadline, late, arg);
 }
 
 XLogRecPtr
@@ -213,7 +214,8 @@ add_running(SyncpoolHorizon *horizon, SyncpoolXids *set, bool only_committing)
 				 "  (SELECT FROM pg_stat_activity WHERE pid = l.pid"
 				 "   AND (state = 'idle in transaction' AND wait_event = 'ClientRead'"
 				 "    OR wait_event = 'PgSleep')))",
-				 only_committing ? "true" : "false"));
+				 only_committing ? "true" : "false"),
+		"* i");
 	for (int row = 0; row < PQntuples(result); row++)
 		xids_add(horizon, set, (TransactionId) syncpool_result_int(result, row, 0));
 }
@@ -245,8 +247,8 @@ membership_expression(const SyncpoolConn *conn, List *publications)
 static PGresult *
 read_membership(SyncpoolHorizon *horizon)
 {
-	PGresult *result = syncpool_conn_query(horizon->conn, psprintf("SELECT %s, pg_is_in_recovery()",
-																   horizon->membership_sql));
+	PGresult *result = syncpool_conn_query(
+		horizon->conn, psprintf("SELECT %s, pg_is_in_recovery()", horizon->membership_sql), "1 tb");
 
 	if (horizon->membership)
 		pfree(horizon->membership);
@@ -328,7 +330,8 @@ check_barrier(SyncpoolHorizon *horizon)
 		horizon->conn,
 		"SELECT l.transactionid, l.pid, extract(epoch FROM now() - a.xact_start)::int8"
 		" FROM pg_locks l LEFT JOIN pg_stat_activity a USING (pid)"
-		" WHERE l.locktype = 'transactionid' AND l.mode = 'ExclusiveLock'");
+		" WHERE l.locktype = 'transactionid' AND l.mode = 'ExclusiveLock'",
+		"* iII");
 
 	for (int row = 0; row < PQntuples(result); row++)
 	{
@@ -367,7 +370,8 @@ read_locks(SyncpoolHorizon *horizon, List *sources)
 			" OR l.mode = 'ShareUpdateExclusiveLock'"
 			"  AND EXISTS (SELECT FROM pg_class WHERE oid = l.relation AND relkind = 'p')))"
 			" AND r.relid = ANY (%s)",
-			syncpool_sources_oids(sources)));
+			syncpool_sources_oids(sources)),
+		"* ibIII");
 }
 
 static bool
@@ -398,11 +402,11 @@ syncpool_horizon_obstacles(SyncpoolHorizon *horizon, List *sources, bool *moved)
 
 		/* One that committed asynchronously must be behind the new position too. */
 		if (!horizon->standby)
-			syncpool_wal_flush(
-				horizon,
-				syncpool_result_lsn(syncpool_conn_query(horizon->conn,
-														"SELECT pg_current_wal_insert_lsn()"),
-									0, 0));
+			syncpool_wal_flush(horizon,
+							   syncpool_result_lsn(
+								   syncpool_conn_query(horizon->conn,
+													   "SELECT pg_current_wal_insert_lsn()", "1 l"),
+								   0, 0));
 		horizon->barrier.count = 0;
 		move_to_present(horizon, true);
 		*moved = true;

@@ -19,15 +19,17 @@ syncpool_slot_inspect(SyncpoolConn *conn, const char *name)
 {
 	SyncpoolSlotState state = {0};
 	PGresult *result = syncpool_conn_query(
-		conn, psprintf("SELECT database = current_database() AND restart_lsn IS NOT NULL"
-					   " AND confirmed_flush_lsn IS NOT NULL"
-					   " AND wal_status IS DISTINCT FROM 'lost' AND %s,"
-					   " %s, active_pid, confirmed_flush_lsn, two_phase"
-					   " FROM pg_replication_slots WHERE slot_name = %s",
-					   conn->version >= 170000 ? "invalidation_reason IS NULL" :
-					   conn->version >= 160000 ? "conflicting IS NOT TRUE" :
-												 "true",
-					   conn->version >= 170000 ? "failover" : "false", quote_literal_cstr(name)));
+		conn,
+		psprintf("SELECT database = current_database() AND restart_lsn IS NOT NULL"
+				 " AND confirmed_flush_lsn IS NOT NULL"
+				 " AND wal_status IS DISTINCT FROM 'lost' AND %s,"
+				 " %s, active_pid, confirmed_flush_lsn, two_phase"
+				 " FROM pg_replication_slots WHERE slot_name = %s",
+				 conn->version >= 170000 ? "invalidation_reason IS NULL" :
+				 conn->version >= 160000 ? "conflicting IS NOT TRUE" :
+										   "true",
+				 conn->version >= 170000 ? "failover" : "false", quote_literal_cstr(name)),
+		"? BbILb");
 
 	if (PQntuples(result) > 0)
 	{
@@ -56,11 +58,12 @@ syncpool_slot_vacate(SyncpoolConn *conn, const char *name, int spared_pid)
 	for (long pause = 1;; pause = Min(pause * 2, VACATE_GRACE_MS))
 	{
 		PGresult *result = syncpool_conn_query(conn,
-											   psprintf("SELECT pid%s%s",
+											   psprintf("SELECT pid, %s%s",
 														syncpool_since(start) >= VACATE_GRACE_MS ?
-															", pg_terminate_backend(pid)" :
-															"",
-														occupants));
+															"pg_terminate_backend(pid)" :
+															"false",
+														occupants),
+											   "* iB");
 
 		if (PQntuples(result) == 0)
 			return;
@@ -80,7 +83,7 @@ slot_command(SyncpoolConn *conn, const char *sql, const char *verb, const char *
 	PGresult *result;
 
 	conn->patient = true;
-	result = syncpool_conn_try(conn, sql);
+	result = syncpool_conn_try(conn, sql, NULL);
 	conn->patient = false;
 	if (syncpool_result_failed(result))
 		syncpool_result_raise(result, psprintf("could not %s replication slot \"%s\"", verb, name));

@@ -16,6 +16,8 @@
 #include "publisher/quote.h"
 #include "publisher/source.h"
 
+#define SIZE_SHAPE "* iiIb"
+
 /* The columns of one table, before the column lists are applied. */
 typedef struct Columns
 {
@@ -95,15 +97,17 @@ syncpool_sources_locate(SyncpoolConn *conn, List *sources)
 	}
 
 	result = syncpool_conn_query(
-		conn, psprintf("SELECT t.i, c.oid, c.relkind, c.relkind IN ('r', 'p')"
-					   " AND has_table_privilege(c.oid, 'SELECT')"
-					   " AND has_schema_privilege(c.relnamespace, 'USAGE')"
-					   " FROM unnest(%s, %s) WITH ORDINALITY t(nspname, relname, i), LATERAL"
-					   " (SELECT oid, relkind, relnamespace FROM pg_class"
-					   "  WHERE relname = t.relname::name AND relnamespace ="
-					   "   (SELECT oid FROM pg_namespace WHERE nspname = t.nspname::name)"
-					   "  OFFSET 0) c",
-					   syncpool_quote_array(nspnames), syncpool_quote_array(relnames)));
+		conn,
+		psprintf("SELECT t.i, c.oid, c.relkind, c.relkind IN ('r', 'p')"
+				 " AND has_table_privilege(c.oid, 'SELECT')"
+				 " AND has_schema_privilege(c.relnamespace, 'USAGE')"
+				 " FROM unnest(%s, %s) WITH ORDINALITY t(nspname, relname, i), LATERAL"
+				 " (SELECT oid, relkind, relnamespace FROM pg_class"
+				 "  WHERE relname = t.relname::name AND relnamespace ="
+				 "   (SELECT oid FROM pg_namespace WHERE nspname = t.nspname::name)"
+				 "  OFFSET 0) c",
+				 syncpool_quote_array(nspnames), syncpool_quote_array(relnames)),
+		"* iicB");
 	for (int row = 0; row < PQntuples(result); row++)
 	{
 		SyncpoolSource *source = list_nth(sources, place_of(result, row, sources));
@@ -166,13 +170,16 @@ syncpool_sources_estimate(SyncpoolConn *conn, List *sources)
 
 	/* A table can get locked after pg_locks was read: then do without. */
 	if (!in_transaction)
-		result = syncpool_conn_try(
-			conn, psprintf("SET LOCAL lock_timeout = 100; %s",
-						   size_query(from, "relpages = 0 AND oid NOT IN (SELECT relation"
-											" FROM pg_locks WHERE relation IS NOT NULL"
-											" AND mode = 'AccessExclusiveLock')")));
+		result =
+			syncpool_conn_try(conn,
+							  psprintf("SET LOCAL lock_timeout = 100; %s",
+									   size_query(from,
+												  "relpages = 0 AND oid NOT IN (SELECT relation"
+												  " FROM pg_locks WHERE relation IS NOT NULL"
+												  " AND mode = 'AccessExclusiveLock')")),
+							  SIZE_SHAPE);
 	if (result == NULL || syncpool_result_failed(result))
-		result = syncpool_conn_query(conn, size_query(from, "false"));
+		result = syncpool_conn_query(conn, size_query(from, "false"), SIZE_SHAPE);
 	read_sizes(result, sources);
 }
 
@@ -361,10 +368,10 @@ syncpool_sources_describe(SyncpoolConn *conn, List *sources, List *publications)
 		append_publication_query(&sql, conn, from, publications);
 
 	syncpool_conn_send(conn, sql.data);
-	read_sizes(syncpool_conn_expect(conn), sources);
-	read_classes(syncpool_conn_expect(conn), sources);
+	read_sizes(syncpool_conn_expect(conn, SIZE_SHAPE), sources);
+	read_classes(syncpool_conn_expect(conn, "* icBB"), sources);
 
-	attributes = syncpool_conn_expect(conn);
+	attributes = syncpool_conn_expect(conn, "* iiticB");
 	for (int row = 0; row < PQntuples(attributes); row++)
 	{
 		Columns *own = &columns[place_of(attributes, row, sources)];
@@ -373,8 +380,8 @@ syncpool_sources_describe(SyncpoolConn *conn, List *sources, List *publications)
 			own->first_row = row;
 	}
 	if (has_lists)
-		read_publications(syncpool_conn_expect(conn), attributes, sources, columns);
-	(void) syncpool_conn_finish(conn);
+		read_publications(syncpool_conn_expect(conn, "* iTTb"), attributes, sources, columns);
+	(void) syncpool_conn_finish(conn, NULL);
 
 	foreach(cell, sources)
 		choose_columns(lfirst(cell), attributes, &columns[foreach_current_index(cell)]);

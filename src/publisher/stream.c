@@ -114,9 +114,10 @@ release_stream(void *arg)
 }
 
 PGresult *
-syncpool_stream_command(SyncpoolStream *stream, const char *command, const char *doing)
+syncpool_stream_command(SyncpoolStream *stream, const char *command, const char *doing,
+						const char *shape)
 {
-	PGresult *result = syncpool_conn_try(stream->conn, command);
+	PGresult *result = syncpool_conn_try(stream->conn, command, shape);
 
 	if (syncpool_result_failed(result))
 		syncpool_result_raise(result, doing);
@@ -146,7 +147,7 @@ syncpool_stream_connect(const SyncpoolAddress *address, const char *application_
 	MemoryContextRegisterResetCallback(context, cleanup);
 
 	identity = syncpool_stream_command(stream, "IDENTIFY_SYSTEM",
-									   "could not identify the publisher");
+									   "could not identify the publisher", "1 nilT");
 	stream->system_id = (int64) strtou64(PQgetvalue(identity, 0, 0), NULL, 10);
 	stream->timeline = (int32) syncpool_result_int(identity, 0, 1);
 
@@ -207,9 +208,8 @@ syncpool_stream_start(SyncpoolStream *stream, const char *slot_name, XLogRecPtr 
 		stream,
 		"SELECT set_config('wal_sender_timeout', '10s', false)"
 		" WHERE current_setting('wal_sender_timeout')::interval BETWEEN '1ms' AND '10s'",
-		doing);
-	if (PQresultStatus(syncpool_stream_command(stream, command.data, doing)) != PGRES_COPY_BOTH)
-		syncpool_conn_lost(stream->conn);
+		doing, NULL);
+	(void) syncpool_stream_command(stream, command.data, doing, SYNCPOOL_COPY_BOTH);
 
 	namestrcpy(&stream->slot_name, slot_name);
 	stream->position = position;
@@ -238,9 +238,9 @@ send_status(SyncpoolStream *stream, bool wants_reply)
 static void
 stream_ended(SyncpoolStream *stream)
 {
-	PGresult *result = syncpool_conn_next(stream->conn);
+	PGresult *result = syncpool_conn_next(stream->conn, NULL);
 
-	if (result && syncpool_result_failed(result))
+	if (syncpool_result_failed(result))
 		syncpool_result_raise(result, "could not receive data from WAL stream");
 	ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
 			errmsg("the publisher has ended the stream"));

@@ -222,7 +222,7 @@ prepare_slot(void)
 									   psprintf("ALTER_REPLICATION_SLOT %s (FAILOVER %s)",
 												syncpool_quote_name(name),
 												failover ? "true" : "false"),
-									   "could not alter the replication slot");
+									   "could not alter the replication slot", NULL);
 	syncpool_stream_rest(stream);
 }
 
@@ -291,7 +291,7 @@ syncpool_session_export_snapshot(void)
 		stream,
 		psprintf("CREATE_REPLICATION_SLOT \"%s%s\" %s LOGICAL pgoutput EXPORT_SNAPSHOT", name,
 				 needed ? "_t" : "", needed ? "TEMPORARY" : ""),
-		"could not create a replication slot");
+		"could not create a replication slot", "1 tltT");
 	syncpool_member_report_wait(NULL);
 
 	session->horizon->position = syncpool_result_lsn(result, 0, 1);

@@ -126,7 +126,7 @@ give_up_snapshot(SyncpoolBatch *batch, List *tables, const PGresult *result)
 	int code = syncpool_result_sqlstate(result);
 	const SyncpoolSource *first = &((SyncpoolTable *) linitial(tables))->source;
 
-	(void) syncpool_conn_query(syncpool_session.conn, "ROLLBACK");
+	syncpool_conn_command(syncpool_session.conn, "ROLLBACK");
 	if (code == ERRCODE_INSUFFICIENT_PRIVILEGE && list_length(tables) == 1)
 	{
 		batch->current = linitial(tables);
@@ -136,8 +136,7 @@ give_up_snapshot(SyncpoolBatch *batch, List *tables, const PGresult *result)
 		syncpool_result_raise(result, "table copy could not start transaction on publisher");
 
 	postpone_all(batch, tables, SYNCPOOL_LOCKED,
-				 psprintf("a lock on the publisher (%s)",
-						  PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY)));
+				 psprintf("a lock on the publisher (%s)", syncpool_result_message(result)));
 }
 
 static bool
@@ -162,7 +161,7 @@ take_snapshot(SyncpoolBatch *batch, List *tables, SyncpoolCopyPoint *point)
 						 horizon->membership_sql);
 
 	SYNCPOOL_STOP_POINT("before-snapshot", NULL);
-	result = syncpool_conn_try(syncpool_session.conn, sql.data);
+	result = syncpool_conn_try(syncpool_session.conn, sql.data, horizon->standby ? NULL : "1 tlt");
 	if (horizon->standby)
 		syncpool_session_close_stream();
 	if (syncpool_result_failed(result))
@@ -175,7 +174,7 @@ take_snapshot(SyncpoolBatch *batch, List *tables, SyncpoolCopyPoint *point)
 	if (!horizon->standby && strcmp(PQgetvalue(result, 0, 2), horizon->membership) != 0 &&
 		SYNCPOOL_GUARD("publication-unchanged"))
 	{
-		(void) syncpool_conn_query(syncpool_session.conn, "ROLLBACK");
+		syncpool_conn_command(syncpool_session.conn, "ROLLBACK");
 		syncpool_horizon_widen(horizon);
 		postpone_all(batch, tables, SYNCPOOL_WAITING, "the publications to stay unchanged");
 		return false;
@@ -225,6 +224,6 @@ syncpool_batch_admit(SyncpoolBatch *batch, List *tables, SyncpoolCopyPoint *poin
 	check_tables(batch, tables);
 
 	if ((tables = still_active(tables)) == NIL)
-		(void) syncpool_conn_query(syncpool_session.conn, "ROLLBACK");
+		syncpool_conn_command(syncpool_session.conn, "ROLLBACK");
 	return tables;
 }

@@ -56,7 +56,7 @@ void
 syncpool_copy_end_remote(const SyncpoolCopyPoint *point)
 {
 	syncpool_session.conn->patient = false;
-	(void) syncpool_conn_query(syncpool_session.conn, "ROLLBACK");
+	syncpool_conn_command(syncpool_session.conn, "ROLLBACK");
 	if (SYNCPOOL_GUARD("publisher-flush"))
 		syncpool_wal_flush(syncpool_session.horizon, point->end);
 }
@@ -107,7 +107,7 @@ copy_several(SyncpoolBatch *batch, List *tables)
 												  ALLOCSET_DEFAULT_SIZES);
 	ListCell *cell;
 
-	(void) syncpool_conn_query(conn, "SAVEPOINT locked");
+	syncpool_conn_command(conn, "SAVEPOINT locked");
 	send_statements(tables, 0);
 	foreach(cell, tables)
 	{
@@ -139,13 +139,13 @@ copy_several(SyncpoolBatch *batch, List *tables)
 		syncpool_load_skip(&load);
 		if (load.refused && lnext(tables, cell))
 		{
-			(void) syncpool_conn_finish(conn);
-			(void) syncpool_conn_query(conn, "ROLLBACK TO locked");
+			(void) syncpool_conn_finish(conn, NULL);
+			syncpool_conn_command(conn, "ROLLBACK TO locked");
 			send_statements(tables, foreach_current_index(cell) + 1);
 		}
 	}
 	batch->current = NULL;
-	(void) syncpool_conn_finish(conn);
+	(void) syncpool_conn_finish(conn, NULL);
 }
 
 /* A table on its own may be large.  If it fails, we drop the connection. */
@@ -162,7 +162,7 @@ copy_one(SyncpoolBatch *batch, SyncpoolTable *table, List *tree, const SyncpoolC
 	send_statements(list_make1(table), 0);
 	syncpool_load_run(&load);
 	table->record.rows_held = load.rows;
-	(void) syncpool_conn_finish(syncpool_session.conn);
+	(void) syncpool_conn_finish(syncpool_session.conn, NULL);
 	syncpool_copy_end_remote(point);
 	syncpool_indexes_restore(batch, table, tree, deferred);
 }

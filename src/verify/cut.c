@@ -67,10 +67,18 @@ position_query(const SyncpoolVerifier *verifier)
 								  "SELECT pg_current_wal_insert_lsn()";
 }
 
+static const char *
+position_shape(const SyncpoolVerifier *verifier)
+{
+	return verifier->on_standby ? "1 LL" : "1 l";
+}
+
 static XLogRecPtr
 read_position(SyncpoolVerifier *verifier)
 {
-	return syncpool_result_lsn(syncpool_conn_query(verifier->conn, position_query(verifier)), 0, 0);
+	return syncpool_result_lsn(syncpool_conn_query(verifier->conn, position_query(verifier),
+												   position_shape(verifier)),
+							   0, 0);
 }
 
 static ApplyProgress
@@ -117,7 +125,8 @@ slot_has_passed(SyncpoolVerifier *verifier, XLogRecPtr position)
 	result = syncpool_conn_query(verifier->conn,
 								 psprintf("SELECT confirmed_flush_lsn FROM pg_replication_slots"
 										  " WHERE slot_name = %s",
-										  quote_literal_cstr(slot_name)));
+										  quote_literal_cstr(slot_name)),
+								 "? L");
 	return PQntuples(result) == 1 && syncpool_result_lsn(result, 0, 0) >= position;
 }
 
@@ -135,7 +144,7 @@ nudge(SyncpoolVerifier *verifier)
 												  false);
 		MemoryContextSwitchTo(caller);
 	}
-	(void) syncpool_conn_query(verifier->nudge_conn, "SELECT pg_current_xact_id()");
+	syncpool_conn_command(verifier->nudge_conn, "SELECT pg_current_xact_id()");
 }
 
 /*
@@ -197,7 +206,7 @@ void
 syncpool_cut_prepare(SyncpoolVerifier *verifier)
 {
 	/* Without pg_read_all_stats, other roles' sessions have a null state. */
-	(void) syncpool_conn_query(
+	syncpool_conn_command(
 		verifier->conn,
 		"PREPARE writers(oid[]) AS SELECT DISTINCT t.oid, l.pid, l.virtualtransaction"
 		" FROM pg_locks l CROSS JOIN LATERAL (SELECT l.relation"
@@ -246,17 +255,6 @@ still_writing(List *writers, const PGresult *result)
 	return writers;
 }
 
-static PGresult *
-next_rows(SyncpoolConn *conn)
-{
-	PGresult *result;
-
-	do
-		result = syncpool_conn_expect(conn);
-	while (PQresultStatus(result) != PGRES_TUPLES_OK);
-	return result;
-}
-
 /*
  * A standby makes a commit visible just before it moves the replay position
  * past it.  If there was a record to replay, let that one finish.
@@ -294,10 +292,10 @@ take_remote_snapshot(SyncpoolVerifier *verifier, SyncpoolCut *cut, const char *w
 		PGresult *after;
 
 		syncpool_conn_send(conn, sql);
-		before = next_rows(conn);
-		busy = next_rows(conn);
-		after = next_rows(conn);
-		(void) syncpool_conn_finish(conn);
+		before = syncpool_conn_expect(conn, position_shape(verifier));
+		busy = syncpool_conn_expect(conn, "* iIt");
+		after = syncpool_conn_expect(conn, position_shape(verifier));
+		(void) syncpool_conn_finish(conn, NULL);
 
 		if (first)
 			cut->sees_all_to = syncpool_result_lsn(before, 0, 0);
@@ -319,7 +317,7 @@ syncpool_cut_take(SyncpoolVerifier *verifier, List *sources)
 	/* The caller's own snapshot may be as old as its transaction. */
 	cut->horizon = RegisterSnapshot(GetLatestSnapshot());
 
-	(void) syncpool_conn_query(verifier->conn, "BEGIN");
+	syncpool_conn_command(verifier->conn, "BEGIN");
 	for (int attempt = 1; attempt <= SNAPSHOT_ATTEMPTS && held_up < 2; attempt++)
 	{
 		take_remote_snapshot(verifier, cut, writers);
@@ -340,7 +338,7 @@ syncpool_cut_take(SyncpoolVerifier *verifier, List *sources)
 void
 syncpool_cut_release(SyncpoolVerifier *verifier, SyncpoolCut *cut)
 {
-	(void) syncpool_conn_query(verifier->conn, "ROLLBACK");
+	syncpool_conn_command(verifier->conn, "ROLLBACK");
 	UnregisterSnapshot(cut->snapshot);
 	UnregisterSnapshot(cut->horizon);
 }

@@ -134,10 +134,10 @@ syncpool_compared_find_keys(SyncpoolCompared *table, SyncpoolConn *conn, const S
 
 	syncpool_conn_send(conn, psprintf("%s; ROLLBACK TO unlocked", suspects_query(table)));
 	intact = syncpool_compared_scan(table, cut, count_local_row, tallies);
-	result = syncpool_conn_finish(conn);
+	result = syncpool_conn_finish(conn, "* iT");
 	if (syncpool_result_failed(result))
 	{
-		(void) syncpool_conn_query(conn, "ROLLBACK TO unlocked");
+		syncpool_conn_command(conn, "ROLLBACK TO unlocked");
 		return;
 	}
 	if (!intact)

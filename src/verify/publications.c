@@ -61,7 +61,8 @@ note_actions(SyncpoolVerifier *verifier, List *tables)
 	/* Usually there is no need to expand the publications. */
 	if (PQntuples(syncpool_conn_query(
 			verifier->conn,
-			psprintf("SELECT FROM pg_publication WHERE %s AND NOT " PUBLISHES_ALL, chosen))) == 0)
+			psprintf("SELECT FROM pg_publication WHERE %s AND NOT " PUBLISHES_ALL, chosen), "*")) ==
+		0)
 		return;
 
 	begin_query(&sql, tables, psprintf("%s, %s", inserts, updates));
@@ -72,7 +73,7 @@ note_actions(SyncpoolVerifier *verifier, List *tables)
 					 " GROUP BY 1 HAVING NOT (%s AND %s AND %s AND %s)",
 					 verifier->conn->version >= 150000 ? "r.qual IS NULL" : "true", chosen, inserts,
 					 updates, covers("pubdelete"), covers("pubtruncate"));
-	read_withheld(syncpool_conn_query(verifier->conn, sql.data), tables,
+	read_withheld(syncpool_conn_query(verifier->conn, sql.data, "* ibb"), tables,
 				  "the publications leave out some kinds of change");
 }
 
@@ -90,7 +91,7 @@ note_origins(SyncpoolVerifier *verifier, List *tables)
 								 " (SELECT coalesce(pg_partition_root(srrelid), srrelid)"
 								 "  FROM pg_subscription_rel)");
 	read_withheld(
-		syncpool_conn_query(verifier->conn, sql.data), tables,
+		syncpool_conn_query(verifier->conn, sql.data, "* ibb"), tables,
 		"origin = none leaves out the changes that the publisher receives from elsewhere");
 }
 

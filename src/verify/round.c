@@ -91,16 +91,15 @@ compare_table(SyncpoolConn *conn, SyncpoolCompared *table, const SyncpoolCut *cu
 	SyncpoolDigest *ours = syncpool_digest_local(table, cut);
 	PGresult *result;
 
-	(void) syncpool_conn_expect(conn); /* the rollback */
-	result = syncpool_conn_next(conn);
+	(void) syncpool_conn_expect(conn, NULL); /* the rollback */
+	result = syncpool_conn_next(conn, "* iin");
 	if (syncpool_result_failed(result))
 	{
-		const char *message = PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY);
+		const char *message = syncpool_result_message(result);
 
-		(void) syncpool_conn_finish(conn);
+		(void) syncpool_conn_finish(conn, NULL);
 		syncpool_compared_conclude(table, SYNCPOOL_UNDECIDED,
-								   "could not read the publisher's table: %s",
-								   message ? message : "no message");
+								   "could not read the publisher's table: %s", message);
 		return false;
 	}
 
@@ -122,7 +121,7 @@ compare_tables(SyncpoolConn *conn, List *tables, const SyncpoolCut *cut)
 	bool sent = false;
 	ListCell *cell;
 
-	(void) syncpool_conn_query(conn, "SAVEPOINT unlocked");
+	syncpool_conn_command(conn, "SAVEPOINT unlocked");
 	foreach(cell, tables)
 	{
 		if (!sent)
@@ -131,9 +130,9 @@ compare_tables(SyncpoolConn *conn, List *tables, const SyncpoolCut *cut)
 		MemoryContextReset(context);
 	}
 	if (sent)
-		(void) syncpool_conn_finish(conn);
+		(void) syncpool_conn_finish(conn, NULL);
 	else
-		(void) syncpool_conn_query(conn, "ROLLBACK TO unlocked");
+		syncpool_conn_command(conn, "ROLLBACK TO unlocked");
 
 	foreach(cell, tables)
 	{

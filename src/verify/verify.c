@@ -45,9 +45,11 @@ open_sessions(SyncpoolVerifier *verifier)
 {
 	SyncpoolConn *conn = syncpool_conn_open(syncpool_address_of(verifier->sub), "syncpool verify",
 											false);
-	PGresult *result = syncpool_conn_query(conn, "SELECT pg_is_in_recovery(),"
-												 " current_setting('TimeZone'),"
-												 " current_setting('server_encoding')");
+	PGresult *result = syncpool_conn_query(conn,
+										   "SELECT pg_is_in_recovery(),"
+										   " current_setting('TimeZone'),"
+										   " current_setting('server_encoding')",
+										   "1 btt");
 	StringInfoData sql;
 
 	conn->patient = true;
@@ -71,7 +73,7 @@ open_sessions(SyncpoolVerifier *verifier)
 	appendStringInfoString(&sql, "SET row_security = off; SET plan_cache_mode = force_generic_plan;"
 								 " SELECT oid, typbasetype FROM pg_type"
 								 " WHERE typtype = 'd' ORDER BY 1");
-	verifier->domains = syncpool_conn_query(conn, sql.data);
+	verifier->domains = syncpool_conn_query(conn, sql.data, "* ii");
 }
 
 static int
