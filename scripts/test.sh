@@ -7,10 +7,13 @@
 . "$(dirname "$0")/common.sh"
 
 # These start first, so that none is left running alone at the end.
-slow_tests=' 003 004 016 025 030 031 032 034 035 040 048 051 053 '
+slow_tests=' 003 004 016 025 030 031 032 034 035 040 048 051 053 095 096 '
 
 # A test file spends much of its time waiting for servers.
 files_per_job=3
+
+# The release whose syncs this one must be able to finish.
+previous_release=7d42782
 
 # Split TESTS into $regress_tests and $tap_tests.
 choose_tests() {
@@ -44,6 +47,22 @@ prepare_other_servers() {
 		prepare_server "$version"
 		export "SYNCPOOL_PG${version}_ROOT=${bindir%/bin}"
 	done
+}
+
+# Build its library for the tests that read SYNCPOOL_PREVIOUS_LIBDIR.  They skip
+# where the history is missing, as in an archive.
+prepare_previous_release() {
+	local source=$work/source-$previous_release libdir=$tree/build/$previous_release
+
+	((${#tap_tests[@]})) && grep -q SYNCPOOL_PREVIOUS_LIBDIR "${tap_tests[@]}" || return 0
+	git -C "$checkout" cat-file -e "$previous_release^{commit}" 2>/dev/null || return 0
+	if [[ ! -d $source ]]; then
+		mkdir -p "$source.new"
+		git -C "$checkout" archive "$previous_release" | tar -x -C "$source.new"
+		mv "$source.new" "$source"
+	fi
+	build_extension "$libdir" '' STOP_POINTS=1 all
+	export SYNCPOOL_PREVIOUS_LIBDIR=$libdir
 }
 
 run_regress() {
@@ -92,6 +111,7 @@ prepare_other_servers
 failed=()
 for server in $(chosen_servers "$debian_major"); do
 	prepare_server "$server"
+	prepare_previous_release
 	new_run_directory
 	run_regress || failed+=("pg_regress on $server;")
 	run_tap || failed+=("TAP on $server;")

@@ -1,109 +1,24 @@
-# ALTER EXTENSION UPDATE in the middle of a sync, between versions that exist only here.
+# This library under the SQL definitions of 1.0, and ALTER EXTENSION UPDATE
 
 use strict;
 use warnings FATAL => 'all';
 
-use File::Path qw(make_path);
 use FindBin;
 use lib "$FindBin::RealBin/lib";
 use PostgreSQL::Test::Utils;
 use SyncpoolTest;
 use Test::More;
 
-my $sub = new_subscriber(extension => 0);
+my $sub = new_subscriber(extension => 0, conf => <<~'CONF');
+	syncpool.split_threshold = 256kB
+	syncpool.defer_indexes_threshold = 80kB
+	CONF
 plan skip_all => 'needs stop points' unless has_stop_points($sub);
 
-# The installation is not ours to write to, so the server must look elsewhere.
-my $share = sql($sub, "SELECT setting FROM pg_config WHERE name = 'SHAREDIR'");
-my $setting = sql($sub, <<~'SQL');
-	SELECT min(name) FROM pg_settings WHERE name IN ('extension_control_path', 'extension_destdir')
-	SQL
-plan skip_all => "needs extension_control_path, or Debian's extension_destdir" unless $setting;
+my $install_old = "CREATE EXTENSION pg_syncpool VERSION '1.0'";
+my $update = 'ALTER EXTENSION pg_syncpool UPDATE';
 
-my $root = $sub->basedir . '/versions';
-my $directory = $setting eq 'extension_destdir' ? "$root$share/extension" : "$root/extension";
-make_path($directory);
-sql($sub, "ALTER SYSTEM SET $setting = '$root'");
-$sub->restart;
-
-my $control = slurp_file("$share/extension/pg_syncpool.control");
-my ($current) = $control =~ /^default_version = '(.*)'/m;
-my $install = slurp_file("$share/extension/pg_syncpool--$current.sql");
-
-sub edited
-{
-	my ($text, @edits) = @_;
-
-	while (my ($pattern, $replacement) = splice(@edits, 0, 2))
-	{
-		$text =~ s/$pattern/$replacement/ or die "the install script does not match $pattern";
-	}
-	return $text;
-}
-
-# The statements that create one of the catalog's relations.
-sub definition_of
-{
-	my ($catalog, $script) = @_;
-	my ($text) = ($script // $install) =~
-	  /(CREATE MATERIALIZED VIEW syncpool\.$catalog\b.*?;\n)\n(?=CREATE MAT)/s;
-	return $text // die "the install script does not define $catalog";
-}
-
-# Version "next" has another function, and another column in a catalog.  A
-# materialized view cannot gain one, so its rows move to a new view.  The renaming
-# locks out the workers, and the setting keeps the rows out of the view's definition.
-my $new_function = <<~'SQL';
-	CREATE FUNCTION syncpool.unfinished() RETURNS bigint
-	RETURN (SELECT sum(tables_total - tables_ready) FROM syncpool.progress);
-	SQL
-my $move_rows = <<~'SQL';
-	ALTER MATERIALIZED VIEW syncpool.slot_catalog RENAME TO old_catalog;
-	DO $$ BEGIN
-		IF current_setting('transaction_isolation') <> 'read committed' THEN
-			RAISE 'this update needs a READ COMMITTED transaction';
-		END IF;
-	END $$;
-	SELECT set_config('syncpool_update.rows', json_agg(c)::text, true) FROM syncpool.old_catalog c;
-	DROP MATERIALIZED VIEW syncpool.old_catalog;
-	CREATE MATERIALIZED VIEW syncpool.slot_catalog USING heap AS
-	SELECT * FROM json_to_recordset(nullif(current_setting('syncpool_update.rows', true), '')::json)
-	AS c (system_id bigint, dbid oid, subid oid, slot_name name, origin_name name, note text);
-	SQL
-
-my ($revoke) = $install =~ /(-- Take back whatever.*?\n\$\$;\n.*?\n\n)/s or die 'no REVOKE block';
-
-my %files = (
-	'.control' => $control,
-	"--$current.sql" => $install,
-	'--next.sql' =>
-	  edited($install, qr/NULL::name AS origin_name\K(?=\nWHERE false)/ => ', NULL::text AS note')
-	  . $new_function,
-	"--$current--next.sql" =>
-	  edited(definition_of('slot_catalog'), qr/\A.*?WHERE false;/s => $move_rows)
-	  . $revoke
-	  . $new_function,
-
-	# Version "old" lacks the last column of a catalog, and that of a function.
-	'--old.sql' => edited(
-		$install,
-		qr/,\s*NULL::\w+ AS needs_analyze[^;]*(?=\nWHERE false)/ => '',
-		qr/COMMENT ON COLUMN syncpool.table_catalog.needs_analyze IS\s+'.*';\n/ => '',
-		qr/,\s*batch_tables integer[^)]*/ => '',
-		qr/COMMENT ON COLUMN syncpool.workers.batch_tables IS\s+'.*';/ => ''),
-	"--old--$current.sql" => "DROP MATERIALIZED VIEW syncpool.table_catalog;\n"
-	  . definition_of('table_catalog')
-	  . "DROP FUNCTION syncpool.get_workers CASCADE;\n"
-	  . ($install =~ /(CREATE FUNCTION syncpool.get_workers.*?)\nCREATE FUNCTION/s)[0]
-	  . "GRANT SELECT ON syncpool.workers TO PUBLIC;\n"
-	  . "GRANT EXECUTE ON FUNCTION syncpool.get_workers TO PUBLIC;\n");
-
-# Going back stands in for a new library under a running subscription.
-$files{"--$current--old.sql"} = "DROP MATERIALIZED VIEW syncpool.table_catalog;\n"
-  . definition_of('table_catalog', $files{'--old.sql'});
-append_to_file("$directory/pg_syncpool$_", $files{$_}) for keys %files;
-
-# Everything about the extension's objects, but for the unused queries of its catalog.
+# The extension's objects, and what each kind of role may do with them.
 sub description
 {
 	my ($db) = @_;
@@ -113,88 +28,136 @@ sub description
 		SELECT pg_describe_object(classid, objid, 0) FROM pg_depend
 		JOIN pg_extension e ON e.oid = refobjid AND extname = 'pg_syncpool'
 		WHERE deptype = 'e' ORDER BY 1;
-		SELECT pg_get_functiondef(oid), proacl, obj_description(oid, 'pg_proc') FROM pg_proc
-		WHERE pronamespace = 'syncpool'::regnamespace ORDER BY proname;
-		SELECT relname, relkind, relacl, reloptions, obj_description(c.oid, 'pg_class'),
+		SELECT pg_get_functiondef(oid), obj_description(oid, 'pg_proc') FROM pg_proc
+		WHERE pronamespace = 'syncpool'::regnamespace ORDER BY 1;
+		SELECT relname, relkind, reloptions, obj_description(c.oid, 'pg_class'),
 			CASE relkind WHEN 'v' THEN pg_get_viewdef(c.oid) WHEN 'i' THEN pg_get_indexdef(c.oid) END,
 			attname, atttypid::regtype, col_description(c.oid, attnum)
 		FROM pg_class c JOIN pg_attribute ON attrelid = c.oid AND attnum > 0
 		WHERE relnamespace = 'syncpool'::regnamespace ORDER BY relname, attnum;
+
+		SELECT concat_ws(' ', role, 'may', action)
+		FROM unnest('{favored,plain,pg_monitor}'::name[]) role, LATERAL (
+			SELECT p || ' ' || relname FROM pg_class c,
+				unnest('{SELECT,INSERT,UPDATE,DELETE,TRUNCATE,REFERENCES,TRIGGER}'::text[]) p
+			WHERE relnamespace = 'syncpool'::regnamespace AND relkind <> 'i'
+				AND has_table_privilege(role, c.oid, p)
+			UNION ALL
+			SELECT 'EXECUTE ' || oid::regprocedure FROM pg_proc
+			WHERE pronamespace = 'syncpool'::regnamespace
+				AND has_function_privilege(role, oid, 'EXECUTE')
+			UNION ALL
+			SELECT p FROM unnest('{USAGE,CREATE}'::text[]) p
+			WHERE has_schema_privilege(role, 'syncpool', p)) a (action)
+		ORDER BY 1
 		SQL
 }
 
-sub like_fresh_ok
-{
-	my ($version) = @_;
+sql($sub, 'CREATE ROLE favored; CREATE ROLE plain; CREATE DATABASE fresh');
+sql($sub, 'CREATE EXTENSION pg_syncpool', db => 'fresh');
+my $fresh = description('fresh');
+isnt($fresh->[0], '1.0', 'a fresh install has the new version');
 
-	sql($sub, "CREATE EXTENSION pg_syncpool VERSION '$version'", db => 'fresh');
-	is_deeply(description('postgres'), description('fresh'), "updated to $version: as if fresh");
-	sql($sub, 'DROP EXTENSION pg_syncpool', db => 'fresh');
-	return;
+my $default_privileges = <<~'SQL';
+	ALTER DEFAULT PRIVILEGES GRANT ALL ON TABLES TO favored, PUBLIC;
+	ALTER DEFAULT PRIVILEGES GRANT ALL ON SCHEMAS TO favored;
+	ALTER DEFAULT PRIVILEGES REVOKE ALL ON FUNCTIONS FROM PUBLIC
+	SQL
+my %histories = (
+	updated => "$install_old; $update",
+	defaults_before_install => "$default_privileges; CREATE EXTENSION pg_syncpool",
+	defaults_before_update => "$install_old; $default_privileges; $update");
+
+for my $db (sort keys %histories)
+{
+	my $dump = $sub->basedir . "/$db.sql";
+
+	sql($sub, "CREATE DATABASE $db; CREATE DATABASE ${db}_restored");
+	sql($sub, $histories{$db}, db => $db);
+	is_deeply(description($db), $fresh, "$db: as a fresh install");
+
+	system_or_bail('pg_dump', "--file=$dump", $sub->connstr($db));
+	system_or_bail('psql', '-Xq', '--set=ON_ERROR_STOP=1', "--file=$dump",
+		$sub->connstr("${db}_restored"));
+	is_deeply(description("${db}_restored"), $fresh, "$db: also after dump and restore");
 }
 
 my $pub = new_publisher();
-my @tables = create_tables($pub, $sub, count => 4, keyless => 2);
-sql($sub, 'CREATE DATABASE fresh');
+my @tables = (
+	create_tables($pub, $sub, count => 4, keyless => 2),
+	create_tables($pub, $sub, prefix => 'medium', rows => 1200),
+	create_tables($pub, $sub, prefix => 'big', rows => 5000));
+sql($_, 'CREATE SEQUENCE counter OWNED BY t1.id') for $pub, $sub;
+sql($pub, "SELECT setval('counter', 42)");
 
-# The library is newer than the SQL definitions.
+# Every view and function of 1.0, before the update.
 {
-	my $advice = qr/ERROR:  .*\n(.*DETAIL: .*\n)?.*HINT:  Run ALTER EXTENSION pg_syncpool UPDATE\./;
-
-	sql($sub, "CREATE EXTENSION pg_syncpool VERSION 'old'");
-	subscribe($pub, $sub, with => 'disable_on_error');
-	ok(wait_log($sub, $advice), 'old definitions: the log says what to run');
-	like(sql_error($sub, 'TABLE syncpool.tables'), $advice,
-		'so does a view that needs the catalog');
-	ok(wait_sql($sub, 'SELECT subname FROM syncpool.workers', 'sub'), 'one that does not works');
-
-	# The worker waits for the old catalog, and must then turn to the new one.
-	my $session = open_session($sub);
-	$session->query_safe(
-		'BEGIN; SET LOCAL client_min_messages = warning; ALTER EXTENSION pg_syncpool UPDATE');
-	wait_sql($sub, "SELECT wait_event FROM pg_stat_activity WHERE backend_type = 'syncpool worker'",
-		'relation');
-	$session->query_safe('COMMIT');
-	$session->quit;
-	sync_ok($pub, $sub, 'after the advice');
-	like_fresh_ok($current);
-
-	sql($sub, "ALTER EXTENSION pg_syncpool UPDATE TO 'old'");
 	my $since = log_position($sub);
-	$sub->restart;
-	ok(wait_log($sub, $advice, $since), 'all tables ready: the log still says what to run');
-	sql($pub, "UPDATE $_ SET n = n + 1") for @tables;
-	tables_equal_ok($pub, $sub, 'replication goes on meanwhile');
-	is(sql_error($sub, 'CREATE TABLE other (); DROP TABLE other'), '', 'and so does other DDL');
 
-	sql($sub, 'ALTER EXTENSION pg_syncpool UPDATE');
+	sql($sub, $install_old);
+	subscribe($pub, $sub, with => 'enabled = false');
+	is(sql($sub, "SELECT problem FROM syncpool.check('sub') WHERE relid IS NOT NULL"),
+		'', '1.0: check');
+	sql($sub, "SELECT syncpool.prioritize('sub', 't3')");
+	is(sql($sub, 'SELECT relid::regclass FROM syncpool.table_catalog WHERE priority <> 0'),
+		't3', '1.0: prioritize');
+	for my $pooled (qw(f t))
+	{
+		sql($sub, "SELECT syncpool.set_enabled('sub', '$pooled')");
+		is(sql($sub, 'SELECT pooled FROM syncpool.progress'), $pooled, "1.0: set_enabled($pooled)");
+	}
+
+	set_stop_point($sub, 'before-cutover', 'wait', 't1');
+	sql($sub, 'ALTER SUBSCRIPTION sub ENABLE');
+	my $worker = wait_stop_point($sub, 'before-cutover');
+	change_rows($pub, @tables);
+	is(sql($sub, <<~"SQL"), 'sub|catching up|100|t|6', '1.0: the four views, in mid-sync');
+		SELECT w.subname, t.state, t.rows_copied, s.tables > 0, p.tables_total
+		FROM syncpool.workers w, syncpool.slots s, syncpool.tables t, syncpool.progress p
+		WHERE w.pid = $worker AND s.pid = $worker AND t.relid = 't1'::regclass
+		SQL
+	is(sql($sub, "SELECT syncpool.wait('sub', '1 ms')"), 'f', '1.0: wait times out');
+	clear_stop_point($sub, 'before-cutover');
+	is(sql($sub, "SELECT syncpool.wait('sub', '$PostgreSQL::Test::Utils::timeout_default s')"),
+		't', '1.0: wait');
+	sync_ok($pub, $sub, '1.0');
+	is(sql($sub, "SELECT * FROM syncpool.sync_sequences('sub')"),
+		'counter|42', '1.0: sync_sequences');
+
+	sql($sub, 'DELETE FROM t2 WHERE id = 7');
+	is(sql($sub, "SELECT relid, result FROM syncpool.verify('sub') WHERE result <> 'equal'"),
+		't2|different', '1.0: verify');
+	unlike(slurp_file($sub->logfile, $since), qr/ERROR:(?!.*is active for PID)/, '1.0: no error');
+
+	set_stop_point($sub, 'during-copy', 'error-always', 't2');
+	sql($sub, "SELECT syncpool.resync('sub', 't2', 'big1')");
+	wait_sql($sub, "SELECT relid FROM syncpool.tables WHERE state = 'failing'", 't2');
+	clear_stop_point($sub, 'during-copy');
+	sql($sub, "SELECT syncpool.retry('sub')");
+	sync_ok($pub, $sub, '1.0: resync and retry');
+	indexes_ok($sub, '1.0');
 	unsubscribe($sub);
 }
 
-# Some tables are copied.  The worker of the others has yet to commit its names.
+# The update, while a worker is at each step.
+for my $case (
+	(   map { [ $_, 't4' ] }
+		qw(before-record during-copy before-copy-commit after-copy-commit before-cutover
+		before-cutover-commit)),
+	map { [ $_, 'big1' ] } qw(during-copy before-copy-commit))
 {
-	set_stop_point($sub, 'before-cutover', 'wait', 't1');
-	set_stop_point($sub, 'before-record', 'wait', 't4');
-	subscribe($pub, $sub);
-	wait_stop_point($sub, $_) for 'before-cutover', 'before-record';
-	sql($pub, "UPDATE $_ SET n = n + 1 WHERE id <= 10") for @tables;
+	my ($point, $table) = @$case;
+	my $name = "updated with $table at $point";
 
-	my $held = 'SELECT slot_name, pid FROM syncpool.slots';
-	my $recorded = sql($sub, $held);
-	my $workers = sql($sub, 'SELECT pid FROM syncpool.workers ORDER BY 1');
-	set_stop_point($sub, 'during-copy', 'wait', 't4');
-	run_and_release($sub, "ALTER EXTENSION pg_syncpool UPDATE TO 'next'", 'before-record');
-	wait_stop_point($sub, 'during-copy');
-	is(sql($sub, 'SELECT count(*), count(pid) FROM syncpool.slots'),
-		'2|2', 'the update keeps the workers and their slots');
-	is(sql($sub, 'SELECT pid FROM syncpool.slots ORDER BY 1'), $workers, '... the same workers');
-	like(sql($sub, $held), qr/^\Q$recorded\E$/m, '... and the slot that was on record');
-	is(sql($sub, 'SELECT syncpool.unfinished()'), '4', 'the new version is in use');
-
-	clear_stop_point($sub, $_) for 'before-cutover', 'during-copy';
-	sync_ok($pub, $sub, 'updated during the sync');
-	is(sql($sub, 'SELECT max(attempts) FROM syncpool.tables'), '1', 'no table was tried twice');
-	like_fresh_ok('next');
+	sql($sub, "DROP EXTENSION pg_syncpool; $install_old");
+	hold_at($pub, $sub, $point, $table);
+	change_rows($pub, @tables);
+	run_and_release($sub, $update, $point);
+	change_rows($pub, @tables);
+	sync_ok($pub, $sub, $name);
+	is(sql($sub, 'SELECT max(failures) FROM syncpool.table_catalog'), '0', "$name: no failure");
+	unsubscribe($sub);
 }
+is_deeply(description('postgres'), $fresh, 'updated in mid-sync: as a fresh install');
 
 done_testing();
