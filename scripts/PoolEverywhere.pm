@@ -1,6 +1,7 @@
 # Loaded ahead of a test that knows nothing of pg_syncpool, this gives every
 # cluster that the test initializes the library and, in each database, the
-# extension.
+# extension.  Some of core's tests count on a copy that the pool would refuse as
+# unsafe.
 
 package PoolEverywhere;
 
@@ -32,6 +33,7 @@ after_method(
 	init => sub {
 		my ($node) = @_;
 		$node->append_conf('postgresql.conf', "shared_preload_libraries = 'pg_syncpool'");
+		$node->append_conf('postgresql.conf', 'syncpool.on_unsafe_copy = warning');
 		$fresh{ $node->name } = 1;
 	});
 

@@ -43,6 +43,19 @@ check_build() {
 	done
 }
 
+# No circles between files, and folders in order.  The build with stop points has
+# every call.
+check_calls() {
+	local server
+
+	need_packages python3
+	for server in "${outer_servers[@]}"; do
+		provide_server "$server"
+		build_extension "$tree/strict-1" -Werror STOP_POINTS=1 all
+		python3 scripts/calls.py "$tree/strict-1"
+	done
+}
+
 # Each header compiles after postgres.h alone.
 check_headers() {
 	local server file
@@ -108,7 +121,7 @@ check_perl() {
 
 check_python() {
 	need_packages mypy python3-typeshed
-	/usr/bin/mypy --strict --no-error-summary --cache-dir="$work/mypy" bench
+	/usr/bin/mypy --strict --no-error-summary --cache-dir="$work/mypy" bench scripts/*.py
 }
 
 check_shell() {
@@ -128,7 +141,7 @@ read -ra servers <<<"$(chosen_servers "$(available_servers 15 16 17 18 | xargs)"
 mapfile -t outer_servers < <(printf '%s\n' "${servers[0]}" "${servers[-1]}" | uniq)
 
 failed=()
-for check in ${CHECKS:-format build headers tidy perl python shell}; do
+for check in ${CHECKS:-format build calls headers tidy perl python shell}; do
 	declare -F "check_$check" >/dev/null || die "there is no check \"$check\""
 	say "checking: $check"
 
