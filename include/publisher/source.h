@@ -38,6 +38,12 @@ typedef struct SyncpoolSource
 	Oid *atttypes;
 	Bitmapset *attkeys; /* positions in attnames of the replica identity */
 	char *filter;		/* the row filters joined with OR, or NULL */
+
+	/*
+	 * NULL, or why a SELECT from the table or a partition could run the code of
+	 * a role with fewer privileges than ours.  Then send only core's COPY.
+	 */
+	const char *unsafe_to_plan;
 } SyncpoolSource;
 
 /* The member "source" of each struct in a list. */

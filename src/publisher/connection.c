@@ -163,13 +163,13 @@ configure_session(SyncpoolConn *conn)
 	 * The last makes a backend that is waiting for something notice that we
 	 * have gone.  Not every platform has it, hence the commit before it.
 	 */
-	result =
-		syncpool_conn_try(conn,
-						  psprintf("BEGIN; %s SET idle_session_timeout = 0; SET jit = off;"
-								   " SET enable_tidscan = on; COMMIT;"
-								   " SET client_connection_check_interval = 500",
-								   conn->version >= 170000 ? "SET transaction_timeout = 0;" : ""),
-						  NULL);
+	result = syncpool_conn_try(
+		conn,
+		psprintf("BEGIN; %s SET idle_session_timeout = 0; SET jit = off;"
+				 " SET enable_tidscan = on; SET constraint_exclusion = off; COMMIT;"
+				 " SET client_connection_check_interval = 500",
+				 conn->version >= 170000 ? "SET transaction_timeout = 0;" : ""),
+		NULL);
 	if (syncpool_result_failed(result) &&
 		syncpool_result_sqlstate(result) != ERRCODE_INVALID_PARAMETER_VALUE)
 		syncpool_result_raise(result, "could not set up a session on the publisher");

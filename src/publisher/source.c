@@ -13,6 +13,7 @@
 #include "utils/builtins.h"
 
 #include "compat.h"
+#include "publisher/planning.h"
 #include "publisher/quote.h"
 #include "publisher/source.h"
 
@@ -319,6 +320,17 @@ read_classes(const PGresult *result, List *sources)
 	}
 }
 
+static void
+read_planning(const PGresult *result, List *sources)
+{
+	for (int row = 0; row < PQntuples(result); row++)
+	{
+		SyncpoolSource *source = list_nth(sources, place_of(result, row, sources));
+
+		source->unsafe_to_plan = pstrdup(PQgetvalue(result, row, 1));
+	}
+}
+
 void
 syncpool_sources_describe(SyncpoolConn *conn, List *sources, List *publications)
 {
@@ -339,12 +351,16 @@ syncpool_sources_describe(SyncpoolConn *conn, List *sources, List *publications)
 		source->natts = 0;
 		source->attkeys = NULL;
 		source->filter = NULL;
+		source->unsafe_to_plan = NULL;
+		if (source->relkind != RELKIND_RELATION && source->relkind != RELKIND_PARTITIONED_TABLE)
+			source->unsafe_to_plan = "it is not a table";
 		names = lappend(names,
 						makeString(syncpool_quote_qualified(source->nspname, source->relname)));
 	}
 
 	initStringInfo(&sql);
 	appendStringInfoString(&sql, size_query(from, "true"));
+	appendStringInfoString(&sql, syncpool_planning_query(conn, syncpool_sources_oids(sources)));
 
 	/* to_regclass() goes by the present catalog, not by the snapshot. */
 	appendStringInfo(&sql,
@@ -369,6 +385,7 @@ syncpool_sources_describe(SyncpoolConn *conn, List *sources, List *publications)
 
 	syncpool_conn_send(conn, sql.data);
 	read_sizes(syncpool_conn_expect(conn, SIZE_SHAPE), sources);
+	read_planning(syncpool_conn_expect(conn, SYNCPOOL_PLANNING_SHAPE), sources);
 	read_classes(syncpool_conn_expect(conn, "* icBB"), sources);
 
 	attributes = syncpool_conn_expect(conn, "* iiticB");
