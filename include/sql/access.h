@@ -11,10 +11,17 @@
 /* Raises an error unless the library was preloaded. */
 extern void syncpool_require_preload(void);
 
-/* The subscription named by the first argument; the caller must own it. */
+/* False if the subscription has password_required = false and we are no superuser. */
+extern bool syncpool_may_alter(const Subscription *sub);
+
+/*
+ * The subscription named by the first argument, which the caller must be able
+ * to alter.  Every function that changes anything, or that reads the
+ * publisher's tables or catalog, starts with this.
+ */
 extern Subscription *syncpool_arg_owned_subscription(FunctionCallInfo fcinfo);
 
-/* The same, for a caller who owns it or is a member of pg_monitor. */
+/* For one that only reports progress: the caller owns it or is a member of pg_monitor. */
 extern Subscription *syncpool_arg_visible_subscription(FunctionCallInfo fcinfo);
 
 /* The distinct OIDs in a regclass[] argument; all must be subscribed. */

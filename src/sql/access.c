@@ -6,6 +6,7 @@
 
 #include "catalog/pg_authid.h"
 #include "catalog/pg_type.h"
+#include "miscadmin.h"
 #include "utils/array.h"
 #include "utils/lsyscache.h"
 
@@ -41,10 +42,25 @@ subscription_argument(FunctionCallInfo fcinfo, bool monitors_too)
 	return GetSubscription(subid, false);
 }
 
+bool
+syncpool_may_alter(const Subscription *sub)
+{
+	/* The option is new in 16. */
+	return superuser() || PG_VERSION_NUM < 160000 || syncpool_sub_password_required(sub);
+}
+
 Subscription *
 syncpool_arg_owned_subscription(FunctionCallInfo fcinfo)
 {
-	return subscription_argument(fcinfo, false);
+	Subscription *sub = subscription_argument(fcinfo, false);
+
+	/* In the words of ALTER SUBSCRIPTION. */
+	if (!syncpool_may_alter(sub))
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("password_required=false is superuser-only"),
+				errdetail("Subscription \"%s\" may connect without a password.", sub->name),
+				errhint("Call this function as a superuser."));
+	return sub;
 }
 
 Subscription *
