@@ -24,7 +24,7 @@ is( sql($sub, <<~"SQL"),
 	'2|2',
 	'two processes wrote them, under two origins');
 my @created = PostgreSQL::Test::Utils::slurp_file($pub->logfile) =~
-  /statement: SELECT pg_copy_logical_replication_slot\('sub', '(syncpool_\w+)'/g;
+  /SELECT pg_copy_logical_replication_slot\('sub', '(syncpool_\w+)'/g;
 is(scalar @created, 2, 'two slots were created');
 is(sql($pub, 'SELECT slot_name FROM pg_replication_slots'),
 	'sub', "the subscription's slot remains");

@@ -29,13 +29,25 @@ typedef struct SyncpoolConn
 	int version;
 	const SyncpoolAddress *address;
 
+	/* As the backend reported them; behind a pooler, libpq's idea is not to be trusted. */
+	int pid;
+	bool standby;
+	bool expires_slots; /* idle_replication_slot_timeout is set */
+	bool pooled;		/* there is a pooler in between, so this takes a WAL sender */
+
 	/*
-	 * Silence for wal_receiver_timeout is an error.  Set this for statements
-	 * that may rightly say nothing for longer: silence is then put up with as
-	 * long as a second connection finds the backend at work.
+	 * Silence for wal_receiver_timeout is an error, unless a second connection
+	 * finds the backend at work or waiting for a lock.  With a timeout in the
+	 * address, that is tried only if this is set.
 	 */
 	bool patient;
 
+	/* Private to connection.c. */
+	char *application_name;
+	bool replication;
+	PostgresPollingStatusType polling;
+	PGresult *pending; /* the rows so far of the result that is being read */
+	int64 results_left;
 	MemoryContextCallback cleanup;
 } SyncpoolConn;
 
@@ -50,6 +62,16 @@ extern SyncpoolAddress *syncpool_address_of(const Subscription *sub);
 extern SyncpoolConn *syncpool_conn_open(const SyncpoolAddress *address,
 										const char *application_name, bool replication);
 extern void syncpool_conn_close(SyncpoolConn *conn);
+
+/*
+ * The steps of syncpool_conn_open(), for making several connections at once.
+ * The first does not wait.  The second is optional, waits that long at most,
+ * and returns true once the publisher has let us in.  The last does the rest.
+ */
+extern SyncpoolConn *syncpool_conn_start(const SyncpoolAddress *address,
+										 const char *application_name, bool replication);
+extern bool syncpool_conn_advance(SyncpoolConn *conn, long milliseconds);
+extern void syncpool_conn_set_up(SyncpoolConn *conn);
 
 /*
  * Runs one or more statements.  Returns the last result that has columns, or
@@ -93,6 +115,9 @@ extern void syncpool_conn_await(SyncpoolConn *conn, SyncpoolWait wait);
 
 /* The same for a limited time; false if nothing came. */
 extern bool syncpool_conn_poll(SyncpoolConn *conn, SyncpoolWait wait, long milliseconds);
+
+/* Is the backend silent for a good reason?  Asks over a second connection. */
+extern bool syncpool_conn_is_working(SyncpoolConn *conn);
 
 /* Both close the connection. */
 extern void syncpool_conn_lost(SyncpoolConn *conn) __attribute__((noreturn));

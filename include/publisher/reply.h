@@ -33,6 +33,12 @@
 /* For connection.c: how the result departs from the shape, or NULL. */
 extern const char *syncpool_result_mismatch(const PGresult *result, const char *shape);
 
+/* For connection.c: adds a single row to *result, which is NULL at first. */
+extern bool syncpool_result_append(PGresult **result, const PGresult *row);
+
+/* A message from the publisher or libpq, of bounded length and validly encoded. */
+extern char *syncpool_printable(const char *message);
+
 extern bool syncpool_result_failed(const PGresult *result);
 extern int syncpool_result_sqlstate(const PGresult *result);
 

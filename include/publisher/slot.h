@@ -40,4 +40,11 @@ extern void syncpool_slot_clone(SyncpoolConn *conn, const char *name, const char
 extern void syncpool_slot_advance(SyncpoolConn *conn, const char *name, XLogRecPtr position);
 extern void syncpool_slot_drop(SyncpoolConn *conn, const char *name, int spared_pid);
 
+/*
+ * Keeps the slot from reaching idle_replication_slot_timeout for as long as conn
+ * lasts, which takes one more connection if the publisher has that timeout.  For
+ * one slot in a process.  Call it again from time to time; it is cheap.
+ */
+extern void syncpool_slot_keep(SyncpoolConn *conn, const char *name);
+
 #endif /* SYNCPOOL_SLOT_H */

@@ -5,6 +5,12 @@
  * The server's libpqwalreceiver cannot serve: it takes one statement at a
  * time, cannot make an ordinary connection before 17, and waits for a silent
  * peer without limit.
+ *
+ * A connection pooler may hand each transaction of an ordinary connection to
+ * another backend, which would lack our settings, and pass on the one that has
+ * them to the application.  But it must give a replication connection a backend
+ * of its own, and that takes SQL too.  So if the backend turns out not to be the
+ * process that the connection announced, we connect again for replication.
  */
 #include "postgres.h"
 
@@ -19,14 +25,13 @@
 
 #include "compat.h"
 #include "publisher/connection.h"
+#include "publisher/setup.h"
 
-/* In the startup packet, so that no timeout can hit the first statement. */
-#define STARTUP_OPTIONS \
-	"-c statement_timeout=0 -c lock_timeout=0" \
-	" -c idle_in_transaction_session_timeout=0 -c search_path=" \
-	" -c datestyle=ISO -c intervalstyle=postgres -c extra_float_digits=3" \
-	" -c default_transaction_isolation=read\\ committed" \
-	" -c default_transaction_deferrable=off"
+/* No honest reply to a query of ours comes near this. */
+#define LARGEST_RESULT MaxAllocSize
+
+/* Connecting takes a while, however short the limit on silence is. */
+#define SHORTEST_PROBE_MS 2000
 
 SyncpoolAddress *
 syncpool_address_of(const Subscription *sub)
@@ -59,15 +64,11 @@ server_allows_option(const char *keyword)
 	return allows == NULL || allows(keyword);
 }
 
-/*
- * Checks the connection string, and returns its "options" followed by ours.
- * libpq's own complaint is not passed on, as it quotes the string.
- */
-static char *
-startup_options(const SyncpoolAddress *address)
+/* libpq's own complaint is not passed on, as it quotes the string. */
+static void
+check_connection_string(const SyncpoolAddress *address)
 {
 	PQconninfoOption *options = PQconninfoParse(address->conninfo, NULL);
-	StringInfoData result;
 	const char *refused = NULL;
 	bool has_password = false;
 
@@ -76,7 +77,6 @@ startup_options(const SyncpoolAddress *address)
 				errmsg("invalid connection string syntax in subscription \"%s\"", address->subname),
 				errhint("Correct it with ALTER SUBSCRIPTION ... CONNECTION."));
 
-	initStringInfo(&result);
 	for (PQconninfoOption *option = options; option->keyword; option++)
 	{
 		if (option->val && !server_allows_option(option->keyword))
@@ -85,8 +85,6 @@ startup_options(const SyncpoolAddress *address)
 			continue;
 		if (strcmp(option->keyword, "password") == 0)
 			has_password = true;
-		if (strcmp(option->keyword, "options") == 0)
-			appendStringInfo(&result, "%s ", option->val);
 	}
 	PQconninfoFree(options);
 
@@ -104,9 +102,6 @@ startup_options(const SyncpoolAddress *address)
 			errmsg("password is required"),
 			errdetail(
 				"The subscription's owner is not a superuser, and its connection string has no password."));
-
-	appendStringInfoString(&result, STARTUP_OPTIONS);
-	return result.data;
 }
 
 static void
@@ -117,7 +112,7 @@ connect_failed(SyncpoolConn *conn, const char *why)
 	bool no_room = no_senders || strstr(why, "too many c") != NULL ||
 				   strstr(why, "connection slots") != NULL;
 
-	why = pchomp(why);
+	why = syncpool_printable(why);
 	syncpool_conn_close(conn);
 	ereport(
 		ERROR, errcode(no_room ? ERRCODE_TOO_MANY_CONNECTIONS : ERRCODE_CONNECTION_FAILURE),
@@ -127,52 +122,6 @@ connect_failed(SyncpoolConn *conn, const char *why)
 				"Raise \"%s\" on the publisher, or lower \"max_sync_workers_per_subscription\".",
 				no_senders ? "max_wal_senders" : "max_connections") :
 			0);
-}
-
-static void
-complete_connection(SyncpoolConn *conn)
-{
-	int limit = silence_limit(conn->address);
-	TimestampTz deadline = syncpool_after(limit);
-	PostgresPollingStatusType status = PGRES_POLLING_WRITING;
-
-	while (status != PGRES_POLLING_OK)
-	{
-		int ready = status == PGRES_POLLING_READING ? WL_SOCKET_READABLE : WL_SOCKET_WRITEABLE;
-
-		if (PQstatus(conn->pg) == CONNECTION_BAD)
-			connect_failed(conn, PQerrorMessage(conn->pg));
-		if (limit > 0 && syncpool_until(deadline) == 0)
-			connect_failed(conn, "it did not answer in time");
-
-		if (ready & syncpool_sleep_on_socket(SYNCPOOL_WAIT_CONNECT, PQsocket(conn->pg), ready,
-											 limit > 0 ? syncpool_until(deadline) : -1))
-			status = PQconnectPoll(conn->pg);
-	}
-}
-
-static void
-configure_session(SyncpoolConn *conn)
-{
-	PGresult *result;
-
-	if (conn->version < 140000)
-		return;
-
-	/*
-	 * The last makes a backend that is waiting for something notice that we
-	 * have gone.  Not every platform has it, hence the commit before it.
-	 */
-	result = syncpool_conn_try(
-		conn,
-		psprintf("BEGIN; %s SET idle_session_timeout = 0; SET jit = off;"
-				 " SET enable_tidscan = on; SET constraint_exclusion = off; COMMIT;"
-				 " SET client_connection_check_interval = 500",
-				 conn->version >= 170000 ? "SET transaction_timeout = 0;" : ""),
-		NULL);
-	if (syncpool_result_failed(result) &&
-		syncpool_result_sqlstate(result) != ERRCODE_INVALID_PARAMETER_VALUE)
-		syncpool_result_raise(result, "could not set up a session on the publisher");
 }
 
 static void
@@ -186,29 +135,65 @@ ignore_notice(void *arg, const PGresult *notice)
 {
 }
 
-SyncpoolConn *
-syncpool_conn_open(const SyncpoolAddress *address, const char *application_name, bool replication)
+static void
+start_connecting(SyncpoolConn *conn)
 {
-	const char *const keys[] = {"dbname",  "replication",	   "client_encoding",
-								"options", "application_name", NULL};
-	const char *const values[] = {address->conninfo,		 replication ? "database" : "false",
-								  GetDatabaseEncodingName(), startup_options(address),
-								  application_name,			 NULL};
-	SyncpoolConn *conn = palloc0(sizeof(SyncpoolConn));
-
-	conn->address = address;
-	conn->cleanup.func = close_with_context;
-	conn->cleanup.arg = conn;
-	MemoryContextRegisterResetCallback(CurrentMemoryContext, &conn->cleanup);
+	const char *const keys[] = {"dbname", "replication", "client_encoding", "application_name",
+								NULL};
+	const char *const values[] = {conn->address->conninfo, conn->replication ? "database" : "false",
+								  GetDatabaseEncodingName(), conn->application_name, NULL};
 
 	conn->pg = PQconnectStartParams(keys, values, true);
 	if (conn->pg == NULL)
 		ereport(ERROR, errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of memory"));
 	ReserveExternalFD();
 	PQsetNoticeReceiver(conn->pg, ignore_notice, NULL);
-	complete_connection(conn);
+	conn->polling = PGRES_POLLING_WRITING;
+}
 
-	if (address->needs_password && !PQconnectionUsedPassword(conn->pg))
+SyncpoolConn *
+syncpool_conn_start(const SyncpoolAddress *address, const char *application_name, bool replication)
+{
+	SyncpoolConn *conn = palloc0(sizeof(SyncpoolConn));
+
+	check_connection_string(address);
+	conn->address = address;
+	conn->application_name = pstrdup(application_name);
+	conn->replication = replication;
+	conn->cleanup.func = close_with_context;
+	conn->cleanup.arg = conn;
+	MemoryContextRegisterResetCallback(CurrentMemoryContext, &conn->cleanup);
+	start_connecting(conn);
+	return conn;
+}
+
+bool
+syncpool_conn_advance(SyncpoolConn *conn, long milliseconds)
+{
+	int ready = conn->polling == PGRES_POLLING_READING ? WL_SOCKET_READABLE : WL_SOCKET_WRITEABLE;
+
+	if (conn->polling != PGRES_POLLING_OK && PQstatus(conn->pg) != CONNECTION_BAD &&
+		(ready &
+		 syncpool_sleep_on_socket(SYNCPOOL_WAIT_CONNECT, PQsocket(conn->pg), ready, milliseconds)))
+		conn->polling = PQconnectPoll(conn->pg);
+	if (PQstatus(conn->pg) == CONNECTION_BAD)
+		connect_failed(conn, PQerrorMessage(conn->pg));
+	return conn->polling == PGRES_POLLING_OK;
+}
+
+static void
+complete_connection(SyncpoolConn *conn)
+{
+	int limit = silence_limit(conn->address);
+	TimestampTz deadline = syncpool_after(limit);
+
+	while (!syncpool_conn_advance(conn, limit > 0 ? syncpool_until(deadline) : -1))
+	{
+		if (limit > 0 && syncpool_until(deadline) == 0)
+			connect_failed(conn, "it did not answer in time");
+	}
+
+	if (conn->address->needs_password && !PQconnectionUsedPassword(conn->pg))
 	{
 		syncpool_conn_close(conn);
 		ereport(
@@ -219,11 +204,60 @@ syncpool_conn_open(const SyncpoolAddress *address, const char *application_name,
 			errhint(
 				"Change the publisher's authentication method, or set password_required = false."));
 	}
-
 	if (PQsetnonblocking(conn->pg, 1) != 0)
 		syncpool_conn_lost(conn);
 	conn->version = PQserverVersion(conn->pg);
-	configure_session(conn);
+}
+
+/* Returns false, having set nothing, if the backend may not stay ours. */
+static bool
+configure_session(SyncpoolConn *conn)
+{
+	int announced = PQbackendPID(conn->pg);
+	PGresult *result;
+
+	/* 0 would mean any backend. */
+	syncpool_conn_send(conn, syncpool_setup_statements(conn->version, conn->application_name,
+													   conn->replication ? 0 :
+													   announced != 0	 ? announced :
+																		   -1));
+	result = syncpool_conn_next(conn, SYNCPOOL_SETUP_SHAPE);
+	if (!syncpool_result_failed(result))
+	{
+		conn->pid = (int) syncpool_result_int(result, 0, SYNCPOOL_SETUP_PID);
+		conn->standby = syncpool_result_bool(result, 0, SYNCPOOL_SETUP_STANDBY);
+		conn->expires_slots = syncpool_result_bool(result, 0, SYNCPOOL_SETUP_EXPIRES_SLOTS);
+		conn->pooled = conn->pid != announced;
+
+		result = syncpool_conn_finish(conn, NULL);
+		if (conn->pooled && !conn->replication)
+			return false;
+		if (!syncpool_result_failed(result) ||
+			syncpool_result_sqlstate(result) == ERRCODE_INVALID_PARAMETER_VALUE)
+			return true;
+	}
+	syncpool_result_raise(result, "could not set up a session on the publisher");
+}
+
+void
+syncpool_conn_set_up(SyncpoolConn *conn)
+{
+	complete_connection(conn);
+	if (configure_session(conn))
+		return;
+
+	syncpool_conn_close(conn);
+	conn->replication = true;
+	start_connecting(conn);
+	syncpool_conn_set_up(conn);
+}
+
+SyncpoolConn *
+syncpool_conn_open(const SyncpoolAddress *address, const char *application_name, bool replication)
+{
+	SyncpoolConn *conn = syncpool_conn_start(address, application_name, replication);
+
+	syncpool_conn_set_up(conn);
 	return conn;
 }
 
@@ -232,6 +266,8 @@ syncpool_conn_close(SyncpoolConn *conn)
 {
 	if (conn->pg == NULL)
 		return;
+	PQclear(conn->pending);
+	conn->pending = NULL;
 	PQfinish(conn->pg);
 	conn->pg = NULL;
 	ReleaseExternalFD();
@@ -240,7 +276,7 @@ syncpool_conn_close(SyncpoolConn *conn)
 void
 syncpool_conn_lost(SyncpoolConn *conn)
 {
-	char *why = pchomp(PQerrorMessage(conn->pg));
+	char *why = syncpool_printable(PQerrorMessage(conn->pg));
 
 	syncpool_conn_close(conn);
 	ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
@@ -253,6 +289,17 @@ syncpool_conn_silent(SyncpoolConn *conn)
 	syncpool_conn_close(conn);
 	ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE), errmsg("the publisher has gone silent"),
 			errhint("Check the publisher and the network, or raise \"wal_receiver_timeout\"."));
+}
+
+/* We listen for no notifications, but libpq would keep any that came. */
+static bool
+take_input(SyncpoolConn *conn)
+{
+	PGnotify *notification;
+
+	while ((notification = PQnotifies(conn->pg)) != NULL)
+		PQfreemem(notification);
+	return PQconsumeInput(conn->pg);
 }
 
 /* Waits for one of the socket events, and takes in any input. */
@@ -268,7 +315,7 @@ wait_for_socket(SyncpoolConn *conn, SyncpoolWait wait, int events, long millisec
 		if (milliseconds >= 0 && (milliseconds = syncpool_until(deadline)) == 0)
 			return false;
 	}
-	if (!PQconsumeInput(conn->pg))
+	if (!take_input(conn))
 		syncpool_conn_lost(conn);
 	return true;
 }
@@ -292,31 +339,58 @@ syncpool_conn_receive(SyncpoolConn *conn, char **message)
 	if (length == 0)
 	{
 		CHECK_FOR_INTERRUPTS();
-		length = PQconsumeInput(conn->pg) ? PQgetCopyData(conn->pg, message, true) : -2;
+		length = take_input(conn) ? PQgetCopyData(conn->pg, message, true) : -2;
 	}
 	if (length < -1)
 		syncpool_conn_lost(conn);
 	return length;
 }
 
-/* Asks, over a second connection, whether the backend is still computing. */
+/* ROLE NONE, because a role that the session is set to may not see its user's waits. */
 static bool
-backend_is_working(SyncpoolConn *conn, int timeout)
+probe_backend(const SyncpoolConn *conn, const SyncpoolAddress *address)
+{
+	return syncpool_result_bool(
+		syncpool_conn_query(syncpool_conn_open(address, "syncpool probe", conn->pooled),
+							psprintf("SET ROLE NONE; SELECT count(*) > 0 FROM pg_stat_activity"
+									 " WHERE pid = %d AND coalesce(wait_event_type, '')"
+									 " NOT IN ('Client', 'Activity')",
+									 conn->pid),
+							"1 b"),
+		0, 0);
+}
+
+/*
+ * Asks, over a second connection, whether the backend is computing or waiting
+ * for a lock.  A publisher that has no room for that connection is alive at
+ * least, and gets the benefit of the doubt.
+ */
+bool
+syncpool_conn_is_working(SyncpoolConn *conn)
 {
 	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "syncpool probe",
 												  ALLOCSET_SMALL_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	SyncpoolAddress address = *conn->address;
-	PGresult *result;
-	bool working;
+	volatile bool working = true;
 
-	address.timeout = timeout;
-	result = syncpool_conn_query(syncpool_conn_open(&address, "syncpool probe", false),
-								 psprintf("SELECT FROM pg_stat_activity WHERE pid = %d"
-										  " AND wait_event_type IS DISTINCT FROM 'Client'",
-										  PQbackendPID(conn->pg)),
-								 "*");
-	working = PQntuples(result) > 0;
+	address.timeout = Max(silence_limit(conn->address) / 2, SHORTEST_PROBE_MS);
+	PG_TRY();
+	{
+		working = probe_backend(conn, &address);
+	}
+	PG_CATCH();
+	{
+		if (geterrcode() != ERRCODE_TOO_MANY_CONNECTIONS)
+		{
+			/* The reply that we were waiting for must not be taken for a later one. */
+			syncpool_conn_close(conn);
+			PG_RE_THROW();
+		}
+		MemoryContextSwitchTo(context);
+		FlushErrorState();
+	}
+	PG_END_TRY();
 
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(context);
@@ -328,10 +402,11 @@ syncpool_conn_await(SyncpoolConn *conn, SyncpoolWait wait)
 {
 	int limit = silence_limit(conn->address);
 	long half = limit > 0 ? Max(limit / 2, 1) : -1;
+	bool patient = conn->pid != 0 && (conn->address->timeout == 0 || conn->patient);
 
 	while (!syncpool_conn_poll(conn, wait, half))
 	{
-		if (conn->patient && backend_is_working(conn, (int) half))
+		if (patient && syncpool_conn_is_working(conn))
 			continue;
 		if (!syncpool_conn_poll(conn, wait, half))
 			syncpool_conn_silent(conn);
@@ -358,8 +433,13 @@ flush_output(SyncpoolConn *conn)
 void
 syncpool_conn_send(SyncpoolConn *conn, const char *sql)
 {
-	if (!PQsendQuery(conn->pg, sql))
+	if (!PQsendQuery(conn->pg, sql) || !PQsetSingleRowMode(conn->pg))
 		syncpool_conn_lost(conn);
+
+	/* Two for each COPY, and a few at the end of a stream. */
+	conn->results_left = 6;
+	for (const char *next = sql; (next = strchr(next, ';')) != NULL; next++)
+		conn->results_left += 2;
 	flush_output(conn);
 }
 
@@ -389,33 +469,76 @@ checked(SyncpoolConn *conn, PGresult *result, const char *shape)
 	return result;
 }
 
-/* The next result, unchecked; NULL after the last. */
+/* libpq's next result, which may be a single row.  The caller must clear it. */
 static PGresult *
-take_result(SyncpoolConn *conn)
+take_piece(SyncpoolConn *conn)
 {
-	MemoryContextCallback *cleanup = palloc(sizeof(MemoryContextCallback));
-	const char *severity;
-
+	CHECK_FOR_INTERRUPTS();
 	while (PQisBusy(conn->pg))
 		syncpool_conn_await(conn, SYNCPOOL_WAIT_PUBLISHER);
+	return PQgetResult(conn->pg);
+}
 
-	cleanup->func = clear_with_context;
-	cleanup->arg = PQgetResult(conn->pg);
-	MemoryContextRegisterResetCallback(CurrentMemoryContext, cleanup);
+/*
+ * Replaces the result that holder owns with the next one, unchecked.  Returns
+ * NULL after the last.  Rows are taken one by one, because libpq would collect
+ * them without limit.
+ */
+static PGresult *
+take_result(SyncpoolConn *conn, MemoryContextCallback *holder)
+{
+	PGresult *piece;
+	const char *severity;
 
-	severity = PQresultErrorField(cleanup->arg, PG_DIAG_SEVERITY_NONLOCALIZED);
+	PQclear(holder->arg);
+	holder->arg = NULL;
+	while (PQresultStatus(piece = take_piece(conn)) == PGRES_SINGLE_TUPLE)
+	{
+		bool added = syncpool_result_append(&conn->pending, piece);
+
+		PQclear(piece);
+		if (!added || PQresultMemorySize(conn->pending) > LARGEST_RESULT)
+			reject_reply(conn, "a result is too large");
+	}
+
+	/* The rows end with an empty result, or are void because of an error. */
+	if (conn->pending && PQresultStatus(piece) == PGRES_TUPLES_OK)
+	{
+		PQclear(piece);
+		piece = conn->pending;
+	}
+	else
+		PQclear(conn->pending);
+	conn->pending = NULL;
+	holder->arg = piece;
+
+	severity = PQresultErrorField(piece, PG_DIAG_SEVERITY_NONLOCALIZED);
 	if (PQstatus(conn->pg) == CONNECTION_BAD || (severity && strcmp(severity, "ERROR") != 0))
 		syncpool_conn_lost(conn);
-	return cleanup->arg;
+	if (piece && conn->results_left-- <= 0)
+		reject_reply(conn, "there are more results than statements");
+	return piece;
+}
+
+/* An owner for one result at a time, which clears it with the current context. */
+static MemoryContextCallback *
+new_holder(void)
+{
+	MemoryContextCallback *holder = palloc0(sizeof(MemoryContextCallback));
+
+	holder->func = clear_with_context;
+	MemoryContextRegisterResetCallback(CurrentMemoryContext, holder);
+	return holder;
 }
 
 PGresult *
 syncpool_conn_next(SyncpoolConn *conn, const char *shape)
 {
+	MemoryContextCallback *holder = new_holder();
 	PGresult *result;
 
 	do
-		result = take_result(conn);
+		result = take_result(conn, holder);
 	while (shape && PQresultStatus(result) == PGRES_COMMAND_OK);
 	return checked(conn, result, shape);
 }
@@ -436,21 +559,26 @@ syncpool_conn_expect(SyncpoolConn *conn, const char *shape)
 PGresult *
 syncpool_conn_finish(SyncpoolConn *conn, const char *shape)
 {
-	PGresult *kept = NULL;
-	PGresult *result;
+	MemoryContextCallback *kept = new_holder();
+	MemoryContextCallback *latest = new_holder();
 
-	while ((result = take_result(conn)) != NULL)
+	while (take_result(conn, latest) != NULL)
 	{
-		ExecStatusType status = PQresultStatus(result);
+		ExecStatusType status = PQresultStatus(latest->arg);
 
-		if (status != PGRES_COMMAND_OK || kept == NULL || PQresultStatus(kept) == PGRES_COMMAND_OK)
-			kept = result;
+		if (status != PGRES_COMMAND_OK || kept->arg == NULL ||
+			PQresultStatus(kept->arg) == PGRES_COMMAND_OK)
+		{
+			PQclear(kept->arg);
+			kept->arg = latest->arg;
+			latest->arg = NULL;
+		}
 
 		/* libpq would repeat these for ever. */
 		if (status == PGRES_COPY_BOTH || status == PGRES_COPY_OUT || status == PGRES_COPY_IN)
 			break;
 	}
-	return kept || shape ? checked(conn, kept, shape) : NULL;
+	return kept->arg || shape ? checked(conn, kept->arg, shape) : NULL;
 }
 
 PGresult *

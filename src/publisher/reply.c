@@ -10,6 +10,45 @@
 
 #include "publisher/reply.h"
 
+/* Longer messages from the publisher are cut. */
+#define LONGEST_MESSAGE 8192
+
+/*
+ * libpq cannot add a row to a result without columns, so such a result gets
+ * this one.  No real column has an empty name.
+ */
+static PGresAttDesc filler_column = {.name = ""};
+
+static int
+column_count(const PGresult *result)
+{
+	return PQnfields(result) == 1 && *PQfname(result, 0) == '\0' ? 0 : PQnfields(result);
+}
+
+bool
+syncpool_result_append(PGresult **result, const PGresult *row)
+{
+	int columns = PQnfields(row);
+	int place = PQntuples(*result);
+
+	if (*result == NULL)
+	{
+		*result = PQcopyResult(row, PG_COPYRES_ATTRS);
+		if (*result == NULL || (columns == 0 && !PQsetResultAttrs(*result, 1, &filler_column)))
+			return false;
+	}
+
+	if (columns == 0)
+		return PQsetvalue(*result, place, 0, NULL, -1);
+	for (int i = 0; i < columns; i++)
+	{
+		if (!PQsetvalue(*result, place, i, PQgetisnull(row, 0, i) ? NULL : PQgetvalue(row, 0, i),
+						PQgetlength(row, 0, i)))
+			return false;
+	}
+	return true;
+}
+
 static bool
 is_whole_number(const char *value)
 {
@@ -107,12 +146,13 @@ syncpool_result_mismatch(const PGresult *result, const char *shape)
 
 		if (*letter == ' ')
 			continue;
-		if (columns < PQnfields(result) && (mismatch = column_mismatch(result, columns, *letter)))
+		if (columns < column_count(result) &&
+			(mismatch = column_mismatch(result, columns, *letter)))
 			return mismatch;
 		columns++;
 	}
-	if (columns != PQnfields(result))
-		return psprintf("a result has %d columns instead of %d", PQnfields(result), columns);
+	if (columns != column_count(result))
+		return psprintf("a result has %d columns instead of %d", column_count(result), columns);
 	return NULL;
 }
 
@@ -129,9 +169,20 @@ syncpool_result_sqlstate(const PGresult *result)
 {
 	const char *code = PQresultErrorField(result, PG_DIAG_SQLSTATE);
 
-	if (code == NULL || strlen(code) != 5)
+	if (code == NULL || strlen(code) != 5 || strcmp(code, "00000") == 0)
 		return ERRCODE_CONNECTION_FAILURE;
 	return MAKE_SQLSTATE(code[0], code[1], code[2], code[3], code[4]);
+}
+
+char *
+syncpool_printable(const char *message)
+{
+	char *copy = pchomp(pnstrdup(message, LONGEST_MESSAGE));
+	char *rest = copy;
+
+	while (*(rest += pg_encoding_verifymbstr(GetDatabaseEncoding(), rest, (int) strlen(rest))))
+		*rest = '?';
+	return copy;
 }
 
 char *
@@ -139,7 +190,7 @@ syncpool_result_message(const PGresult *result)
 {
 	const char *message = PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY);
 
-	return pchomp(message ? message : PQresultErrorMessage(result));
+	return syncpool_printable(message ? message : PQresultErrorMessage(result));
 }
 
 void
@@ -150,8 +201,8 @@ syncpool_result_raise(const PGresult *result, const char *doing)
 
 	ereport(ERROR, errcode(syncpool_result_sqlstate(result)),
 			errmsg("%s: %s", doing, syncpool_result_message(result)),
-			detail ? errdetail_internal("%s", detail) : 0,
-			hint ? errhint("On the publisher: %s", hint) : 0);
+			detail ? errdetail_internal("%s", syncpool_printable(detail)) : 0,
+			hint ? errhint("On the publisher: %s", syncpool_printable(hint)) : 0);
 }
 
 bool

@@ -5,14 +5,27 @@
 #include "postgres.h"
 
 #include "utils/builtins.h"
+#include "utils/memutils.h"
 #include "utils/timestamp.h"
 
+#include "publisher/setup.h"
 #include "publisher/slot.h"
 
 /* A backend whose connection we have just closed goes by itself. */
 #define VACATE_GRACE_MS 100
 
 #define VACATE_LIMIT_MS 10000
+
+/*
+ * Replication commands need the privileges of the user who has logged in, but
+ * the SQL functions those of the current role, which ALTER ROLE can set to
+ * another.  Tables are read as that role, as core reads them.
+ */
+static char *
+as_session_user(const char *sql)
+{
+	return psprintf("SET LOCAL ROLE NONE; %s; SET LOCAL role TO DEFAULT", sql);
+}
 
 SyncpoolSlotState
 syncpool_slot_inspect(SyncpoolConn *conn, const char *name)
@@ -23,13 +36,13 @@ syncpool_slot_inspect(SyncpoolConn *conn, const char *name)
 		psprintf("SELECT database = current_database() AND restart_lsn IS NOT NULL"
 				 " AND confirmed_flush_lsn IS NOT NULL"
 				 " AND wal_status IS DISTINCT FROM 'lost' AND %s,"
-				 " %s, active_pid, confirmed_flush_lsn, two_phase"
+				 " %s, active_pid, confirmed_flush_lsn, two_phase, " SYNCPOOL_EXPIRES_SLOTS
 				 " FROM pg_replication_slots WHERE slot_name = %s",
 				 conn->version >= 170000 ? "invalidation_reason IS NULL" :
 				 conn->version >= 160000 ? "conflicting IS NOT TRUE" :
 										   "true",
 				 conn->version >= 170000 ? "failover" : "false", quote_literal_cstr(name)),
-		"? BbILb");
+		"? BbILbb");
 
 	if (PQntuples(result) > 0)
 	{
@@ -39,6 +52,7 @@ syncpool_slot_inspect(SyncpoolConn *conn, const char *name)
 		state.active_pid = (int) syncpool_result_int(result, 0, 2);
 		state.confirmed = syncpool_result_lsn(result, 0, 3);
 		state.two_phase = syncpool_result_bool(result, 0, 4);
+		conn->expires_slots = syncpool_result_bool(result, 0, 5);
 	}
 	return state;
 }
@@ -57,13 +71,14 @@ syncpool_slot_vacate(SyncpoolConn *conn, const char *name, int spared_pid)
 
 	for (long pause = 1;; pause = Min(pause * 2, VACATE_GRACE_MS))
 	{
-		PGresult *result = syncpool_conn_query(conn,
-											   psprintf("SELECT pid, %s%s",
-														syncpool_since(start) >= VACATE_GRACE_MS ?
-															"pg_terminate_backend(pid)" :
-															"false",
-														occupants),
-											   "* iB");
+		PGresult *result =
+			syncpool_conn_query(conn,
+								as_session_user(psprintf("SELECT pid, %s%s",
+														 syncpool_since(start) >= VACATE_GRACE_MS ?
+															 "pg_terminate_backend(pid)" :
+															 "false",
+														 occupants)),
+								"* iB");
 
 		if (PQntuples(result) == 0)
 			return;
@@ -76,15 +91,11 @@ syncpool_slot_vacate(SyncpoolConn *conn, const char *name, int spared_pid)
 	}
 }
 
-/* These calls read WAL, or wait for it, without a word. */
 static void
 slot_command(SyncpoolConn *conn, const char *sql, const char *verb, const char *name)
 {
-	PGresult *result;
+	PGresult *result = syncpool_conn_try(conn, as_session_user(sql), NULL);
 
-	conn->patient = true;
-	result = syncpool_conn_try(conn, sql, NULL);
-	conn->patient = false;
 	if (syncpool_result_failed(result))
 		syncpool_result_raise(result, psprintf("could not %s replication slot \"%s\"", verb, name));
 }
@@ -120,4 +131,81 @@ syncpool_slot_drop(SyncpoolConn *conn, const char *name, int spared_pid)
 						  " FROM pg_replication_slots WHERE slot_name = %s",
 						  quote_literal_cstr(name)),
 				 "drop", name);
+}
+
+/*
+ * The publisher invalidates a slot that nobody has acquired for too long, and a
+ * worker cannot attend to its slot while it builds an index.  So a backend there
+ * does it: this loop advances the slot to where it stands, if it has lain idle
+ * for a quarter of the timeout.  It holds no snapshot for more than a few
+ * seconds, and ends with the slot or the connection.
+ */
+#define KEEP_LOOP \
+	"DECLARE pause interval; BEGIN" \
+	" WHILE EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = %s) LOOP" \
+	"  pause := nullif(current_setting('idle_replication_slot_timeout'), '0')::interval / 4;" \
+	"  BEGIN" \
+	"   PERFORM pg_replication_slot_advance(slot_name, confirmed_flush_lsn)" \
+	"   FROM pg_replication_slots WHERE slot_name = %s AND confirmed_flush_lsn IS NOT NULL" \
+	"   AND inactive_since < clock_timestamp() - pause;" \
+	"  EXCEPTION WHEN object_in_use THEN END;" \
+	"  COMMIT; PERFORM pg_sleep_for(least(pause, '5s')); COMMIT;" \
+	" END LOOP; END"
+
+/* The connection that runs the loop, in a context of its own under that of its owner. */
+static SyncpoolConn *keeper = NULL;
+static MemoryContext keeper_context = NULL;
+
+static void
+forget_keeper(void *arg)
+{
+	keeper = NULL;
+	keeper_context = NULL;
+}
+
+/* Logs the error that has ended the loop, if one has. */
+static bool
+keeper_is_running(const char *name)
+{
+	PGresult *result;
+
+	if (keeper == NULL || !PQconsumeInput(keeper->pg))
+		return false;
+	if (PQisBusy(keeper->pg))
+		return true;
+
+	result = PQgetResult(keeper->pg);
+	if (result && syncpool_result_failed(result))
+		ereport(LOG, errmsg("could not keep replication slot \"%s\" in use: %s", name,
+							syncpool_result_message(result)));
+	PQclear(result);
+	return false;
+}
+
+void
+syncpool_slot_keep(SyncpoolConn *conn, const char *name)
+{
+	static MemoryContextCallback cleanup = {.func = forget_keeper};
+	char *literal;
+	MemoryContext caller;
+
+	if (conn->expires_slots && keeper_is_running(name))
+		return;
+	if (keeper_context)
+		MemoryContextDelete(keeper_context);
+	if (!conn->expires_slots)
+		return;
+
+	keeper_context = AllocSetContextCreate(GetMemoryChunkContext(conn), "syncpool slot keeper",
+										   ALLOCSET_SMALL_SIZES);
+	MemoryContextRegisterResetCallback(keeper_context, &cleanup);
+	caller = MemoryContextSwitchTo(keeper_context);
+	literal = quote_literal_cstr(name);
+	keeper = syncpool_conn_open(conn->address, "syncpool keeper", conn->pooled);
+
+	/* A loop can commit only if it is the sole statement of its message. */
+	syncpool_conn_command(keeper, "SET ROLE NONE");
+	syncpool_conn_send(keeper, psprintf("DO %s",
+										quote_literal_cstr(psprintf(KEEP_LOOP, literal, literal))));
+	MemoryContextSwitchTo(caller);
 }

@@ -275,7 +275,11 @@ receive(SyncpoolStream *stream, TimestampTz now, TimestampTz deadline)
 			continue;
 		}
 		if (wal_receiver_timeout > 0 && syncpool_since(stream->last_heard) >= wal_receiver_timeout)
-			syncpool_conn_silent(stream->conn);
+		{
+			if (!syncpool_conn_is_working(stream->conn))
+				syncpool_conn_silent(stream->conn);
+			stream->last_heard = GetCurrentTimestamp();
+		}
 		if (syncpool_until(deadline) == 0)
 			return false;
 		send_status(stream, true);
