@@ -30,6 +30,26 @@ COMMENT ON COLUMN syncpool.copy_catalog.writer IS
 COMMENT ON COLUMN syncpool.copy_catalog.fingerprint IS
     'Definitions of the source and the target; in one row of each table';
 
+CREATE MATERIALIZED VIEW syncpool.stream_catalog USING heap AS
+SELECT NULL::bigint AS system_id,
+       NULL::oid AS dbid,
+       NULL::oid AS subid,
+       NULL::bigint AS publisher_id,
+       NULL::integer AS timeline,
+       NULL::boolean AS standby
+WHERE false;
+CREATE INDEX stream_catalog_index ON syncpool.stream_catalog (system_id, dbid, subid);
+
+COMMENT ON MATERIALIZED VIEW syncpool.stream_catalog IS
+    'Internal: the publisher from which each apply worker last began to stream';
+COMMENT ON COLUMN syncpool.stream_catalog.system_id IS
+    'System identifier of the cluster that wrote the row';
+COMMENT ON COLUMN syncpool.stream_catalog.dbid IS 'Database in which the row was written';
+COMMENT ON COLUMN syncpool.stream_catalog.subid IS 'Subscription';
+COMMENT ON COLUMN syncpool.stream_catalog.publisher_id IS 'System identifier of the publisher';
+COMMENT ON COLUMN syncpool.stream_catalog.timeline IS 'Its timeline';
+COMMENT ON COLUMN syncpool.stream_catalog.standby IS 'Whether it was in recovery';
+
 --
 -- Monitoring.
 --

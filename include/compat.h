@@ -65,12 +65,14 @@
 #define syncpool_sub_run_as_owner(sub) ((sub)->runasowner)
 #define syncpool_sub_password_required(sub) ((sub)->passwordrequired)
 #define syncpool_sub_copies_binary(sub) ((sub)->binary)
+#define syncpool_streaming_option(options) ((options)->proto.logical.streaming_str)
 #else
 #define SYNCPOOL_HAS_APPLY_DISPATCH 0
 #define syncpool_sub_origin(sub) "any"
 #define syncpool_sub_run_as_owner(sub) true
 #define syncpool_sub_password_required(sub) false
 #define syncpool_sub_copies_binary(sub) false
+#define syncpool_streaming_option(options) ((options)->proto.logical.streaming)
 
 extern PGDLLEXPORT void _PG_init(void);
 

@@ -97,6 +97,14 @@ typedef struct SyncpoolSlotRecord
 	NameData origin_name;
 } SyncpoolSlotRecord;
 
+/* A row of syncpool.stream_catalog: where the apply worker last began to stream. */
+typedef struct SyncpoolStreamRecord
+{
+	int64 publisher_id;
+	int32 timeline;
+	bool standby;
+} SyncpoolStreamRecord;
+
 /* A row of syncpool.undo_catalog. */
 typedef struct SyncpoolUndoRecord
 {
@@ -140,6 +148,13 @@ extern void syncpool_slot_record_delete(Oid subid, const char *slot_name);
 extern List *syncpool_undo_records(Oid subid, Oid relid);
 extern void syncpool_undo_record_add(Oid subid, Oid relid, char kind, uint32 object);
 extern void syncpool_undo_records_delete(Oid subid, Oid relid);
+
+/* False, and no other call is allowed, until the extension is updated to 1.1. */
+extern bool syncpool_stream_records_exist(void);
+
+/* NULL stands for none.  Removing the record is always allowed. */
+extern SyncpoolStreamRecord *syncpool_stream_record_get(Oid subid);
+extern void syncpool_stream_record_put(Oid subid, const SyncpoolStreamRecord *record);
 
 /* Does the pool, not core, sync this subscription? */
 extern bool syncpool_is_pooled(Oid subid);

@@ -27,6 +27,9 @@ extern bool syncpool_has_work(Oid subid);
  */
 extern void syncpool_lock_choice(LOCKMODE mode);
 
+/* That choice, for MySubscription: true for the pool, which is then told of any work. */
+extern bool syncpool_choose_sync(void);
+
 /* Locks the subscription against workers of either kind, and commands. */
 extern void syncpool_lock_subscription(Oid subid);
 

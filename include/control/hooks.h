@@ -6,9 +6,13 @@
 #define SYNCPOOL_HOOKS_H
 
 #include "nodes/pg_list.h"
+#include "replication/walreceiver.h"
 
-/* apply_worker.c */
-extern void syncpool_apply_worker_install(void);
+/*
+ * failover.c.  For the apply worker, before it streams from this position.
+ * Raises an error if the publisher lacks WAL that the subscription has passed.
+ */
+extern void syncpool_failover_check(WalReceiverConn *conn, XLogRecPtr position);
 
 /* commands.c */
 extern void syncpool_commands_install(void);

@@ -72,12 +72,20 @@ static const SyncpoolField copy_fields[] = {
 	{SYNCPOOL_FIELD_END, 0},
 };
 
+static const SyncpoolField stream_fields[] = {
+	SYNCPOOL_FIELD(64, SyncpoolStreamRecord, publisher_id),
+	SYNCPOOL_FIELD(32, SyncpoolStreamRecord, timeline),
+	SYNCPOOL_FIELD(BYTE, SyncpoolStreamRecord, standby),
+	{SYNCPOOL_FIELD_END, 0},
+};
+
 static const SyncpoolField no_fields[] = {{SYNCPOOL_FIELD_END, 0}};
 
 static SyncpoolStore tables = {"table_catalog", table_fields, sizeof(SyncpoolRecord)};
 static SyncpoolStore slots = {"slot_catalog", slot_fields, sizeof(SyncpoolSlotRecord)};
 static SyncpoolStore undo_log = {"undo_catalog", undo_fields, sizeof(SyncpoolUndoRecord)};
 static SyncpoolStore copies = {"copy_catalog", copy_fields, sizeof(CopyRow)};
+static SyncpoolStore streams = {"stream_catalog", stream_fields, sizeof(SyncpoolStreamRecord)};
 static SyncpoolStore unpooled = {"unpooled_catalog", no_fields, 1};
 
 bool
@@ -311,6 +319,29 @@ void
 syncpool_undo_records_delete(Oid subid, Oid relid)
 {
 	syncpool_store_delete(&undo_log, subid, relid);
+}
+
+bool
+syncpool_stream_records_exist(void)
+{
+	return syncpool_store_exists(&streams);
+}
+
+SyncpoolStreamRecord *
+syncpool_stream_record_get(Oid subid)
+{
+	List *rows = syncpool_store_rows(&streams, subid, InvalidOid);
+
+	return rows != NIL ? linitial(rows) : NULL;
+}
+
+void
+syncpool_stream_record_put(Oid subid, const SyncpoolStreamRecord *record)
+{
+	if (syncpool_stream_records_exist())
+		syncpool_store_delete(&streams, subid, InvalidOid);
+	if (record)
+		syncpool_store_add(&streams, subid, record);
 }
 
 bool

@@ -71,6 +71,18 @@ syncpool_lock_choice(LOCKMODE mode)
 	LockDatabaseObject(ExtensionRelationId, InvalidOid, 0, mode);
 }
 
+bool
+syncpool_choose_sync(void)
+{
+	Oid subid = MySubscription->oid;
+
+	syncpool_lock_choice(AccessShareLock);
+	if (!syncpool_is_pooled(subid))
+		return false;
+	syncpool_request(subid, syncpool_has_work(subid) ? SYNCPOOL_REQUEST_WORK : 0);
+	return true;
+}
+
 void
 syncpool_lock_subscription(Oid subid)
 {
@@ -216,6 +228,7 @@ syncpool_forget_subscription(Oid subid, const SyncpoolAddress *address)
 
 	syncpool_undo_records_delete(subid, InvalidOid);
 	syncpool_records_delete(subid, InvalidOid);
+	syncpool_stream_record_put(subid, NULL);
 
 	slots = syncpool_slot_records(subid);
 	foreach(cell, slots)

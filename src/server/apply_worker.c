@@ -1,0 +1,197 @@
+/*
+ * apply_worker.c
+ *	  Hooks into core's leader apply worker, which offers none.
+ *
+ * A transaction callback finds the worker's start, and the commits that make
+ * tables ready.  The worker reaches the publisher through the function table
+ * WalReceiverFunctions, two entries of which we replace in that process.
+ *
+ * The worker starts synchronization workers while it has fewer than
+ * max_sync_workers_per_subscription.  For a pooled subscription we set that to
+ * zero, in a way that a reload does not undo.  It still makes SYNCDONE tables
+ * READY.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "storage/ipc.h"
+#include "storage/lmgr.h"
+#include "utils/snapmgr.h"
+
+#include "base/stop_point.h"
+#include "base/xact.h"
+#include "compat.h"
+#include "pool/member.h"
+#include "server/applier.h"
+#include "server/apply_worker.h"
+
+/* What precedes the pgoutput message in XLogData: a byte, two positions and a time. */
+#define XLOG_DATA_HEADER (1 + 3 * 8)
+
+static const SyncpoolApplyHooks *hooks;
+static WalReceiverFunctionsType core_functions;
+
+/* Set while large transactions come whole although the subscription streams them. */
+static bool streaming_suspended = false;
+static bool tables_made_ready = false;
+
+/*
+ * We cannot step in for a TRUNCATE in a streamed transaction.  If one fails, it
+ * comes whole to the worker's successor.
+ */
+static bool
+start_streaming(WalReceiverConn *conn, const WalRcvStreamOptions *given)
+{
+	WalRcvStreamOptions options = *given;
+
+	syncpool_xact_begin();
+	LockSharedObject(SubscriptionRelationId, MySubscription->oid, 0, AccessShareLock);
+	hooks->before_streaming(conn, options.startpoint);
+	streaming_suspended = syncpool_streaming_option(&options) &&
+						  syncpool_apply_truncate_is_needed();
+	syncpool_xact_commit();
+
+	if (streaming_suspended)
+		syncpool_streaming_option(&options) = 0;
+	return (core_functions.walrcv_startstreaming)(conn, &options);
+}
+
+/* Exits if streaming need not be suspended any longer.  Between transactions. */
+static void
+resume_streaming(void)
+{
+	bool needed;
+
+	syncpool_xact_begin();
+	needed = syncpool_apply_truncate_is_needed();
+	syncpool_xact_commit();
+	tables_made_ready = false;
+	if (needed)
+		return;
+
+	ereport(LOG,
+			errmsg("apply worker for subscription \"%s\" will restart so that it can stream transactions",
+				   MySubscription->name));
+	ApplyLauncherForgetWorkerStartTime(MySubscription->oid);
+	proc_exit(0);
+}
+
+static int
+receive(WalReceiverConn *conn, char **buffer, pgsocket *socket)
+{
+	int length;
+
+	if (streaming_suspended && tables_made_ready && !in_remote_transaction)
+		resume_streaming();
+
+	length = (core_functions.walrcv_receive)(conn, buffer, socket);
+	if (length > XLOG_DATA_HEADER && **buffer == 'w')
+		syncpool_apply_truncate_intercept(
+			&(StringInfoData){.data = *buffer, .len = length, .cursor = XLOG_DATA_HEADER});
+	return length;
+}
+
+/* Only a pooled subscription's worker gets the replacement. */
+static void
+replace_functions(void)
+{
+	static WalReceiverFunctionsType ours;
+
+	ours = core_functions = *WalReceiverFunctions;
+	ours.walrcv_startstreaming = start_streaming;
+	ours.walrcv_receive = receive;
+	WalReceiverFunctions = &ours;
+}
+
+static bool
+has_synced_tables(void)
+{
+	ListCell *cell;
+
+	foreach(cell, GetSubscriptionRelations(MySubscription->oid, true))
+	{
+		if (((SubscriptionRelState *) lfirst(cell))->state == SUBREL_STATE_SYNCDONE)
+			return true;
+	}
+	return false;
+}
+
+/* Returns whether it may meet tables that the pool has synced, as it can after a handover too. */
+static bool
+start_up(void)
+{
+	bool pooled;
+
+	SYNCPOOL_STOP_POINT("before-announce", NULL);
+
+	/* Minor releases before November 2025 have not taken this themselves. */
+	LockSharedObject(SubscriptionRelationId, MySubscription->oid, 0, AccessShareLock);
+	PushActiveSnapshot(GetTransactionSnapshot());
+	syncpool_applier_announce();
+	pooled = hooks->start_up();
+	PopActiveSnapshot();
+
+	if (pooled)
+	{
+		SetConfigOption("max_sync_workers_per_subscription", "0", PGC_SIGHUP, PGC_S_OVERRIDE);
+		replace_functions();
+	}
+	return pooled || has_synced_tables();
+}
+
+/* Between the publisher's transactions, the worker writes to this catalog for nothing else. */
+static bool
+is_making_tables_ready(void)
+{
+	LOCKTAG tag;
+
+	SET_LOCKTAG_RELATION(tag, MyDatabaseId, SubscriptionRelRelationId);
+	return !in_remote_transaction && LockHeldByMe(&tag, RowExclusiveLock, false);
+}
+
+/*
+ * A READY table gets whatever the stream brings, so the stream must never again
+ * start before the cutover.  The slot does not ensure that: it can go back when
+ * the publisher restarts.  Nor does the origin, which skipped changes have not
+ * moved.  So this commit moves it to where the worker has got.
+ */
+static void
+commit_position(void)
+{
+	if (SYNCPOOL_GUARD("ready-position"))
+		replorigin_session_origin_lsn = Max(replorigin_session_origin_lsn,
+											MyLogicalRepWorker->last_lsn);
+}
+
+/*
+ * The first commit with MySubscription set is that of the transaction in which
+ * the worker has locked and read its subscription.
+ */
+static void
+at_transaction_event(XactEvent event, void *arg)
+{
+	static bool started = false;
+	static bool follows_pool = false;
+
+	if (event != XACT_EVENT_PRE_COMMIT || MySubscription == NULL || MyLogicalRepWorker == NULL ||
+		syncpool_me != NULL || !syncpool_is_leader_apply_worker(MyLogicalRepWorker))
+		return;
+
+	if (!started)
+	{
+		started = true;
+		follows_pool = start_up();
+	}
+	else if (follows_pool && is_making_tables_ready())
+	{
+		commit_position();
+		tables_made_ready = true;
+	}
+}
+
+void
+syncpool_apply_worker_install(const SyncpoolApplyHooks *given)
+{
+	hooks = given;
+	RegisterXactCallback(at_transaction_event, NULL);
+}
