@@ -8,6 +8,7 @@
 /* With an active snapshot.  Commit returns to the memory context of begin. */
 extern void syncpool_xact_begin(void);
 extern void syncpool_xact_commit(void);
+extern void syncpool_xact_abort(void);
 
 /*
  * These call the function and return its error, or NULL.  The first is for

@@ -53,7 +53,10 @@ typedef struct SyncpoolRecord
 	int64 source_bytes; /* size on the publisher's disk, or -1 */
 	int32 source_relations;
 
-	/* From state COPIED on. */
+	/*
+	 * From state COPIED on.  A queued table that was started over keeps source_oid,
+	 * and has the number of its local rows in rows_held.
+	 */
 	Oid source_oid;
 	int64 publisher_id;
 	int32 timeline;

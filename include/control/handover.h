@@ -38,9 +38,6 @@ extern void syncpool_stop_core_workers(Oid subid);
 
 extern void syncpool_take_from_core(Oid subid);
 
-/* Fills in the record of a table that core had begun. */
-extern void syncpool_adopt_from_core(SyncpoolRecord *record, char state);
-
 /*
  * Locks the subscription at a moment when core could go on from every table's
  * state, or raises an error with a hint.  Changes nothing.

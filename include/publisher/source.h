@@ -29,6 +29,7 @@ typedef struct SyncpoolSource
 
 	/* Set by syncpool_sources_describe(). */
 	bool changed;		   /* renamed, rewritten or truncated since the snapshot */
+	bool published;		   /* one of the publications lists it */
 	bool row_security;	   /* row-level security applies to our role */
 	bool columns_conflict; /* the publications' column lists differ */
 	bool has_generated;	   /* a generated column is among the columns */
@@ -68,7 +69,7 @@ extern void syncpool_sources_describe(SyncpoolConn *conn, List *sources, List *p
 /* The table for a FROM clause: quoted, with ONLY unless it is partitioned. */
 extern char *syncpool_source_from(const SyncpoolSource *source);
 
-/* Raises core's error for a table that is missing or has two column lists. */
+/* Raises an error for a table that is missing, is not published or has two column lists. */
 extern void syncpool_source_check(const SyncpoolSource *source);
 
 #endif /* SYNCPOOL_SOURCE_H */

@@ -7,8 +7,8 @@
 #define SYNCPOOL_SESSION_H
 
 #include "pool/member.h"
-#include "publisher/horizon.h"
 #include "publisher/stream.h"
+#include "publisher/suspects.h"
 
 typedef struct SyncpoolSession
 {
@@ -22,8 +22,10 @@ typedef struct SyncpoolSession
 	MemoryContext context;
 	SyncpoolConn *conn;
 	SyncpoolStream *stream;
-	SyncpoolHorizon *horizon; /* set once the slot is ready for use */
-	uint32 epoch;			  /* of the tables that the horizon covers */
+	XLogRecPtr stream_start;	/* the position from which it was started */
+	SyncpoolSuspects *suspects; /* set, with what follows, once the slot is ready for use */
+	SyncpoolWal wal;
+	uint32 epoch; /* of the tables that the suspects cover */
 	int64 publisher_id;
 	int32 timeline;
 	bool publisher_is_ahead; /* of the apply worker; see gate.c */
@@ -58,22 +60,39 @@ extern SyncpoolConn *syncpool_session_conn(void);
 /* Records the names, in the caller's transaction; then call the next. */
 extern void syncpool_session_record_names(void);
 extern void syncpool_session_open_origin(void);
+extern void syncpool_session_close_origin(void);
 
-/* Makes the slot and horizon ready for the tables that were just claimed. */
-extern void syncpool_session_open_slot(void);
+/* Replaces the replication connection with one that has not started a stream. */
+extern SyncpoolStream *syncpool_session_fresh_stream(void);
+extern void syncpool_session_close_stream(void);
 
-/* On a standby: a snapshot to import, at which the horizon then stands. */
-extern char *syncpool_session_export_snapshot(void);
+/* Of our walsender; 0 if we have none. */
+extern int syncpool_session_stream_pid(void);
+
+/* Shows the phase in the pool's views and in pg_stat_activity. */
+extern void syncpool_session_report(SyncpoolPhase phase, Oid relid, const char *activity);
+
+/* reader.c */
 
 /* A stream of this slot that brings every commit from this position on. */
 extern SyncpoolStream *syncpool_session_stream(const char *slot_name, XLogRecPtr position);
-extern void syncpool_session_close_stream(void);
 
 /* To be called with each message of the stream. */
 extern void syncpool_session_saw(StringInfo message);
 
 /* When the stream is between transactions and will not be read for now. */
 extern void syncpool_session_rest(void);
+
+/* Reads the stream up to the present for no table, unless an assignment comes. */
+extern void syncpool_session_skip_stream(void);
+
+/* slot.c */
+
+/* Makes the slot and the suspects ready for the tables that were just claimed. */
+extern void syncpool_session_open_slot(void);
+
+/* On a standby: a snapshot to import.  Catch-up begins exactly there. */
+extern char *syncpool_session_export_snapshot(void);
 
 /* Lets the publisher recycle what no table needs, every few seconds. */
 extern void syncpool_session_advance(void);
@@ -83,8 +102,5 @@ extern void syncpool_session_release(void);
 
 /* Drops a recorded slot and origin that nobody uses. */
 extern void syncpool_session_drop_slot(const char *slot_name, const char *origin_name);
-
-/* Shows the phase in the pool's views and in pg_stat_activity. */
-extern void syncpool_session_report(SyncpoolPhase phase, Oid relid, const char *activity);
 
 #endif /* SYNCPOOL_SESSION_H */

@@ -27,26 +27,33 @@ typedef struct SyncpoolCatchup
 	SyncpoolScope scope;
 	LogicalRepMsgType message_type;
 
-	/* Tables that the cutover has locked, and by when it must let go. */
-	List *frozen;
-	TimestampTz deadline;
+	/* OIDs of the tables that a cutover has locked, and by when it must let go. */
+	List *cutover_locks;
+	SyncpoolDeadline deadline;
 
 	int64 applied;
 	int64 discarded; /* changes to our tables that their copies had */
 } SyncpoolCatchup;
 
+static inline bool
+syncpool_catchup_is_cutting_over(const SyncpoolCatchup *catchup)
+{
+	return catchup->cutover_locks != NIL;
+}
+
 extern void syncpool_catchup_init(SyncpoolCatchup *catchup, SyncpoolBatch *batch);
 
 /*
  * Applies every transaction that commits before target.  Commits as it goes
- * and at the end, unless tables are frozen; thaws them at the deadline.
+ * and at the end, except during a cutover, which it gives up at the deadline.
  */
 extern void syncpool_catchup_run(SyncpoolCatchup *catchup, XLogRecPtr target);
 
+/* The local transaction.  Commit only between the publisher's transactions. */
 extern void syncpool_catchup_begin(SyncpoolCatchup *catchup);
 extern void syncpool_catchup_commit(SyncpoolCatchup *catchup);
 
-/* Releases the cutover's locks.  Takes a SyncpoolCatchup. */
-extern void syncpool_catchup_thaw(void *arg);
+/* Gives up the cutover under way, if any, and its locks.  Takes a SyncpoolCatchup. */
+extern void syncpool_catchup_unlock(void *arg);
 
 #endif /* SYNCPOOL_CATCHUP_H */

@@ -25,6 +25,10 @@ extern bool syncpool_tree_is_empty(List *tree);
 extern bool syncpool_tree_fires_triggers(List *tree);
 extern bool syncpool_tree_is_published(List *tree);
 extern bool syncpool_tree_has_unique_key(List *tree);
+extern int64 syncpool_tree_count(List *tree);
+
+/* Would a second copy of any row fail on a unique index, if a copy fills these columns? */
+extern bool syncpool_tree_rejects_duplicates(List *tree, int natts, char **attnames);
 
 /*
  * Is an index by which its rows are found being rebuilt or dropped concurrently?

@@ -17,6 +17,13 @@ int syncpool_split_threshold = 1024 * 1024;
 int syncpool_defer_indexes_threshold = 32 * 1024;
 int syncpool_max_rate = 0;
 bool syncpool_auto_analyze = true;
+int syncpool_on_unsafe_copy = ERROR;
+
+static const struct config_enum_entry unsafe_copy_options[] = {
+	{"error", ERROR, false},
+	{"warning", WARNING, false},
+	{NULL, 0, false},
+};
 
 #ifdef SYNCPOOL_STOP_POINTS
 static bool stop_points_compiled = true;
@@ -55,6 +62,11 @@ syncpool_settings_define(void)
 							 "Gathers planner statistics for tables once they are synced.", NULL,
 							 &syncpool_auto_analyze, syncpool_auto_analyze, PGC_SIGHUP, 0, NULL,
 							 NULL, NULL);
+	DefineCustomEnumVariable(
+		"syncpool.on_unsafe_copy",
+		"Sets what happens to a table whose copy would lack rows or have them twice.", NULL,
+		&syncpool_on_unsafe_copy, syncpool_on_unsafe_copy, unsafe_copy_options, PGC_SIGHUP, 0, NULL,
+		NULL, NULL);
 #ifdef SYNCPOOL_STOP_POINTS
 	DefineCustomBoolVariable("syncpool.stop_points_compiled",
 							 "Shows that this is a build for testing.", NULL, &stop_points_compiled,

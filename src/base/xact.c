@@ -35,6 +35,13 @@ syncpool_xact_commit(void)
 	MemoryContextSwitchTo(outside_xact);
 }
 
+void
+syncpool_xact_abort(void)
+{
+	AbortCurrentTransaction();
+	MemoryContextSwitchTo(outside_xact);
+}
+
 static ErrorData *
 take_error(MemoryContext context)
 {

@@ -161,27 +161,30 @@ report_lost_wal(const Check *check, XLogRecPtr origin)
 	StringInfoData detail;
 
 	initStringInfo(&detail);
-	appendStringInfo(&detail,
-					 "The publisher is now on timeline %d, and has the former WAL only up to %X/%X.",
-					 check->now.timeline, LSN_FORMAT_ARGS(check->lost_from));
+	appendStringInfo(
+		&detail, "The publisher is now on timeline %d, and has the former WAL only up to %X/%X.",
+		check->now.timeline, LSN_FORMAT_ARGS(check->lost_from));
 	if (check->ntables > 0)
 		appendStringInfo(&detail, " These tables were synced after that: %s%s.", check->names.data,
 						 check->ntables > TABLES_NAMED ?
 							 psprintf(" and %d more", check->ntables - TABLES_NAMED) :
 							 "");
 	if (origin > check->lost_from)
-		appendStringInfo(&detail,
-						 " Any table that was changed up to %X/%X can hold rows that the publisher lacks.",
-						 LSN_FORMAT_ARGS(origin));
+		appendStringInfo(
+			&detail,
+			" Any table that was changed up to %X/%X can hold rows that the publisher lacks.",
+			LSN_FORMAT_ARGS(origin));
 
-	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-			errmsg("the publisher has lost WAL that subscription \"%s\" has passed",
-				   MySubscription->name),
-			errdetail_internal("%s", detail.data),
-			errhint("Disable the subscription, run SELECT pg_replication_origin_advance('%s', '%X/%X'), and enable it. "
-					"Call syncpool.resync() for the tables that were synced after that position, and syncpool.verify() for the others.",
-					syncpool_apply_origin(MySubscription->oid),
-					LSN_FORMAT_ARGS(Min(origin, check->lost_from))));
+	ereport(
+		ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+		errmsg("the publisher has lost WAL that subscription \"%s\" has passed",
+			   MySubscription->name),
+		errdetail_internal("%s", detail.data),
+		errhint(
+			"Disable the subscription, run SELECT pg_replication_origin_advance('%s', '%X/%X'), and enable it. "
+			"Call syncpool.resync() for the tables that were synced after that position, and syncpool.verify() for the others.",
+			syncpool_apply_origin(MySubscription->oid),
+			LSN_FORMAT_ARGS(Min(origin, check->lost_from))));
 }
 
 void
@@ -199,12 +202,13 @@ syncpool_failover_check(WalReceiverConn *conn, XLogRecPtr position)
 
 	check.now.publisher_id = (int64) strtou64(walrcv_identify_system(conn, &timeline), NULL, 10);
 	check.now.timeline = (int32) timeline;
-	status = ask_publisher(conn,
-						   psprintf("SELECT pg_catalog.pg_is_in_recovery(),"
-									" (SELECT confirmed_flush_lsn FROM pg_catalog.pg_replication_slots"
-									"  WHERE slot_name OPERATOR(pg_catalog.=) %s)",
-									quote_literal_cstr(MySubscription->slotname)),
-						   2);
+	status =
+		ask_publisher(conn,
+					  psprintf("SELECT pg_catalog.pg_is_in_recovery(),"
+							   " (SELECT confirmed_flush_lsn FROM pg_catalog.pg_replication_slots"
+							   "  WHERE slot_name OPERATOR(pg_catalog.=) %s)",
+							   quote_literal_cstr(MySubscription->slotname)),
+					  2);
 	check.now.standby = status[0][0] == 't';
 
 	initStringInfo(&check.names);

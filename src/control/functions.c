@@ -15,6 +15,7 @@
 #include "sql/access.h"
 #include "control/handover.h"
 #include "load/undo.h"
+#include "sync/state.h"
 #include "target/origin.h"
 #include "target/truncate.h"
 #include "target/table.h"
@@ -153,8 +154,7 @@ syncpool_resync(PG_FUNCTION_ARGS)
 	syncpool_origin_run_as(syncpool_apply_origin(sub->oid), empty_tables, relids);
 
 	foreach(cell, relids)
-		UpdateSubscriptionRelState(sub->oid, lfirst_oid(cell), SUBREL_STATE_INIT, InvalidXLogRecPtr,
-								   false);
+		syncpool_table_requeue(sub->oid, lfirst_oid(cell));
 	CommandCounterIncrement();
 	syncpool_request_at_commit(sub->oid, SYNCPOOL_REQUEST_WORK | SYNCPOOL_REQUEST_CHANGED);
 	PG_RETURN_VOID();

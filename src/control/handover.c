@@ -21,7 +21,6 @@
 #include "pool/request.h"
 #include "control/handover.h"
 #include "load/undo.h"
-#include "target/origin.h"
 
 /* How long copied tables are given to finish before a handover is refused. */
 #define HANDOVER_WAIT_MS 3000
@@ -123,34 +122,6 @@ syncpool_take_from_core(Oid subid)
 	syncpool_set_pooled(subid, true);
 	if (syncpool_has_work(subid))
 		syncpool_request_at_commit(subid, SYNCPOOL_REQUEST_WORK | SYNCPOOL_REQUEST_CHANGED);
-}
-
-/*
- * Core's slot and origin become ours on record, to be dropped like any other
- * once the table does not need them.  A finished copy stands exactly at its
- * origin's position, and catches up from core's slot.
- */
-void
-syncpool_adopt_from_core(SyncpoolRecord *record, char state)
-{
-	char slot_name[NAMEDATALEN];
-	char origin_name[NAMEDATALEN];
-
-	ReplicationSlotNameForTablesync(record->subid, record->relid, slot_name, sizeof(slot_name));
-	ReplicationOriginNameForLogicalRep(record->subid, record->relid, origin_name,
-									   sizeof(origin_name));
-	(void) syncpool_slot_record_add(record->subid, slot_name, origin_name);
-	record->attempts = 1;
-	if (state != SUBREL_STATE_FINISHEDCOPY)
-		return;
-
-	record->position = syncpool_origin_position(origin_name);
-	record->state = SYNCPOOL_STALE;
-	if (!XLogRecPtrIsInvalid(record->position))
-	{
-		record->state = SYNCPOOL_COPIED;
-		namestrcpy(&record->slot_name, slot_name);
-	}
 }
 
 static void

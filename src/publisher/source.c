@@ -24,7 +24,6 @@ typedef struct Columns
 {
 	int first_row;
 	int nrows;
-	bool listed;	   /* by at least one publication */
 	bool unfiltered;   /* by at least one publication */
 	Bitmapset *chosen; /* attribute numbers */
 } Columns;
@@ -93,6 +92,7 @@ syncpool_sources_locate(SyncpoolConn *conn, List *sources)
 		SyncpoolSource *source = lfirst(cell);
 
 		source->oid = InvalidOid;
+		source->published = true; /* until it is described */
 		nspnames = lappend(nspnames, makeString(source->nspname));
 		relnames = lappend(relnames, makeString(source->relname));
 	}
@@ -186,44 +186,55 @@ syncpool_sources_estimate(SyncpoolConn *conn, List *sources)
 
 /* Is the table with this pg_class row named in publication p, or its schema? */
 static char *
-is_member(const char *class)
+is_member(const SyncpoolConn *conn, const char *class)
 {
-	return psprintf("(EXISTS (SELECT FROM pg_publication_rel"
-					"  WHERE prrelid = %s.oid AND prpubid = p.oid OFFSET 0)"
-					" OR EXISTS (SELECT FROM pg_publication_namespace"
+	char *by_name = psprintf("EXISTS (SELECT FROM pg_publication_rel"
+							 "  WHERE prrelid = %s.oid AND prpubid = p.oid OFFSET 0)",
+							 class);
+
+	if (conn->version < 150000)
+		return by_name;
+	return psprintf("(%s OR EXISTS (SELECT FROM pg_publication_namespace"
 					"  WHERE pnnspid = %s.relnamespace AND pnpubid = p.oid OFFSET 0))",
-					class, class);
+					by_name, class);
 }
 
 /*
  * A query for the rows that pg_get_publication_tables() would give for these
- * tables.  A publication lists a partition tree by its topmost member if it
+ * tables.  That function cannot serve: it expands whole publications, goes by the
+ * present catalog and not by our snapshot, and from 16 on waits for the lock of
+ * every table.
+ *
+ * A publication lists a partition tree by its topmost member if it
  * publishes via the root, and by its leaves if not.  A column list or row
  * filter counts only where nothing wider in the publication covers the table.
  */
 static void
 append_publication_query(StringInfo sql, SyncpoolConn *conn, const char *from, List *publications)
 {
-	char *member = is_member("c");
+	char *member = is_member(conn, "c");
 	char *ancestor =
 		psprintf("(c.relispartition AND EXISTS (SELECT FROM pg_partition_ancestors(c.oid) x,"
 				 " LATERAL (SELECT oid, relnamespace FROM pg_class WHERE oid = x.relid OFFSET 0) a"
 				 " WHERE a.oid <> c.oid AND %s))",
-				 is_member("a"));
+				 is_member(conn, "a"));
+	const char *lists = conn->version < 150000 ?
+							"SELECT NULL::int2vector AS prattrs, NULL::pg_node_tree AS prqual" :
+							"SELECT prattrs, prqual FROM pg_publication_rel"
+							" WHERE prrelid = c.oid AND prpubid = p.oid AND NOT EXISTS"
+							"  (SELECT FROM pg_publication_namespace"
+							"   WHERE pnnspid = c.relnamespace AND pnpubid = p.oid) OFFSET 0";
 
-	appendStringInfo(sql,
-					 "SELECT t.i, r.prattrs, pg_get_expr(r.prqual, c.oid), %s %s"
-					 " CROSS JOIN pg_publication p LEFT JOIN LATERAL"
-					 " (SELECT prattrs, prqual FROM pg_publication_rel"
-					 "  WHERE prrelid = c.oid AND prpubid = p.oid AND NOT EXISTS"
-					 "   (SELECT FROM pg_publication_namespace"
-					 "    WHERE pnnspid = c.relnamespace AND pnpubid = p.oid) OFFSET 0) r ON true"
-					 " WHERE CASE WHEN p.puballtables AND p.pubviaroot THEN NOT c.relispartition"
-					 "  WHEN p.puballtables THEN c.relkind <> 'p'"
-					 "  WHEN p.pubviaroot THEN %s AND NOT %s"
-					 "  ELSE c.relkind <> 'p' AND (%s OR %s) END AND p.pubname::text = ANY (%s);",
-					 conn->version >= 180000 ? "p.pubgencols = 's'" : "false", from, member,
-					 ancestor, member, ancestor, syncpool_quote_array(publications));
+	appendStringInfo(
+		sql,
+		"SELECT t.i, r.prattrs, pg_get_expr(r.prqual, c.oid), %s %s"
+		" CROSS JOIN pg_publication p LEFT JOIN LATERAL (%s) r ON true"
+		" WHERE pg_relation_is_publishable(c.oid) AND CASE WHEN p.puballtables AND p.pubviaroot THEN NOT c.relispartition"
+		"  WHEN p.puballtables THEN c.relkind <> 'p'"
+		"  WHEN p.pubviaroot THEN %s AND NOT %s"
+		"  ELSE c.relkind <> 'p' AND (%s OR %s) END AND p.pubname::text = ANY (%s);",
+		conn->version >= 180000 ? "p.pubgencols = 's'" : "false", from, lists, member, ancestor,
+		member, ancestor, syncpool_quote_array(publications));
 }
 
 /* The attribute numbers in a column list, or those that no list stands for. */
@@ -265,9 +276,9 @@ read_publications(const PGresult *result, const PGresult *attributes, List *sour
 		Bitmapset *chosen = published_columns(attributes, columns, PQgetvalue(result, row, 1),
 											  syncpool_result_bool(result, row, 3));
 
-		if (columns->listed && !bms_equal(chosen, columns->chosen))
+		if (source->published && !bms_equal(chosen, columns->chosen))
 			source->columns_conflict = true;
-		columns->listed = true;
+		source->published = true;
 		columns->chosen = chosen;
 
 		columns->unfiltered |= PQgetisnull(result, row, 2);
@@ -283,8 +294,8 @@ read_publications(const PGresult *result, const PGresult *attributes, List *sour
 static void
 choose_columns(SyncpoolSource *source, const PGresult *attributes, Columns *columns)
 {
-	/* Like core, copy all of a table that has left the publications. */
-	if (!columns->listed)
+	/* Nothing of it is read, but check() can still compare its columns. */
+	if (!source->published)
 		columns->chosen = published_columns(attributes, columns, "", false);
 
 	source->attnames = palloc(columns->nrows * sizeof(char *));
@@ -336,7 +347,6 @@ syncpool_sources_describe(SyncpoolConn *conn, List *sources, List *publications)
 {
 	char *from = from_classes(sources);
 	Columns *columns = palloc0(list_length(sources) * sizeof(Columns));
-	bool has_lists = conn->version >= 150000;
 	List *names = NIL;
 	StringInfoData sql;
 	PGresult *attributes;
@@ -347,7 +357,7 @@ syncpool_sources_describe(SyncpoolConn *conn, List *sources, List *publications)
 		SyncpoolSource *source = lfirst(cell);
 
 		source->changed = true; /* unless it is found */
-		source->columns_conflict = source->has_generated = false;
+		source->published = source->columns_conflict = source->has_generated = false;
 		source->natts = 0;
 		source->attkeys = NULL;
 		source->filter = NULL;
@@ -380,8 +390,7 @@ syncpool_sources_describe(SyncpoolConn *conn, List *sources, List *publications)
 					 "  WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped OFFSET 0) a"
 					 " ORDER BY 1, 2;",
 					 from);
-	if (has_lists)
-		append_publication_query(&sql, conn, from, publications);
+	append_publication_query(&sql, conn, from, publications);
 
 	syncpool_conn_send(conn, sql.data);
 	read_sizes(syncpool_conn_expect(conn, SIZE_SHAPE), sources);
@@ -396,8 +405,7 @@ syncpool_sources_describe(SyncpoolConn *conn, List *sources, List *publications)
 		if (own->nrows++ == 0)
 			own->first_row = row;
 	}
-	if (has_lists)
-		read_publications(syncpool_conn_expect(conn, "* iTTb"), attributes, sources, columns);
+	read_publications(syncpool_conn_expect(conn, "* iTTb"), attributes, sources, columns);
 	(void) syncpool_conn_finish(conn, NULL);
 
 	foreach(cell, sources)
@@ -418,6 +426,13 @@ syncpool_source_check(const SyncpoolSource *source)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
 				errmsg("table \"%s.%s\" not found on publisher", source->nspname, source->relname),
 				errhint("Create it there, or run ALTER SUBSCRIPTION ... REFRESH PUBLICATION."));
+	if (!source->published)
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("table \"%s.%s\" is not in the subscription's publications", source->nspname,
+				   source->relname),
+			errhint(
+				"Add it to one on the publisher, or run ALTER SUBSCRIPTION ... REFRESH PUBLICATION."));
 	if (source->columns_conflict)
 		ereport(
 			ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),

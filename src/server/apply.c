@@ -9,6 +9,7 @@
 #include "postgres.h"
 
 #include "replication/logicalrelation.h"
+#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
 
@@ -32,6 +33,9 @@ syncpool_apply_prepare(Oid relid, StringInfoData description, bool hold_indexes)
 	LogicalRepRelation *remote = logicalrep_read_rel(&description);
 	LogicalRepRelMapEntry *entry;
 
+	/* Core finds the local table by name, and either side may have been renamed. */
+	remote->nspname = get_namespace_name(get_rel_namespace(relid));
+	remote->relname = get_rel_name(relid);
 	logicalrep_relmap_update(remote);
 	entry = logicalrep_rel_open(remote->remoteid, RowExclusiveLock);
 

@@ -69,9 +69,11 @@ resume_streaming(void)
 	if (needed)
 		return;
 
-	ereport(LOG,
-			errmsg("apply worker for subscription \"%s\" will restart so that it can stream transactions",
-				   MySubscription->name));
+	ereport(
+		LOG,
+		errmsg(
+			"apply worker for subscription \"%s\" will restart so that it can stream transactions",
+			MySubscription->name));
 	ApplyLauncherForgetWorkerStartTime(MySubscription->oid);
 	proc_exit(0);
 }

@@ -14,27 +14,14 @@
 #include "base/stop_point.h"
 #include "base/xact.h"
 #include "compat.h"
-#include "sync/batch.h"
 #include "load/load.h"
+#include "sync/state.h"
 
 /* A batch may turn out this much larger than was planned. */
 #define OVERRUN_FACTOR 4
 
 /* For a table that cannot be locked with NOWAIT, and is therefore alone. */
 #define LOCK_TIMEOUT_MS 50
-
-static List *
-still_active(List *tables)
-{
-	ListCell *cell;
-
-	foreach(cell, tables)
-	{
-		if (((SyncpoolTable *) lfirst(cell))->outcome != SYNCPOOL_ACTIVE)
-			tables = foreach_delete_current(tables, cell);
-	}
-	return tables;
-}
 
 static void
 check_source(void *source)
@@ -45,35 +32,36 @@ check_source(void *source)
 static void
 fail_if_unfit(SyncpoolBatch *batch, SyncpoolTable *table)
 {
-	if (OidIsValid(table->source.oid) && !table->source.columns_conflict)
-		return;
+	ErrorData *error;
+
 	batch->current = table;
-	table->error = syncpool_attempt(check_source, &table->source);
-	table->outcome = SYNCPOOL_FAILED;
+	if ((error = syncpool_attempt(check_source, &table->source)) != NULL)
+		syncpool_table_fail(table, error);
 	batch->current = NULL;
 }
 
+/* Finds the claimed tables' sources.  Returns the tables that nothing holds back. */
 static List *
-find_tables(SyncpoolBatch *batch, List *tables)
+find_tables(SyncpoolBatch *batch)
 {
+	List *tables = syncpool_batch_tables(batch, SYNCPOOL_CLAIMED);
 	SyncpoolObstacle *obstacles;
 	ListCell *cell;
 	bool moved;
 
 	syncpool_sources_locate(syncpool_session.conn, syncpool_sources_in(tables, SyncpoolTable));
-	foreach(cell, tables)
+	syncpool_foreach_in(table, batch, SYNCPOOL_CLAIMED)
 	{
-		SyncpoolTable *table = lfirst(cell);
-
-		fail_if_unfit(batch, table);
-		if (table->outcome == SYNCPOOL_ACTIVE && !table->source.lockable && batch->ntables > 1)
-			syncpool_table_send_back_alone(table);
+		if (!OidIsValid(table->source.oid))
+			fail_if_unfit(batch, table);
+		else if (!table->source.lockable && batch->kind == SYNCPOOL_SHARED_BATCH)
+			syncpool_table_return_alone(table);
 	}
-	if ((tables = still_active(tables)) == NIL)
+	if ((tables = syncpool_batch_tables(batch, SYNCPOOL_CLAIMED)) == NIL)
 		return NIL;
 
-	obstacles = syncpool_horizon_obstacles(syncpool_session.horizon,
-										   syncpool_sources_in(tables, SyncpoolTable), &moved);
+	obstacles = syncpool_suspects_obstacles(syncpool_session.suspects,
+											syncpool_sources_in(tables, SyncpoolTable), &moved);
 	if (moved)
 		syncpool_session_close_stream();
 	foreach(cell, tables)
@@ -85,10 +73,11 @@ find_tables(SyncpoolBatch *batch, List *tables)
 									obstacle->is_lock ? SYNCPOOL_LOCKED : SYNCPOOL_WAITING,
 									obstacle->sentence);
 	}
-	return still_active(tables);
+	return syncpool_batch_tables(batch, SYNCPOOL_CLAIMED);
 }
 
-/* LOCK TABLE needs more than column privileges; a query that reads no row does not. */
+/* LOCK TABLE needs more than column privileges; preparing a query, which plans nothing, does not.
+ */
 static void
 append_locks(StringInfo sql, List *tables)
 {
@@ -98,8 +87,8 @@ append_locks(StringInfo sql, List *tables)
 	if (!first->lockable)
 	{
 		appendStringInfo(sql,
-						 "SET LOCAL lock_timeout = %d; SELECT FROM %s LIMIT 0;"
-						 " SET LOCAL lock_timeout = 0;",
+						 "SET LOCAL lock_timeout = %d; PREPARE syncpool_lock AS SELECT FROM %s;"
+						 " DEALLOCATE syncpool_lock; SET LOCAL lock_timeout = 0;",
 						 LOCK_TIMEOUT_MS, syncpool_source_from(first));
 		return;
 	}
@@ -111,15 +100,15 @@ append_locks(StringInfo sql, List *tables)
 }
 
 static void
-postpone_all(SyncpoolBatch *batch, List *tables, SyncpoolOutcome outcome, const char *obstacle)
+postpone_all(SyncpoolBatch *batch, List *tables, SyncpoolExit exit, const char *obstacle)
 {
 	ListCell *cell;
 
 	foreach(cell, tables)
-		syncpool_table_postpone(batch, lfirst(cell), outcome, obstacle);
+		syncpool_table_postpone(batch, lfirst(cell), exit, obstacle);
 }
 
-/* Something has got in since we looked.  The next look will say what. */
+/* A table was locked or dropped after we looked.  Its next attempt will say which. */
 static void
 give_up_snapshot(SyncpoolBatch *batch, List *tables, const PGresult *result)
 {
@@ -139,30 +128,39 @@ give_up_snapshot(SyncpoolBatch *batch, List *tables, const PGresult *result)
 				 psprintf("a lock on the publisher (%s)", syncpool_result_message(result)));
 }
 
+/*
+ * Locks the tables, takes the snapshot and reads their definitions under it.  On a
+ * standby the snapshot is that of a new slot.  Returns false if they must wait.
+ */
 static bool
-take_snapshot(SyncpoolBatch *batch, List *tables, SyncpoolCopyPoint *point)
+take_snapshot(SyncpoolBatch *batch, List *tables)
 {
-	SyncpoolHorizon *horizon = syncpool_session.horizon;
-	bool lock_first = SYNCPOOL_GUARD("lock-before-snapshot");
+	SyncpoolConn *conn = syncpool_session.conn;
+	SyncpoolSuspects *suspects = syncpool_session.suspects;
+	bool exported = syncpool_session.wal.in_recovery;
 	StringInfoData sql;
 	PGresult *result;
 
 	initStringInfo(&sql);
 	appendStringInfoString(&sql, "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY;");
-	if (horizon->standby)
+	if (exported)
 		appendStringInfo(&sql, "SET TRANSACTION SNAPSHOT %s;",
 						 quote_literal_cstr(syncpool_session_export_snapshot()));
-	if (lock_first)
+	if (SYNCPOOL_GUARD("lock-before-snapshot"))
 		append_locks(&sql, tables);
 
 	/* The snapshot is taken before the statement runs, so the order is right. */
-	if (!horizon->standby)
-		appendStringInfo(&sql, "SELECT pg_current_snapshot(), pg_current_wal_insert_lsn(), %s",
-						 horizon->membership_sql);
+	appendStringInfo(&sql, "SELECT pg_current_snapshot(), %s, %s; %s",
+					 exported ? "NULL::pg_lsn" : "pg_current_wal_insert_lsn()",
+					 suspects->membership_sql, syncpool_readings_sql(tables));
 
 	SYNCPOOL_STOP_POINT("before-snapshot", NULL);
-	result = syncpool_conn_try(syncpool_session.conn, sql.data, horizon->standby ? NULL : "1 tlt");
-	if (horizon->standby)
+	syncpool_conn_send(conn, sql.data);
+	result = syncpool_conn_next(conn, exported ? "1 tLt" : "1 tlt");
+	if (!syncpool_result_failed(result))
+		syncpool_readings_read(batch, tables);
+	(void) syncpool_conn_finish(conn, NULL);
+	if (exported)
 		syncpool_session_close_stream();
 	if (syncpool_result_failed(result))
 	{
@@ -171,32 +169,36 @@ take_snapshot(SyncpoolBatch *batch, List *tables, SyncpoolCopyPoint *point)
 	}
 
 	/* A table may have left the publication, been written to and joined again. */
-	if (!horizon->standby && strcmp(PQgetvalue(result, 0, 2), horizon->membership) != 0 &&
+	if (!exported && strcmp(PQgetvalue(result, 0, 2), suspects->membership) != 0 &&
 		SYNCPOOL_GUARD("publication-unchanged"))
 	{
-		syncpool_conn_command(syncpool_session.conn, "ROLLBACK");
-		syncpool_horizon_widen(horizon);
+		syncpool_conn_command(conn, "ROLLBACK");
+		syncpool_suspects_widen(suspects);
 		postpone_all(batch, tables, SYNCPOOL_WAITING, "the publications to stay unchanged");
 		return false;
 	}
 	SYNCPOOL_STOP_POINT("after-snapshot", NULL);
 
-	point->position = horizon->position;
-	point->snapshot = horizon->standby ? NULL : pstrdup(PQgetvalue(result, 0, 0));
-	point->end = horizon->standby ? horizon->position : syncpool_result_lsn(result, 0, 1);
+	batch->point = (SyncpoolCopyPoint){NULL, suspects->position, suspects->position};
+	if (exported)
+		return true;
+
+	batch->point.snapshot = PQgetvalue(result, 0, 0);
+	batch->point.end = syncpool_result_lsn(result, 0, 1);
+	syncpool_xids_prune(&suspects->xids, syncpool_snapshot_parse(batch->point.snapshot));
+	if (syncpool_batch_tables(batch, SYNCPOOL_CATCHING_UP) == NIL)
+		batch->read_at = batch->point.snapshot;
 	return true;
 }
 
-/* Now that sizes are exact, keeps the batch to what was planned. */
+/* Now that sizes are exact, this also keeps the batch to what was planned. */
 static void
-check_tables(SyncpoolBatch *batch, List *tables)
+admit_tables(SyncpoolBatch *batch)
 {
 	int64 room = SYNCPOOL_BATCH_BYTES * OVERRUN_FACTOR;
-	ListCell *cell;
 
-	foreach(cell, tables)
+	syncpool_foreach_in(table, batch, SYNCPOOL_CLAIMED)
 	{
-		SyncpoolTable *table = lfirst(cell);
 		const SyncpoolSource *source = &table->source;
 
 		table->record.source_bytes = source->bytes;
@@ -204,26 +206,33 @@ check_tables(SyncpoolBatch *batch, List *tables)
 			syncpool_table_postpone(batch, table, SYNCPOOL_WAITING,
 									psprintf("table \"%s.%s\" to stay unchanged on the publisher",
 											 source->nspname, source->relname));
-		else if (batch->ntables > 1 &&
+		else if (batch->kind == SYNCPOOL_SHARED_BATCH &&
 				 (source->bytes >= syncpool_large_bytes() || (room -= source->bytes) < 0))
-			table->outcome = SYNCPOOL_RETURNED;
+			syncpool_table_return(table);
 		else
 			fail_if_unfit(batch, table);
+
+		if (!syncpool_table_is_active(table))
+			continue;
+		table->fingerprint = syncpool_fingerprint_take(&table->reading);
+		syncpool_table_advance(table, SYNCPOOL_ADMITTED);
 	}
 }
 
-List *
-syncpool_batch_admit(SyncpoolBatch *batch, List *tables, SyncpoolCopyPoint *point)
+bool
+syncpool_batch_admit(SyncpoolBatch *batch)
 {
-	tables = find_tables(batch, tables);
-	if (tables == NIL || !take_snapshot(batch, tables, point))
-		return NIL;
+	List *tables = find_tables(batch);
+
+	if (tables == NIL || !take_snapshot(batch, tables))
+		return false;
 
 	syncpool_sources_describe(syncpool_session.conn, syncpool_sources_in(tables, SyncpoolTable),
 							  MySubscription->publications);
-	check_tables(batch, tables);
+	admit_tables(batch);
+	if (syncpool_batch_tables(batch, SYNCPOOL_ADMITTED) != NIL)
+		return true;
 
-	if ((tables = still_active(tables)) == NIL)
-		syncpool_conn_command(syncpool_session.conn, "ROLLBACK");
-	return tables;
+	syncpool_conn_command(syncpool_session.conn, "ROLLBACK");
+	return false;
 }

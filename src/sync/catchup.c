@@ -2,28 +2,27 @@
  * catchup.c
  *	  Applies the stream to a batch's copied tables.
  *
- * A change is applied if its table is in the batch and does not have its
+ * A change is applied if its table, which we know by its OID on the publisher,
+ * is in the batch and does not have its
  * transaction yet, from the copy or from an earlier catch-up.  Each local
  * commit records the new position of the tables that it has changed.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "catalog/namespace.h"
 #include "commands/trigger.h"
 #include "libpq/pqformat.h"
 #include "pgstat.h"
 #include "storage/proc.h"
-#include "utils/inval.h"
-#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
 #include "base/stop_point.h"
 #include "base/xact.h"
 #include "compat.h"
-#include "sync/catchup.h"
 #include "server/apply.h"
+#include "sync/catchup.h"
+#include "sync/state.h"
 #include "target/lock.h"
 #include "target/truncate.h"
 #include "target/scope.h"
@@ -47,6 +46,12 @@ syncpool_catchup_init(SyncpoolCatchup *catchup, SyncpoolBatch *batch)
 	};
 	syncpool_foreach_active(table, batch)
 	{
+		/* After renames on the publisher, two tables can have been copied from one. */
+		syncpool_foreach_active(other, batch)
+		{
+			if (other > table && other->record.source_oid == table->record.source_oid)
+				syncpool_table_return_alone(other);
+		}
 		catchup->position = Min(catchup->position, table->record.position);
 		if (table->record.snapshot)
 			table->snapshot = syncpool_snapshot_parse(table->record.snapshot);
@@ -85,7 +90,21 @@ enter_scope(SyncpoolCatchup *catchup, SyncpoolTable *table)
 	catchup->in_scope = table;
 }
 
-/* Only between the publisher's transactions. */
+/* Stores the table's new position, and that rows with this transaction's xid are ours. */
+static void
+record_changes(SyncpoolCatchup *catchup, SyncpoolTable *table)
+{
+	SyncpoolRecord *record = &table->record;
+
+	if (SYNCPOOL_GUARD("table-position"))
+		record->position = catchup->position;
+	syncpool_table_save(table);
+	syncpool_copy_record_add(record->subid, table->relid, GetTopTransactionId(), NULL);
+	if (table->truncated)
+		syncpool_copy_record_set_fingerprint(record->subid, table->relid,
+											 syncpool_fingerprint_out(table->fingerprint));
+}
+
 void
 syncpool_catchup_commit(SyncpoolCatchup *catchup)
 {
@@ -98,18 +117,11 @@ syncpool_catchup_commit(SyncpoolCatchup *catchup)
 	leave_scope(catchup);
 	batch->current = NULL;
 	syncpool_subscription_lock();
-	for (int i = 0; i < batch->ntables; i++)
+	syncpool_foreach_table(table, batch)
 	{
-		SyncpoolTable *table = &batch->tables[i];
-
-		if (table->changed && table->record.state == SYNCPOOL_COPIED)
-		{
-			if (SYNCPOOL_GUARD("table-position"))
-				table->record.position = catchup->position;
-			syncpool_table_save(table, SUBREL_STATE_FINISHEDCOPY, SUBREL_STATE_FINISHEDCOPY,
-								InvalidXLogRecPtr);
-		}
-		table->locked = table->changed = false;
+		if (table->changed && syncpool_record_is_copied(&table->record))
+			record_changes(catchup, table);
+		table->locked = table->changed = table->truncated = false;
 		if (SYNCPOOL_GUARD("fresh-map"))
 			table->mapped = false;
 	}
@@ -117,7 +129,7 @@ syncpool_catchup_commit(SyncpoolCatchup *catchup)
 		syncpool_subscription_clear_skip(catchup->skipped);
 
 	replorigin_session_origin_lsn = catchup->position;
-	if (catchup->frozen != NIL)
+	if (syncpool_catchup_is_cutting_over(catchup))
 	{
 		/* The apply worker is not to wait for a disk or a standby of ours. */
 		(void) set_config_option("synchronous_commit", "off", PGC_USERSET, PGC_S_SESSION,
@@ -127,7 +139,7 @@ syncpool_catchup_commit(SyncpoolCatchup *catchup)
 		SYNCPOOL_STOP_POINT("before-catchup-commit", NULL);
 	syncpool_xact_commit();
 	MemoryContextSwitchTo(caller);
-	if (catchup->frozen == NIL && catchup->xact_changes > 0)
+	if (!syncpool_catchup_is_cutting_over(catchup) && catchup->xact_changes > 0)
 		SYNCPOOL_STOP_POINT("after-catchup-commit", NULL);
 
 	catchup->in_xact = catchup->commit_soon = false;
@@ -137,20 +149,25 @@ syncpool_catchup_commit(SyncpoolCatchup *catchup)
 }
 
 void
-syncpool_catchup_thaw(void *arg)
+syncpool_catchup_unlock(void *arg)
 {
 	SyncpoolCatchup *catchup = arg;
 
-	if (catchup->frozen == NIL)
+	if (!syncpool_catchup_is_cutting_over(catchup))
 		return;
 	if (SYNCPOOL_GUARD("cutover-lock"))
-		syncpool_unlock_all(catchup->frozen, ShareLock);
+		syncpool_unlock_all(catchup->cutover_locks, ShareLock);
 	syncpool_subscription_unlock();
-	catchup->frozen = NIL;
+	catchup->cutover_locks = NIL;
+	syncpool_foreach_in(table, catchup->batch, SYNCPOOL_CUTTING_OVER)
+		syncpool_table_advance(table, SYNCPOOL_CATCHING_UP);
 	LockTimeout = syncpool_batch_lock_timeout(catchup->batch);
 }
 
-/* Later commits can be too far from the snapshot to compare their xids with it. */
+/*
+ * Is the transaction neither in the table's copy nor applied already?  Commits after
+ * snapshot_lsn can be too far from the snapshot to compare their xids with it.
+ */
 static bool
 table_lacks(const SyncpoolTable *table, const LogicalRepBeginData *transaction)
 {
@@ -162,74 +179,52 @@ table_lacks(const SyncpoolTable *table, const LogicalRepBeginData *transaction)
 }
 
 /*
- * The relation is the table's source under another name, or may be if that is
- * not known.  Its changes must not be passed over.  If the table has that
- * name now, it goes on under it; otherwise it stops until the names agree.
+ * Was the table's source replaced by this relation before we adopted the copy?
+ * Its fingerprint, being younger, would not show that.
  */
-static void
-follow_rename(SyncpoolCatchup *catchup, SyncpoolTable *table,
-			  const SyncpoolStreamRelation *relation)
+static bool
+has_replaced(const SyncpoolStreamRelation *relation, const SyncpoolTable *table)
 {
-	Oid relid;
-
-	syncpool_catchup_begin(catchup);
-	catchup->batch->current = table;
-	AcceptInvalidationMessages();
-	relid = get_relname_relid(relation->relname, get_namespace_oid(relation->nspname, true));
-	if (!OidIsValid(relid))
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("logical replication target relation \"%s.%s\" does not exist",
-					   relation->nspname, relation->relname));
-
-	/* It can have uncommitted changes, since a schema is renamed past our lock. */
-	if (relid == table->relid ? table->changed : OidIsValid(table->record.source_oid))
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("changes for table \"%s.%s\" come under the name \"%s.%s\"",
-					   table->source.nspname, table->source.relname, relation->nspname,
-					   relation->relname),
-				errhint(
-					"Give it that name until it has caught up, or call syncpool.resync() for it."));
-	if (relid == table->relid && SYNCPOOL_GUARD("renamed"))
-		table->outcome = SYNCPOOL_RETURNED;
-	catchup->batch->current = NULL;
+	return table->adopted && relation->remoteid != table->record.source_oid &&
+		   strcmp(table->source.relname, relation->relname) == 0 &&
+		   strcmp(table->source.nspname, relation->nspname) == 0;
 }
 
-/* As in core, a relation of the stream stands for the local table of the same name. */
+/* The table of the batch that was copied from this relation of the stream, or NULL. */
 static SyncpoolTable *
 resolve(SyncpoolCatchup *catchup, LogicalRepRelId remoteid)
 {
 	SyncpoolBatch *batch = catchup->batch;
 	SyncpoolStreamRelation *relation = syncpool_stream_relation(catchup->stream, remoteid);
-	bool settled = true;
 
 	if (relation->resolved_for == batch->serial)
 		return relation->target;
 
 	relation->target = NULL;
+	relation->resolved_for = batch->serial;
 	syncpool_foreach_active(table, batch)
 	{
-		if (strcmp(table->source.relname, relation->relname) == 0 &&
-			strcmp(table->source.nspname, relation->nspname) == 0)
+		if (table->record.source_oid == remoteid)
+		{
 			relation->target = table;
+			table->redescribed = true;
+		}
+		else if (has_replaced(relation, table) &&
+				 !table_lacks(table, &catchup->stream->transaction))
+			relation->resolved_for = 0;
+		else if (has_replaced(relation, table))
+		{
+			syncpool_catchup_begin(catchup);
+			syncpool_subscription_lock();
+			syncpool_table_outdate(batch, table,
+								   "its name has passed to another table on the publisher");
+			catchup->commit_soon = true;
+		}
 	}
-	syncpool_foreach_active(table, batch)
-	{
-		if (table == relation->target ||
-			(OidIsValid(table->record.source_oid) && table->record.source_oid != remoteid))
-			continue;
-		if (table_lacks(table, &catchup->stream->transaction))
-			follow_rename(catchup, table, relation);
-		else
-			settled = false;
-	}
-	if (relation->target)
-		((SyncpoolTable *) relation->target)->mapped_from = InvalidOid;
-	if (settled)
-		relation->resolved_for = batch->serial;
 	return relation->target;
 }
 
-/* If the lock is not to be had, the table has no uncommitted change yet. */
+/* Locks a table before its first change in the local transaction, or takes it out of the batch. */
 static bool
 lock_for_changes(SyncpoolBatch *batch, SyncpoolTable *table)
 {
@@ -253,7 +248,7 @@ lock_for_changes(SyncpoolBatch *batch, SyncpoolTable *table)
 		MemoryContext caller = MemoryContextSwitchTo(batch->context);
 
 		table->tree = list_copy(tree);
-		table->mapped_from = InvalidOid;
+		table->redescribed = true;
 		MemoryContextSwitchTo(caller);
 	}
 	table->fires_triggers = syncpool_tree_fires_triggers(tree);
@@ -268,7 +263,7 @@ target_of(SyncpoolCatchup *catchup, LogicalRepRelId remoteid)
 	const LogicalRepBeginData *transaction = &catchup->stream->transaction;
 	SyncpoolTable *table = resolve(catchup, remoteid);
 
-	if (table == NULL || table->outcome != SYNCPOOL_ACTIVE)
+	if (table == NULL || !syncpool_table_is_active(table))
 		return NULL;
 	if (!table_lacks(table, transaction))
 	{
@@ -282,8 +277,9 @@ target_of(SyncpoolCatchup *catchup, LogicalRepRelId remoteid)
 	table->changed = true;
 
 	/*
-	 * A failure took earlier transactions with it.  They must get in before the
-	 * user cures it, say by renaming a column that they still have.
+	 * After a failure, commit the first transactions one by one.  Those before the
+	 * failing one must be applied before the user cures it, say by renaming a
+	 * column that they still have under its old name.
 	 */
 	if ((table->record.failures > 0 || table->assigned->item.alone) &&
 		table->changes++ < XACT_CHANGES)
@@ -311,7 +307,7 @@ map_table(SyncpoolCatchup *catchup, SyncpoolTable *table, LogicalRepRelId remote
 {
 	SyncpoolBatch *batch = catchup->batch;
 
-	if (table->mapped_from != remoteid && SYNCPOOL_GUARD("fresh-map"))
+	if (table->redescribed && SYNCPOOL_GUARD("fresh-map"))
 	{
 		syncpool_apply_forget();
 		for (int i = 0; i < batch->ntables; i++)
@@ -321,8 +317,8 @@ map_table(SyncpoolCatchup *catchup, SyncpoolTable *table, LogicalRepRelId remote
 	/* Many tables' indexes would be more locks than a batch is allowed. */
 	syncpool_apply_prepare(table->relid,
 						   syncpool_stream_relation(catchup->stream, remoteid)->description,
-						   batch->ntables == 1);
-	table->mapped_from = remoteid;
+						   batch->kind != SYNCPOOL_SHARED_BATCH);
+	table->redescribed = false;
 	table->mapped = true;
 }
 
@@ -336,7 +332,7 @@ apply_row_change(SyncpoolCatchup *catchup, StringInfo message, StringInfo body)
 		return;
 
 	enter_scope(catchup, table);
-	if (!table->mapped || table->mapped_from != remoteid)
+	if (!table->mapped || table->redescribed)
 		map_table(catchup, table, remoteid);
 	syncpool_apply_change(table->relid, message);
 	table->record.rows_held += (catchup->message_type == LOGICAL_REP_MSG_INSERT) -
@@ -351,7 +347,7 @@ lock_for_truncate(SyncpoolCatchup *catchup, SyncpoolTable *table)
 {
 	TimestampTz deadline = syncpool_after(Min(TRUNCATE_WAIT_MS, DeadlockTimeout / 2));
 
-	while (catchup->batch->ntables > 1 &&
+	while (catchup->batch->kind == SYNCPOOL_SHARED_BATCH &&
 		   syncpool_lock_tree(table->relid, AccessExclusiveLock) == NIL)
 	{
 		if (syncpool_until(deadline) == 0)
@@ -380,12 +376,14 @@ apply_truncate(SyncpoolCatchup *catchup, StringInfo body)
 		if (table == NULL)
 			continue;
 
-		syncpool_catchup_thaw(catchup);
+		syncpool_catchup_unlock(catchup);
 		enter_scope(catchup, table);
 		lock_for_truncate(catchup, table);
 		relids = lappend_oid(relids, table->relid);
 		table->record.rows_held = 0;
 		table->record.started_empty = true;
+		table->fingerprint->events = "t";
+		table->truncated = true;
 	}
 	if (relids == NIL)
 		return;
@@ -403,7 +401,8 @@ apply_truncate(SyncpoolCatchup *catchup, StringInfo body)
 static void
 commit_while_reading(SyncpoolCatchup *catchup)
 {
-	bool let_go = catchup->batch->borrowed_slot && SYNCPOOL_GUARD("borrowed-slot-rest");
+	bool let_go = catchup->batch->kind == SYNCPOOL_CORE_BATCH &&
+				  SYNCPOOL_GUARD("borrowed-slot-rest");
 
 	if (let_go)
 		syncpool_stream_rest(catchup->stream);
@@ -434,8 +433,9 @@ end_transaction(SyncpoolCatchup *catchup)
 		catchup->batch->current = NULL;
 	}
 
-	if (catchup->frozen == NIL && (catchup->commit_soon || catchup->xact_changes >= XACT_CHANGES ||
-								   syncpool_since(catchup->xact_start) >= XACT_MS))
+	if (!syncpool_catchup_is_cutting_over(catchup) &&
+		(catchup->commit_soon || catchup->xact_changes >= XACT_CHANGES ||
+		 syncpool_since(catchup->xact_start) >= XACT_MS))
 	{
 		commit_while_reading(catchup);
 		syncpool_subscription_check();
@@ -482,15 +482,17 @@ read_stream(SyncpoolCatchup *catchup, XLogRecPtr target)
 
 		MemoryContextReset(catchup->message_context);
 		MemoryContextSwitchTo(catchup->message_context);
-		if (catchup->frozen != NIL && syncpool_until(catchup->deadline) == 0)
-			syncpool_catchup_thaw(catchup);
+		if (syncpool_catchup_is_cutting_over(catchup) && syncpool_until(catchup->deadline.at) == 0)
+			syncpool_catchup_unlock(catchup);
 
 		message = syncpool_stream_next(stream, target,
-									   catchup->frozen != NIL ? syncpool_until(catchup->deadline) :
-																SILENCE_SLICE_MS);
+									   syncpool_catchup_is_cutting_over(catchup) ?
+										   syncpool_until(catchup->deadline.at) :
+										   SILENCE_SLICE_MS);
 		if (message)
 			handle_message(catchup, message);
-		else if (catchup->frozen == NIL && !stream->in_transaction && catchup->in_xact)
+		else if (!syncpool_catchup_is_cutting_over(catchup) && !stream->in_transaction &&
+				 catchup->in_xact)
 			commit_while_reading(catchup);
 
 		if (waiting != (message == NULL && !syncpool_stream_reached(stream, target)))
@@ -511,7 +513,7 @@ syncpool_catchup_run(SyncpoolCatchup *catchup, XLogRecPtr target)
 	{
 		/* Starting a stream takes too long to do under the cutover's locks. */
 		if (catchup->stream == NULL || !syncpool_stream_resume(catchup->stream))
-			syncpool_catchup_thaw(catchup);
+			syncpool_catchup_unlock(catchup);
 		catchup->stream = syncpool_session_stream(NameStr(catchup->batch->slot_name),
 												  catchup->position);
 
@@ -525,6 +527,6 @@ syncpool_catchup_run(SyncpoolCatchup *catchup, XLogRecPtr target)
 		catchup->position = catchup->stream->position;
 		syncpool_session_rest();
 	}
-	if (catchup->frozen == NIL)
+	if (!syncpool_catchup_is_cutting_over(catchup))
 		syncpool_catchup_commit(catchup);
 }

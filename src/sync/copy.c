@@ -16,60 +16,37 @@
 #include "base/xact.h"
 #include "compat.h"
 #include "load/load.h"
+#include "load/undo.h"
+#include "sync/state.h"
 #include "target/scope.h"
 #include "target/table.h"
 
-/* Notes how the table starts out, and warns of what would spoil the result. */
+/* For split.c. */
+static SyncpoolBatch *copying;
+
 void
 syncpool_copy_begin_table(SyncpoolTable *table, List *tree)
 {
-	const SyncpoolSource *source = &table->source;
-	bool last;
-
-	table->binary = syncpool_load_is_binary(table->relid, source);
-	table->record.started_empty = syncpool_tree_is_empty(tree);
-
-	if (source->row_security && syncpool_member_may_log(&last))
-		ereport(
-			WARNING,
-			errmsg(
-				"row-level security on the publisher may hide rows of table \"%s.%s\" from the copy",
-				source->nspname, source->relname),
-			errhint(
-				"Give the subscription's role on the publisher BYPASSRLS, then call syncpool.resync()."));
-	if (!table->record.started_empty && !syncpool_tree_has_unique_key(tree) &&
-		syncpool_member_may_log(&last))
-		ereport(
-			WARNING,
-			errmsg("table \"%s.%s\" already holds rows and has no unique key", source->nspname,
-				   source->relname),
-			errdetail("The publisher's rows are added to them."),
-			errhint(
-				"If they are the same rows, call syncpool.resync() to start from an empty table."));
+	table->binary = syncpool_load_is_binary(table->relid, &table->source);
+	syncpool_table_begin_copy(table, tree);
 }
 
-/*
- * An asynchronous commit is visible before it is flushed.  Our copy must not
- * outlast one that the publisher could still lose, nor be cut over before it.
- */
 void
 syncpool_copy_end_remote(const SyncpoolCopyPoint *point)
 {
-	syncpool_session.conn->patient = false;
-	syncpool_conn_command(syncpool_session.conn, "ROLLBACK");
-	if (SYNCPOOL_GUARD("publisher-flush"))
-		syncpool_wal_flush(syncpool_session.horizon, point->end);
+	syncpool_batch_end_remote(copying);
 }
 
 /* Sends the statements for the tables from this one on. */
 static void
-send_statements(List *tables, int first)
+send_statements(List *tables, int first, const char *before)
 {
 	SyncpoolConn *conn = syncpool_session.conn;
 	StringInfoData sql;
 	ListCell *cell;
 
 	initStringInfo(&sql);
+	appendStringInfoString(&sql, before);
 	for_each_from(cell, tables, first)
 	{
 		SyncpoolTable *table = lfirst(cell);
@@ -93,10 +70,19 @@ load_for(SyncpoolTable *table)
 						  .counters = table->assigned};
 }
 
-static void
-run_load(void *load)
+typedef struct Run
 {
-	syncpool_load_run(load);
+	SyncpoolLoad *load;
+	TransactionId writer;
+} Run;
+
+static void
+run_load(void *arg)
+{
+	Run *run = arg;
+
+	syncpool_load_run(run->load);
+	run->writer = GetCurrentTransactionIdIfAny();
 }
 
 static void
@@ -107,22 +93,25 @@ copy_several(SyncpoolBatch *batch, List *tables)
 												  ALLOCSET_DEFAULT_SIZES);
 	ListCell *cell;
 
-	syncpool_conn_command(conn, "SAVEPOINT locked");
-	send_statements(tables, 0);
+	send_statements(tables, 0, "SAVEPOINT locked");
 	foreach(cell, tables)
 	{
 		SyncpoolTable *table = lfirst(cell);
 		SyncpoolLoad load = load_for(table);
+		Run run = {&load};
+		ErrorData *error;
 		MemoryContext caller;
 
 		syncpool_batch_focus(batch, table, SYNCPOOL_PHASE_COPYING);
 		caller = MemoryContextSwitchTo(context);
-		table->error = syncpool_attempt_nested(run_load, &load);
+		error = syncpool_attempt_nested(run_load, &run);
 		table->record.rows_held = load.rows;
 		MemoryContextSwitchTo(caller);
 
-		if (table->error == NULL)
+		if (error == NULL)
 		{
+			table->writers = TransactionIdIsValid(run.writer) ? list_make1_oid(run.writer) : NIL;
+			syncpool_table_advance(table, SYNCPOOL_LOADED);
 			MemoryContextReset(context);
 			continue;
 		}
@@ -130,18 +119,17 @@ copy_several(SyncpoolBatch *batch, List *tables)
 		/* The error lives on in that context. */
 		MemoryContextSetParent(context, batch->context);
 		context = AllocSetContextCreate(caller, "syncpool table", ALLOCSET_DEFAULT_SIZES);
-		if (conn->pg == NULL || table->error->sqlerrcode == ERRCODE_QUERY_CANCELED)
-			ReThrowError(table->error);
+		if (conn->pg == NULL || error->sqlerrcode == ERRCODE_QUERY_CANCELED)
+			ReThrowError(error);
 
-		table->outcome = SYNCPOOL_FAILED;
+		syncpool_table_fail(table, error);
 		batch->current = NULL;
 		syncpool_scope_discard();
 		syncpool_load_skip(&load);
 		if (load.refused && lnext(tables, cell))
 		{
 			(void) syncpool_conn_finish(conn, NULL);
-			syncpool_conn_command(conn, "ROLLBACK TO locked");
-			send_statements(tables, foreach_current_index(cell) + 1);
+			send_statements(tables, foreach_current_index(cell) + 1, "ROLLBACK TO locked");
 		}
 	}
 	batch->current = NULL;
@@ -159,12 +147,19 @@ copy_one(SyncpoolBatch *batch, SyncpoolTable *table, List *tree, const SyncpoolC
 	deferred = syncpool_indexes_to_defer(table, tree);
 
 	syncpool_indexes_defer(deferred);
-	send_statements(list_make1(table), 0);
+	send_statements(list_make1(table), 0, "");
 	syncpool_load_run(&load);
 	table->record.rows_held = load.rows;
 	(void) syncpool_conn_finish(syncpool_session.conn, NULL);
 	syncpool_copy_end_remote(point);
 	syncpool_indexes_restore(batch, table, tree, deferred);
+	syncpool_table_advance(table, SYNCPOOL_LOADED);
+}
+
+static void
+begin_table(void *table)
+{
+	syncpool_copy_begin_table(table, syncpool_table_tree(((SyncpoolTable *) table)->relid, NoLock));
 }
 
 /* In the transaction that is to commit them. */
@@ -177,17 +172,26 @@ copy_tables(SyncpoolBatch *batch, List *tables, const SyncpoolCopyPoint *point)
 
 	foreach(cell, tables)
 	{
+		MemoryContext caller;
+		ErrorData *error;
+
 		if ((tree = syncpool_table_lock(batch, lfirst(cell))) == NIL)
 			continue;
-		syncpool_copy_begin_table(lfirst(cell), tree);
-		locked = lappend(locked, lfirst(cell));
+		caller = MemoryContextSwitchTo(batch->context);
+		error = syncpool_attempt_nested(begin_table, lfirst(cell));
+		MemoryContextSwitchTo(caller);
+		if (error)
+			syncpool_table_fail(lfirst(cell), error);
+		else
+			locked = lappend(locked, lfirst(cell));
 	}
 
 	/* A large table is not given up for a wait. */
-	if (batch->ntables > 1 || batch->tables[0].source.bytes < syncpool_large_bytes())
+	if (batch->kind == SYNCPOOL_SHARED_BATCH ||
+		batch->tables[0].source.bytes < syncpool_large_bytes())
 		LockTimeout = syncpool_batch_lock_timeout(batch);
 
-	if (locked != NIL && batch->ntables == 1)
+	if (locked != NIL && batch->kind != SYNCPOOL_SHARED_BATCH)
 	{
 		copy_one(batch, linitial(locked), tree, point);
 		return;
@@ -197,68 +201,36 @@ copy_tables(SyncpoolBatch *batch, List *tables, const SyncpoolCopyPoint *point)
 	syncpool_copy_end_remote(point);
 }
 
-static void
-commit_copies(SyncpoolBatch *batch, List *tables, const SyncpoolCopyPoint *point)
-{
-	ListCell *cell;
-
-	syncpool_subscription_lock();
-	foreach(cell, tables)
-	{
-		SyncpoolTable *table = lfirst(cell);
-		SyncpoolRecord *record = &table->record;
-
-		if (table->outcome != SYNCPOOL_ACTIVE)
-			continue;
-
-		record->state = SYNCPOOL_COPIED;
-		record->slot_name = syncpool_session.slot_name;
-		record->source_oid = table->source.oid;
-		record->publisher_id = syncpool_session.publisher_id;
-		record->timeline = syncpool_session.timeline;
-		record->position = point->position;
-		record->snapshot = point->snapshot;
-		record->snapshot_lsn = point->end;
-		record->rows_copied = (int64) pg_atomic_read_u64(&table->assigned->rows);
-		record->bytes_copied = (int64) pg_atomic_read_u64(&table->assigned->bytes);
-		syncpool_table_save(table, SUBREL_STATE_DATASYNC, SUBREL_STATE_FINISHEDCOPY,
-							InvalidXLogRecPtr);
-		if (batch->ntables == 1)
-			syncpool_undo_records_delete(syncpool_session.subid, table->relid);
-	}
-
-	replorigin_session_origin_lsn = point->position;
-	replorigin_session_origin_timestamp = GetCurrentTimestamp();
-	SYNCPOOL_STOP_POINT("before-copy-commit", NULL);
-	syncpool_xact_commit();
-
-	/* A split copy holds its locks across transactions. */
-	LockReleaseSession(DEFAULT_LOCKMETHOD);
-	SYNCPOOL_STOP_POINT("after-copy-commit", NULL);
-	syncpool_subscription_check();
-}
-
 void
 syncpool_batch_copy(SyncpoolBatch *batch)
 {
-	List *tables = syncpool_batch_tables(batch, SYNCPOOL_QUEUED);
-	SyncpoolCopyPoint point;
+	List *tables = syncpool_batch_tables(batch, SYNCPOOL_ADMITTED);
+	SyncpoolTable *first = linitial(tables);
 	bool split = false;
+	ListCell *cell;
 
-	if (tables == NIL || (tables = syncpool_batch_admit(batch, tables, &point)) == NIL)
-		return;
-
-	if (batch->ntables == 1)
+	copying = batch;
+	if (batch->kind != SYNCPOOL_SHARED_BATCH)
 	{
-		syncpool_batch_focus(batch, linitial(tables), SYNCPOOL_PHASE_COPYING);
-		syncpool_rows_estimate(linitial(tables));
-		split = syncpool_split_copy(batch, linitial(tables), &point);
+		syncpool_batch_focus(batch, first, SYNCPOOL_PHASE_COPYING);
+		syncpool_rows_estimate(first);
+		split = syncpool_split_copy(batch, first, &batch->point);
 	}
 
 	SYNCPOOL_STOP_POINT("after-split-choice", NULL);
 	syncpool_xact_begin();
 	if (!split)
-		copy_tables(batch, tables, &point);
-	commit_copies(batch, tables, &point);
-	batch->current = NULL;
+	{
+		copy_tables(batch, tables, &batch->point);
+		return;
+	}
+
+	foreach(cell, syncpool_undo_records(syncpool_session.subid, first->relid))
+	{
+		const SyncpoolUndoRecord *undo = lfirst(cell);
+
+		if (undo->kind == SYNCPOOL_UNDO_ROWS)
+			first->writers = lappend_oid(first->writers, undo->object);
+	}
+	syncpool_table_advance(first, SYNCPOOL_LOADED);
 }

@@ -7,7 +7,8 @@
  * only if that is SYNCDONE at a position no later than the commit.  So we take
  * ShareLock, and only then read the publisher's flush position: whatever the
  * apply worker has skipped was flushed by then.  We apply exactly the commits
- * before that position, and commit SYNCDONE at it.
+ * before that position, and commit SYNCDONE at it.  The definitions that the
+ * fingerprints are compared with are read after that position.
  *
  * The apply worker waits for us meanwhile, and so all replication does.  If we
  * cannot finish quickly we let go, catch up, and try again.
@@ -25,7 +26,8 @@
 #include "base/xact.h"
 #include "compat.h"
 #include "server/applier.h"
-#include "sync/catchup.h"
+#include "sync/cutover.h"
+#include "sync/state.h"
 #include "target/lock.h"
 
 /* The locks are held this long at first, plus a few round trips. */
@@ -42,45 +44,121 @@
 /* A round that takes no less time than the last will get no closer. */
 #define ROUNDS_WITHOUT_GAIN 3
 
-static List *
-active_relids(const SyncpoolBatch *batch)
-{
-	List *relids = NIL;
-
-	syncpool_foreach_active(table, batch)
-		relids = lappend_oid(relids, table->relid);
-	return relids;
-}
-
 static bool
 must_wait_for_applier(void)
 {
 	return syncpool_applier_is_outdated() && SYNCPOOL_GUARD("new-publications");
 }
 
-/* Catches up until one round is short.  Returns the time of a round trip. */
-static long
-draw_near(SyncpoolCatchup *catchup, long hold)
+/* Catches up until one round is short, or rounds get no shorter. */
+static void
+reduce_lag(SyncpoolCutover *cutover)
 {
 	long shortest = LONG_MAX;
-	long round_trip;
 
 	for (int stalled = 0;;)
 	{
 		TimestampTz start = GetCurrentTimestamp();
-		XLogRecPtr target = syncpool_wal_position(syncpool_session.horizon);
+		XLogRecPtr target = syncpool_wal_position(&syncpool_session.wal);
 		long took;
 
-		round_trip = syncpool_since(start);
-		syncpool_catchup_run(catchup, target);
+		cutover->round_trip = syncpool_since(start);
+		syncpool_catchup_run(&cutover->catchup, target);
 		syncpool_subscription_check();
 
-		took = syncpool_since(start) - round_trip;
+		took = syncpool_since(start) - cutover->round_trip;
 		stalled = took < shortest ? 0 : stalled + 1;
 		shortest = Min(shortest, took);
-		if (took <= hold / 2 + round_trip || stalled >= ROUNDS_WITHOUT_GAIN)
-			return round_trip;
+		if (took <= cutover->hold / 2 + cutover->round_trip || stalled >= ROUNDS_WITHOUT_GAIN)
+			return;
 	}
+}
+
+/* Compares again, now that catch-up has passed the readings that the last try left unexplained. */
+static void
+explain_new_files(SyncpoolBatch *batch)
+{
+	const char *reason;
+
+	syncpool_foreach_in(table, batch, SYNCPOOL_CATCHING_UP)
+	{
+		if (!table->unexplained)
+			continue;
+		table->unexplained = false;
+		batch->current = table;
+		syncpool_xact_begin();
+		if (syncpool_table_compare(batch, table, true, &reason) == SYNCPOOL_HARMFUL)
+		{
+			syncpool_subscription_lock();
+			syncpool_table_outdate(batch, table, reason);
+		}
+		syncpool_xact_commit();
+		batch->current = NULL;
+	}
+}
+
+/* Stores how far a table that is about to leave has got, so that its slot can move on. */
+static void
+keep_position(const SyncpoolCatchup *catchup, SyncpoolTable *table)
+{
+	table->record.position = Max(table->record.position, catchup->position);
+	syncpool_table_save(table);
+}
+
+/* Puts all tables back.  Without an obstacle, it is their local locks that they wait for. */
+static void
+give_up(SyncpoolCatchup *catchup, const char *obstacle)
+{
+	syncpool_xact_begin();
+	syncpool_subscription_lock();
+	syncpool_foreach_active(table, catchup->batch)
+	{
+		keep_position(catchup, table);
+		syncpool_table_postpone(
+			catchup->batch, table, obstacle ? SYNCPOOL_WAITING : SYNCPOOL_LOCKED,
+			obstacle ? obstacle : syncpool_lock_obstacle(list_make1_oid(table->relid), ShareLock));
+	}
+	syncpool_xact_commit();
+}
+
+static bool
+any_is_catching_up(const SyncpoolBatch *batch)
+{
+	return syncpool_batch_tables(batch, SYNCPOOL_CATCHING_UP) != NIL;
+}
+
+bool
+syncpool_cutover_catch_up(SyncpoolCutover *cutover)
+{
+	SyncpoolCatchup *catchup = &cutover->catchup;
+	SyncpoolBatch *batch = catchup->batch;
+	bool unexplained = false;
+
+	MemoryContextReset(cutover->round);
+	if (!any_is_catching_up(batch))
+		return false;
+
+	LockTimeout = syncpool_batch_lock_timeout(batch);
+	syncpool_batch_focus(batch, NULL, SYNCPOOL_PHASE_CATCHING_UP);
+	if (cutover->tries == TRIES_BEFORE_GIVING_UP || cutover->overruns == OVERRUNS_BEFORE_GIVING_UP)
+	{
+		give_up(catchup, cutover->tries == TRIES_BEFORE_GIVING_UP ?
+							 NULL :
+							 "catch-up to come close enough to the publisher for a cutover");
+		return false;
+	}
+
+	/* A TRUNCATE that a reading has seen may have committed asynchronously. */
+	syncpool_foreach_active(table, batch)
+		unexplained |= table->unexplained;
+	if (unexplained)
+		syncpool_wal_flush_all(&syncpool_session.wal);
+
+	reduce_lag(cutover);
+	explain_new_files(batch);
+	if (any_is_catching_up(batch) && must_wait_for_applier())
+		give_up(catchup, "the apply worker to restart with the subscription's new options");
+	return any_is_catching_up(batch);
 }
 
 /*
@@ -89,10 +167,9 @@ draw_near(SyncpoolCatchup *catchup, long hold)
  * other lock, so that we cannot be part of a deadlock.
  */
 static void
-freeze(SyncpoolCatchup *catchup, List *relids, Oid queue_for, long hold)
+lock_tables(SyncpoolCatchup *catchup, Oid queue_for, long hold)
 {
 	bool queued = OidIsValid(queue_for) && syncpool_lock_within(queue_for, ShareLock, (int) hold);
-	ListCell *cell;
 
 	if (!queued)
 		syncpool_subscription_lock();
@@ -102,19 +179,103 @@ freeze(SyncpoolCatchup *catchup, List *relids, Oid queue_for, long hold)
 	if (must_wait_for_applier())
 		return;
 
-	foreach(cell, relids)
+	syncpool_foreach_in(table, catchup->batch, SYNCPOOL_CATCHING_UP)
 	{
-		Oid relid = lfirst_oid(cell);
-
-		if ((queued && relid == queue_for) || !SYNCPOOL_GUARD("cutover-lock") ||
-			ConditionalLockRelationOid(relid, ShareLock))
-			catchup->frozen = lappend_oid(catchup->frozen, relid);
+		if ((queued && table->relid == queue_for) || !SYNCPOOL_GUARD("cutover-lock") ||
+			ConditionalLockRelationOid(table->relid, ShareLock))
+		{
+			catchup->cutover_locks = lappend_oid(catchup->cutover_locks, table->relid);
+			syncpool_table_advance(table, SYNCPOOL_CUTTING_OVER);
+		}
 	}
 
 	/* This bounds a wait for a row, or in a trigger. */
-	if (catchup->frozen != NIL)
+	if (syncpool_catchup_is_cutting_over(catchup))
 		LockTimeout = (int) hold;
-	catchup->deadline = syncpool_after(hold);
+	catchup->deadline = (SyncpoolDeadline){syncpool_after(hold), syncpool_catchup_unlock, catchup};
+}
+
+/*
+ * Returns the position of the cutover, and gives the tables readings from after
+ * it.  DDL that commits before that position is in the readings unless it still
+ * held its locks in between; *open_ddl has, for each table, words on such DDL.
+ */
+static XLogRecPtr
+read_publisher(SyncpoolCatchup *catchup, List *tables, char ***open_ddl)
+{
+	SyncpoolConn *conn = syncpool_session.conn;
+	const SyncpoolWal *wal = &syncpool_session.wal;
+	List *definitions = syncpool_readings_definitions(tables);
+	XLogRecPtr position;
+	const char *snapshot;
+
+	syncpool_send_by(
+		conn,
+		psprintf("%s; %s; SELECT pg_current_snapshot()", syncpool_wal_position_sql(wal),
+				 syncpool_definitions_open_ddl_sql(definitions, MySubscription->publications)),
+		&catchup->deadline);
+	position = syncpool_wal_position_read(wal);
+	*open_ddl = syncpool_definitions_open_ddl_read(conn, definitions);
+	snapshot = PQgetvalue(syncpool_conn_expect(conn, "1 t"), 0, 0);
+	(void) syncpool_conn_finish(conn, NULL);
+
+	syncpool_wal_make_reachable(wal, position, &catchup->deadline);
+	if (syncpool_catchup_is_cutting_over(catchup))
+		syncpool_readings_refresh(catchup->batch, tables, snapshot, &catchup->deadline);
+	return position;
+}
+
+static void
+report_rename(void *arg)
+{
+	const SyncpoolTable *table = arg;
+
+	ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+			errmsg("table \"%s.%s\" has been renamed on the publisher", table->source.nspname,
+				   table->source.relname),
+			errhint("Give it the same name on both servers."));
+}
+
+/*
+ * May the apply worker, which goes by names, have this table from here on?  If
+ * not, the table leaves the cutover.
+ */
+static bool
+is_fit(SyncpoolCatchup *catchup, SyncpoolTable *table, const char *open_ddl)
+{
+	SyncpoolBatch *batch = catchup->batch;
+	SyncpoolLikeness likeness;
+	const char *reason;
+
+	if (table->state != SYNCPOOL_CUTTING_OVER || !syncpool_table_keeps_name(table))
+		return false;
+
+	likeness = syncpool_table_compare(batch, table, false, &reason);
+	if (likeness == SYNCPOOL_HARMFUL)
+		syncpool_table_outdate(batch, table, reason);
+	else if (likeness == SYNCPOOL_UNEXPLAINED)
+	{
+		table->unexplained = true;
+		syncpool_table_advance(table, SYNCPOOL_CATCHING_UP);
+	}
+	else if (open_ddl && SYNCPOOL_GUARD("open-ddl"))
+	{
+		keep_position(catchup, table);
+		syncpool_table_postpone(
+			batch, table, SYNCPOOL_WAITING,
+			psprintf("%s, which may be altering table \"%s.%s\" or its publication", open_ddl,
+					 table->source.nspname, table->source.relname));
+	}
+	else if (!OidIsValid(table->reading.source.namesake) && SYNCPOOL_GUARD("fingerprint"))
+	{
+		MemoryContext caller = MemoryContextSwitchTo(batch->context);
+		ErrorData *error = syncpool_attempt_nested(report_rename, table);
+
+		MemoryContextSwitchTo(caller);
+		keep_position(catchup, table);
+		syncpool_table_fail(table, error);
+	}
+	return table->state == SYNCPOOL_CUTTING_OVER;
 }
 
 /*
@@ -136,169 +297,138 @@ uncache_state(Oid relid)
 }
 
 static void
-mark_synced(SyncpoolCatchup *catchup, XLogRecPtr position)
+mark_synced(SyncpoolTable *table, XLogRecPtr position)
+{
+	SyncpoolRecord *record = &table->record;
+
+	if (position < record->position ||
+		(position < record->snapshot_lsn && SYNCPOOL_GUARD("publisher-flush")))
+		elog(ERROR, "the publisher's WAL position has gone backwards");
+
+	*record = (SyncpoolRecord){
+		.subid = record->subid,
+		.relid = record->relid,
+		.state = record->state,
+		.source_bytes = record->source_bytes,
+		.publisher_id = syncpool_session.publisher_id,
+		.timeline = syncpool_session.timeline,
+		.position = position,
+		.rows_copied = record->rows_copied,
+		.bytes_copied = record->bytes_copied,
+		.attempts = record->attempts,
+		.needs_analyze = syncpool_auto_analyze && record->rows_held > 0,
+	};
+	syncpool_table_advance(table, SYNCPOOL_SYNCED);
+}
+
+/* Commits SYNCDONE for the tables that are fit, which releases all locks. */
+static void
+hand_over(SyncpoolCatchup *catchup, List *tables, char **open_ddl, XLogRecPtr position)
 {
 	List *synced = NIL;
 	int64 rows = 0;
 	ListCell *cell;
 
-	syncpool_foreach_active(table, catchup->batch)
+	foreach(cell, tables)
 	{
-		SyncpoolRecord *record = &table->record;
+		SyncpoolTable *table = lfirst(cell);
 
-		if (!list_member_oid(catchup->frozen, table->relid) ||
-			(SYNCPOOL_GUARD("renamed") && !syncpool_table_keeps_name(table)))
+		if (!is_fit(catchup, table, open_ddl[foreach_current_index(cell)]))
 			continue;
-		if (position < record->position ||
-			(position < record->snapshot_lsn && SYNCPOOL_GUARD("publisher-flush")))
-			elog(ERROR, "the publisher's WAL position has gone backwards");
-
-		*record = (SyncpoolRecord){
-			.subid = record->subid,
-			.relid = record->relid,
-			.state = SYNCPOOL_SYNCED,
-			.source_bytes = record->source_bytes,
-			.publisher_id = syncpool_session.publisher_id,
-			.timeline = syncpool_session.timeline,
-			.position = position,
-			.rows_copied = record->rows_copied,
-			.bytes_copied = record->bytes_copied,
-			.attempts = record->attempts,
-			.needs_analyze = syncpool_auto_analyze && record->rows_held > 0,
-		};
-		syncpool_table_save(table, SUBREL_STATE_FINISHEDCOPY, SUBREL_STATE_SYNCDONE, position);
+		mark_synced(table, position);
 		synced = lappend(synced, table);
-		rows += record->rows_copied;
+		rows += table->record.rows_copied;
 	}
 
 	foreach(cell, synced)
 		uncache_state(((SyncpoolTable *) lfirst(cell))->relid);
 	SYNCPOOL_STOP_POINT("before-cutover-commit", NULL);
 	syncpool_catchup_commit(catchup);
-	catchup->frozen = NIL;
+	catchup->cutover_locks = NIL;
+	if (synced == NIL)
+		return;
 
-	foreach(cell, synced)
-		((SyncpoolTable *) lfirst(cell))->outcome = SYNCPOOL_DONE;
 	syncpool_member_report_synced(list_length(synced), rows);
 	logicalrep_worker_wakeup(syncpool_session.subid, InvalidOid);
 	SYNCPOOL_STOP_POINT("after-cutover-commit", NULL);
 }
 
-/* Returns false if we held locks and had to let go. */
-static bool
-try_cutover(SyncpoolCatchup *catchup, List *relids, Oid queue_for, long hold)
+/* After a few tries we queue for the lock of one table at a time, and cancel its autovacuum. */
+static Oid
+table_to_queue_for(const SyncpoolCutover *cutover)
 {
+	List *tables = syncpool_batch_tables(cutover->catchup.batch, SYNCPOOL_CATCHING_UP);
+	Oid relid;
+
+	if (cutover->tries < TRIES_BEFORE_QUEUEING)
+		return InvalidOid;
+
+	relid = ((SyncpoolTable *) list_nth(tables, cutover->tries % list_length(tables)))->relid;
+	syncpool_xact_begin();
+	(void) syncpool_lock_out_vacuum(list_make1_oid(relid));
+	syncpool_xact_commit();
+	return relid;
+}
+
+void
+syncpool_cutover_try(SyncpoolCutover *cutover)
+{
+	SyncpoolCatchup *catchup = &cutover->catchup;
+	Oid queue_for;
+	List *tables;
+	char **open_ddl;
 	XLogRecPtr position;
 
 	SYNCPOOL_STOP_POINT("before-cutover", NULL);
-	if (OidIsValid(queue_for))
-	{
-		syncpool_xact_begin();
-		(void) syncpool_lock_out_vacuum(list_make1_oid(queue_for));
-		syncpool_xact_commit();
-	}
-
+	queue_for = table_to_queue_for(cutover);
 	syncpool_catchup_begin(catchup);
-	freeze(catchup, relids, queue_for, hold);
-	if (catchup->frozen == NIL)
+	lock_tables(catchup, queue_for, cutover->hold + HOLD_ROUND_TRIPS * cutover->round_trip);
+	if (!syncpool_catchup_is_cutting_over(catchup))
 	{
 		/* Not catch-up's commit, which would wait for the subscription's lock. */
 		syncpool_xact_commit();
 		catchup->in_xact = false;
-		return true;
+		cutover->tries++;
+		return;
 	}
 
-	position = syncpool_wal_position_by(syncpool_session.horizon, catchup->deadline,
-										syncpool_catchup_thaw, catchup);
+	tables = syncpool_batch_tables(catchup->batch, SYNCPOOL_CUTTING_OVER);
+	position = read_publisher(catchup, tables, &open_ddl);
 	syncpool_catchup_run(catchup, position);
-	if (catchup->frozen == NIL)
-		return false;
-
-	mark_synced(catchup, position);
-	return true;
-}
-
-/* Keeps how far the tables have got, so that their slot can move on. */
-static void
-give_up(SyncpoolCatchup *catchup, const char *obstacle)
-{
-	syncpool_xact_begin();
-	syncpool_subscription_lock();
-	syncpool_foreach_active(table, catchup->batch)
+	if (syncpool_catchup_is_cutting_over(catchup))
 	{
-		if (!syncpool_table_keeps_name(table))
-			continue;
-		table->record.position = Max(table->record.position, catchup->position);
-		syncpool_table_save(table, SUBREL_STATE_FINISHEDCOPY, SUBREL_STATE_FINISHEDCOPY,
-							InvalidXLogRecPtr);
-		syncpool_table_postpone(
-			catchup->batch, table, obstacle ? SYNCPOOL_WAITING : SYNCPOOL_LOCKED,
-			obstacle ? obstacle : syncpool_lock_obstacle(list_make1_oid(table->relid), ShareLock));
+		hand_over(catchup, tables, open_ddl, position);
+		cutover->tries++;
+		return;
 	}
-	syncpool_xact_commit();
-}
 
-/* Well under deadlock_timeout, and somewhat less so once we have had to wait. */
-static long
-longest_hold_for(const SyncpoolBatch *batch)
-{
-	const SyncpoolItem *item = &batch->tables[0].assigned->item;
-
-	return Max(DeadlockTimeout / (item->postponed > item->locked_out ? 2 : 4), 1);
+	cutover->overruns += cutover->hold == cutover->longest_hold;
+	cutover->hold = Min(cutover->hold * 2, cutover->longest_hold);
 }
 
 void
-syncpool_batch_finish(SyncpoolBatch *batch)
+syncpool_cutover_init(SyncpoolCutover *cutover, SyncpoolBatch *batch)
 {
-	long longest_hold = longest_hold_for(batch);
-	long hold = Min(HOLD_MS, longest_hold);
-	MemoryContext round = AllocSetContextCreate(batch->context, "syncpool round",
-												ALLOCSET_DEFAULT_SIZES);
-	SyncpoolCatchup catchup;
-	int tries = 0;
-	int overruns = 0;
-	List *relids;
+	const SyncpoolItem *item = &batch->tables[0].assigned->item;
 
-	syncpool_catchup_init(&catchup, batch);
-	MemoryContextSwitchTo(round);
-	for (; active_relids(batch) != NIL; MemoryContextReset(round))
-	{
-		long round_trip;
+	/* Well under deadlock_timeout, and somewhat less so once we have had to wait. */
+	long longest_hold = Max(DeadlockTimeout / (item->postponed > item->locked_out ? 2 : 4), 1);
 
-		LockTimeout = syncpool_batch_lock_timeout(batch);
+	*cutover = (SyncpoolCutover){
+		.round = AllocSetContextCreate(batch->context, "syncpool round", ALLOCSET_DEFAULT_SIZES),
+		.hold = Min(HOLD_MS, longest_hold),
+		.longest_hold = longest_hold,
+	};
+	syncpool_catchup_init(&cutover->catchup, batch);
+	MemoryContextSwitchTo(cutover->round);
+}
 
-		syncpool_batch_focus(batch, NULL, SYNCPOOL_PHASE_CATCHING_UP);
-		if (tries == TRIES_BEFORE_GIVING_UP || overruns == OVERRUNS_BEFORE_GIVING_UP)
-		{
-			give_up(&catchup, tries == TRIES_BEFORE_GIVING_UP ?
-								  NULL :
-								  "catch-up to come close enough to the publisher for a cutover");
-			break;
-		}
+void
+syncpool_cutover_end(SyncpoolCutover *cutover)
+{
+	const SyncpoolCatchup *catchup = &cutover->catchup;
 
-		round_trip = draw_near(&catchup, hold);
-		if ((relids = active_relids(batch)) == NIL)
-			break;
-		if (must_wait_for_applier())
-		{
-			give_up(&catchup, "the apply worker to restart with the subscription's new options");
-			break;
-		}
-
-		if (try_cutover(&catchup, relids,
-						tries < TRIES_BEFORE_QUEUEING ?
-							InvalidOid :
-							list_nth_oid(relids, tries % list_length(relids)),
-						hold + HOLD_ROUND_TRIPS * round_trip))
-			tries++;
-		else
-		{
-			overruns += hold == longest_hold;
-			hold = Min(hold * 2, longest_hold);
-		}
-	}
-
-	MemoryContextSwitchTo(batch->context);
+	MemoryContextSwitchTo(catchup->batch->context);
 	elog(DEBUG1, "catch-up applied %lld changes and discarded %lld that the copy had",
-		 (long long) catchup.applied, (long long) catchup.discarded);
+		 (long long) catchup->applied, (long long) catchup->discarded);
 }

@@ -9,7 +9,7 @@
 #include "compat.h"
 #include "publisher/slot.h"
 #include "server/applier.h"
-#include "sync/batch.h"
+#include "sync/state.h"
 #include "load/undo.h"
 #include "target/origin.h"
 #include "target/table.h"
@@ -22,13 +22,13 @@
 static char *
 publisher_obstacle(void)
 {
-	SyncpoolHorizon *horizon = syncpool_session.horizon;
+	const SyncpoolWal *wal = &syncpool_session.wal;
 	XLogRecPtr passed = InvalidXLogRecPtr;
 	XLogRecPtr applied;
 
-	if (horizon->standby && MySubscription->slotname)
+	if (wal->in_recovery && MySubscription->slotname)
 	{
-		SyncpoolSlotState slot = syncpool_slot_inspect(horizon->conn, MySubscription->slotname);
+		SyncpoolSlotState slot = syncpool_slot_inspect(wal->conn, MySubscription->slotname);
 
 		/* It may still be working through what it was sent before the crash. */
 		if (slot.active_pid == 0 && syncpool_applier_is_running())
@@ -41,7 +41,7 @@ publisher_obstacle(void)
 	syncpool_xact_commit();
 	passed = Max(passed, applied);
 
-	if (horizon->position >= passed || syncpool_wal_position(horizon) >= passed)
+	if (syncpool_session.suspects->position >= passed || syncpool_wal_position(wal) >= passed)
 		return NULL;
 	return psprintf("the publisher to reach %X/%X, where the subscription has already been",
 					LSN_FORMAT_ARGS(passed));

@@ -1,210 +1,138 @@
 /*
  * resume.c
- *	  Makes tables that an earlier attempt has touched fit to go on.
+ *	  Finds out whether the tables that an earlier attempt copied can catch up.
  */
 #include "postgres.h"
-
-#include "storage/lmgr.h"
 
 #include "base/stop_point.h"
 #include "base/xact.h"
 #include "compat.h"
+#include "publisher/old_minors.h"
 #include "publisher/slot.h"
-#include "sync/batch.h"
-#include "load/load.h"
-#include "load/undo.h"
-#include "target/maintenance.h"
-#include "target/purge.h"
-#include "target/table.h"
+#include "sync/state.h"
 
-typedef struct Repair
-{
-	SyncpoolBatch *batch;
-	SyncpoolTable *table;
-} Repair;
-
-/* Can the stream still bring everything from the table's position on? */
-static bool
-can_catch_up(const SyncpoolRecord *record, const SyncpoolSlotState *slot)
-{
-	/* A table that core copied has no publisher on record. */
-	bool same_history = record->publisher_id == 0 ||
-						(record->publisher_id == syncpool_session.publisher_id &&
-						 record->timeline == syncpool_session.timeline);
-
-	return (same_history || !SYNCPOOL_GUARD("publisher-identity")) &&
-		   ((slot->usable && slot->confirmed <= record->position) ||
-			!SYNCPOOL_GUARD("slot-position"));
-}
-
-/* Core keeps no record of it.  Invalid if the source has lost its name already. */
-static Oid
-find_source(const SyncpoolSource *source)
-{
-	SyncpoolSource found = *source;
-
-	syncpool_sources_locate(syncpool_session.conn, list_make1(&found));
-	return found.oid;
-}
-
+/* Core keeps no record of which table it copied, so we go by the name. */
 static void
-mark_lost_tables(SyncpoolBatch *batch)
+find_source(SyncpoolBatch *batch, SyncpoolTable *table)
 {
-	List *copied = syncpool_batch_tables(batch, SYNCPOOL_COPIED);
-	const char *slot_name = NameStr(batch->slot_name);
-	SyncpoolSlotState slot;
-	XLogRecPtr present;
+	syncpool_sources_locate(syncpool_session.conn, list_make1(&table->source));
+	syncpool_source_check(&table->source);
+	table->record.source_oid = table->source.oid;
+}
+
+/* Gives the tables their stored fingerprints, if they have any, and new readings. */
+static void
+read_definitions(SyncpoolBatch *batch, List *tables)
+{
 	ListCell *cell;
 
-	if (copied == NIL)
-		return;
-
-	/* On an old publisher, a stream from further back could overlook a newer table. */
-	batch->private_stream = batch->borrowed_slot ||
-							!syncpool_stream_meets_new_tables(syncpool_session.conn);
-	if (batch->private_stream && batch->ntables > 1)
-	{
-		foreach(cell, copied)
-			syncpool_table_send_back_alone(lfirst(cell));
-		return;
-	}
-
-	/* The slot of one of core's workers may still have its walsender. */
-	if (batch->borrowed_slot)
-		syncpool_slot_vacate(syncpool_session.conn, slot_name, 0);
-	if (batch->borrowed_slot && !OidIsValid(batch->tables[0].record.source_oid))
-		batch->tables[0].record.source_oid = find_source(&batch->tables[0].source);
-	slot = syncpool_slot_inspect(syncpool_session.conn, slot_name);
-	present = syncpool_wal_position(syncpool_session.horizon);
-
 	syncpool_xact_begin();
-	syncpool_subscription_lock();
-	foreach(cell, copied)
+	MemoryContextSwitchTo(batch->context);
+	foreach(cell, tables)
 	{
 		SyncpoolTable *table = lfirst(cell);
-		SyncpoolRecord *record = &table->record;
-		bool behind;
+		SyncpoolCopyRecord copy = syncpool_copy_record_get(syncpool_session.subid, table->relid);
 
-		/* Core's worker confirms what it has passed over, too; its origin does not move. */
-		if (batch->borrowed_slot && slot.usable)
-			record->position = Max(record->position, slot.confirmed);
-
-		/* A publisher restored from a backup can be behind the table; a standby, for a while. */
-		behind = record->position > present ||
-				 (record->snapshot_lsn > present && SYNCPOOL_GUARD("publisher-flush"));
-		if (can_catch_up(record, &slot) && (!behind || syncpool_session.horizon->standby))
-		{
-			if (behind)
-				syncpool_table_postpone(batch, table, SYNCPOOL_WAITING,
-										"the standby to replay what it had before");
-			continue;
-		}
-		record->state = SYNCPOOL_STALE;
-		NameStr(record->slot_name)[0] = '\0';
-		syncpool_table_save(table, SUBREL_STATE_FINISHEDCOPY, SUBREL_STATE_FINISHEDCOPY,
-							InvalidXLogRecPtr);
+		table->source.oid = table->record.source_oid;
+		table->fingerprint = copy.fingerprint ? syncpool_fingerprint_in(copy.fingerprint) : NULL;
+		table->adopted = !copy.has_all_writers;
 	}
 	syncpool_xact_commit();
+	syncpool_readings_refresh(batch, tables, NULL, NULL);
 }
 
+/*
+ * A copy that was made without a fingerprint, by core or before the extension was
+ * updated, gets the present one, with what its record says of the publisher.
+ */
 static void
-needs_resync(const SyncpoolTable *table, const char *why)
+adopt_fingerprint(SyncpoolBatch *batch, SyncpoolTable *table)
 {
-	ereport(
-		ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-		errmsg(
-			"table \"%s.%s\" must be copied again, as the changes since its copy are no longer available",
-			table->source.nspname, table->source.relname),
-		errdetail(
-			"Its replication slot was dropped, invalidated or advanced, or the publisher was replaced. The pool does not empty the table itself because %s.",
-			why),
-		errhint(SYNCPOOL_RESYNC_HINT));
+	MemoryContext caller = MemoryContextSwitchTo(batch->context);
+	const SyncpoolRecord *record = &table->record;
+
+	table->fingerprint = syncpool_fingerprint_take(&table->reading);
+	if (record->publisher_id != 0)
+		table->fingerprint->publisher = syncpool_fingerprint_publisher(record->publisher_id,
+																	   record->timeline);
+	table->reading.source.gained_rows = false;
+	syncpool_fingerprint_add_target(table->fingerprint, table->relid);
+	MemoryContextSwitchTo(caller);
 }
 
-/* Empties a table if all its rows are ours, and makes it a new one. */
+/* "present" is the publisher's position.  Needs the subscription's lock. */
 static void
-start_over(SyncpoolBatch *batch, SyncpoolTable *table)
+resume_table(SyncpoolBatch *batch, SyncpoolTable *table, const SyncpoolSlotState *slot,
+			 XLogRecPtr present)
 {
 	SyncpoolRecord *record = &table->record;
-	List *tree;
+	const char *reason;
+	bool behind;
 
-	if (!record->started_empty)
-		needs_resync(table, "it may have held rows before the sync");
+	if (table->fingerprint == NULL)
+		adopt_fingerprint(batch, table);
 
-	syncpool_xact_begin();
-	if ((tree = syncpool_table_lock(batch, table)) != NIL)
+	/* Core's worker confirms what it has passed over, too; its origin does not move. */
+	if (batch->kind == SYNCPOOL_CORE_BATCH && slot->usable)
+		record->position = Max(record->position, slot->confirmed);
+
+	/* A publisher restored from a backup can be behind the table; a standby, for a while. */
+	behind = record->position > present ||
+			 (record->snapshot_lsn > present && SYNCPOOL_GUARD("publisher-flush"));
+
+	if (behind && syncpool_session.wal.in_recovery && slot->usable &&
+		strcmp(table->fingerprint->publisher, table->reading.publisher) == 0)
+		syncpool_table_postpone(batch, table, SYNCPOOL_WAITING,
+								"the standby to replay what it had before");
+	else if (syncpool_table_compare(batch, table, false, &reason) == SYNCPOOL_HARMFUL)
+		syncpool_table_outdate(batch, table, reason);
+	else if (behind)
+		syncpool_table_outdate(batch, table, "the publisher has lost WAL that its copy had passed");
+	else if ((!slot->usable || slot->confirmed > record->position) &&
+			 SYNCPOOL_GUARD("slot-position"))
+		syncpool_table_outdate(batch, table,
+							   "its replication slot was dropped, invalidated or advanced");
+	else
 	{
-		syncpool_load_check_access(table->relid);
-		if (OidIsValid(syncpool_tree_other_subscription(tree, syncpool_session.subid)))
-			needs_resync(table, "another subscription writes to it");
-		if (syncpool_tree_is_published(tree))
-			needs_resync(table, "this server publishes it");
-		if (syncpool_tree_fires_triggers(tree))
-			needs_resync(table, "its triggers would see each row a second time");
-		if (syncpool_rows_remove_all(tree) != record->rows_held)
-			needs_resync(table, "it holds other rows than the pool put there");
-
-		syncpool_subscription_lock();
-		record->state = SYNCPOOL_QUEUED;
-		record->slot_name = syncpool_session.slot_name;
-		record->rows_copied = record->bytes_copied = 0;
-		syncpool_table_save(table, SUBREL_STATE_FINISHEDCOPY, SUBREL_STATE_DATASYNC,
-							InvalidXLogRecPtr);
-		ereport(
-			LOG,
-			errmsg(
-				"table \"%s.%s\" will be copied again, as the changes since its copy are no longer available",
-				table->source.nspname, table->source.relname));
+		syncpool_copy_record_set_fingerprint(record->subid, table->relid,
+											 syncpool_fingerprint_out(table->fingerprint));
+		syncpool_table_save(table);
 	}
-	syncpool_xact_commit();
-}
-
-static void
-repair_table(void *arg)
-{
-	Repair *repair = arg;
-	SyncpoolTable *table = repair->table;
-	bool undone;
-
-	if (table->record.state == SYNCPOOL_STALE)
-		start_over(repair->batch, table);
-	if (table->outcome != SYNCPOOL_ACTIVE)
-		return;
-
-	syncpool_xact_begin();
-	undone = syncpool_table_lock(repair->batch, table) == NIL ||
-			 syncpool_undo_table(syncpool_session.subid, table->relid);
-	syncpool_xact_commit();
-	if (table->outcome != SYNCPOOL_ACTIVE)
-		return;
-
-	syncpool_xact_begin();
-	LockRelationOid(table->relid, AccessShareLock);
-	if (!undone)
-		syncpool_undo_complain(ERROR, list_make1_oid(table->relid), SYNCPOOL_RESYNC_HINT);
-	syncpool_load_check_access(table->relid);
-	syncpool_xact_commit();
-	if (SYNCPOOL_GUARD("reclaim"))
-		syncpool_table_reclaim(table->relid);
 }
 
 void
-syncpool_batch_repair(SyncpoolBatch *batch)
+syncpool_batch_resume(SyncpoolBatch *batch)
 {
-	mark_lost_tables(batch);
+	SyncpoolConn *conn = syncpool_session.conn;
+	const char *slot_name = NameStr(batch->slot_name);
+	SyncpoolSlotState slot;
+	XLogRecPtr present;
+	List *tables;
 
-	syncpool_foreach_active(table, batch)
+	syncpool_foreach_in(table, batch, SYNCPOOL_CATCHING_UP)
 	{
-		Repair repair = {batch, table};
-
-		if (table->record.state == SYNCPOOL_COPIED ||
-			(table->record.state == SYNCPOOL_QUEUED && table->record.attempts == 1))
-			continue;
-
-		syncpool_batch_focus(batch, table, SYNCPOOL_PHASE_STARTING);
-		if ((table->error = syncpool_attempt(repair_table, &repair)) != NULL)
-			table->outcome = SYNCPOOL_FAILED;
-		batch->slot_name = syncpool_session.slot_name;
+		/* Its stream, from further back, could overlook a newer table of the batch. */
+		if (batch->kind == SYNCPOOL_SHARED_BATCH && !syncpool_stream_meets_new_tables(conn))
+			syncpool_table_return_alone(table);
+		else if (!OidIsValid(table->record.source_oid))
+			syncpool_table_attempt(batch, table, find_source);
 	}
-	batch->current = NULL;
+	if ((tables = syncpool_batch_tables(batch, SYNCPOOL_CATCHING_UP)) == NIL)
+		return;
+
+	batch->has_private_stream = batch->kind == SYNCPOOL_CORE_BATCH ||
+								!syncpool_stream_meets_new_tables(conn);
+
+	/* The slot of one of core's workers may still have its walsender. */
+	if (batch->kind == SYNCPOOL_CORE_BATCH)
+		syncpool_slot_vacate(conn, slot_name, 0);
+	slot = syncpool_slot_inspect(conn, slot_name);
+	present = syncpool_wal_position(&syncpool_session.wal);
+	read_definitions(batch, tables);
+
+	syncpool_xact_begin();
+	syncpool_subscription_lock();
+	syncpool_foreach_in(table, batch, SYNCPOOL_CATCHING_UP)
+		resume_table(batch, table, &slot, present);
+	syncpool_xact_commit();
 }

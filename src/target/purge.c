@@ -22,15 +22,21 @@
 
 #define TUPLES_BETWEEN_CHECKS 1024
 
-typedef struct XidSet
+SyncpoolXidSet
+syncpool_xid_set(List *xids)
 {
-	TransactionId *xids; /* sorted */
-	int count;
-} XidSet;
+	SyncpoolXidSet set = {palloc(list_length(xids) * sizeof(TransactionId)), 0};
+	ListCell *cell;
+
+	foreach(cell, xids)
+		set.xids[set.count++] = lfirst_oid(cell);
+	qsort(set.xids, set.count, sizeof(TransactionId), xidComparator);
+	return set;
+}
 
 /* Freezing leaves the raw xmin in place. */
-static bool
-inserted_by(HeapTuple tuple, const XidSet *set)
+bool
+syncpool_xid_set_has_inserted(const SyncpoolXidSet *set, HeapTuple tuple)
 {
 	TransactionId xmin = HeapTupleHeaderGetRawXmin(tuple->t_data);
 
@@ -40,7 +46,7 @@ inserted_by(HeapTuple tuple, const XidSet *set)
 
 /* Stops, with false, as soon as anybody wants the table. */
 static bool
-holds_nothing_else(Relation rel, const XidSet *set)
+holds_nothing_else(Relation rel, const SyncpoolXidSet *set)
 {
 	TransactionId horizon = GetOldestNonRemovableTransactionId(rel);
 	TableScanDesc scan = table_beginscan_strat(rel, SnapshotAny, 0, NULL, true, false);
@@ -53,7 +59,7 @@ holds_nothing_else(Relation rel, const XidSet *set)
 
 		CHECK_FOR_INTERRUPTS();
 		LockBuffer(buffer, BUFFER_LOCK_SHARE);
-		nothing = inserted_by(tuple, set) ||
+		nothing = syncpool_xid_set_has_inserted(set, tuple) ||
 				  HeapTupleSatisfiesVacuum(tuple, horizon, buffer) == HEAPTUPLE_DEAD;
 		LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
 
@@ -70,7 +76,7 @@ holds_nothing_else(Relation rel, const XidSet *set)
  * those of the set, and if nobody is kept waiting while we find that out.
  */
 static bool
-try_discard_storage(Oid relid, const XidSet *set)
+try_discard_storage(Oid relid, const SyncpoolXidSet *set)
 {
 	ReindexParams params = {0};
 	Relation rel;
@@ -99,12 +105,11 @@ try_discard_storage(Oid relid, const XidSet *set)
 	return discard;
 }
 
-/* Without a set, deletes every row. */
-static int64
-delete_rows(Oid relid, const XidSet *set)
+int64
+syncpool_rows_delete(Oid relid, const SyncpoolXidSet *set, Snapshot given)
 {
 	Relation rel = table_open(relid, NoLock);
-	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
+	Snapshot snapshot = RegisterSnapshot(given ? given : GetLatestSnapshot());
 	TupleTableSlot *slot = table_slot_create(rel, NULL);
 	TableScanDesc scan = table_beginscan(rel, snapshot, 0, NULL);
 	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "syncpool delete",
@@ -116,7 +121,8 @@ delete_rows(Oid relid, const XidSet *set)
 		MemoryContext caller = MemoryContextSwitchTo(context);
 
 		CHECK_FOR_INTERRUPTS();
-		if (set == NULL || inserted_by(ExecFetchSlotHeapTuple(slot, false, NULL), set))
+		if (set == NULL ||
+			syncpool_xid_set_has_inserted(set, ExecFetchSlotHeapTuple(slot, false, NULL)))
 		{
 			simple_table_tuple_delete(rel, &slot->tts_tid, snapshot);
 			count++;
@@ -137,35 +143,20 @@ delete_rows(Oid relid, const XidSet *set)
 void
 syncpool_rows_remove(List *tree, List *xids)
 {
-	XidSet set = {palloc(list_length(xids) * sizeof(TransactionId)), 0};
+	SyncpoolXidSet set = syncpool_xid_set(xids);
 	ListCell *cell;
-
-	foreach(cell, xids)
-		set.xids[set.count++] = lfirst_oid(cell);
-	qsort(set.xids, set.count, sizeof(TransactionId), xidComparator);
 
 	foreach(cell, syncpool_table_leaves(tree))
 	{
 		if (!try_discard_storage(lfirst_oid(cell), &set))
-			(void) delete_rows(lfirst_oid(cell), &set);
+			(void) syncpool_rows_delete(lfirst_oid(cell), &set, NULL);
 	}
-}
-
-int64
-syncpool_rows_remove_all(List *tree)
-{
-	int64 count = 0;
-	ListCell *cell;
-
-	foreach(cell, syncpool_table_leaves(tree))
-		count += delete_rows(lfirst_oid(cell), NULL);
-	return count;
 }
 
 bool
 syncpool_dead_rows_discard(Oid relid)
 {
-	const XidSet none = {NULL, 0};
+	const SyncpoolXidSet none = {NULL, 0};
 
 	return try_discard_storage(relid, &none);
 }

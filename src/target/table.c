@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "access/genam.h"
+#include "access/htup_details.h"
 #include "access/table.h"
 #include "access/tableam.h"
 #include "catalog/partition.h"
@@ -183,6 +184,77 @@ bool
 syncpool_tree_has_unique_key(List *tree)
 {
 	return !any_in_tree(tree, lacks_unique_key);
+}
+
+/* A replica does not check a deferrable constraint, and nulls are distinct unless it says so. */
+static bool
+index_rejects_duplicates(Relation rel, HeapTuple tuple, int natts, char **attnames)
+{
+	Form_pg_index index = (Form_pg_index) GETSTRUCT(tuple);
+	bool rejects = index->indisunique && index->indisvalid && index->indimmediate &&
+				   heap_attisnull(tuple, Anum_pg_index_indpred, NULL);
+
+	for (int k = 0; rejects && k < index->indnkeyatts; k++)
+	{
+		Form_pg_attribute column;
+
+		if (index->indkey.values[k] <= 0)
+			return false;
+		column = TupleDescAttr(RelationGetDescr(rel), index->indkey.values[k] - 1);
+		rejects = column->attgenerated != '\0';
+		for (int i = 0; i < natts; i++)
+			rejects |= strcmp(attnames[i], NameStr(column->attname)) == 0;
+		rejects &= column->attnotnull || index->indnullsnotdistinct;
+	}
+	return rejects;
+}
+
+bool
+syncpool_tree_rejects_duplicates(List *tree, int natts, char **attnames)
+{
+	ListCell *leaf;
+	ListCell *cell;
+
+	foreach(leaf, syncpool_table_leaves(tree))
+	{
+		Relation rel = table_open(lfirst_oid(leaf), NoLock);
+		bool rejects = !has_rows(rel);
+
+		foreach(cell, RelationGetIndexList(rel))
+		{
+			HeapTuple tuple = SearchSysCacheCopy1(INDEXRELID, ObjectIdGetDatum(lfirst_oid(cell)));
+
+			rejects |= HeapTupleIsValid(tuple) &&
+					   index_rejects_duplicates(rel, tuple, natts, attnames);
+		}
+		table_close(rel, NoLock);
+		if (!rejects)
+			return false;
+	}
+	return true;
+}
+
+int64
+syncpool_tree_count(List *tree)
+{
+	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
+	int64 count = 0;
+	ListCell *cell;
+
+	foreach(cell, syncpool_table_leaves(tree))
+	{
+		Relation rel = table_open(lfirst_oid(cell), NoLock);
+		TupleTableSlot *slot = table_slot_create(rel, NULL);
+		TableScanDesc scan = table_beginscan(rel, snapshot, 0, NULL);
+
+		for (; table_scan_getnextslot(scan, ForwardScanDirection, slot); count++)
+			CHECK_FOR_INTERRUPTS();
+		table_endscan(scan);
+		ExecDropSingleTupleTableSlot(slot);
+		table_close(rel, NoLock);
+	}
+	UnregisterSnapshot(snapshot);
+	return count;
 }
 
 List *

@@ -82,7 +82,8 @@ truncate_by_deleting(Relation rel, bool restart_sequences, bool as_table_owner)
 	estate->es_opened_result_relations = list_make1(info);
 	AfterTriggerBeginQuery();
 	ExecBSTruncateTriggers(estate, info);
-	(void) syncpool_rows_remove_all(list_make1_oid(RelationGetRelid(rel)));
+	if (rel->rd_rel->relkind == RELKIND_RELATION)
+		(void) syncpool_rows_delete(RelationGetRelid(rel), NULL, NULL);
 	foreach(cell, sequences)
 	{
 		LockRelationOid(lfirst_oid(cell), AccessExclusiveLock);

@@ -18,6 +18,7 @@
 #include "base/xact.h"
 #include "compat.h"
 #include "load/load.h"
+#include "sync/batch.h"
 #include "worker/worker.h"
 #include "target/maintenance.h"
 
@@ -45,6 +46,7 @@ worker_start(Datum arg)
 	SetConfigOption("search_path", "", PGC_SUSET, PGC_S_OVERRIDE);
 
 	SetConfigOption("client_encoding", GetDatabaseEncodingName(), PGC_SUSET, PGC_S_OVERRIDE);
+	SetConfigOption("default_transaction_read_only", "off", PGC_SUSET, PGC_S_OVERRIDE);
 	syncpool_disable_timeouts();
 	syncpool_slot_name(syncpool_session.subid, syncpool_me->key, &syncpool_session.slot_name);
 	syncpool_subscription_load();

@@ -18,7 +18,7 @@
 #include "base/stop_point.h"
 #include "base/xact.h"
 #include "compat.h"
-#include "sync/batch.h"
+#include "sync/state.h"
 #include "control/handover.h"
 #include "load/undo.h"
 #include "worker/worker.h"
@@ -66,20 +66,16 @@ survey_table(Survey *survey, const SubscriptionRelState *table)
 {
 	SyncpoolRecord record;
 	bool known = syncpool_record_get(survey->subid, table->relid, &record);
-	bool copied = syncpool_record_is_copied(&record);
 	bool changed = false;
 
 	/* pg_subscription_rel is the truth, whoever has changed it. */
-	if (table->state == SUBREL_STATE_FINISHEDCOPY ? !copied : record.state != SYNCPOOL_QUEUED)
+	if (!syncpool_record_matches(&record, table->state))
 	{
 		syncpool_records_delete(survey->subid, table->relid);
 		known = syncpool_record_get(survey->subid, table->relid, &record);
 	}
 	if (!known && table->state != SUBREL_STATE_INIT)
-	{
-		syncpool_adopt_from_core(&record, table->state);
-		changed = true;
-	}
+		syncpool_record_adopt(&record, table->state);
 
 	if (record.worker_pid != 0)
 	{
@@ -224,7 +220,7 @@ check_publisher(Oid subid)
 	if (!has_new_tables(subid) || !MySubscription->enabled)
 		return;
 	version = syncpool_session_conn()->version;
-	if (version >= OLDEST_PUBLISHER && SYNCPOOL_GUARD("publisher-version"))
+	if (version >= OLDEST_PUBLISHER)
 		return;
 
 	syncpool_xact_begin();
@@ -297,7 +293,6 @@ post_queue(Survey *survey)
 {
 	SyncpoolItem *items = palloc(list_length(survey->items) * sizeof(SyncpoolItem));
 	int tables = 0;
-	const char *standby = NULL;
 	ListCell *cell;
 
 	foreach(cell, survey->items)
@@ -306,10 +301,8 @@ post_queue(Survey *survey)
 		tables += ((SyncpoolItem *) lfirst(cell))->need == SYNCPOOL_NEED_SYNC;
 	}
 
-	if (syncpool_session.conn)
-		standby = PQparameterStatus(syncpool_session.conn->pg, "in_hot_standby");
 	if (syncpool_member_post_queue(items, list_length(survey->items),
-								   standby && strcmp(standby, "on") == 0))
+								   syncpool_session.conn && syncpool_session.conn->standby))
 		ereport(LOG, errmsg("pool sync of subscription \"%s\" has started: %d tables",
 							MySubscription->name, tables));
 }

@@ -1,0 +1,130 @@
+/*
+ * errors.c
+ *	  What a worker does about an error.  It outlives them all.
+ */
+#include "postgres.h"
+
+#include "pgstat.h"
+#include "storage/lmgr.h"
+
+#include "base/xact.h"
+#include "catalog/store.h"
+#include "compat.h"
+#include "pool/request.h"
+#include "session/session.h"
+#include "sync/errors.h"
+
+char *
+syncpool_error_text(const ErrorData *error)
+{
+	const char *transaction = error->context ?
+								  strstr(error->context, "applying remote transaction") :
+								  NULL;
+	StringInfoData text;
+
+	initStringInfo(&text);
+	appendStringInfoString(&text, error->message);
+	if (error->detail)
+		appendStringInfo(&text, "\nDETAIL: %s", error->detail);
+	if (error->hint)
+		appendStringInfo(&text, "\nHINT: %s", error->hint);
+	if (transaction)
+		appendStringInfo(&text, "\nCONTEXT: %.*s", (int) strcspn(transaction, "\n"), transaction);
+	return text.data;
+}
+
+bool
+syncpool_error_is_shortage(const ErrorData *error)
+{
+	return error->sqlerrcode == ERRCODE_CONFIGURATION_LIMIT_EXCEEDED ||
+		   error->sqlerrcode == ERRCODE_TOO_MANY_CONNECTIONS ||
+		   (error->sqlerrcode == ERRCODE_OUT_OF_MEMORY && error->hint &&
+			strstr(error->hint, "max_locks_per_transaction"));
+}
+
+void
+syncpool_error_log(ErrorData *error)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	bool last;
+
+	if (!syncpool_member_may_log(&last))
+		return;
+
+	PG_TRY();
+	{
+		ReThrowError(error);
+	}
+	PG_CATCH();
+	{
+		EmitErrorReport();
+		MemoryContextSwitchTo(caller);
+		FlushErrorState();
+	}
+	PG_END_TRY();
+
+	if (last)
+		ereport(
+			LOG,
+			errmsg(
+				"further failures in the sync of subscription \"%s\" are not logged for up to a minute",
+				MySubscription->name),
+			errhint("The view syncpool.tables shows each table's last error."));
+}
+
+/*
+ * disable_on_error does not apply where core would wait, where the pool makes do
+ * with less, or where the pool alone may be at fault, as in a deadlock.
+ */
+bool
+syncpool_error_report(ErrorData *error)
+{
+	syncpool_error_log(error);
+	if (error->sqlerrcode == ERRCODE_OUT_OF_MEMORY)
+		syncpool_member_shrink_batches();
+	if (error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE || !MySubscription->enabled)
+		return false;
+
+	pgstat_report_subscription_error(syncpool_session.subid, false);
+	return MySubscription->disableonerr && !syncpool_error_is_shortage(error) &&
+		   error->sqlerrcode != ERRCODE_T_R_DEADLOCK_DETECTED &&
+		   !(error->hint && strcmp(error->hint, SYNCPOOL_UPDATE_HINT) == 0);
+}
+
+void
+syncpool_subscription_disable(void)
+{
+	bool was_enabled;
+
+	/* Several workers can get here at once. */
+	syncpool_xact_begin();
+	LockSharedObject(SubscriptionRelationId, syncpool_session.subid, 0, AccessExclusiveLock);
+	syncpool_subscription_lock();
+	if ((was_enabled = MySubscription->enabled))
+		DisableSubscription(syncpool_session.subid);
+	syncpool_xact_commit();
+
+	if (was_enabled)
+		ereport(LOG, errmsg("subscription \"%s\" has been disabled because of an error",
+							MySubscription->name));
+	logicalrep_worker_wakeup(syncpool_session.subid, InvalidOid);
+	syncpool_request(syncpool_session.subid, SYNCPOOL_REQUEST_STOP);
+	syncpool_member_resign();
+}
+
+void
+syncpool_worker_back_off(const ErrorData *error)
+{
+	syncpool_member_setback(psprintf("another try after this error: %s%s%s%s", error->message,
+									 error->hint ? " (" : "", error->hint ? error->hint : "",
+									 error->hint ? ")" : ""));
+}
+
+void
+syncpool_task_failed(ErrorData *error)
+{
+	syncpool_session_reset();
+	syncpool_worker_back_off(error);
+	if (syncpool_error_report(error))
+		syncpool_subscription_disable();
+}

@@ -1,0 +1,45 @@
+/*
+ * queue.c
+ *	  What a table's record says about its place in the queue.
+ */
+#include "postgres.h"
+
+#include "replication/walreceiver.h"
+
+#include "sync/batch.h"
+
+/* Lets the apply worker make the table ready before we take its time. */
+#define ANALYZE_DELAY_MS 500
+
+void
+syncpool_item_update(SyncpoolItem *item, const SyncpoolRecord *record)
+{
+	bool tied = record->state == SYNCPOOL_COPIED;
+
+	item->key = (int16) (tied ? syncpool_slot_key(record->subid, NameStr(record->slot_name)) :
+								SYNCPOOL_NO_KEY);
+	item->alone |= tied && item->key == SYNCPOOL_NO_KEY;
+	item->half_done = syncpool_record_is_copied(record);
+	item->failing = record->failures > 0;
+	item->priority = record->priority;
+	item->bytes = Max(record->source_bytes, 0);
+
+	/* The table, an index, a TOAST table and its index. */
+	item->locks = 4 * Max(record->source_relations, 1);
+
+	if (record->state != SYNCPOOL_SYNCED)
+		item->need = SYNCPOOL_NEED_SYNC;
+	else
+		item->need = record->needs_analyze ? SYNCPOOL_NEED_ANALYZE : SYNCPOOL_NEED_NOTHING;
+	item->not_before = record->state == SYNCPOOL_SYNCED ? syncpool_after(ANALYZE_DELAY_MS) :
+														  record->next_attempt_at;
+}
+
+void
+syncpool_record_fail(SyncpoolRecord *record, char *message)
+{
+	record->failures++;
+	record->last_error = message;
+	record->next_attempt_at =
+		syncpool_after(syncpool_backoff(wal_retrieve_retry_interval, record->failures));
+}
