@@ -24,10 +24,14 @@ SELECT * FROM syncpool.progress \gx
 -- Timeouts.
 SELECT syncpool.wait('regress_sub', '0'), syncpool.wait('regress_sub', '20 ms');
 SELECT syncpool.wait('regress_sub', '-1 s');
-SET statement_timeout = '100 ms';
+BEGIN;
+SET LOCAL statement_timeout = '100 ms';
 SELECT syncpool.wait('regress_sub', '178000000 years');
+ROLLBACK;
+BEGIN;
+SET LOCAL statement_timeout = '100 ms';
 SELECT syncpool.wait('regress_sub', NULL);
-RESET statement_timeout;
+ROLLBACK;
 
 -- A wait that could never end.
 BEGIN;

@@ -253,7 +253,7 @@ for my $guarded (1, 0)
 	sql($pub, join('', map { "ALTER ROLE hurried SET $_ = 1;" } @short));
 	sql($pub, join('', map { "ALTER ROLE hurried SET $_ = '1s';" } @long));
 
-	my $since = log_position($sub);
+	my ($since, $pub_since) = map { log_position($_) } $sub, $pub;
 	set_stop_point($sub, 'after-copy-commit');
 	allow_sync_workers(4);
 	wait_sql($pub, sprintf($outlasted, 'idle in transaction'));
@@ -264,7 +264,19 @@ for my $guarded (1, 0)
 	clear_stop_point($sub, 'after-copy-commit');
 
 	sync_ok($pub, $sub, 'with timeouts on both roles', since => $since);
-	unlike(slurp_file($sub->logfile, $since), qr/ERROR|FATAL/, 'no timeout has struck');
+
+	# On a slow machine one can strike before a session's first statement has turned it off.
+	my (%statements, @early, @late);
+	for (split /\n/, slurp_file($pub->logfile, $pub_since))
+	{
+		my ($pid) = /^\S.*?\[(\d+)\]/ or next;
+
+		$statements{$pid}++ if /LOG:  statement:/;
+		push @{ ($statements{$pid} // 0) > 1 ? \@late : \@early }, $_
+		  if /(?:ERROR|FATAL): .* due to .*timeout/;
+	}
+	is_deeply(\@late, [], 'no timeout has struck on the publisher');
+	cmp_ok(log_count($sub, qr/ (?:ERROR|FATAL):  .*/, $since), '<=', scalar @early, '... or here');
 }
 
 # Distributions run an older server with their newest libpq.

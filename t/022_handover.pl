@@ -21,8 +21,10 @@ my @tables = (
 	create_tables($pub, $sub, count => 3, keyless => 3),
 	create_tables($pub, $sub, prefix => 'big', rows => 5000));
 sql($pub, 'CREATE PUBLICATION early');
+
+# The pool's own lock timeout would let a worker leave the gate before the test opens it.
 sql($sub, <<~'SQL');
-	CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql AS $$
+	CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql SET lock_timeout = 0 AS $$
 	BEGIN
 		PERFORM pg_advisory_xact_lock_shared(TG_ARGV[0]::int);
 		RETURN NEW;

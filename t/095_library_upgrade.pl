@@ -96,7 +96,7 @@ sub leave_taken_over
 		SQL
 
 	sql($sub, <<~"SQL");
-		CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql AS
+		CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql SET lock_timeout = 0 AS
 		'BEGIN PERFORM pg_advisory_xact_lock_shared(TG_ARGV[0]::int); RETURN NEW; END';
 		CREATE TRIGGER copy_gate BEFORE INSERT ON $table FOR EACH ROW EXECUTE FUNCTION gate(1);
 		CREATE TRIGGER update_gate BEFORE UPDATE ON $table FOR EACH ROW EXECUTE FUNCTION gate(2);
