@@ -50,6 +50,39 @@ COMMENT ON COLUMN syncpool.stream_catalog.publisher_id IS 'System identifier of 
 COMMENT ON COLUMN syncpool.stream_catalog.timeline IS 'Its timeline';
 COMMENT ON COLUMN syncpool.stream_catalog.standby IS 'Whether it was in recovery';
 
+CREATE MATERIALIZED VIEW syncpool.stage_catalog USING heap AS
+SELECT NULL::bigint AS system_id,
+       NULL::oid AS dbid,
+       NULL::oid AS subid,
+       NULL::oid AS relid,
+       NULL::"char" AS kind,
+       NULL::oid AS object,
+       NULL::bigint AS first,
+       NULL::bigint AS "end",
+       NULL::bigint AS rows,
+       NULL::bigint AS bytes,
+       NULL::xid AS writer
+WHERE false;
+CREATE INDEX stage_catalog_index ON syncpool.stage_catalog (system_id, dbid, relid, subid);
+
+COMMENT ON MATERIALIZED VIEW syncpool.stage_catalog IS
+    'Internal: the private storage in which large tables are being loaded';
+COMMENT ON COLUMN syncpool.stage_catalog.system_id IS
+    'System identifier of the cluster that wrote the row';
+COMMENT ON COLUMN syncpool.stage_catalog.dbid IS 'Database in which the row was written';
+COMMENT ON COLUMN syncpool.stage_catalog.subid IS 'Subscription';
+COMMENT ON COLUMN syncpool.stage_catalog.relid IS 'Target table';
+COMMENT ON COLUMN syncpool.stage_catalog.kind IS
+    's stage, l leaf, f file being filled, p finished part, r rows of a part in one leaf';
+COMMENT ON COLUMN syncpool.stage_catalog.object IS
+    'Leaf here, storage that is being filled, or for a part the leaf on the publisher';
+COMMENT ON COLUMN syncpool.stage_catalog.first IS
+    'First block; for the stage its first transaction, and for a leaf a digest of its definition';
+COMMENT ON COLUMN syncpool.stage_catalog."end" IS 'Block after a part''s last';
+COMMENT ON COLUMN syncpool.stage_catalog.rows IS 'Rows stored';
+COMMENT ON COLUMN syncpool.stage_catalog.bytes IS 'Bytes that a part read';
+COMMENT ON COLUMN syncpool.stage_catalog.writer IS 'Transaction that wrote the part or the row';
+
 --
 -- Monitoring.
 --

@@ -22,6 +22,7 @@
 #include "replication/slot.h"
 #include "replication/worker_internal.h"
 #include "storage/lock.h"
+#include "storage/smgr.h"
 #include "utils/acl.h"
 #include "utils/guc.h"
 #include "utils/relcache.h"
@@ -32,10 +33,19 @@
 #define SYNCPOOL_COPIES_GENERATED_COLUMNS true
 #define SYNCPOOL_ORIGINS_SETTING "max_active_replication_origins"
 #define syncpool_max_origins max_active_replication_origins
+#define syncpool_class_set_visible(class, visible, frozen) \
+	((class)->relallvisible = (int32) (visible), (class)->relallfrozen = (int32) (frozen))
+#define syncpool_init_range_table(estate, parse) \
+	ExecInitRangeTable(estate, (parse)->p_rtable, (parse)->p_rteperminfos, bms_make_singleton(1))
 #else
 #define SYNCPOOL_COPIES_GENERATED_COLUMNS false
 #define SYNCPOOL_ORIGINS_SETTING "max_replication_slots"
 #define syncpool_max_origins max_replication_slots
+#define syncpool_class_set_visible(class, visible, frozen) \
+	((class)->relallvisible = (int32) (visible))
+#define syncpool_init_range_table(estate, parse) \
+	ExecInitRangeTable(estate, (parse)->p_rtable, (parse)->p_rteperminfos)
+#define TupleDescCompactAttr TupleDescAttr
 #define UpdateSubscriptionRelState(subid, relid, state, lsn, locked) \
 	UpdateSubscriptionRelState(subid, relid, state, lsn)
 #define logicalrep_workers_find(subid, only_running, acquire_lock) \
@@ -45,10 +55,24 @@
 /* ---- Changed in 17 ---- */
 #if PG_VERSION_NUM >= 170000
 #define SYNCPOOL_HAS_INFINITE_INTERVALS true
+#define syncpool_index_create(heap, name, info, columns, like, classes, class_options, options) \
+	index_create(heap, name, InvalidOid, InvalidOid, InvalidOid, InvalidOid, info, columns, \
+				 (like)->rd_rel->relam, (like)->rd_rel->reltablespace, (like)->rd_indcollation, \
+				 classes, class_options, (like)->rd_indoption, NULL, options, \
+				 INDEX_CREATE_SKIP_BUILD, 0, true, true, NULL)
 #define syncpool_sub_failover(sub) ((sub)->failover)
 #define syncpool_sub_needs_password(sub) ((sub)->passwordrequired && !(sub)->ownersuperuser)
 #else
 #define SYNCPOOL_HAS_INFINITE_INTERVALS false
+#define syncpool_index_create(heap, name, info, columns, like, classes, class_options, options) \
+	((info)->ii_OpclassOptions = (class_options), \
+	 index_create(heap, name, InvalidOid, InvalidOid, InvalidOid, InvalidOid, info, columns, \
+				  (like)->rd_rel->relam, (like)->rd_rel->reltablespace, (like)->rd_indcollation, \
+				  classes, (like)->rd_indoption, options, INDEX_CREATE_SKIP_BUILD, 0, true, true, \
+				  NULL))
+#define index_insert_cleanup(index, info) ((void) 0)
+#define reindex_index(stmt, index, skip_checks, persistence, params) \
+	reindex_index(index, skip_checks, persistence, params)
 #define syncpool_sub_failover(sub) false
 #define WaitEventExtensionNew(name) ((void) (name), PG_WAIT_EXTENSION)
 #define reindex_relation(stmt, relid, flags, params) reindex_relation(relid, flags, params)
@@ -61,6 +85,7 @@
 #include "utils/usercontext.h"
 
 #define SYNCPOOL_HAS_APPLY_DISPATCH 1
+#define syncpool_copy_default(copy, i) ((copy)->defexprs[(copy)->defmap[i]])
 #define syncpool_sub_origin(sub) ((const char *) (sub)->origin)
 #define syncpool_sub_run_as_owner(sub) ((sub)->runasowner)
 #define syncpool_sub_password_required(sub) ((sub)->passwordrequired)
@@ -68,6 +93,7 @@
 #define syncpool_streaming_option(options) ((options)->proto.logical.streaming_str)
 #else
 #define SYNCPOOL_HAS_APPLY_DISPATCH 0
+#define syncpool_copy_default(copy, i) ((copy)->defexprs[i])
 #define syncpool_sub_origin(sub) "any"
 #define syncpool_sub_run_as_owner(sub) true
 #define syncpool_sub_password_required(sub) false
@@ -93,6 +119,22 @@ typedef int UserContext;
 #define GetSubscriptionRelations(subid, not_ready) \
 	((not_ready) ? GetSubscriptionNotReadyRelations(subid) : GetSubscriptionRelations(subid))
 #define RelationSetNewRelfilenumber RelationSetNewRelfilenode
+#define RelationAssumeNewRelfilelocator RelationAssumeNewRelfilenode
+#define rd_firstRelfilelocatorSubid rd_firstRelfilenodeSubid
+#define rd_newRelfilelocatorSubid rd_newRelfilenodeSubid
+#define ExecGetRootToChildMap(info, estate) ((info)->ri_RootToPartitionMap)
+#undef syncpool_init_range_table
+#define syncpool_init_range_table(estate, parse) ExecInitRangeTable(estate, (parse)->p_rtable)
+
+static inline void
+smgrzeroextend(SMgrRelation rel, ForkNumber fork, BlockNumber first, int count, bool skip_sync)
+{
+	static PGAlignedBlock zeros;
+
+	for (int i = 0; i < count; i++)
+		smgrextend(rel, fork, first + i, zeros.data, skip_sync);
+}
+
 #define ReplicationOriginNameForLogicalRep(subid, relid, name, size) \
 	(OidIsValid(relid) ? ReplicationOriginNameForTablesync(subid, relid, name, size) : \
 						 (void) snprintf(name, size, "pg_%u", subid))

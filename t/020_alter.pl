@@ -88,7 +88,7 @@ sub remove_at
 	is(alter($action), '', "$name: succeeds");
 	is(sql($sub, <<~"SQL"), '0', "$name: the table is forgotten at once");
 		SELECT count(*) FROM (SELECT relid FROM syncpool.table_catalog
-			UNION ALL SELECT relid FROM syncpool.undo_catalog) r
+			UNION ALL SELECT relid FROM syncpool.stage_catalog) r
 		WHERE relid = '$table'::regclass
 		SQL
 	tidy_ok($name);

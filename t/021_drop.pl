@@ -31,7 +31,7 @@ sub forgotten_ok
 		SELECT * FROM pg_subscription_rel;
 		SELECT * FROM syncpool.slot_catalog;
 		SELECT * FROM syncpool.table_catalog;
-		SELECT * FROM syncpool.undo_catalog;
+		SELECT * FROM syncpool.stage_catalog;
 		SELECT * FROM syncpool.unpooled_catalog;
 		SELECT indexrelid::regclass FROM pg_index WHERE NOT (indisvalid AND indisready);
 		SELECT count(*) FROM big1 HAVING count(*) NOT IN (0, 5000);

@@ -257,10 +257,10 @@ my %points = (
 		  before-snapshot after-snapshot during-copy before-copy-commit after-copy-commit
 		  before-catchup-commit after-catchup-commit before-cutover before-cutover-commit
 		  after-cutover-commit before-slot-drop after-slot-drop)),
-	(map { $_ => [qw(deferred split)] } qw(before-index-build after-index-build)),
+	(map { $_ => [qw(deferred split)] } qw(before-index-build after-index-build during-swap)),
 	(   map { $_ => ['split'] }
 		  qw(after-split-record before-helper-part before-part-commit after-part-commit
-		  during-undo)));
+		  after-parts)));
 
 # Rounds
 
@@ -333,7 +333,6 @@ sub run_step
 	note $history[-1];
 	$step->{since} = log_position($sub);
 	set_stop_point($sub, $step->{point}, 'wait', $only);
-	set_stop_point($sub, 'after-part-commit', 'error', $only) if $step->{point} eq 'during-undo';
 
 	sql($pub, "ALTER PUBLICATION pub ADD TABLE $tables");
 	$sub->safe_psql(

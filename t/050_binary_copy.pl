@@ -43,9 +43,12 @@ my @cases = (
 	[ 'parsed', 'text', 'json', 'jsonb', '{"b": 1, "a": 2}' ],
 	[ 'classes', 'text', 'regclass', undef, 'named' ],
 	[ 'class_arrays', 'text', 'regclass[]', undef, '{named}' ],
-	[ 'enums', 'text', 'mood', undef, 'calm' ],
+	[ 'enums', 'binary', 'mood', undef, 'calm' ],
 	[ 'enum_arrays', 'text', 'mood[]', undef, '{calm}' ],
 	[ 'domains', 'text', 'amount', undef, 7 ],
+	[ 'based', 'binary', 'amount', 'int4', 7 ],
+	[ 'checked', 'binary', 'float4', 'amount', 7 ],
+	[ 'labels', 'text', 'mood', 'text', 'calm' ],
 	[ 'pairs', 'text', 'pair', undef, '(1,named)' ],
 	[ 'prices', 'text', 'money', undef, '1.50' ]);
 

@@ -81,14 +81,19 @@ is( sql($sub,
 	'three workers copy the table at once');
 is(sql($pub, "SELECT count(*) FROM pg_replication_slots WHERE slot_name ~ '^syncpool_'"),
 	1, 'they share one slot');
-is(invalid_indexes($sub), 'big1_n big1_note big1_pkey', 'the indexes are invalid meanwhile');
-my ($dump) = run_command([ 'pg_dump', '--table=big1', $sub->connstr('postgres') ]);
-ok($dump =~ /CREATE TABLE/ && $dump !~ /big1_note|big1_pkey/, 'and pg_dump omits them');
+is(invalid_indexes($sub), '', 'the indexes are valid meanwhile');
+my ($dump) = run_command([ 'pg_dump', $sub->connstr('postgres') ]);
+ok($dump =~ /big1_note/ && $dump =~ /big1_pkey/, 'pg_dump has them');
+unlike($dump, qr/stage/, '... and nothing of the stage');
+is( sql_error($sub, <<~'SQL') =~ s/.*skipping\n?//gr, '', 'every materialized view can be refreshed');
+	SELECT format('REFRESH MATERIALIZED VIEW %I.%I', schemaname, matviewname) FROM pg_matviews \gexec
+	SQL
 clear_stop_point($sub, 'before-part-commit');
 
 wait_arrivals('before-index-build', 3);
 is(sql($sub, "SELECT count(*) FROM syncpool.workers WHERE state = 'indexing'"),
 	3, 'three workers build indexes at once');
+is(sql($sub, 'SELECT count(*) FROM big1'), 0, 'readers see none of the committed parts');
 clear_stop_point($sub, 'before-index-build');
 
 wait_stop_point($sub, 'after-copy-commit');
@@ -100,27 +105,6 @@ sync_ok($pub, $sub, 'step by step');
 indexes_ok($sub, 'step by step');
 unsubscribe($sub);
 
-# CREATE SUBSCRIPTION tells the pool while it has a lock that rules out invalid indexes.
-{
-	my $session = open_session($sub);
-	my $connection = $pub->connstr('postgres') =~ s/'/''/gr;
-
-	set_stop_point($sub, $_) for qw(after-command-commit after-split-record);
-	send_sql($session, "CREATE SUBSCRIPTION sub CONNECTION '$connection' PUBLICATION pub");
-	wait_stop_point($sub, 'after-command-commit');
-	wait_sql($sub, <<~'SQL');
-		SELECT bool_or(wait_event_type = 'Lock') FROM pg_stat_activity
-		WHERE backend_type = 'syncpool worker'
-		SQL
-	clear_stop_point($sub, 'after-command-commit');
-	wait_stop_point($sub, 'after-split-record');
-	isnt(invalid_indexes($sub), '',
-		'a command that is slow to let go does not keep the indexes in use');
-	clear_stop_point($sub, 'after-split-record');
-	$session->quit;
-	finish_ok($pub, $sub, 'a slow command', 'big1');
-}
-
 # The worker stays where it is, so a change that arrives has not waited for it.
 
 sync('ready1');
@@ -130,7 +114,7 @@ for my $case (
 	[ 'one worker', -1, qw(during-copy before-index-build after-index-build) ],
 	[   'split',
 		'128kB',
-		qw(after-split-record before-part-commit before-index-build after-index-build before-copy-commit)
+		qw(after-split-record before-part-commit before-index-build after-index-build)
 	])
 {
 	my ($name, $split_threshold, @points) = @$case;
@@ -247,13 +231,13 @@ sync('triggered1, published1, filled1');
 wait_ready($sub);
 is(scalar ranges('triggered1'), 0, 'a table with a replica trigger is not split');
 is(scalar ranges('published1'), 0, 'nor is one that the subscriber publishes');
-cmp_ok(scalar ranges('filled1'), '>', 1, 'one that holds rows is');
-is(sql($sub, 'DELETE FROM filled1 WHERE id = 0 RETURNING id'), 0, 'and keeps them');
+is(scalar ranges('filled1'), 0, 'nor one that holds rows');
+is(sql($sub, 'DELETE FROM filled1 WHERE id = 0 RETURNING id'), 0, 'which it keeps');
 tables_equal_ok($pub, $sub, 'unsafe tables');
 indexes_ok($sub, 'unsafe tables');
 unsubscribe($sub);
 
-for my $case ([ 1, '128kB' ], [ 3, -1 ], [ 3, '1GB' ])
+for my $case ([ 3, -1 ], [ 3, '1GB' ])
 {
 	my ($workers, $threshold) = @$case;
 

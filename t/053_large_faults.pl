@@ -16,6 +16,7 @@ my $sub = new_subscriber(conf => <<~'CONF');
 	syncpool.defer_indexes_threshold = 64kB
 	syncpool.idle_timeout = 100ms
 	syncpool.auto_analyze = off
+	syncpool.on_unsafe_copy = warning
 	wal_retrieve_retry_interval = 10ms
 	autovacuum = off
 	CONF
@@ -46,7 +47,6 @@ sub hold_split_at
 
 	# Keep the owner from doing all the parts before a helper comes.
 	set_stop_point($sub, 'during-copy') if $point eq 'before-helper-part';
-	set_stop_point($sub, 'after-part-commit', 'error') if $point eq 'during-undo';
 	my $pid = hold_at($pub, $sub, $point);
 	clear_stop_point($sub, 'during-copy') if $point eq 'before-helper-part';
 	return $pid;
@@ -103,10 +103,7 @@ my %faults = (
 	crash => sub { crash(shift); synced_ok(@_) },
 	DISABLE => sub {
 		run_and_release($sub, 'ALTER SUBSCRIPTION sub DISABLE', shift);
-		wait_sql($sub, <<~'SQL');
-			SELECT NOT EXISTS (SELECT FROM syncpool.workers)
-				AND NOT EXISTS (SELECT FROM syncpool.undo_catalog)
-			SQL
+		wait_sql($sub, 'SELECT NOT EXISTS (SELECT FROM syncpool.workers)');
 		abandoned_ok(@_);
 		sql($sub, 'ALTER SUBSCRIPTION sub ENABLE');
 		synced_ok(@_);
@@ -131,10 +128,10 @@ sub clean_up
 }
 
 for my $case (
-	[ 'one worker', -1, qw(during-copy before-index-build before-copy-commit) ],
+	[ 'one worker', -1, qw(during-copy before-index-build during-swap before-copy-commit) ],
 	[   'split', '64kB',
 		qw(after-split-record before-helper-part before-part-commit after-part-commit
-		  before-index-build before-copy-commit during-undo) ])
+		  after-parts before-index-build before-swap during-swap before-copy-commit) ])
 {
 	my ($mode, $split_threshold, @points) = @$case;
 
@@ -159,7 +156,6 @@ for my $fault (sort keys %faults)
 {
 	my $name = "local rows and $fault";
 
-	sql($sub, 'INSERT INTO t1 (id) VALUES (0)') if $fault =~ /^(?:error|crash|DROP)$/;
 	hold_split_at('after-part-commit');
 	my $local_rows = sql($sub, <<~'SQL');
 		INSERT INTO t1 (id) VALUES (-1);
@@ -169,42 +165,11 @@ for my $fault (sort keys %faults)
 	clean_up($name);
 }
 
-my $session = open_session($sub);
-hold_split_at('after-part-commit');
-like(
-	sql($sub, $state),
-	qr/^(?!0\||$rows\|)\d+\|.*\|0\|2$/,
-	'there are partial rows and invalid indexes to be undone');
-$session->query_safe('BEGIN; INSERT INTO t1 (id) VALUES (0)');
-set_stop_point($sub, 'during-undo');
-set_stop_point($sub, 'after-part-commit', 'error');
-wait_stop_point($sub, 'during-undo');
-$session->query_safe('COMMIT');
-clear_stop_point($sub, 'during-undo');
-synced_ok(1, 'a local row that commits during the undo');
-clean_up('a local row that commits during the undo');
-
-# The undo belongs to the command's transaction.
+# Dropping the stage belongs to the command's transaction.
 hold_split_at('after-part-commit');
 run_and_release($sub, "BEGIN; SELECT syncpool.resync('sub', 't1'); ROLLBACK", 'after-part-commit');
 synced_ok(0, 'a resync that is rolled back');
 clean_up('a resync that is rolled back');
-
-# Local duplicates get in while the index is invalid, and keep it from being built.
-sql($sub, 'CREATE UNIQUE INDEX t1_unique ON t1 (id)');
-hold_split_at('after-part-commit');
-sql($sub, 'INSERT INTO t1 (id) VALUES (0), (0)');
-like(
-	sql_error($sub, 'DROP SUBSCRIPTION sub'),
-	qr/duplicate key value violates unique constraint "t1_unique"/,
-	'DROP SUBSCRIPTION fails if it cannot undo');
-is(sql($pub, "SELECT count(*) FROM pg_replication_slots WHERE slot_name = 'sub'"),
-	1, 'and leaves the subscription its slot');
-sql($sub, 'DELETE FROM t1 WHERE id = 0');
-clear_stop_point($sub, 'after-part-commit');
-synced_ok(0, 'a DROP SUBSCRIPTION that failed');
-clean_up('a DROP SUBSCRIPTION that failed');
-sql($sub, 'DROP INDEX t1_unique');
 
 # Privileges
 
@@ -215,14 +180,14 @@ sql($sub, <<~'SQL');
 	AS $$BEGIN RAISE LOG 'called by %', current_user; RETURN 1; END$$;
 	CREATE INDEX t1_expression ON t1 ((id + public.one()));
 	SQL
-hold_split_at('after-part-commit');
-
-# With a local row the storage stays, and it is the pool that builds the indexes.
-sql($sub, 'INSERT INTO t1 (id) VALUES (0)');
-run_and_release($sub, 'DROP SUBSCRIPTION sub', 'after-part-commit');
-my %callers = map { $_ => 1 } slurp_file($sub->logfile) =~ /command LOG:  called by (\w+)/g;
+reload_settings($sub, 'syncpool.split_threshold' => '64kB');
+my $created = log_position($sub);
+hold_at($pub, $sub, 'after-copy-commit');
+my %callers = map { $_ => 1 } slurp_file($sub->logfile, $created) =~ /LOG:  called by (\w+)/g;
 is(join(' ', sort keys %callers),
-	'table_owner', "the undo runs an index's functions as the table's owner");
+	'table_owner', "an index's functions run as the table's owner");
+clear_stop_point($sub, 'after-copy-commit');
+wait_ready($sub);
 clean_up('an expression index');
 sql($sub, 'DROP INDEX t1_expression');
 
@@ -251,10 +216,9 @@ synced_ok(0, 'a handover to core');
 clean_up('a handover to core');
 
 no_leftovers_ok($pub, $sub, 'in the end');
-$session->quit;
 
-# An ALTER TABLE that waits for the copy gets in before its undo.
-sub alter_before_undo
+# An ALTER TABLE that waits for the copy gets in between two attempts.
+sub alter_between_attempts
 {
 	my ($action) = @_;
 	my $session = open_session($sub);
@@ -270,46 +234,27 @@ sub alter_before_undo
 	return;
 }
 
-{
-	my $rewrite = 'ALTER n TYPE bigint USING n + 0';
-	my $complaint = 'table "public.t1" may hold rows of a copy that did not finish';
+alter_between_attempts('ALTER n TYPE bigint USING n + 0');
+synced_ok(0, 'rewritten between two attempts');
+clean_up('rewritten');
 
-	reload_settings($sub, 'syncpool.split_threshold' => '64kB');
-	alter_before_undo($rewrite);
-	ok(wait_sql($sub, "SELECT last_error ~ '^$complaint' FROM syncpool.tables"),
-		'a table that is rewritten before the undo fails');
-	like(
-		sql_error($sub, "SELECT syncpool.set_enabled('sub', false)"),
-		qr/ERROR:  $complaint/,
-		'... and is not handed to core');
-	is(sql_error($sub, "SELECT syncpool.resync('sub', 't1')"), '', '... until it is started over');
-	synced_ok(0, 'rewritten');
-	clean_up('rewritten');
+hold_split_at('after-part-commit');
+run_and_release($sub, 'ALTER SUBSCRIPTION sub DISABLE', 'after-part-commit');
+sql($sub, 'VACUUM FULL t1; ALTER SUBSCRIPTION sub ENABLE');
+synced_ok(0, 'VACUUM FULL');
+clean_up('VACUUM FULL');
 
-	alter_before_undo($rewrite);
-	like(
-		sql_error($sub, 'DROP SUBSCRIPTION sub'),
-		qr/WARNING:  $complaint/,
-		'DROP SUBSCRIPTION warns of such a table');
-	clean_up('rewritten and dropped');
-
-	hold_split_at('after-part-commit');
-	sql($sub, 'CREATE PUBLICATION onward FOR ALL TABLES');
-	run_and_release($sub, 'ALTER SUBSCRIPTION sub DISABLE; ALTER SUBSCRIPTION sub ENABLE',
-		'after-part-commit');
-	ok( wait_sql($sub, "SELECT last_error ~ '^$complaint' FROM syncpool.tables"),
-		'rows that subscribers may have got are not removed behind their backs');
-	sql($sub, "DROP PUBLICATION onward; SELECT syncpool.retry('sub')");
-	synced_ok(0, 'no longer published');
-	clean_up('published');
-
-	set_stop_point($sub, 'target-rewritten', 'off');
-	alter_before_undo($rewrite);
-	wait_ready($sub);
-	cmp_ok(sql($sub, 'SELECT count(*) FROM t1'), '>', $rows, 'unnoticed, the rewrite doubles rows');
-	clear_stop_point($sub, 'target-rewritten');
-	clean_up('rewritten unnoticed');
-}
+# Core knows nothing of the stage, and needs to know nothing.
+hold_split_at('after-part-commit');
+$sub->stop('immediate');
+clear_stop_point($sub, 'after-part-commit');
+$sub->append_conf('postgresql.conf', "shared_preload_libraries = ''");
+$sub->start;
+synced_ok(0, 'a restart without the library');
+$sub->append_conf('postgresql.conf', "shared_preload_libraries = 'pg_syncpool'");
+$sub->restart;
+wait_sql($sub, 'SELECT count(*) FROM syncpool.stage_catalog', 0);
+clean_up('the library is back');
 
 # The table loses its name as the split is to begin, and has it again for a plain copy.
 for my $guarded (1, 0)
@@ -330,10 +275,9 @@ for my $guarded (1, 0)
 	clean_up('put back');
 }
 
-# A second subscription comes while the indexes are invalid.
+# A second subscription comes during the load.
 {
 	my @second = (name => 'second', pub_db => 'second');
-	my $refusal = qr/cannot replicate into table "public.t1" while another copy has its indexes/;
 
 	sql($pub, 'CREATE DATABASE second');
 	sql($pub, <<~'SQL', db => 'second');
@@ -342,17 +286,8 @@ for my $guarded (1, 0)
 		INSERT INTO t1 (id) VALUES (-1), (-2);
 		SQL
 	hold_split_at('after-split-record');
-	like(eval { subscribe($pub, $sub, @second, with => 'copy_data = false'); 1 } // $@,
-		$refusal, 'a subscription that would apply changes at once is refused');
-	is(sql($pub, "SELECT count(*) FROM pg_replication_slots WHERE slot_name = 'second'"),
-		0, '... and leaves no slot');
-
 	subscribe($pub, $sub, @second);
-	ok(wait_sql($sub, <<~'SQL'), 'one that copies waits');
-		SELECT waiting_for ~ 'another copy into table' FROM syncpool.progress WHERE subname = 'second'
-		SQL
-	like(sql_error($sub, "SELECT syncpool.set_enabled('second', false)"),
-		$refusal, '... and is not handed to core');
+	wait_sql($sub, 'SELECT count(*) FROM t1', 2);
 	sql($pub, 'DELETE FROM t1 WHERE id = -1', db => 'second');
 	clear_stop_point($sub, 'after-split-record');
 	wait_ready($sub, name => 'second');
@@ -367,7 +302,7 @@ for my $guarded (1, 0)
 		CREATE TABLE t1 (LIKE leaf) PARTITION BY RANGE (id);
 		ALTER TABLE t1 ATTACH PARTITION leaf DEFAULT;
 		SQL
-	alter_before_undo('DETACH PARTITION leaf');
+	alter_between_attempts('DETACH PARTITION leaf');
 	wait_sql($sub, "SELECT last_error ~ 'no partition' FROM syncpool.tables");
 	sql($sub, "ALTER TABLE t1 ATTACH PARTITION leaf DEFAULT; SELECT syncpool.retry('sub')");
 	synced_ok(0, 'a partition that was detached meanwhile');
@@ -382,7 +317,7 @@ for my $guarded (1, 0)
 	subscribe($pub, $sub);
 	wait_ready($sub);
 	is(copies_since($pub, 't1', $since),
-		1, 'rows for a foreign partition could not be undone: no split');
+		1, 'a table with a foreign partition is not split');
 }
 
 done_testing();

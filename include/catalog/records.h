@@ -35,12 +35,6 @@ typedef enum SyncpoolSyncState
 	SYNCPOOL_SYNCED = 's'  /* is the apply worker's */
 } SyncpoolSyncState;
 
-#define SYNCPOOL_UNDO_LOAD 'l'	/* a split copy has begun */
-#define SYNCPOOL_UNDO_ROWS 'x'	/* this transaction wrote part of it */
-#define SYNCPOOL_UNDO_INDEX 'i' /* we marked this index invalid */
-#define SYNCPOOL_UNDO_LEAF 'p'	/* this was a leaf of the table */
-#define SYNCPOOL_UNDO_FILE 'f'	/* a leaf of the table had this relfilenode */
-
 /* A row of syncpool.table_catalog. */
 typedef struct SyncpoolRecord
 {
@@ -108,14 +102,6 @@ typedef struct SyncpoolStreamRecord
 	bool standby;
 } SyncpoolStreamRecord;
 
-/* A row of syncpool.undo_catalog. */
-typedef struct SyncpoolUndoRecord
-{
-	Oid relid;
-	char kind;
-	uint32 object;
-} SyncpoolUndoRecord;
-
 /* Is the extension created in this database? */
 extern bool syncpool_catalog_exists(void);
 extern bool syncpool_catalog_owns(Oid relid);
@@ -146,11 +132,6 @@ extern XLogRecPtr syncpool_slot_needed_from(Oid subid, const char *slot_name);
 extern List *syncpool_slot_records(Oid subid);
 extern bool syncpool_slot_record_add(Oid subid, const char *slot_name, const char *origin_name);
 extern void syncpool_slot_record_delete(Oid subid, const char *slot_name);
-
-/* An invalid relid matches any. */
-extern List *syncpool_undo_records(Oid subid, Oid relid);
-extern void syncpool_undo_record_add(Oid subid, Oid relid, char kind, uint32 object);
-extern void syncpool_undo_records_delete(Oid subid, Oid relid);
 
 /* False, and no other call is allowed, until the extension is updated to 1.1. */
 extern bool syncpool_stream_records_exist(void);

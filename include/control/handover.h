@@ -45,8 +45,11 @@ extern void syncpool_take_from_core(Oid subid);
 extern void syncpool_await_handover(Oid subid);
 extern void syncpool_hand_to_core(Oid subid);
 
-/* Stops its pool workers and takes back their split copies.  Needs its lock. */
-extern void syncpool_stop_and_undo(Oid subid);
+/*
+ * Stops its pool workers and discards their unfinished copies.  Needs its lock.
+ * The level is that of syncpool_legacy_undo().
+ */
+extern void syncpool_stop_and_discard(Oid subid, int level);
 
 /*
  * After that, removes all that the pool has of the subscription.  Its slots go
@@ -54,11 +57,8 @@ extern void syncpool_stop_and_undo(Oid subid);
  */
 extern void syncpool_forget_subscription(Oid subid, const SyncpoolAddress *address);
 
-/*
- * Both steps for some tables, which leaves the slots to the workers.  Returns the
- * tables whose split copy could not be taken back.
- */
-extern List *syncpool_forget_tables(Oid subid, List *relids);
+/* Both steps for some tables, which leaves the slots to the workers. */
+extern void syncpool_forget_tables(Oid subid, List *relids);
 
 /* pending.c */
 extern void syncpool_pending_install(void);

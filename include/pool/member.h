@@ -81,9 +81,10 @@ extern void syncpool_member_count(SyncpoolAssigned *table, int64 rows, int64 byt
 /* For the owner, to whom part 0 is reserved. */
 extern void syncpool_job_open(const char *description, int nparts);
 extern int syncpool_job_take(void);
+extern void syncpool_job_curtail(void);
 extern void syncpool_job_cancel(void);
 
-/* For a helper.  The description is NULL if the job has ended. */
+/* For a helper.  Asking for the description, NULL if the job has ended, wakes the owner. */
 extern char *syncpool_job_description(void);
 extern void syncpool_job_decline(void);
 extern void syncpool_job_report_failure(int code, const char *message);

@@ -37,6 +37,7 @@ typedef struct SyncpoolSource
 	int natts; /* the published columns, in the publisher's order */
 	char **attnames;
 	Oid *atttypes;
+	Oid *attbases;		/* likewise, but a domain's base type, and anyenum for an enum */
 	Bitmapset *attkeys; /* positions in attnames of the replica identity */
 	char *filter;		/* the row filters joined with OR, or NULL */
 

@@ -1,28 +1,16 @@
 /*
  * index.h
- *	  Building a local table's indexes after its rows are loaded.
+ *	  Building a table's index on other storage.
  */
 #ifndef SYNCPOOL_INDEX_H
 #define SYNCPOOL_INDEX_H
 
-#include "nodes/pg_list.h"
-
-/* The indexes of the tree that could be left out of a load. */
-extern List *syncpool_indexes_deferrable(List *tree);
-
-/* An index that is not usable is neither maintained nor read. */
-extern void syncpool_index_set_usable(Oid indexid, bool usable);
-
-/* Can it be built only by whoever has ShareUpdateExclusiveLock on the table? */
-extern bool syncpool_index_needs_table_lock(Oid indexid);
-
-/* Builds it in new storage and makes it usable.  Needs ShareLock on it. */
-extern void syncpool_index_rebuild(Oid indexid);
-
 /*
- * Tries for a moment to add AccessExclusiveLock to ShareLock on the indexes,
- * as must be done before a rebuild of indexes that others can use is committed.
+ * Creates an index of this name on the storage (see swap.h), with the contents
+ * that the table's index would have for those rows.  It is dropped along with
+ * that index.  A violated constraint is reported under its own name.  Takes
+ * ShareLock on the storage; the table must be locked.
  */
-extern bool syncpool_indexes_seize(List *indexes);
+extern void syncpool_index_build(Oid indexid, Oid storage, const char *name, bool presort);
 
 #endif /* SYNCPOOL_INDEX_H */

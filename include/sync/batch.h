@@ -8,6 +8,7 @@
 #define SYNCPOOL_BATCH_H
 
 #include "catalog/records.h"
+#include "load/stage.h"
 #include "session/session.h"
 #include "sync/errors.h"
 #include "sync/fingerprint.h"
@@ -43,7 +44,7 @@ typedef struct SyncpoolTable
 	bool adopted;			 /* the fingerprint is younger than the copy */
 
 	/* For the copy. */
-	bool binary;
+	SyncpoolStage *stage; /* that has its rows, until they are in place */
 	List *writers; /* the transactions that wrote its rows, as OIDs */
 
 	/* For catch-up. */

@@ -13,8 +13,9 @@
 
 int syncpool_max_workers = 4;
 int syncpool_idle_timeout = 10 * 1000;
-int syncpool_split_threshold = 1024 * 1024;
-int syncpool_defer_indexes_threshold = 32 * 1024;
+int syncpool_split_threshold = 32 * 1024;
+int syncpool_defer_indexes_threshold = 1024;
+bool syncpool_direct_load = true;
 int syncpool_max_rate = 0;
 bool syncpool_auto_analyze = true;
 int syncpool_on_unsafe_copy = ERROR;
@@ -52,9 +53,13 @@ syncpool_settings_define(void)
 					  "Sets the size from which several workers copy one table.",
 					  "-1 turns splitting off.", &syncpool_split_threshold, -1, GUC_UNIT_KB);
 	define_reloadable("syncpool.defer_indexes_threshold",
-					  "Sets the size from which an empty table's indexes are built after the copy.",
-					  "-1 turns deferring off.", &syncpool_defer_indexes_threshold, -1,
+					  "Sets the size from which an empty table is loaded and indexed in a stage.",
+					  "-1 turns staging off.", &syncpool_defer_indexes_threshold, -1,
 					  GUC_UNIT_KB);
+	DefineCustomBoolVariable("syncpool.direct_load", "Writes a staged table's pages directly.",
+							 "Otherwise the server's ordinary insert and index build are used.",
+							 &syncpool_direct_load, syncpool_direct_load, PGC_SIGHUP, 0, NULL, NULL,
+							 NULL);
 	define_reloadable("syncpool.max_rate",
 					  "Sets how many bytes a second one subscription's copies may read.",
 					  "0 is unlimited.", &syncpool_max_rate, 0, GUC_UNIT_BYTE);

@@ -58,13 +58,6 @@ static const SyncpoolField slot_fields[] = {
 	{SYNCPOOL_FIELD_END, 0},
 };
 
-static const SyncpoolField undo_fields[] = {
-	SYNCPOOL_FIELD(32, SyncpoolUndoRecord, relid),
-	SYNCPOOL_FIELD(BYTE, SyncpoolUndoRecord, kind),
-	SYNCPOOL_FIELD(32, SyncpoolUndoRecord, object),
-	{SYNCPOOL_FIELD_END, 0},
-};
-
 static const SyncpoolField copy_fields[] = {
 	SYNCPOOL_FIELD(32, CopyRow, relid),
 	SYNCPOOL_FIELD(32, CopyRow, writer),
@@ -83,7 +76,6 @@ static const SyncpoolField no_fields[] = {{SYNCPOOL_FIELD_END, 0}};
 
 static SyncpoolStore tables = {"table_catalog", table_fields, sizeof(SyncpoolRecord)};
 static SyncpoolStore slots = {"slot_catalog", slot_fields, sizeof(SyncpoolSlotRecord)};
-static SyncpoolStore undo_log = {"undo_catalog", undo_fields, sizeof(SyncpoolUndoRecord)};
 static SyncpoolStore copies = {"copy_catalog", copy_fields, sizeof(CopyRow)};
 static SyncpoolStore streams = {"stream_catalog", stream_fields, sizeof(SyncpoolStreamRecord)};
 static SyncpoolStore unpooled = {"unpooled_catalog", no_fields, 1};
@@ -299,26 +291,6 @@ syncpool_slot_record_delete(Oid subid, const char *slot_name)
 	if (found)
 		syncpool_scan_delete(&scan);
 	syncpool_scan_end(&scan, found);
-}
-
-List *
-syncpool_undo_records(Oid subid, Oid relid)
-{
-	return syncpool_store_rows(&undo_log, subid, relid);
-}
-
-void
-syncpool_undo_record_add(Oid subid, Oid relid, char kind, uint32 object)
-{
-	SyncpoolUndoRecord undo = {relid, kind, object};
-
-	syncpool_store_add(&undo_log, subid, &undo);
-}
-
-void
-syncpool_undo_records_delete(Oid subid, Oid relid)
-{
-	syncpool_store_delete(&undo_log, subid, relid);
 }
 
 bool

@@ -18,6 +18,7 @@
 #include "compat.h"
 #include "sql/access.h"
 #include "check/check.h"
+#include "load/legacy.h"
 
 typedef struct Finding
 {
@@ -60,11 +61,7 @@ static void
 add_subscribed_tables(SyncpoolCheck *check)
 {
 	const SyncpoolCensus *census = syncpool_census_take(check->watched);
-	List *loading = NIL;
-	ListCell *cell;
-
-	foreach(cell, syncpool_undo_records(check->sub->oid, InvalidOid))
-		loading = list_append_unique_oid(loading, ((SyncpoolUndoRecord *) lfirst(cell))->relid);
+	List *loading = syncpool_legacy_tables(check->sub->oid);
 
 	for (int i = 0; i < census->ntables; i++)
 	{

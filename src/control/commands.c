@@ -21,8 +21,8 @@
 #include "control/hooks.h"
 #include "pool/request.h"
 #include "control/handover.h"
-#include "load/undo.h"
-#include "target/table.h"
+#include "load/legacy.h"
+#include "load/stage.h"
 
 /* The arguments of ProcessUtility(). */
 typedef struct Utility
@@ -86,30 +86,6 @@ creates_slot(Node *statement)
 	return true;
 }
 
-/* The pool's workers wait for such a table.  Core's cannot be made to. */
-static void
-refuse_unindexed(Node *statement, const Subscription *sub)
-{
-	List *subscribed;
-	ListCell *cell;
-
-	syncpool_undo_announce_feeders();
-	subscribed = syncpool_undo_unindexed(sub->oid);
-	foreach(cell, subscribed)
-	{
-		if (((SyncpoolSubscriptionRel *) lfirst(cell))->state != SUBREL_STATE_READY &&
-			syncpool_is_pooled(sub->oid))
-			subscribed = foreach_delete_current(subscribed, cell);
-	}
-
-	/* The rollback would leave the new slot behind. */
-	if (subscribed != NIL && creates_slot(statement))
-		syncpool_conn_command(syncpool_conn_open(syncpool_address_of(sub), sub->name, false),
-								   psprintf("SELECT pg_drop_replication_slot(%s)",
-											quote_literal_cstr(sub->slotname)));
-	syncpool_undo_refuse(subscribed);
-}
-
 /* Whatever the command changed may be the cure for a failing table. */
 static void
 after_subscription_command(Node *statement, const char *name, List *tables_before)
@@ -120,8 +96,6 @@ after_subscription_command(Node *statement, const char *name, List *tables_befor
 
 	CommandCounterIncrement();
 	sub = GetSubscription(get_subscription_oid(name, false), false);
-	if (IsA(statement, CreateSubscriptionStmt) || changes_tables(statement))
-		refuse_unindexed(statement, sub);
 	if (!syncpool_is_pooled(sub->oid))
 		return;
 
@@ -136,8 +110,7 @@ after_subscription_command(Node *statement, const char *name, List *tables_befor
 		syncpool_records_visit(sub->oid, note_if_removed, &removed);
 	}
 	if (removed != NIL)
-		syncpool_undo_complain(WARNING, syncpool_forget_tables(sub->oid, removed),
-							   SYNCPOOL_EMPTY_IT_HINT);
+		syncpool_forget_tables(sub->oid, removed);
 
 	if (!sub->enabled)
 		flags |= SYNCPOOL_REQUEST_STOP;
@@ -165,14 +138,14 @@ drop_subscription(const Utility *utility, const DropSubscriptionStmt *statement)
 	 * This alone comes first.  It can take long or fail, and after the statement
 	 * the subscription's own slot would be gone for good.
 	 */
-	if (syncpool_undo_pending(subid) != NIL && !XactReadOnly &&
+	if (syncpool_legacy_tables(subid) != NIL && !XactReadOnly &&
 		object_ownercheck(SubscriptionRelationId, subid, GetUserId()))
 	{
 		if (sub->slotname)
 			PreventInTransactionBlock(utility->context == PROCESS_UTILITY_TOPLEVEL,
 									  "DROP SUBSCRIPTION");
 		syncpool_lock_subscription(subid);
-		syncpool_stop_and_undo(subid);
+		syncpool_stop_and_discard(subid, WARNING);
 	}
 
 	address = syncpool_address_of(sub);
@@ -199,8 +172,7 @@ drop_subscription(const Utility *utility, const DropSubscriptionStmt *statement)
 	CommandCounterIncrement();
 	if (!syncpool_catalog_exists())
 		return;
-	syncpool_stop_and_undo(subid);
-	syncpool_undo_complain(WARNING, syncpool_undo_pending(subid), SYNCPOOL_EMPTY_IT_HINT);
+	syncpool_stop_and_discard(subid, WARNING);
 	syncpool_forget_subscription(subid, address);
 	syncpool_set_pooled(subid, true);
 }
@@ -235,12 +207,6 @@ drop_extension(const Utility *utility)
 		syncpool_await_handover(lfirst_oid(cell));
 	syncpool_lock_choice(AccessExclusiveLock);
 
-	/* One subscription may be waiting for the indexes of another's split copy. */
-	foreach(cell, syncpool_database_subscriptions())
-	{
-		if (syncpool_undo_pending(lfirst_oid(cell)) != NIL)
-			syncpool_stop_and_undo(lfirst_oid(cell));
-	}
 	foreach(cell, syncpool_database_subscriptions())
 	{
 		if (syncpool_is_pooled(lfirst_oid(cell)))
@@ -263,7 +229,9 @@ drop_extension(const Utility *utility)
 static bool
 skip_refresh(const RefreshMatViewStmt *statement)
 {
-	if (!syncpool_catalog_owns(RangeVarGetRelid(statement->relation, NoLock, true)))
+	Oid relid = RangeVarGetRelid(statement->relation, NoLock, true);
+
+	if (!syncpool_catalog_owns(relid) && !syncpool_is_stage(relid))
 		return false;
 	ereport(NOTICE, errmsg("\"%s\" is kept up to date by pg_syncpool, skipping",
 						   statement->relation->relname));

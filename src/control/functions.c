@@ -14,7 +14,6 @@
 #include "pool/state.h"
 #include "sql/access.h"
 #include "control/handover.h"
-#include "load/undo.h"
 #include "sync/state.h"
 #include "target/origin.h"
 #include "target/truncate.h"
@@ -142,13 +141,7 @@ syncpool_resync(PG_FUNCTION_ARGS)
 
 	/* The apply worker remembers for good that a table is ready. */
 	syncpool_stop_core_workers(sub->oid);
-	foreach(cell, syncpool_forget_tables(sub->oid, relids))
-	{
-		if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_PARTITIONED_TABLE)
-			syncpool_undo_complain(
-				WARNING, list_make1_oid(lfirst_oid(cell)),
-				"It is being emptied now. Also empty any partition that has been detached from it.");
-	}
+	syncpool_forget_tables(sub->oid, relids);
 
 	/* Untagged, two-way replication would carry this back and empty the publisher's table. */
 	syncpool_origin_run_as(syncpool_apply_origin(sub->oid), empty_tables, relids);

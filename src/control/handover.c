@@ -20,7 +20,8 @@
 #include "pool/launcher.h"
 #include "pool/request.h"
 #include "control/handover.h"
-#include "load/undo.h"
+#include "load/legacy.h"
+#include "load/stage.h"
 
 /* How long copied tables are given to finish before a handover is refused. */
 #define HANDOVER_WAIT_MS 3000
@@ -174,21 +175,21 @@ syncpool_hand_to_core(Oid subid)
 		return;
 
 	syncpool_stop_core_workers(subid);
-	syncpool_stop_and_undo(subid);
-	syncpool_undo_complain(ERROR, syncpool_undo_pending(subid), SYNCPOOL_RESYNC_HINT);
-	syncpool_undo_refuse(syncpool_undo_unindexed(subid));
+	syncpool_stop_and_discard(subid, ERROR);
 	syncpool_forget_subscription(subid, syncpool_address_of(sub));
 	syncpool_set_pooled(subid, false);
 }
 
 void
-syncpool_stop_and_undo(Oid subid)
+syncpool_stop_and_discard(Oid subid, int level)
 {
 	ListCell *cell;
 
 	syncpool_request_stop_all(subid);
-	foreach(cell, syncpool_undo_pending(subid))
-		(void) syncpool_undo_table(subid, lfirst_oid(cell));
+	foreach(cell, syncpool_staged_tables(subid))
+		syncpool_stage_discard(subid, lfirst_oid(cell));
+	foreach(cell, syncpool_legacy_tables(subid))
+		syncpool_legacy_undo(subid, lfirst_oid(cell), level);
 }
 
 void
@@ -197,7 +198,6 @@ syncpool_forget_subscription(Oid subid, const SyncpoolAddress *address)
 	List *slots;
 	ListCell *cell;
 
-	syncpool_undo_records_delete(subid, InvalidOid);
 	syncpool_records_delete(subid, InvalidOid);
 	syncpool_stream_record_put(subid, NULL);
 
@@ -214,10 +214,9 @@ syncpool_forget_subscription(Oid subid, const SyncpoolAddress *address)
 	syncpool_request_at_commit(subid, SYNCPOOL_REQUEST_CHANGED);
 }
 
-List *
+void
 syncpool_forget_tables(Oid subid, List *relids)
 {
-	List *not_undone = NIL;
 	ListCell *cell;
 
 	syncpool_request_recall(subid, relids);
@@ -225,10 +224,8 @@ syncpool_forget_tables(Oid subid, List *relids)
 	{
 		Oid relid = lfirst_oid(cell);
 
-		if (!syncpool_undo_table(subid, relid))
-			not_undone = lappend_oid(not_undone, relid);
-		syncpool_undo_records_delete(subid, relid);
+		syncpool_stage_discard(subid, relid);
+		syncpool_legacy_undo(subid, relid, WARNING);
 		syncpool_records_delete(subid, relid);
 	}
-	return not_undone;
 }

@@ -1,6 +1,6 @@
 /*
  * load.c
- *	  Moving the rows of one COPY from the publisher into a local table.
+ *	  Moving the rows of one COPY from the publisher into a local table or its stage.
  */
 #include "postgres.h"
 
@@ -9,18 +9,20 @@
 #include "catalog/pg_type.h"
 #include "commands/copy.h"
 #include "commands/trigger.h"
+#include "mb/pg_wchar.h"
 #include "nodes/makefuncs.h"
 #include "parser/parse_relation.h"
 #include "replication/logicalrelation.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
-#include "base/stop_point.h"
-#include "compat.h"
-#include "publisher/quote.h"
 #include "load/load.h"
+#include "load/reader.h"
+#include "load/rows.h"
+#include "publisher/quote.h"
+#include "publisher/setup.h"
 #include "server/fill.h"
-#include "target/scope.h"
+#include "session/session.h"
 #include "target/table.h"
 
 /*
@@ -28,15 +30,6 @@
  * grow with each table and be searched at each invalidation.
  */
 #define COPY_MAP_ID InvalidOid
-
-/* COPY's callback takes no argument. */
-static struct
-{
-	SyncpoolLoad *load;
-	char *row; /* from libpq */
-	int length;
-	int used;
-} reader;
 
 /*
  * Types whose binary form gives the same value as their text on any two
@@ -99,9 +92,12 @@ syncpool_load_is_binary(Oid relid, const SyncpoolSource *source)
 	for (int i = 0; binary && i < source->natts; i++)
 	{
 		int attnum = attnameAttNum(rel, source->attnames[i], false);
+		Oid type = attnum > 0 ? getBaseType(attnumTypeId(rel, attnum)) : InvalidOid;
 
-		binary = attnum > 0 && attnumTypeId(rel, attnum) == source->atttypes[i] &&
-				 binary_is_safe(source->atttypes[i]);
+		/* A domain travels as its base type, and an enum as its label. */
+		binary = source->attbases[i] == ANYENUMOID ?
+					 type_is_enum(type) :
+					 type == source->attbases[i] && binary_is_safe(type);
 	}
 	table_close(rel, NoLock);
 	return binary;
@@ -113,6 +109,7 @@ syncpool_load_statement(const SyncpoolSource *source, bool binary, const char *f
 {
 	const char *format = binary ? " WITH (FORMAT binary)" : "";
 	StringInfoData columns;
+	char *select;
 
 	initStringInfo(&columns);
 	for (int i = 0; i < source->natts; i++)
@@ -120,7 +117,7 @@ syncpool_load_statement(const SyncpoolSource *source, bool binary, const char *f
 						 syncpool_quote_name(source->attnames[i]));
 
 	if (from == NULL && source->relkind == RELKIND_RELATION && source->natts > 0 &&
-		source->filter == NULL && !source->has_generated)
+		source->filter == NULL && !source->has_generated && !source->row_security)
 		return psprintf("COPY %s (%s) TO STDOUT%s",
 						syncpool_quote_qualified(source->nspname, source->relname), columns.data,
 						format);
@@ -129,81 +126,18 @@ syncpool_load_statement(const SyncpoolSource *source, bool binary, const char *f
 		condition = psprintf("%s AND (%s)", condition, source->filter);
 	else if (source->filter)
 		condition = source->filter;
-	return psprintf("COPY (SELECT %s FROM %s%s%s) TO STDOUT%s", columns.data,
-					from ? from : syncpool_source_from(source), condition ? " WHERE " : "",
-					condition ? condition : "", format);
-}
+	select = psprintf("SELECT %s FROM %s%s%s", columns.data,
+					  from ? from : syncpool_source_from(source), condition ? " WHERE " : "",
+					  condition ? condition : "");
 
-/* In core's words, and with core's SQLSTATE. */
-void
-syncpool_copy_refused(const SyncpoolSource *source, const PGresult *result)
-{
-	ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
-			errmsg("could not start initial contents copy for table \"%s.%s\": %s", source->nspname,
-				   source->relname, pchomp(PQresultErrorMessage(result))));
-}
-
-/* Returns the result if it is a failure. */
-static PGresult *
-read_result(SyncpoolLoad *load, const char *shape)
-{
-	PGresult *result = syncpool_conn_next(syncpool_session.conn, shape);
-
-	load->begun = true;
-	load->refused = syncpool_result_failed(result);
-	load->finished = load->refused || shape == NULL;
-	return load->refused ? result : NULL;
-}
-
-/* Takes in the next row.  Returns 0 if none has come yet, -1 after the last. */
-static int
-next_row(void)
-{
-	int length = syncpool_conn_receive(syncpool_session.conn, &reader.row);
-
-	reader.length = Max(length, 0);
-	reader.used = 0;
-	return length;
-}
-
-/* The end of the data is reported only once the publisher has said it is whole. */
-static int
-read_data(void *buffer, int least, int most)
-{
-	SyncpoolLoad *load = reader.load;
-	int64 rows = 0;
-	int filled = 0;
-
-	while (filled < most && !load->finished)
+	/* The table's owner has code in this query, which could change how values are written. */
+	if (source->row_security || source->unsafe_to_plan)
 	{
-		int length = reader.length - reader.used;
-		PGresult *failure;
-
-		if (length == 0 && (length = next_row()) > 0)
-			rows++;
-
-		if (length > 0)
-		{
-			length = Min(length, most - filled);
-			memcpy((char *) buffer + filled, reader.row + reader.used, length);
-			reader.used += length;
-			filled += length;
-		}
-		else if (length == 0 && filled >= least)
-			break;
-		else if (length == 0)
-			syncpool_conn_await(syncpool_session.conn, SYNCPOOL_WAIT_COPY);
-		else if ((failure = read_result(load, NULL)) != NULL)
-			ereport(ERROR, errcode(ERRCODE_PROTOCOL_VIOLATION),
-					errmsg("could not receive data from WAL stream: %s",
-						   pchomp(PQresultErrorMessage(failure))));
-		else if (load->binary)
-			rows--; /* the trailer */
+		select = syncpool_pin_settings(select);
+		if (!binary)
+			format = psprintf(" WITH (ENCODING '%s')", GetDatabaseEncodingName());
 	}
-
-	syncpool_member_count(load->counters, rows, filled);
-	SYNCPOOL_STOP_POINT("during-copy", load->source.relname);
-	return filled;
+	return psprintf("COPY (%s) TO STDOUT%s", select, format);
 }
 
 /* Has core match the columns, for its errors on those that are missing. */
@@ -234,20 +168,18 @@ copy_rows(SyncpoolLoad *load, Relation rel)
 {
 	List *columns = match_columns(&load->source);
 	ParseState *parse = make_parsestate(NULL);
-	PGresult *failure = read_result(load, SYNCPOOL_COPY_OUT);
 	List *options = NIL;
 	CopyFromState copy;
 
-	if (failure)
-		syncpool_copy_refused(&load->source, failure);
+	syncpool_reader_begin(load, load->stage && load->direct && load->binary);
 	if (load->binary)
 		options = list_make1(makeDefElem("format", (Node *) makeString("binary"), -1));
 
-	reader.load = load;
-	reader.length = reader.used = 0;
 	(void) addRangeTableEntryForRelation(parse, rel, RowExclusiveLock, NULL, false, false);
-	copy = BeginCopyFrom(parse, rel, NULL, NULL, false, read_data, columns, options);
-	load->rows = (int64) syncpool_copy_from(copy, rel);
+	copy = BeginCopyFrom(parse, rel, NULL, NULL, false, syncpool_reader_fill, columns, options);
+	load->rows = load->stage ? syncpool_rows_stage(load, copy, rel) :
+							   (int64) syncpool_copy_from(copy, rel);
+	load->writer = GetCurrentTransactionIdIfAny();
 	EndCopyFrom(copy);
 
 	if (!load->finished)
@@ -256,58 +188,60 @@ copy_rows(SyncpoolLoad *load, Relation rel)
 					   load->source.nspname, load->source.relname));
 }
 
+/* Returns false, having done nothing, if the subscription's owner is to write. */
+static bool
+become_table_owner(Oid relid, UserContext *user)
+{
+	Relation rel;
+
+	if (syncpool_sub_run_as_owner(MySubscription))
+		return false;
+	rel = table_open(relid, NoLock);
+	SwitchToUntrustedUser(rel->rd_rel->relowner, user);
+	table_close(rel, NoLock);
+	return true;
+}
+
 void
 syncpool_load_check_access(Oid relid)
 {
-	Relation rel = table_open(relid, NoLock);
-	bool as_table_owner = !syncpool_sub_run_as_owner(MySubscription);
 	UserContext user;
+	bool switched = become_table_owner(relid, &user);
 
-	if (as_table_owner)
-		SwitchToUntrustedUser(rel->rd_rel->relowner, &user);
 	syncpool_table_check_access(relid, ACL_INSERT);
-	if (as_table_owner)
+	if (switched)
 		RestoreUserContext(&user);
-	table_close(rel, NoLock);
+}
+
+void
+syncpool_writer_enter(SyncpoolWriter *writer, Oid relid)
+{
+	syncpool_scope_enter(&writer->scope);
+	writer->as_table_owner = become_table_owner(relid, &writer->user);
+	syncpool_table_check_access(relid, ACL_INSERT);
+}
+
+void
+syncpool_writer_leave(SyncpoolWriter *writer)
+{
+	if (writer->as_table_owner)
+		RestoreUserContext(&writer->user);
+
+	/* Core fires these at its commit, which is for this table alone. */
+	CommandCounterIncrement();
+	AfterTriggerFireDeferred();
+	syncpool_scope_leave(&writer->scope, true);
 }
 
 void
 syncpool_load_run(SyncpoolLoad *load)
 {
-	Relation rel = table_open(load->relid, NoLock);
-	bool as_table_owner = !syncpool_sub_run_as_owner(MySubscription);
-	SyncpoolScope scope;
-	UserContext user;
+	SyncpoolWriter writer;
+	Relation rel;
 
-	syncpool_load_check_access(load->relid);
-	syncpool_scope_enter(&scope);
-	if (as_table_owner)
-		SwitchToUntrustedUser(rel->rd_rel->relowner, &user);
-
+	syncpool_writer_enter(&writer, load->relid);
+	rel = table_open(load->relid, NoLock);
 	copy_rows(load, rel);
-	if (as_table_owner)
-		RestoreUserContext(&user);
 	table_close(rel, NoLock);
-
-	/* Core fires these at its commit, which is for this table alone. */
-	CommandCounterIncrement();
-	AfterTriggerFireDeferred();
-	syncpool_scope_leave(&scope, true);
-}
-
-void
-syncpool_load_skip(SyncpoolLoad *load)
-{
-	if (!load->begun)
-		(void) read_result(load, SYNCPOOL_COPY_OUT);
-
-	while (!load->finished)
-	{
-		int length = next_row();
-
-		if (length == 0)
-			syncpool_conn_await(syncpool_session.conn, SYNCPOOL_WAIT_COPY);
-		else if (length < 0)
-			(void) read_result(load, NULL);
-	}
+	syncpool_writer_leave(&writer);
 }

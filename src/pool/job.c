@@ -65,6 +65,15 @@ syncpool_job_take(void)
 	return part;
 }
 
+/* Hands out no more parts. */
+void
+syncpool_job_curtail(void)
+{
+	syncpool_state_lock(LW_EXCLUSIVE);
+	syncpool_me->job.nparts = syncpool_me->job.next_part;
+	syncpool_state_unlock();
+}
+
 void
 syncpool_job_cancel(void)
 {
@@ -81,7 +90,10 @@ syncpool_job_description(void)
 
 	syncpool_state_lock(LW_SHARED);
 	if (syncpool_worker_helps(syncpool_me, owner) && owner->job.failure_code == 0)
+	{
 		description = pstrdup(dsa_get_address(syncpool_area(), owner->job.description));
+		SetLatch(owner->latch);
+	}
 	syncpool_state_unlock();
 	return description;
 }

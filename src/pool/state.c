@@ -378,8 +378,6 @@ syncpool_large_bytes(void)
 
 	if (syncpool_split_threshold >= 0)
 		bytes = Min(bytes, (int64) syncpool_split_threshold * 1024);
-	if (syncpool_defer_indexes_threshold >= 0)
-		bytes = Min(bytes, (int64) syncpool_defer_indexes_threshold * 1024);
 	return bytes;
 }
 

@@ -300,6 +300,7 @@ choose_columns(SyncpoolSource *source, const PGresult *attributes, Columns *colu
 
 	source->attnames = palloc(columns->nrows * sizeof(char *));
 	source->atttypes = palloc(columns->nrows * sizeof(Oid));
+	source->attbases = palloc(columns->nrows * sizeof(Oid));
 	for (int i = 0; i < columns->nrows; i++)
 	{
 		int row = columns->first_row + i;
@@ -312,6 +313,7 @@ choose_columns(SyncpoolSource *source, const PGresult *attributes, Columns *colu
 		source->has_generated |= generated;
 		source->attnames[source->natts] = pstrdup(PQgetvalue(attributes, row, 2));
 		source->atttypes[source->natts] = (Oid) syncpool_result_int(attributes, row, 3);
+		source->attbases[source->natts] = (Oid) syncpool_result_int(attributes, row, 6);
 		if (syncpool_result_bool(attributes, row, 5))
 			source->attkeys = bms_add_member(source->attkeys, source->natts);
 		source->natts++;
@@ -382,7 +384,10 @@ syncpool_sources_describe(SyncpoolConn *conn, List *sources, List *publications)
 
 	appendStringInfo(&sql,
 					 "SELECT t.i, a.attnum, a.attname, a.atttypid, a.attgenerated,"
-					 " a.attnum = ANY (k.indkey) %s LEFT JOIN LATERAL"
+					 " a.attnum = ANY (k.indkey), CASE WHEN a.atttypid < 16384 THEN a.atttypid ELSE"
+					 " (SELECT CASE typtype WHEN 'e' THEN 'anyenum'::regtype::oid"
+					 "  WHEN 'd' THEN typbasetype ELSE oid END FROM pg_type WHERE oid = a.atttypid)"
+					 " END %s LEFT JOIN LATERAL"
 					 " (SELECT indkey FROM pg_index WHERE indrelid = c.oid AND indisvalid"
 					 "  AND indimmediate AND CASE c.relreplident WHEN 'd' THEN indisprimary"
 					 "   WHEN 'i' THEN indisreplident END LIMIT 1) k ON true CROSS JOIN LATERAL"
@@ -397,7 +402,7 @@ syncpool_sources_describe(SyncpoolConn *conn, List *sources, List *publications)
 	read_planning(syncpool_conn_expect(conn, SYNCPOOL_PLANNING_SHAPE), sources);
 	read_classes(syncpool_conn_expect(conn, "* icBB"), sources);
 
-	attributes = syncpool_conn_expect(conn, "* iiticB");
+	attributes = syncpool_conn_expect(conn, "* iiticBI");
 	for (int row = 0; row < PQntuples(attributes); row++)
 	{
 		Columns *own = &columns[place_of(attributes, row, sources)];

@@ -1,91 +1,105 @@
 /*
  * index.c
- *	  Building a local table's indexes after its rows are loaded.
+ *	  Building a table's index on other storage.
  *
- * REINDEX and CREATE INDEX lock the table against writers.  The apply worker
- * takes a writer's lock even on a table whose changes it skips, so that would
- * stop all replication.  We lock the indexes instead: every real writer, and
- * VACUUM, opens them for writing, and the apply worker does not.
+ * The result must be the one that inserting the rows into the table would have
+ * had in a replication worker, and so must a failure.
  */
 #include "postgres.h"
 
-#include "access/amapi.h"
 #include "access/genam.h"
 #include "access/htup_details.h"
 #include "access/table.h"
+#include "access/tableam.h"
 #include "access/xact.h"
-#include "catalog/indexing.h"
-#include "storage/lmgr.h"
-#include "storage/predicate.h"
-#include "utils/inval.h"
+#include "catalog/dependency.h"
+#include "executor/executor.h"
+#include "nodes/makefuncs.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/syscache.h"
-#include "utils/timestamp.h"
 
-#include "base/wait.h"
+#include "base/xact.h"
 #include "compat.h"
 #include "server/index.h"
-#include "target/lock.h"
 #include "target/scope.h"
-#include "target/table.h"
 
-/* How long readers, the apply worker among them, may queue behind a seizure. */
-#define SEIZE_MS 50
-
-static HeapTuple
-index_row(Oid indexid)
+typedef struct Build
 {
-	HeapTuple tuple = SearchSysCacheCopy1(INDEXRELID, ObjectIdGetDatum(indexid));
+	Oid original;
+	Oid storage;
+	const char *name;
+	bool presort;
+	bool row_by_row;
 
-	if (!HeapTupleIsValid(tuple))
-		elog(ERROR, "cache lookup failed for index %u", indexid);
-	return tuple;
-}
+	Relation heap;
+	IndexInfo *info;
+	EState *estate;
+} Build;
 
-List *
-syncpool_indexes_deferrable(List *tree)
+/* Makes the catalog entries and the empty file.  The copy backs no constraint. */
+static Oid
+create_copy(Relation heap, Relation original, const IndexInfo *info, const char *name)
 {
-	List *indexes = NIL;
-	ListCell *leaf;
-	ListCell *cell;
+	Oid indexid = RelationGetRelid(original);
+	HeapTuple class = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(indexid));
+	Datum *class_options = palloc(info->ii_NumIndexAttrs * sizeof(Datum));
+	IndexInfo plain = *info;
+	List *names = NIL;
+	ObjectAddress copy;
+	ObjectAddress referenced;
+	oidvector *classes;
+	Datum options;
+	bool isnull;
 
-	foreach(leaf, syncpool_table_leaves(tree))
+	for (int i = 0; i < info->ii_NumIndexAttrs; i++)
 	{
-		Relation rel = table_open(lfirst_oid(leaf), NoLock);
-
-		foreach(cell, RelationGetIndexList(rel))
-		{
-			Form_pg_index index = (Form_pg_index) GETSTRUCT(index_row(lfirst_oid(cell)));
-
-			/* A build would check a deferrable constraint; a replica does not. */
-			if (index->indisvalid && index->indisready && index->indimmediate)
-				indexes = lappend_oid(indexes, index->indexrelid);
-		}
-		table_close(rel, NoLock);
+		names = lappend(names,
+						pstrdup(NameStr(TupleDescAttr(RelationGetDescr(original), i)->attname)));
+		class_options[i] = get_attoptions(indexid, (int16) (i + 1));
 	}
-	return indexes;
-}
+	classes = (oidvector *) PG_DETOAST_DATUM_COPY(
+		SysCacheGetAttr(INDEXRELID, original->rd_indextuple, Anum_pg_index_indclass, &isnull));
+	options = SysCacheGetAttr(RELOID, class, Anum_pg_class_reloptions, &isnull);
+	plain.ii_ExclusionOps = NULL;
 
-void
-syncpool_index_set_usable(Oid indexid, bool usable)
-{
-	Relation catalog = table_open(IndexRelationId, RowExclusiveLock);
-	HeapTuple tuple = index_row(indexid);
-	Form_pg_index index = (Form_pg_index) GETSTRUCT(tuple);
-
-	index->indisvalid = index->indisready = usable;
-	CatalogTupleUpdate(catalog, &tuple->t_self, tuple);
-	CacheInvalidateRelcacheByRelid(index->indrelid);
-	table_close(catalog, RowExclusiveLock);
+	ObjectAddressSet(copy, RelationRelationId,
+					 syncpool_index_create(heap, name, &plain, names, original, classes->values,
+										   class_options, isnull ? (Datum) 0 : options));
+	ObjectAddressSet(referenced, RelationRelationId, indexid);
+	recordDependencyOn(&copy, &referenced, DEPENDENCY_AUTO);
 	CommandCounterIncrement();
+	return copy.objectId;
 }
 
-bool
-syncpool_index_needs_table_lock(Oid indexid)
+static void
+insert_entry(Relation index, ItemPointer tid, Datum *values, bool *nulls, bool alive, void *arg)
 {
-	return ((Form_pg_index) GETSTRUCT(index_row(indexid)))->indisexclusion ||
-		   get_rel_persistence(indexid) != RELPERSISTENCE_PERMANENT;
+	Build *build = arg;
+	IndexInfo *info = build->info;
+
+	(void) index_insert(index, values, nulls, tid, build->heap,
+						alive && info->ii_Unique && !info->ii_ExclusionOps ? UNIQUE_CHECK_YES :
+																			 UNIQUE_CHECK_NO,
+						false, info);
+	if (alive && info->ii_ExclusionOps)
+		check_exclusion_constraint(build->heap, index, info, tid, values, nulls, build->estate,
+								   false);
+	ResetPerTupleExprContext(build->estate);
+}
+
+static void
+build_row_by_row(Build *build, Relation index)
+{
+	IndexInfo none = *build->info;
+
+	none.ii_Predicate = list_make1(makeBoolConst(false, false));
+	index_build(build->heap, index, &none, true, false);
+	build->estate = CreateExecutorState();
+	(void) table_index_build_scan(build->heap, index, build->info, false, false, insert_entry,
+								  build, NULL);
+	FreeExecutorState(build->estate);
+	index_insert_cleanup(index, build->info);
 }
 
 /*
@@ -93,94 +107,86 @@ syncpool_index_needs_table_lock(Oid indexid)
  * can call that owner's functions.
  */
 static void
-build(Relation heap, Relation index)
+create_and_build(void *arg)
 {
+	Build *build = arg;
+	Relation original = index_open(build->original, AccessShareLock);
 	SyncpoolScope scope;
-	IndexInfo *info;
+	Relation index;
 
+	build->heap = table_open(build->storage, ShareLock);
 	syncpool_scope_enter(&scope);
-	SetUserIdAndSecContext(heap->rd_rel->relowner,
+	SetUserIdAndSecContext(build->heap->rd_rel->relowner,
 						   scope.security_context | SECURITY_RESTRICTED_OPERATION);
 	RestrictSearchPath();
-	info = BuildIndexInfo(index);
 
-	/*
-	 * index_build() also updates the table's statistics in place, for which it
-	 * wants a lock that only one process can hold.
-	 */
-	if (CheckRelationLockedByMe(heap, ShareUpdateExclusiveLock, true))
-		index_build(heap, index, info, true, false);
+	/* A deferrable constraint is checked by a trigger, which a replica does not fire. */
+	build->info = BuildIndexInfo(original);
+	if (!original->rd_index->indimmediate)
+	{
+		build->info->ii_Unique = false;
+		build->info->ii_ExclusionOps = NULL;
+	}
+
+	index = index_open(create_copy(build->heap, original, build->info, build->name), NoLock);
+	if (build->row_by_row)
+		build_row_by_row(build, index);
 	else
-		(void) index->rd_indam->ambuild(heap, index, info);
+		index_build(build->heap, index, build->info, true, false);
+
 	syncpool_scope_leave(&scope, false);
+	index_close(index, NoLock);
+	table_close(build->heap, NoLock);
+	index_close(original, NoLock);
+}
+
+static char *
+replace(char *text, const char *old, const char *new)
+{
+	const char *found = text ? strstr(text, old) : NULL;
+
+	return found ? psprintf("%.*s%s%s", (int) (found - text), text, new, found + strlen(old)) :
+				   text;
+}
+
+/* The user did not create an index, and knows nothing of the storage. */
+static void
+reword(ErrorData *error, const Build *build)
+{
+	const char *index = get_rel_name(build->original);
+	const char *table = get_rel_name(IndexGetRelation(build->original, false));
+
+	if (error->constraint_name && strcmp(error->constraint_name, build->name) == 0)
+	{
+		if (error->sqlerrcode == ERRCODE_UNIQUE_VIOLATION)
+			error->message = psprintf("duplicate key value violates unique constraint \"%s\"",
+									  index);
+		else if (error->sqlerrcode == ERRCODE_EXCLUSION_VIOLATION)
+			error->message = psprintf("conflicting key value violates exclusion constraint \"%s\"",
+									  index);
+	}
+	error->message = replace(replace(error->message, build->name, index),
+							 get_rel_name(build->storage), table);
+	error->detail = replace(error->detail, get_rel_name(build->storage), table);
 }
 
 void
-syncpool_index_rebuild(Oid indexid)
+syncpool_index_build(Oid indexid, Oid storage, const char *name, bool presort)
 {
-	MemoryContext caller = CurrentMemoryContext;
-	Relation heap = table_open(IndexGetRelation(indexid, false), RowExclusiveLock);
-	Relation index = index_open(indexid, ShareLock);
+	Build build = {.original = indexid, .storage = storage, .name = name, .presort = presort};
+	ErrorData *error = syncpool_attempt_nested(create_and_build, &build);
 
-	TransferPredicateLocksToHeapRelation(index);
-	RelationSetNewRelfilenumber(index, index->rd_rel->relpersistence);
-
-	PG_TRY();
+	/* The sort has hit temp_file_limit.  Core's sync would have needed no sort. */
+	if (error && error->sqlerrcode == ERRCODE_CONFIGURATION_LIMIT_EXCEEDED)
 	{
-		build(heap, index);
+		ereport(LOG, errmsg("building index \"%s\" row by row: %s", get_rel_name(indexid),
+							error->message));
+		build.row_by_row = true;
+		error = syncpool_attempt_nested(create_and_build, &build);
 	}
-	PG_CATCH();
+	if (error)
 	{
-		ErrorData *error;
-
-		/* The user did not create an index; they broke a constraint. */
-		MemoryContextSwitchTo(caller);
-		error = CopyErrorData();
-		FlushErrorState();
-		if (error->sqlerrcode == ERRCODE_UNIQUE_VIOLATION)
-			error->message = psprintf("duplicate key value violates unique constraint \"%s\"",
-									  RelationGetRelationName(index));
-		else if (error->sqlerrcode == ERRCODE_EXCLUSION_VIOLATION)
-			error->message = psprintf("conflicting key value violates exclusion constraint \"%s\"",
-									  RelationGetRelationName(index));
+		reword(error, &build);
 		ReThrowError(error);
 	}
-	PG_END_TRY();
-
-	index_close(index, NoLock);
-	table_close(heap, NoLock);
-	syncpool_index_set_usable(indexid, true);
-}
-
-bool
-syncpool_indexes_seize(List *indexes)
-{
-	TimestampTz deadline = syncpool_after(SEIZE_MS);
-	List *seized = NIL;
-	ListCell *cell;
-
-	foreach(cell, indexes)
-	{
-		Oid indexid = lfirst_oid(cell);
-
-		/*
-		 * Before 17, a writer who waits for our ShareLock defeats every
-		 * conditional request, and only a real one goes ahead of it.
-		 */
-		while (!ConditionalLockRelationOid(indexid, AccessExclusiveLock) &&
-			   !(syncpool_lock_is_wanted(indexid, ShareLock) &&
-				 syncpool_lock_within(indexid, AccessExclusiveLock, 1)))
-		{
-			if (syncpool_until(deadline) == 0)
-			{
-				syncpool_unlock_all(seized, AccessExclusiveLock);
-				list_free(seized);
-				return false;
-			}
-			syncpool_sleep(SYNCPOOL_WAIT_LOCK, 1);
-		}
-		seized = lappend_oid(seized, indexid);
-	}
-	list_free(seized);
-	return true;
 }

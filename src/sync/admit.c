@@ -14,7 +14,7 @@
 #include "base/stop_point.h"
 #include "base/xact.h"
 #include "compat.h"
-#include "load/load.h"
+#include "load/reader.h"
 #include "sync/state.h"
 
 /* A batch may turn out this much larger than was planned. */

@@ -12,6 +12,7 @@
 #include "base/xact.h"
 #include "compat.h"
 #include "sync/state.h"
+#include "target/scope.h"
 #include "target/table.h"
 
 /* The level at which to report a copy that would be wrong, or 0 for none. */
@@ -111,6 +112,67 @@ any_is_outdated(SyncpoolBatch *batch)
 }
 
 static void
+insert_staged_rows(void *arg)
+{
+	SyncpoolTable *table = arg;
+
+	syncpool_stage_insert(table->stage);
+	table->writers = list_make1_oid(GetCurrentTransactionId());
+}
+
+/* For a table whose stage cannot be swapped in. */
+static void
+insert_or_fail(SyncpoolBatch *batch, SyncpoolTable *table)
+{
+	MemoryContext caller = MemoryContextSwitchTo(batch->context);
+	ErrorData *error;
+
+	syncpool_batch_focus(batch, table, SYNCPOOL_PHASE_INDEXING);
+	if ((error = syncpool_attempt_nested(insert_staged_rows, table)) != NULL)
+	{
+		syncpool_stage_drop(table->stage);
+		syncpool_scope_discard();
+		syncpool_table_fail(table, error);
+	}
+	table->stage = NULL;
+	MemoryContextSwitchTo(caller);
+}
+
+/* Leaves the tables that were swapped, and the subscription, locked until the commit. */
+static void
+install_stages(SyncpoolBatch *batch)
+{
+	const SyncpoolStage *misfit;
+
+	do
+	{
+		List *stages = NIL;
+
+		syncpool_foreach_in(table, batch, SYNCPOOL_LOADED)
+		{
+			if (table->stage)
+				stages = lappend(stages, table->stage);
+		}
+		batch->current = batch->kind == SYNCPOOL_SHARED_BATCH ? NULL : batch->tables;
+		misfit = stages != NIL ? syncpool_stages_seize(stages) : NULL;
+		syncpool_foreach_in(table, batch, SYNCPOOL_LOADED)
+		{
+			if (misfit && table->stage == misfit)
+				insert_or_fail(batch, table);
+		}
+	} while (misfit);
+
+	syncpool_foreach_in(table, batch, SYNCPOOL_LOADED)
+	{
+		batch->current = table;
+		if (table->stage)
+			syncpool_stage_swap(table->stage);
+		table->stage = NULL;
+	}
+	batch->current = NULL;
+}
+
+static void
 record_copy(SyncpoolBatch *batch, SyncpoolTable *table)
 {
 	SyncpoolRecord *record = &table->record;
@@ -138,8 +200,6 @@ record_copy(SyncpoolBatch *batch, SyncpoolTable *table)
 	record->rows_copied = (int64) pg_atomic_read_u64(&table->assigned->rows);
 	record->bytes_copied = (int64) pg_atomic_read_u64(&table->assigned->bytes);
 	syncpool_table_advance(table, SYNCPOOL_CATCHING_UP);
-	if (batch->kind != SYNCPOOL_SHARED_BATCH)
-		syncpool_undo_records_delete(record->subid, table->relid);
 }
 
 /* The tables share one transaction, so either all their copies are committed or none. */
@@ -156,6 +216,7 @@ syncpool_batch_commit_copies(SyncpoolBatch *batch)
 		return;
 	}
 
+	install_stages(batch);
 	syncpool_subscription_lock();
 	syncpool_foreach_in(table, batch, SYNCPOOL_LOADED)
 		record_copy(batch, table);

@@ -1,236 +1,303 @@
 /*
  * copy.c
- *	  Copies a batch's tables under one snapshot, and commits them together.
+ *	  Copies a batch's tables under one snapshot.
  *
  * All the COPY statements go to the publisher at once.  Each table is loaded in
- * a subtransaction, so that one that fails costs the others nothing.
+ * a subtransaction, so that one that fails costs the others nothing.  An empty
+ * table that is not small is loaded into a stage, which takes its place at the
+ * very end.  A large one has a batch to itself, and a stage that other workers
+ * help to fill and to index.
  */
 #include "postgres.h"
 
-#include "access/xact.h"
+#include "storage/lmgr.h"
 #include "storage/proc.h"
 #include "utils/memutils.h"
-#include "utils/timestamp.h"
 
 #include "base/stop_point.h"
 #include "base/xact.h"
 #include "compat.h"
-#include "load/load.h"
-#include "load/undo.h"
+#include "load/parts.h"
+#include "load/reader.h"
+#include "publisher/setup.h"
 #include "sync/state.h"
 #include "target/scope.h"
 #include "target/table.h"
 
-/* For split.c. */
-static SyncpoolBatch *copying;
+/* Below this, a partition's files and indexes cost more to create than a stage saves. */
+#define SMALLEST_AVERAGE_LEAF (INT64CONST(256) * 1024)
 
-void
-syncpool_copy_begin_table(SyncpoolTable *table, List *tree)
+typedef struct Copy
 {
-	table->binary = syncpool_load_is_binary(table->relid, &table->source);
-	syncpool_table_begin_copy(table, tree);
+	SyncpoolTable *table;
+	MemoryContext context; /* the batch's */
+	List *tree;
+	SyncpoolLoad load;
+} Copy;
+
+static void
+begin_step(void *arg)
+{
+	Copy *copy = arg;
+
+	syncpool_table_begin_copy(copy->table, copy->tree);
+	copy->load.binary = syncpool_load_is_binary(copy->load.relid, &copy->load.source);
 }
 
-void
-syncpool_copy_end_remote(const SyncpoolCopyPoint *point)
+static bool
+reaches(int threshold, int64 bytes, int leaves)
 {
-	syncpool_batch_end_remote(copying);
+	return syncpool_threshold_reached(threshold, bytes) &&
+		   bytes / Max(leaves, 1) >= Min((int64) threshold * 1024 / 4, SMALLEST_AVERAGE_LEAF);
+}
+
+/* The table must be locked. */
+static bool
+wants_stage(const Copy *copy)
+{
+	int64 bytes = copy->load.source.bytes;
+	int threshold = syncpool_defer_indexes_threshold;
+
+	if (syncpool_split_threshold >= 0)
+		threshold = Min(threshold, syncpool_split_threshold);
+	return syncpool_threshold_reached(threshold, bytes) &&
+		   reaches(threshold, bytes, list_length(syncpool_table_leaves(copy->tree))) &&
+		   syncpool_stage_is_possible(syncpool_session.subid, copy->tree) &&
+		   syncpool_tree_is_empty(copy->tree);
+}
+
+static void
+create_stage(Copy *copy, bool durable)
+{
+	syncpool_load_check_access(copy->load.relid);
+	syncpool_stage_discard(syncpool_session.subid, copy->load.relid);
+	copy->load.stage = syncpool_stage_create(syncpool_session.subid, copy->tree, durable,
+											 copy->context);
+}
+
+/*
+ * Loads and indexes the table in a durable stage, if that is possible and worth
+ * it.  Then it ends the publisher's transaction, leaves the table locked for the
+ * session, and returns true.  Outside a transaction.
+ */
+static bool
+load_in_parts(SyncpoolBatch *batch, Copy *copy)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	SyncpoolLoad *load = &copy->load;
+	List *ranges = NIL;
+	ListCell *cell;
+
+	if (!syncpool_rows_estimate(load) ||
+		!reaches(syncpool_split_threshold, load->source.bytes, load->source.relations - 1))
+		return false;
+
+	syncpool_xact_begin();
+	MemoryContextSwitchTo(caller);
+	if (syncpool_stage_can_be_durable() &&
+		(copy->tree = syncpool_table_lock(batch, copy->table)) != NIL && wants_stage(copy) &&
+		syncpool_ranges_plan(load, 0, &ranges))
+	{
+		begin_step(copy);
+		create_stage(copy, true);
+		foreach(cell, copy->tree)
+			LockRelationIdForSession(&(LockRelId){lfirst_oid(cell), MyDatabaseId},
+									 RowExclusiveLock);
+	}
+	syncpool_xact_commit();
+	if (load->stage == NULL)
+		return false;
+
+	syncpool_ranges_fill(load, ranges, 0);
+	syncpool_batch_end_remote(batch);
+	load->rows = syncpool_stage_rows(load->stage, InvalidOid);
+	syncpool_batch_focus(batch, copy->table, SYNCPOOL_PHASE_INDEXING);
+	syncpool_indexes_build(load);
+	return true;
+}
+
+/*
+ * Runs one step for a table.  If that fails in a batch of several tables, it
+ * fails this one alone and returns false.
+ */
+static bool
+try_step(SyncpoolBatch *batch, Copy *copy, SyncpoolPhase phase, void (*step)(void *))
+{
+	SyncpoolTable *table = copy->table;
+	MemoryContext context = AllocSetContextCreate(batch->context, "syncpool table",
+												  ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	ErrorData *error = NULL;
+
+	syncpool_batch_focus(batch, table, phase);
+	if (batch->kind == SYNCPOOL_SHARED_BATCH)
+		error = syncpool_attempt_nested(step, copy);
+	else
+		step(copy);
+	MemoryContextSwitchTo(caller);
+
+	/* An error lives on in that context. */
+	if (error == NULL)
+		MemoryContextDelete(context);
+	else if (syncpool_session.conn->pg == NULL || error->sqlerrcode == ERRCODE_QUERY_CANCELED)
+		ReThrowError(error);
+	else
+	{
+		syncpool_table_fail(table, error);
+		syncpool_scope_discard();
+	}
+	if (batch->kind == SYNCPOOL_SHARED_BATCH)
+		batch->current = NULL;
+	return error == NULL;
+}
+
+static void
+load_step(void *arg)
+{
+	Copy *copy = arg;
+
+	if (wants_stage(copy))
+	{
+		create_stage(copy, false);
+		syncpool_stage_begin_filling(copy->load.stage);
+	}
+	syncpool_load_run(&copy->load);
+	if (copy->load.stage)
+		syncpool_stage_end_filling(copy->load.stage);
+}
+
+static void
+index_step(void *copy)
+{
+	syncpool_indexes_build(&((Copy *) copy)->load);
 }
 
 /* Sends the statements for the tables from this one on. */
 static void
-send_statements(List *tables, int first, const char *before)
+send_statements(List *copies, int first)
 {
-	SyncpoolConn *conn = syncpool_session.conn;
 	StringInfoData sql;
 	ListCell *cell;
 
 	initStringInfo(&sql);
-	appendStringInfoString(&sql, before);
-	for_each_from(cell, tables, first)
+	appendStringInfoString(&sql, first == 0 ? SYNCPOOL_SAVE_SETTINGS : SYNCPOOL_RESTORE_SETTINGS);
+	for_each_from(cell, copies, first)
 	{
-		SyncpoolTable *table = lfirst(cell);
+		const SyncpoolLoad *load = &((Copy *) lfirst(cell))->load;
 
-		appendStringInfo(&sql, "%s%s", sql.len > 0 ? ";\n" : "",
-						 syncpool_load_statement(&table->source, table->binary, NULL, NULL));
-
-		/* It may be that a long stretch of the table gives no rows. */
-		conn->patient |= table->source.filter || table->source.row_security ||
-						 table->record.failures > 0;
+		appendStringInfo(&sql, ";\n%s; " SYNCPOOL_RESTORE_SETTINGS,
+						 syncpool_load_statement(&load->source, load->binary, NULL, NULL));
 	}
-	syncpool_conn_send(conn, sql.data);
-}
-
-static SyncpoolLoad
-load_for(SyncpoolTable *table)
-{
-	return (SyncpoolLoad){.relid = table->relid,
-						  .source = table->source,
-						  .binary = table->binary,
-						  .counters = table->assigned};
-}
-
-typedef struct Run
-{
-	SyncpoolLoad *load;
-	TransactionId writer;
-} Run;
-
-static void
-run_load(void *arg)
-{
-	Run *run = arg;
-
-	syncpool_load_run(run->load);
-	run->writer = GetCurrentTransactionIdIfAny();
-}
-
-static void
-copy_several(SyncpoolBatch *batch, List *tables)
-{
-	SyncpoolConn *conn = syncpool_session.conn;
-	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "syncpool table",
-												  ALLOCSET_DEFAULT_SIZES);
-	ListCell *cell;
-
-	send_statements(tables, 0, "SAVEPOINT locked");
-	foreach(cell, tables)
-	{
-		SyncpoolTable *table = lfirst(cell);
-		SyncpoolLoad load = load_for(table);
-		Run run = {&load};
-		ErrorData *error;
-		MemoryContext caller;
-
-		syncpool_batch_focus(batch, table, SYNCPOOL_PHASE_COPYING);
-		caller = MemoryContextSwitchTo(context);
-		error = syncpool_attempt_nested(run_load, &run);
-		table->record.rows_held = load.rows;
-		MemoryContextSwitchTo(caller);
-
-		if (error == NULL)
-		{
-			table->writers = TransactionIdIsValid(run.writer) ? list_make1_oid(run.writer) : NIL;
-			syncpool_table_advance(table, SYNCPOOL_LOADED);
-			MemoryContextReset(context);
-			continue;
-		}
-
-		/* The error lives on in that context. */
-		MemoryContextSetParent(context, batch->context);
-		context = AllocSetContextCreate(caller, "syncpool table", ALLOCSET_DEFAULT_SIZES);
-		if (conn->pg == NULL || error->sqlerrcode == ERRCODE_QUERY_CANCELED)
-			ReThrowError(error);
-
-		syncpool_table_fail(table, error);
-		batch->current = NULL;
-		syncpool_scope_discard();
-		syncpool_load_skip(&load);
-		if (load.refused && lnext(tables, cell))
-		{
-			(void) syncpool_conn_finish(conn, NULL);
-			send_statements(tables, foreach_current_index(cell) + 1, "ROLLBACK TO locked");
-		}
-	}
-	batch->current = NULL;
-	(void) syncpool_conn_finish(conn, NULL);
+	syncpool_conn_send(syncpool_session.conn, sql.data);
 }
 
 /* A table on its own may be large.  If it fails, we drop the connection. */
 static void
-copy_one(SyncpoolBatch *batch, SyncpoolTable *table, List *tree, const SyncpoolCopyPoint *point)
+read_copies(SyncpoolBatch *batch, List *copies)
 {
-	SyncpoolLoad load = load_for(table);
-	List *deferred;
-
-	syncpool_load_check_access(table->relid);
-	deferred = syncpool_indexes_to_defer(table, tree);
-
-	syncpool_indexes_defer(deferred);
-	send_statements(list_make1(table), 0, "");
-	syncpool_load_run(&load);
-	table->record.rows_held = load.rows;
-	(void) syncpool_conn_finish(syncpool_session.conn, NULL);
-	syncpool_copy_end_remote(point);
-	syncpool_indexes_restore(batch, table, tree, deferred);
-	syncpool_table_advance(table, SYNCPOOL_LOADED);
-}
-
-static void
-begin_table(void *table)
-{
-	syncpool_copy_begin_table(table, syncpool_table_tree(((SyncpoolTable *) table)->relid, NoLock));
-}
-
-/* In the transaction that is to commit them. */
-static void
-copy_tables(SyncpoolBatch *batch, List *tables, const SyncpoolCopyPoint *point)
-{
-	List *locked = NIL;
-	List *tree = NIL;
+	SyncpoolConn *conn = syncpool_session.conn;
 	ListCell *cell;
 
-	foreach(cell, tables)
+	send_statements(copies, 0);
+	foreach(cell, copies)
 	{
-		MemoryContext caller;
-		ErrorData *error;
+		Copy *copy = lfirst(cell);
 
-		if ((tree = syncpool_table_lock(batch, lfirst(cell))) == NIL)
+		if (try_step(batch, copy, SYNCPOOL_PHASE_COPYING, load_step))
 			continue;
-		caller = MemoryContextSwitchTo(batch->context);
-		error = syncpool_attempt_nested(begin_table, lfirst(cell));
-		MemoryContextSwitchTo(caller);
-		if (error)
-			syncpool_table_fail(lfirst(cell), error);
-		else
-			locked = lappend(locked, lfirst(cell));
+
+		copy->load.stage = NULL;
+		syncpool_reader_skip(&copy->load);
+		if (copy->load.refused && lnext(copies, cell))
+		{
+			(void) syncpool_conn_finish(conn, NULL);
+			send_statements(copies, foreach_current_index(cell) + 1);
+		}
+	}
+	(void) syncpool_conn_finish(conn, NULL);
+}
+
+/* Loads each table with one COPY, in the transaction that is to commit them. */
+static void
+load_whole(SyncpoolBatch *batch, List *copies)
+{
+	List *locked = NIL;
+	ListCell *cell;
+
+	foreach(cell, copies)
+	{
+		Copy *copy = lfirst(cell);
+
+		if ((copy->tree = syncpool_table_lock(batch, copy->table)) != NIL &&
+			try_step(batch, copy, SYNCPOOL_PHASE_COPYING, begin_step))
+			locked = lappend(locked, copy);
 	}
 
 	/* A large table is not given up for a wait. */
-	if (batch->kind == SYNCPOOL_SHARED_BATCH ||
-		batch->tables[0].source.bytes < syncpool_large_bytes())
+	if (batch->kind == SYNCPOOL_SHARED_BATCH || batch->tables[0].source.bytes < syncpool_large_bytes())
 		LockTimeout = syncpool_batch_lock_timeout(batch);
 
-	if (locked != NIL && batch->kind != SYNCPOOL_SHARED_BATCH)
-	{
-		copy_one(batch, linitial(locked), tree, point);
-		return;
-	}
 	if (locked != NIL)
-		copy_several(batch, locked);
-	syncpool_copy_end_remote(point);
+		read_copies(batch, locked);
+	syncpool_batch_end_remote(batch);
+
+	foreach(cell, locked)
+	{
+		Copy *copy = lfirst(cell);
+
+		if (copy->load.stage && !try_step(batch, copy, SYNCPOOL_PHASE_INDEXING, index_step))
+			syncpool_stage_drop(copy->load.stage);
+	}
+}
+
+static void
+note_loaded(const Copy *copy)
+{
+	MemoryContext caller = MemoryContextSwitchTo(copy->context);
+	SyncpoolTable *table = copy->table;
+
+	table->record.rows_held = copy->load.rows;
+	table->stage = copy->load.stage;
+	if (table->stage)
+		table->writers = syncpool_stage_writers(table->stage);
+	else if (TransactionIdIsValid(copy->load.writer))
+		table->writers = list_make1_oid(copy->load.writer);
+	syncpool_table_advance(table, SYNCPOOL_LOADED);
+	MemoryContextSwitchTo(caller);
 }
 
 void
 syncpool_batch_copy(SyncpoolBatch *batch)
 {
-	List *tables = syncpool_batch_tables(batch, SYNCPOOL_ADMITTED);
-	SyncpoolTable *first = linitial(tables);
-	bool split = false;
+	List *copies = NIL;
+	bool in_parts = false;
 	ListCell *cell;
 
-	copying = batch;
+	syncpool_foreach_in(table, batch, SYNCPOOL_ADMITTED)
+	{
+		Copy *copy = palloc(sizeof(Copy));
+
+		*copy = (Copy){.table = table,
+					   .context = batch->context,
+					   .load = {.relid = table->relid,
+								.source = table->source,
+								.counters = table->assigned,
+								.direct = syncpool_direct_load}};
+		copies = lappend(copies, copy);
+	}
 	if (batch->kind != SYNCPOOL_SHARED_BATCH)
 	{
-		syncpool_batch_focus(batch, first, SYNCPOOL_PHASE_COPYING);
-		syncpool_rows_estimate(first);
-		split = syncpool_split_copy(batch, first, &batch->point);
+		syncpool_batch_focus(batch, batch->tables, SYNCPOOL_PHASE_COPYING);
+		in_parts = load_in_parts(batch, linitial(copies));
 	}
 
 	SYNCPOOL_STOP_POINT("after-split-choice", NULL);
 	syncpool_xact_begin();
-	if (!split)
+	if (!in_parts)
+		load_whole(batch, copies);
+	foreach(cell, copies)
 	{
-		copy_tables(batch, tables, &batch->point);
-		return;
+		if (((Copy *) lfirst(cell))->table->state == SYNCPOOL_ADMITTED)
+			note_loaded(lfirst(cell));
 	}
-
-	foreach(cell, syncpool_undo_records(syncpool_session.subid, first->relid))
-	{
-		const SyncpoolUndoRecord *undo = lfirst(cell);
-
-		if (undo->kind == SYNCPOOL_UNDO_ROWS)
-			first->writers = lappend_oid(first->writers, undo->object);
-	}
-	syncpool_table_advance(first, SYNCPOOL_LOADED);
 }

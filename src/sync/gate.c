@@ -10,7 +10,6 @@
 #include "publisher/slot.h"
 #include "server/applier.h"
 #include "sync/state.h"
-#include "load/undo.h"
 #include "target/origin.h"
 #include "target/table.h"
 
@@ -59,34 +58,9 @@ await_publisher(SyncpoolBatch *batch)
 		syncpool_table_postpone(batch, table, SYNCPOOL_WAITING, obstacle);
 }
 
-/* Our own split copies have been taken back by now, so it is another's. */
-static void
-await_indexes(SyncpoolBatch *batch)
-{
-	ListCell *cell;
-
-	syncpool_xact_begin();
-	foreach(cell, syncpool_undo_unindexed(syncpool_session.subid))
-	{
-		Oid relid = ((SyncpoolSubscriptionRel *) lfirst(cell))->relid;
-
-		syncpool_foreach_active(table, batch)
-		{
-			if (table->relid == relid)
-				syncpool_table_postpone(
-					batch, table, SYNCPOOL_WAITING,
-					psprintf("another copy into table \"%s.%s\" to build its indexes",
-							 table->source.nspname, table->source.relname));
-		}
-	}
-	syncpool_xact_commit();
-}
-
 void
 syncpool_batch_gate(SyncpoolBatch *batch)
 {
 	if (!syncpool_session.publisher_is_ahead && SYNCPOOL_GUARD("publisher-ahead"))
 		await_publisher(batch);
-	if (SYNCPOOL_GUARD("invalid-indexes"))
-		await_indexes(batch);
 }

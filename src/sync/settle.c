@@ -11,7 +11,7 @@
 
 #include "base/xact.h"
 #include "compat.h"
-#include "load/undo.h"
+#include "load/stage.h"
 #include "sync/errors.h"
 #include "sync/state.h"
 #include "target/scope.h"
@@ -117,10 +117,10 @@ record_exit(SyncpoolTable *table, const ErrorData *general_error)
 }
 
 static void
-undo_split(void *table)
+discard_stage(void *table)
 {
 	syncpool_xact_begin();
-	(void) syncpool_undo_table(syncpool_session.subid, ((SyncpoolTable *) table)->relid);
+	syncpool_stage_discard(syncpool_session.subid, ((SyncpoolTable *) table)->relid);
 	syncpool_xact_commit();
 }
 
@@ -202,8 +202,8 @@ syncpool_batch_settle(SyncpoolBatch *batch, ErrorData *error)
 	record_exits(batch, error != NULL, general_error);
 
 	/* If this fails, the table's next attempt begins with it. */
-	if (error && batch->kind != SYNCPOOL_SHARED_BATCH &&
-		(error = syncpool_attempt(undo_split, &batch->tables[0])) != NULL)
+	if (batch->tables[0].claimed && batch->tables[0].state == SYNCPOOL_QUEUED &&
+		(error = syncpool_attempt(discard_stage, &batch->tables[0])) != NULL)
 		syncpool_error_log(error);
 
 	/* A survey drops the slot of core's worker once its only table is done with it. */

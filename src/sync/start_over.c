@@ -12,8 +12,8 @@
 #include "base/stop_point.h"
 #include "base/xact.h"
 #include "compat.h"
+#include "load/legacy.h"
 #include "load/load.h"
-#include "load/undo.h"
 #include "sync/state.h"
 #include "target/maintenance.h"
 #include "target/own_rows.h"
@@ -105,19 +105,19 @@ start_over(SyncpoolBatch *batch, SyncpoolTable *table)
 static void
 tidy_up(SyncpoolBatch *batch, SyncpoolTable *table)
 {
-	bool undone;
-
 	syncpool_xact_begin();
-	undone = syncpool_table_lock(batch, table) == NIL ||
-			 syncpool_undo_table(syncpool_session.subid, table->relid);
+	if (syncpool_table_lock(batch, table) != NIL)
+	{
+		syncpool_stage_discard(syncpool_session.subid, table->relid);
+		syncpool_legacy_undo(syncpool_session.subid, table->relid, DEBUG1);
+	}
 	syncpool_xact_commit();
 	if (!syncpool_table_is_active(table))
 		return;
 
 	syncpool_xact_begin();
 	LockRelationOid(table->relid, AccessShareLock);
-	if (!undone)
-		syncpool_undo_complain(ERROR, list_make1_oid(table->relid), SYNCPOOL_RESYNC_HINT);
+	syncpool_legacy_undo(syncpool_session.subid, table->relid, ERROR);
 	syncpool_load_check_access(table->relid);
 	syncpool_xact_commit();
 	if (SYNCPOOL_GUARD("reclaim"))

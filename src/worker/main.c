@@ -17,7 +17,8 @@
 #include "base/stop_point.h"
 #include "base/xact.h"
 #include "compat.h"
-#include "load/load.h"
+#include "load/job.h"
+#include "load/parts.h"
 #include "sync/batch.h"
 #include "worker/worker.h"
 #include "target/maintenance.h"
@@ -136,12 +137,21 @@ try_step(void (*step)(void *))
 }
 
 static void
+help(void)
+{
+	ErrorData *error = syncpool_job_help(syncpool_range_copy, syncpool_indexes_build_one);
+
+	if (error)
+		syncpool_task_failed(error);
+}
+
+static void
 run_task(SyncpoolTask task)
 {
 	if (task == SYNCPOOL_TASK_BATCH)
 		syncpool_batch_run();
 	else if (task == SYNCPOOL_TASK_PART)
-		syncpool_split_help();
+		help();
 	else if (task == SYNCPOOL_TASK_ANALYZE)
 		(void) try_step(analyze_tables);
 	else if (!try_step(survey))

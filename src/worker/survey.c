@@ -20,7 +20,8 @@
 #include "compat.h"
 #include "sync/state.h"
 #include "control/handover.h"
-#include "load/undo.h"
+#include "load/legacy.h"
+#include "load/stage.h"
 #include "worker/worker.h"
 #include "target/table.h"
 
@@ -148,7 +149,7 @@ undo_splits(Survey *survey)
 
 	syncpool_xact_begin();
 	MemoryContextSwitchTo(survey->context);
-	relids = syncpool_undo_pending(survey->subid);
+	relids = syncpool_legacy_tables(survey->subid);
 	syncpool_xact_commit();
 
 	foreach(cell, relids)
@@ -156,9 +157,28 @@ undo_splits(Survey *survey)
 		if (list_member_oid(survey->start.assigned, lfirst_oid(cell)))
 			continue;
 		syncpool_xact_begin();
-		(void) syncpool_undo_table(survey->subid, lfirst_oid(cell));
+		syncpool_legacy_undo(survey->subid, lfirst_oid(cell), LOG);
 		syncpool_xact_commit();
 	}
+}
+
+/* Core has taken these tables over while the library was not loaded. */
+static void
+drop_unneeded_stages(const Survey *survey)
+{
+	ListCell *cell;
+
+	syncpool_xact_begin();
+	syncpool_subscription_lock();
+	foreach(cell, syncpool_staged_tables(survey->subid))
+	{
+		XLogRecPtr lsn;
+
+		if (!list_member_oid(survey->start.assigned, lfirst_oid(cell)) &&
+			GetSubscriptionRelState(survey->subid, lfirst_oid(cell), &lsn) != SUBREL_STATE_DATASYNC)
+			syncpool_stage_discard(survey->subid, lfirst_oid(cell));
+	}
+	syncpool_xact_commit();
 }
 
 static void
@@ -324,6 +344,7 @@ syncpool_survey_run(void)
 		undo_splits(&survey);
 		survey.items = survey.unsized = NIL;
 	}
+	drop_unneeded_stages(&survey);
 	drop_unneeded_slots(&survey);
 
 	for (int first = 0; first < list_length(survey.unsized); first += TABLES_PER_ROUND)

@@ -205,7 +205,7 @@ sub invalid_indexes
 =item indexes_ok($node, $test_name)
 
 Test that all indexes are valid, that amcheck finds every row in
-every B-tree and no damage to a table, and that the pool has nothing left to undo.
+every B-tree and no damage to a table, and that the pool has left no stage.
 
 =cut
 
@@ -219,6 +219,7 @@ sub indexes_ok
 		CREATE EXTENSION IF NOT EXISTS amcheck SCHEMA pg_catalog;
 		$invalid_indexes
 		SELECT 'undo record for ' || relid::regclass FROM syncpool.undo_catalog;
+		SELECT 'stage ' || relname FROM pg_class WHERE relname ~ '^pg_syncpool_stage';
 		SELECT bt_index_check(c.oid, true) FROM pg_class c JOIN pg_am a ON a.oid = relam
 		WHERE amname = 'btree' AND relkind = 'i' AND relnamespace = 'public'::regnamespace;
 		SELECT relname, v.* FROM (SELECT oid, relname FROM pg_class

@@ -1,4 +1,4 @@
-# Indexes built after the copy, by one worker and by several
+# A stage and its indexes, built by one worker and by several
 
 use strict;
 use warnings FATAL => 'all';
@@ -14,6 +14,7 @@ my $sub = new_subscriber(conf => <<~'CONF');
 	syncpool.idle_timeout = 100ms
 	max_sync_workers_per_subscription = 3
 	allow_in_place_tablespaces = on
+	wal_level = logical
 	autovacuum = off
 	deadlock_timeout = 200ms
 	CONF
@@ -173,12 +174,14 @@ for my $mode (@modes)
 }
 sql($sub, 'DROP TABLE kinds');
 
-# Where deferring is unsafe or not asked for
+# Where staging is unsafe or not asked for
 
 reload_settings($sub, 'syncpool.split_threshold' => -1);
 create_tables($pub, $sub, prefix => $_, rows => 1500)
   for qw(plain filled always replica origin shared deferrable);
 create_tables($pub, $sub, prefix => 'small');
+# A replica does not check a deferrable constraint.
+sql($pub, "UPDATE deferrable1 SET note = 'same' WHERE id < 3");
 sql($sub, <<~'SQL');
 	INSERT INTO filled1 (id) VALUES (0);
 	CREATE FUNCTION look() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NEW; END';
@@ -198,10 +201,11 @@ subscribe($pub, $sub, name => 'second', publication => 'second', with => 'copy_d
 subscribe($pub, $sub, publication => 'unsafe');
 wait_ready($sub);
 is( rebuilt_since(%files),
-	'deferrable1_pkey origin1_pkey plain1_pkey',
-	'not deferred: rows present, triggers, a second subscription, a deferrable key, a small table');
+	'deferrable1_note_key deferrable1_pkey origin1_pkey plain1_pkey',
+	'not staged: rows present, triggers, a second subscription, a small table');
 is(sql($sub, 'DELETE FROM filled1 WHERE id = 0 RETURNING id'), 0, 'the local row has stayed');
 tables_equal_ok($pub, $sub, 'ordinary loads');
+sql($sub, 'ALTER TABLE deferrable1 DROP CONSTRAINT deferrable1_note_key');
 indexes_ok($sub, 'ordinary loads');
 sql($sub, 'DROP SUBSCRIPTION second');
 unsubscribe($sub);
@@ -210,9 +214,44 @@ unsubscribe($sub);
 reload_settings($sub, 'syncpool.defer_indexes_threshold' => -1);
 subscribe($pub, $sub, publication => 'plain');
 wait_ready($sub);
-is(rebuilt_since(%files), '', 'a threshold of -1 turns deferring off');
+is(rebuilt_since(%files), '', 'a threshold of -1 turns staging off');
 unsubscribe($sub);
 reload_settings($sub, 'syncpool.defer_indexes_threshold' => '64kB');
+
+# A slot of another output plugin must see the rows.
+{
+	my $decoded = "SELECT count(*) FROM pg_logical_slot_get_changes('other', NULL, NULL)"
+	  . " WHERE data ~ '^table public.plain1: INSERT'";
+
+	sql($sub, "SELECT pg_create_logical_replication_slot('other', 'test_decoding')");
+	subscribe($pub, $sub, publication => 'plain');
+	wait_ready($sub);
+	ok(wait_sql($sub, $decoded =~ s/get_changes/peek_changes/r, 1500),
+		'another output plugin sees every row');
+	sql($sub, "SELECT pg_drop_replication_slot('other')");
+	unsubscribe($sub);
+}
+
+# A sort that may not spill
+
+create_tables($pub, $sub, prefix => 'sorted', rows => 20000);
+sql($sub, 'CREATE UNIQUE INDEX sorted1_note ON sorted1 (note)');
+sql($pub, "UPDATE sorted1 SET note = md5((id % 19999)::text)");
+publish('sorted', 'sorted1');
+reload_settings($sub, maintenance_work_mem => '1MB', temp_file_limit => '64kB');
+subscribe($pub, $sub, publication => 'sorted');
+like(
+	wait_until('an error', sub { sql($sub, 'SELECT last_error FROM syncpool.tables') }),
+	qr/duplicate key value violates unique constraint "sorted1_note"/,
+	'with temp_file_limit below the need of the sort, a duplicate is still found');
+sql($pub, 'DELETE FROM sorted1 WHERE id = 20000');
+sql($sub, "SELECT syncpool.retry('sub')");
+wait_ready($sub);
+ok(log_count($sub, qr/building index "sorted1_note" row by row/, 0), '... by building row by row');
+reload_settings($sub, maintenance_work_mem => '64MB', temp_file_limit => -1);
+sync_ok($pub, $sub, 'temp_file_limit');
+indexes_ok($sub, 'temp_file_limit');
+unsubscribe($sub);
 
 # Others who use the table meanwhile
 
@@ -221,20 +260,37 @@ SKIP:
 	skip 'needs stop points', 1 unless has_stop_points($sub);
 
 	my $session = open_session($sub);
-	set_stop_point($sub, 'before-index-build');
-	subscribe($pub, $sub, publication => 'plain');
-	wait_stop_point($sub, 'before-index-build');
+	my $since;
+	my $hold = sub {
+		$since = log_position($sub);
+		hold_at($pub, $sub, 'after-index-build', undef, publication => 'plain');
+	};
+	my $inserted = sub { log_count($sub, qr/inserting the staged rows of table "plain1"/, $since) };
+
+	set_stop_point($sub, 'swap-patience', 'off');
+	$hold->();
 	is(sql($sub, 'SELECT state FROM syncpool.tables'), 'indexing', 'the table shows as indexing');
-	is(invalid_indexes($sub), '', 'nobody sees an invalid index when one worker loads');
 	is($session->query_safe('BEGIN; SELECT count(*) FROM plain1 WHERE id = 1'),
 		0, 'a reader does not wait, and sees no rows yet');
 
-	clear_stop_point($sub, 'before-index-build');
+	clear_stop_point($sub, 'after-index-build');
 	wait_sql($sub, "SELECT count(*) > 0 FROM syncpool.workers WHERE waiting_for ~ 'pid'");
 	is(sql($sub, 'SELECT count(*) FROM plain1 WHERE id = 1'),
 		0, 'new readers pass while the pool waits for an old one');
 	$session->query_safe('COMMIT');
 	sync_ok($pub, $sub, 'after a reader');
+	is($inserted->(), 0, 'the stage is swapped in once the reader has gone');
+	is($session->query_safe('SET enable_seqscan = off; SELECT count(*) FROM plain1 WHERE id < 10'),
+		9, 'a session that knew the old files reads the new ones');
+	clear_stop_point($sub, 'swap-patience');
+	unsubscribe($sub);
+
+	$hold->();
+	$session->query_safe('BEGIN; SELECT FROM plain1');
+	clear_stop_point($sub, 'after-index-build');
+	sync_ok($pub, $sub, 'a reader that stays');
+	is($inserted->(), 1, 'a reader that stays does not hold up the sync');
+	$session->query_safe('COMMIT');
 	unsubscribe($sub);
 
 	for my $mode (@modes)
@@ -242,51 +298,47 @@ SKIP:
 		my ($name, $split_threshold) = @$mode;
 
 		reload_settings($sub, 'syncpool.split_threshold' => $split_threshold);
-		set_stop_point($sub, $_) for 'before-index-build', 'after-copy-commit';
-		subscribe($pub, $sub, publication => 'plain');
-		wait_stop_point($sub, 'before-index-build');
+		$hold->();
 		sql($pub, 'UPDATE plain1 SET n = n + 1 WHERE id % 100 = 0');
-		run_and_release($sub, 'INSERT INTO plain1 (id) VALUES (0)', 'before-index-build');
-
-		wait_stop_point($sub, 'after-copy-commit');
-		indexes_ok($sub, "$name, with a local row and before the first change");
-		clear_stop_point($sub, 'after-copy-commit');
-
+		sql($sub, 'INSERT INTO plain1 (id) VALUES (0)');
+		like(
+			sql_error($sub, 'INSERT INTO plain1 (id) VALUES (0)'),
+			qr/duplicate key/,
+			"$name: the key is enforced meanwhile");
+		clear_stop_point($sub, 'after-index-build');
+		wait_ready($sub);
+		indexes_ok($sub, "$name, with a local row");
 		is(sql($sub, 'SET enable_seqscan = off; DELETE FROM plain1 WHERE id = 0 RETURNING id'),
-			0, "$name: a row written locally during the load is in the index");
+			0, "$name: a row written locally during the load stays");
 		sync_ok($pub, $sub, "$name, with changes during the build");
 		unsubscribe($sub);
-	}
 
-	# A build waits for uncommitted rows, and their writer's next statement for the build.
-	$session->query_safe("SET deadlock_timeout = '5s'");
-	for my $case ([ 'one worker', -1, 'after-record' ], [ 'split', '64kB', 'after-split-record' ])
-	{
-		my ($name, $split_threshold, $point) = @$case;
-
-		reload_settings($sub, 'syncpool.split_threshold' => $split_threshold);
-		set_stop_point($sub, $point);
-		subscribe($pub, $sub, publication => 'plain');
-		wait_stop_point($sub, $point);
-		$session->query_safe('BEGIN; INSERT INTO plain1 (id) VALUES (0)');
-		clear_stop_point($sub, $point);
-
-		# The worker has got past the build, or has stepped back from it.  Failing that,
-		# it has looked for a deadlock and will not again, so that we would be the victim.
-		wait_sql($sub, <<~'SQL');
-			SELECT (SELECT state = 'catching up' FROM syncpool.tables)
-				OR (SELECT waiting_for ~ 'a local transaction that has written' FROM syncpool.progress)
-				OR EXISTS (SELECT FROM pg_locks
-					WHERE waitstart < now() - 2 * current_setting('deadlock_timeout')::interval)
-			SQL
-		my ($id) = $session->query('INSERT INTO plain1 (id) VALUES (-1) RETURNING id');
-		is($id, -1, "$name: an open local transaction can go on writing");
-		$session->{stderr} = '';
-		$session->query_safe('ROLLBACK');
-		sync_ok($pub, $sub, "$name, with an open local transaction");
-		indexes_ok($sub, "$name, with an open local transaction");
+		$hold->();
+		sql($sub, 'CREATE PUBLICATION onward FOR TABLE plain1');
+		clear_stop_point($sub, 'after-index-build');
+		sync_ok($pub, $sub, "$name, published meanwhile");
+		is($inserted->(), 1, "$name: a table that is published meanwhile gets ordinary inserts");
+		sql($sub, 'DROP PUBLICATION onward');
 		unsubscribe($sub);
 	}
+
+	# Between the transactions of a split copy, an index can be built concurrently.
+	$since = log_position($sub);
+	hold_at($pub, $sub, 'after-index-build', undef, publication => 'plain');
+	sql($sub, 'CREATE INDEX CONCURRENTLY late ON plain1 (note)');
+	clear_stop_point($sub, 'after-index-build');
+	sync_ok($pub, $sub, 'a new index');
+	indexes_ok($sub, 'an index that was created meanwhile');
+	unsubscribe($sub);
+
+	set_stop_point($sub, 'swap-checks', 'off');
+	sql($sub, 'DROP INDEX late');
+	$hold->();
+	sql($sub, 'INSERT INTO plain1 (id) VALUES (0)');
+	clear_stop_point($sub, 'after-index-build');
+	wait_ready($sub);
+	is(sql($sub, 'SELECT count(*) FROM plain1 WHERE id = 0'),
+		0, 'without its checks, the swap would lose a local row');
 	$session->quit;
 }
 

@@ -1,0 +1,27 @@
+/*
+ * swap.h
+ *	  Private storage in the likeness of a table, and exchanging the two.
+ */
+#ifndef SYNCPOOL_SWAP_H
+#define SYNCPOOL_SWAP_H
+
+#include "nodes/pg_list.h"
+#include "utils/relcache.h"
+
+/*
+ * Creates an empty relation of this name in pg_catalog, with the table's owner
+ * and physical layout but no constraints or indexes, and returns it locked.  It
+ * is dropped along with the table or the extension.
+ */
+extern Oid syncpool_storage_create(Relation table, const char *name);
+
+extern void syncpool_storage_drop(Oid storage);
+
+/*
+ * Gives the table the files of the storage, which holds this many rows, and
+ * each index those of its counterpart in "built"; then drops the storage.  The
+ * table, its TOAST table and its indexes must have AccessExclusiveLock.
+ */
+extern void syncpool_storage_swap(Oid table, Oid storage, int64 rows, List *indexes, List *built);
+
+#endif /* SYNCPOOL_SWAP_H */

@@ -1,0 +1,94 @@
+/*
+ * indexes.c
+ *	  Building a stage's indexes.
+ */
+#include "postgres.h"
+
+#include "nodes/makefuncs.h"
+#include "storage/lmgr.h"
+#include "utils/lsyscache.h"
+
+#include "base/stop_point.h"
+#include "base/xact.h"
+#include "load/job.h"
+#include "load/parts.h"
+#include "server/index.h"
+#include "server/swap.h"
+#include "session/session.h"
+#include "target/table.h"
+
+enum
+{
+	JOB_DIRECT = SYNCPOOL_JOB_DETAILS /* Boolean */
+};
+
+static void
+build(Oid indexid, bool direct)
+{
+	SyncpoolStage stage = {.subid = syncpool_session.subid};
+	Oid leaf;
+
+	/* It may have been dropped concurrently. */
+	SYNCPOOL_STOP_POINT("before-index-build", NULL);
+	LockRelationOid(indexid, AccessShareLock);
+	if (OidIsValid(leaf = IndexGetRelation(indexid, true)))
+		syncpool_index_build(indexid, syncpool_stage_storage(&stage, leaf),
+							 syncpool_stage_name(stage.subid, indexid), direct);
+}
+
+bool
+syncpool_indexes_build_one(List *job, int part, SyncpoolAssigned *table, bool helping)
+{
+	Oid indexid = list_nth_oid(list_nth(job, SYNCPOOL_JOB_PARTS), part);
+
+	if (helping && !ConditionalLockRelationOid(indexid, AccessShareLock))
+		return false;
+	build(indexid, boolVal(list_nth(job, JOB_DIRECT)));
+	return true;
+}
+
+/* One that was built before its original was moved to another tablespace is built again. */
+static List *
+missing_indexes(const SyncpoolStage *stage)
+{
+	List *missing = NIL;
+	ListCell *cell;
+
+	foreach(cell, syncpool_leaf_indexes(stage->leaves))
+	{
+		Oid built = syncpool_stage_find(stage->subid, lfirst_oid(cell));
+
+		if (OidIsValid(built) && get_rel_tablespace(built) == get_rel_tablespace(lfirst_oid(cell)))
+			continue;
+		if (OidIsValid(built))
+			syncpool_storage_drop(built);
+		missing = lappend_oid(missing, lfirst_oid(cell));
+	}
+	return missing;
+}
+
+void
+syncpool_indexes_build(const SyncpoolLoad *load)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	List *missing;
+	ListCell *cell;
+
+	if (load->stage->durable)
+	{
+		syncpool_xact_begin();
+		MemoryContextSwitchTo(caller);
+		missing = missing_indexes(load->stage);
+		syncpool_xact_commit();
+		syncpool_job_run(list_make5(makeBoolean(false), makeString(load->source.nspname),
+									makeString(load->source.relname), missing,
+									makeBoolean(load->direct)),
+						 syncpool_indexes_build_one, load->counters, 0);
+	}
+	else
+	{
+		foreach(cell, missing_indexes(load->stage))
+			build(lfirst_oid(cell), load->direct);
+	}
+	SYNCPOOL_STOP_POINT("after-index-build", NULL);
+}

@@ -1,0 +1,243 @@
+/*
+ * rows.c
+ *	  Storing the rows of a COPY in a stage.
+ *
+ * There are two ways, with the same result.  The ordinary one is the server's
+ * own NextCopyFrom() and table_multi_insert().  The direct one decodes binary
+ * rows in place and writes whole pages.
+ */
+#include "postgres.h"
+
+#include "access/heapam.h"
+#include "access/xact.h"
+#include "commands/progress.h"
+#include "executor/executor.h"
+#include "pgstat.h"
+#include "storage/bufmgr.h"
+#include "utils/hsearch.h"
+
+#include "load/reader.h"
+#include "load/rows.h"
+#include "server/decode.h"
+#include "server/pages.h"
+#include "server/route.h"
+
+/* What is collected before it is written: for one leaf, and for all together. */
+#define PAGES_PER_LEAF 64
+#define PAGES_IN_ALL 512
+#define SLOTS_IN_ALL 1000
+#define SLOT_BYTES (64 * 1024)
+
+#define ROWS_BETWEEN_REPORTS 1024
+
+typedef struct Sink
+{
+	Oid leaf; /* the hash key */
+	Relation storage;
+	int64 rows;
+	SyncpoolPages *pages;	/* the direct way */
+	TupleTableSlot **slots; /* the ordinary way; made as they are needed */
+} Sink;
+
+typedef struct Sinks
+{
+	SyncpoolLoad *load;
+	MemoryContext context;
+	HTAB *by_leaf;
+	Sink *current;
+	BufferAccessStrategy strategy;
+
+	/* The ordinary way collects rows for the current leaf only. */
+	BulkInsertState bulk;
+	int max_slots;
+	int nslots;
+	Size slot_bytes;
+} Sinks;
+
+/* A process remembers where it last inserted, which may lie before the stage's marks. */
+static Relation
+open_at_end(Oid relid)
+{
+	Relation rel = table_open(relid, RowExclusiveLock);
+
+	RelationSetTargetBlock(rel, InvalidBlockNumber);
+	return rel;
+}
+
+static Sink *
+sink_for(Sinks *sinks, Oid leaf)
+{
+	const SyncpoolStage *stage = sinks->load->stage;
+	bool found;
+	Sink *sink = hash_search(sinks->by_leaf, &leaf, HASH_ENTER, &found);
+	MemoryContext caller;
+
+	if (found)
+		return sink;
+
+	caller = MemoryContextSwitchTo(sinks->context);
+	*sink = (Sink){.leaf = leaf, .storage = open_at_end(syncpool_stage_storage(stage, leaf))};
+	if (OidIsValid(sink->storage->rd_rel->reltoastrelid))
+		table_close(open_at_end(sink->storage->rd_rel->reltoastrelid), NoLock);
+
+	if (sinks->load->direct)
+		sink->pages = syncpool_pages_begin(sink->storage,
+										   Min(PAGES_IN_ALL / list_length(stage->leaves) + 1,
+											   PAGES_PER_LEAF),
+										   sinks->strategy);
+	else
+		sink->slots = palloc0(sinks->max_slots * sizeof(TupleTableSlot *));
+	MemoryContextSwitchTo(caller);
+	return sink;
+}
+
+static void
+flush_slots(Sinks *sinks)
+{
+	if (sinks->nslots == 0)
+		return;
+	table_multi_insert(sinks->current->storage, sinks->current->slots, sinks->nslots,
+					   GetCurrentCommandId(true), TABLE_INSERT_FROZEN | TABLE_INSERT_SKIP_FSM,
+					   sinks->bulk);
+	while (sinks->nslots > 0)
+		ExecClearTuple(sinks->current->slots[--sinks->nslots]);
+	sinks->slot_bytes = 0;
+}
+
+static void
+store_row(Sinks *sinks, Oid leaf, TupleTableSlot *row)
+{
+	Sink *sink = sinks->current;
+	TupleTableSlot **slot;
+
+	if (sink == NULL || sink->leaf != leaf)
+	{
+		flush_slots(sinks);
+		sink = sinks->current = sink_for(sinks, leaf);
+	}
+	sink->rows++;
+	if (sink->pages)
+	{
+		syncpool_pages_add(sink->pages, row->tts_values, row->tts_isnull);
+		return;
+	}
+
+	slot = &sink->slots[sinks->nslots++];
+	if (*slot == NULL)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(sinks->context);
+
+		*slot = table_slot_create(sink->storage, NULL);
+		MemoryContextSwitchTo(caller);
+	}
+	sinks->slot_bytes += ExecFetchSlotHeapTuple(ExecCopySlot(*slot, row), false, NULL)->t_len;
+	if (sinks->nslots == sinks->max_slots || sinks->slot_bytes >= SLOT_BYTES)
+		flush_slots(sinks);
+}
+
+static void
+open_sinks(Sinks *sinks, SyncpoolLoad *load)
+{
+	HASHCTL hash = {.keysize = sizeof(Oid),
+					.entrysize = sizeof(Sink),
+					.hcxt = CurrentMemoryContext};
+	int nleaves = list_length(load->stage->leaves);
+
+	*sinks = (Sinks){
+		.load = load,
+		.context = CurrentMemoryContext,
+		.by_leaf = hash_create("syncpool sinks", nleaves, &hash,
+							   HASH_ELEM | HASH_BLOBS | HASH_CONTEXT),
+		.strategy = GetAccessStrategy(BAS_BULKWRITE),
+		.bulk = nleaves == 1 && !load->direct ? GetBulkInsertState() : NULL,
+		.max_slots = SLOTS_IN_ALL / nleaves + 1,
+	};
+}
+
+static void
+close_sinks(Sinks *sinks)
+{
+	HASH_SEQ_STATUS status;
+	Sink *sink;
+
+	flush_slots(sinks);
+	if (sinks->bulk)
+		FreeBulkInsertState(sinks->bulk);
+
+	hash_seq_init(&status, sinks->by_leaf);
+	while ((sink = hash_seq_search(&status)) != NULL)
+	{
+		if (sink->pages)
+			syncpool_pages_flush(sink->pages);
+		for (int i = 0; sink->slots && i < sinks->max_slots && sink->slots[i]; i++)
+			ExecDropSingleTupleTableSlot(sink->slots[i]);
+		table_close(sink->storage, NoLock);
+		syncpool_stage_record(sinks->load->stage, (SyncpoolStageRecord){.kind = SYNCPOOL_STAGE_ROWS,
+																		.object = sink->leaf,
+																		.rows = sink->rows});
+	}
+}
+
+static bool
+decode_next(SyncpoolDecoder *decoder, ExprContext *context, TupleTableSlot *slot)
+{
+	int length;
+	char *message = syncpool_reader_message(&length);
+
+	if (message == NULL)
+		return false;
+	if (syncpool_decode_row(decoder, message, length, context, slot->tts_values, slot->tts_isnull))
+		return true;
+	if (syncpool_reader_message(&length) != NULL)
+		ereport(ERROR, errcode(ERRCODE_BAD_COPY_FILE_FORMAT),
+				errmsg("received copy data after EOF marker"));
+	return false;
+}
+
+int64
+syncpool_rows_stage(SyncpoolLoad *load, CopyFromState copy, Relation rel)
+{
+	ErrorContextCallback callback = {error_context_stack, CopyFromErrorCallback, copy};
+	SyncpoolDecoder *decoder = load->direct && load->binary ? syncpool_decoder_create(copy) : NULL;
+	SyncpoolStageRecord part = load->part;
+	SyncpoolRouter router;
+	ExprContext *context;
+	Sinks sinks;
+
+	open_sinks(&sinks, load);
+	syncpool_router_begin(&router, rel);
+	context = GetPerTupleExprContext(router.estate);
+	error_context_stack = &callback;
+	for (part.rows = 0;; part.rows++)
+	{
+		TupleTableSlot *slot = ExecClearTuple(router.slot);
+		Oid leaf;
+
+		CHECK_FOR_INTERRUPTS();
+		if (part.rows % ROWS_BETWEEN_REPORTS == 0)
+			pgstat_progress_update_param(PROGRESS_COPY_TUPLES_PROCESSED, part.rows);
+
+		ResetExprContext(context);
+		MemoryContextSwitchTo(context->ecxt_per_tuple_memory);
+		if (decoder ? !decode_next(decoder, context, slot) :
+					  !NextCopyFrom(copy, context, slot->tts_values, slot->tts_isnull))
+			break;
+		ExecStoreVirtualTuple(slot);
+
+		/* Routing sets up each partition in the current context. */
+		MemoryContextSwitchTo(sinks.context);
+		slot = syncpool_router_route(&router, &leaf);
+		MemoryContextSwitchTo(context->ecxt_per_tuple_memory);
+		store_row(&sinks, leaf, slot);
+	}
+	MemoryContextSwitchTo(sinks.context);
+	error_context_stack = callback.previous;
+	close_sinks(&sinks);
+	syncpool_router_end(&router);
+
+	part.kind = SYNCPOOL_STAGE_PART;
+	part.bytes = load->bytes;
+	part.writer = GetCurrentTransactionId();
+	syncpool_stage_record(load->stage, part);
+	return part.rows;
+}
