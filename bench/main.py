@@ -10,45 +10,54 @@ import argparse
 import shutil
 import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import report
 from cluster import Cluster, conninfo, relay
 from trial import Result, Trial
-from workloads import POOL, POOL_ALONE, WORKLOADS, Workload
+from workloads import POOL, POOL_SIZES, STREAM, WORKLOADS, Workload
 
 # Debian packages these for its own server only.
 EXTERNAL_PEERS = ("pglogical", "pgcopydb")
-CONTENDERS = (POOL, POOL_ALONE, "core", *EXTERNAL_PEERS)
+POOLS = (POOL, *POOL_SIZES)
+CONTENDERS = (*POOLS, "core", STREAM, *EXTERNAL_PEERS)
 
 # Only core is expected to reach a cap; for the others this ends a run that hangs.
 LONG_CAP = 3600
+
+
+def load_cluster(workload: Workload, cluster: Cluster, filled: bool) -> None:
+    cluster.initialize()
+    with cluster.running("-c fsync=off -c autovacuum=off -c wal_level=minimal -c max_wal_senders=0 "
+                         "-c maintenance_work_mem=1GB", stop_mode="fast"):
+        if workload.shape.prelude:
+            cluster.execute(workload.shape.prelude)
+        for name in workload.table_names():
+            rows = workload.fill_table(name) if filled else ""
+            cluster.execute(workload.create_table(name) + rows + workload.create_indexes(name))
+        if filled:
+            cluster.execute("VACUUM (FREEZE, ANALYZE)")
 
 
 def load(workload: Workload, bindir: Path, directory: Path) -> list[Cluster]:
     """A publisher with the rows and a subscriber with empty tables, both stopped."""
     directory.mkdir(parents=True)
     pair = [Cluster(bindir, directory / role) for role in ("publisher", "subscriber")]
-    for cluster, filled in zip(pair, (True, False)):
-        cluster.initialize()
-        with cluster.running("-c fsync=off -c autovacuum=off", stop_mode="fast"):
-            for name in workload.table_names():
-                rows = workload.fill_table(name) if filled else ""
-                cluster.execute(workload.create_table(name) + rows + workload.create_indexes(name))
-            if filled:
-                cluster.execute("VACUUM (FREEZE, ANALYZE)")
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(load_cluster, [workload] * 2, pair, (True, False)))
     return pair
 
 
 def configure(workload: Workload, contender: str, publisher: Cluster, subscriber: Cluster) -> None:
-    workers = 1 if contender == POOL_ALONE else workload.workers
+    workers = POOL_SIZES.get(contender, workload.workers)
     subscriber.configure(f"max_sync_workers_per_subscription = {workers}")
-    if contender in (POOL, POOL_ALONE):
-        subscriber.configure("shared_preload_libraries = 'pg_syncpool'\n"
-                             f"syncpool.split_threshold = '{workload.split_threshold_kb}kB'")
+    if contender in POOLS:
+        subscriber.configure("shared_preload_libraries = 'pg_syncpool'")
         if workload.measure == "catch_up":
             # Only a table that counts as large waits for the gate without a time limit.
-            subscriber.configure("syncpool.defer_indexes_threshold = 0")
+            subscriber.configure("syncpool.split_threshold = 0\n"
+                                 "syncpool.defer_indexes_threshold = -1")
     elif contender == "pglogical":
         for cluster in publisher, subscriber:
             cluster.configure("shared_preload_libraries = 'pglogical'")
@@ -65,7 +74,7 @@ def run_once(workload: Workload, contender: str, loaded: list[Cluster],
     with (publisher.running(), subscriber.running(),
           relay(options.relay, publisher, workload.round_trip_ms,
                 workload.bytes_per_second) as port):
-        if contender in (POOL, POOL_ALONE):
+        if contender in POOLS:
             subscriber.execute("CREATE EXTENSION pg_syncpool")
         cap = options.cap if contender == "core" else LONG_CAP
         result = Trial(workload, contender, publisher, subscriber, conninfo(port), cap).run()

@@ -7,12 +7,13 @@ import shutil
 import subprocess
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cluster import Cluster, conninfo, pgbench, wait_until
-from workloads import Workload
+from workloads import STREAM, Workload
 
 # For waits that are not what is being measured.
 PATIENCE = 600
@@ -37,19 +38,25 @@ class Trial:
     def run(self) -> Result:
         measure: Callable[[], Result] = getattr(self, f"measure_{self.workload.measure}")
         result = measure()
-        if result.done is None:
+        if result.done is None and self.contender != STREAM:
             self.compare()
         return result
 
     def compare(self) -> None:
         """The contents must become equal, now that nothing writes."""
-        tables = self.publisher.rows("SELECT tablename FROM pg_tables WHERE schemaname = 'public'")
+        tables = self.publisher.rows(
+            "SELECT relname FROM pg_class WHERE relkind IN ('r', 'p') AND NOT relispartition "
+            "AND relnamespace = 'public'::regnamespace")
+        digest = f"count(*), sum(hash_record_extended({self.workload.shape.hashed}, 0))"
         for start in range(0, len(tables), 200):
             digests = " UNION ALL ".join(
-                f"SELECT '{name}', count(*), sum(hashtextextended(t::text, 0)) FROM {name} t"
+                f"SELECT '{name}', {digest} FROM {name} t"
                 for (name,) in tables[start:start + 200]) + " ORDER BY 1"
-            expected = self.publisher.rows(digests)
-            if not wait_until(lambda: self.subscriber.rows(digests) == expected, 120):
+            with ThreadPoolExecutor() as threads:
+                expected, found = threads.map(Cluster.rows, (self.publisher, self.subscriber),
+                                              (digests, digests))
+            if found != expected and not wait_until(
+                    lambda: self.subscriber.rows(digests) == expected, 120):
                 raise RuntimeError(f"{self.contender} left tables that differ")
 
     def subscribe(self, options: str = "copy_data = true") -> None:
@@ -103,12 +110,22 @@ class Trial:
         return time.monotonic()
 
     def measure_sync(self) -> Result:
-        sync = {"pglogical": self.sync_pglogical, "pgcopydb": self.sync_pgcopydb}
+        sync = {"pglogical": self.sync_pglogical, "pgcopydb": self.sync_pgcopydb,
+                STREAM: self.sync_nowhere}
         with self.writers():
             return sync.get(self.contender, self.sync_subscription)()
 
+    def sync_nowhere(self) -> Result:
+        started = time.monotonic()
+        subprocess.run(["psql", "--no-psqlrc", self.source, *(
+            f"--command=COPY {name} TO STDOUT (FORMAT binary)"
+            for name in self.workload.table_names())],
+            env=self.publisher.environment(), stdout=subprocess.DEVNULL, check=True)
+        return Result(time.monotonic() - started)
+
     def sync_subscription(self) -> Result:
-        self.publisher.execute("CREATE PUBLICATION pub FOR ALL TABLES")
+        self.publisher.execute("CREATE PUBLICATION pub FOR ALL TABLES WITH "
+                               f"(publish_via_partition_root = {self.workload.partitions > 0})")
         started = self.start_clock()
         self.subscribe()
         return self.time_until(started, self.ready)

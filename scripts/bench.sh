@@ -6,7 +6,7 @@
 # shellcheck source=scripts/common.sh
 . "$(dirname "$0")/common.sh"
 
-read -ra peers <<<"${PEERS-syncpool-1 core pglogical pgcopydb}"
+read -ra peers <<<"${PEERS-syncpool-1 syncpool-2 stream core pglogical pgcopydb}"
 read -ra workloads <<<"${WORKLOADS:-}"
 chart=${SVG:+$(realpath "$SVG")}
 
