@@ -180,6 +180,7 @@ reload_settings($sub, 'syncpool.split_threshold' => -1);
 create_tables($pub, $sub, prefix => $_, rows => 1500)
   for qw(plain filled always replica origin shared deferrable);
 create_tables($pub, $sub, prefix => 'small');
+
 # A replica does not check a deferrable constraint.
 sql($pub, "UPDATE deferrable1 SET note = 'same' WHERE id < 3");
 sql($sub, <<~'SQL');
@@ -280,7 +281,7 @@ SKIP:
 	$session->query_safe('COMMIT');
 	sync_ok($pub, $sub, 'after a reader');
 	is($inserted->(), 0, 'the stage is swapped in once the reader has gone');
-	is($session->query_safe('SET enable_seqscan = off; SELECT count(*) FROM plain1 WHERE id < 10'),
+	is( $session->query_safe('SET enable_seqscan = off; SELECT count(*) FROM plain1 WHERE id < 10'),
 		9, 'a session that knew the old files reads the new ones');
 	clear_stop_point($sub, 'swap-patience');
 	unsubscribe($sub);

@@ -85,7 +85,8 @@ is(invalid_indexes($sub), '', 'the indexes are valid meanwhile');
 my ($dump) = run_command([ 'pg_dump', $sub->connstr('postgres') ]);
 ok($dump =~ /big1_note/ && $dump =~ /big1_pkey/, 'pg_dump has them');
 unlike($dump, qr/stage/, '... and nothing of the stage');
-is( sql_error($sub, <<~'SQL') =~ s/.*skipping\n?//gr, '', 'every materialized view can be refreshed');
+is( sql_error($sub,
+		<<~'SQL') =~ s/.*skipping\n?//gr, '', 'every materialized view can be refreshed');
 	SELECT format('REFRESH MATERIALIZED VIEW %I.%I', schemaname, matviewname) FROM pg_matviews \gexec
 	SQL
 clear_stop_point($sub, 'before-part-commit');
@@ -112,10 +113,8 @@ wait_ready($sub);
 sql($pub, 'ALTER PUBLICATION pub ADD TABLE big1');
 for my $case (
 	[ 'one worker', -1, qw(during-copy before-index-build after-index-build) ],
-	[   'split',
-		'128kB',
-		qw(after-split-record before-part-commit before-index-build after-index-build)
-	])
+	[   'split', '128kB',
+		qw(after-split-record before-part-commit before-index-build after-index-build) ])
 {
 	my ($name, $split_threshold, @points) = @$case;
 

@@ -184,8 +184,7 @@ reload_settings($sub, 'syncpool.split_threshold' => '64kB');
 my $created = log_position($sub);
 hold_at($pub, $sub, 'after-copy-commit');
 my %callers = map { $_ => 1 } slurp_file($sub->logfile, $created) =~ /LOG:  called by (\w+)/g;
-is(join(' ', sort keys %callers),
-	'table_owner', "an index's functions run as the table's owner");
+is(join(' ', sort keys %callers), 'table_owner', "an index's functions run as the table's owner");
 clear_stop_point($sub, 'after-copy-commit');
 wait_ready($sub);
 clean_up('an expression index');
@@ -316,8 +315,7 @@ for my $guarded (1, 0)
 		SQL
 	subscribe($pub, $sub);
 	wait_ready($sub);
-	is(copies_since($pub, 't1', $since),
-		1, 'a table with a foreign partition is not split');
+	is(copies_since($pub, 't1', $since), 1, 'a table with a foreign partition is not split');
 }
 
 done_testing();

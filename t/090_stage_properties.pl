@@ -55,13 +55,11 @@ my @kinds = (
 	{ type => 'date', value => "CASE r % 9 WHEN 0 THEN 'infinity' ELSE date '2000-01-01' + r END" },
 	{   type => 'timestamptz',
 		value => "CASE r % 9 WHEN 0 THEN '-infinity' ELSE to_timestamp(r * 1.000001) END",
-		local => [ 'timestamptz', 'timestamptz(1)' ]
-	},
+		local => [ 'timestamptz', 'timestamptz(1)' ] },
 	{ type => 'uuid', value => 'md5(r::text)::uuid' },
 	{   type => 'text',
 		value => "'same start ' || (r % 999) || repeat(U&'\\00E9', abs(r) % 3)",
-		local => [ 'text', 'text COLLATE "C"', 'text COLLATE "und-x-icu"' ]
-	},
+		local => [ 'text', 'text COLLATE "C"', 'text COLLATE "und-x-icu"' ] },
 	{ type => 'text', value => 'substr(md5(r::text), 1, abs(r) % 33)' },
 	{ type => 'varchar', value => "r || '          '", local => [ 'varchar', 'varchar(9)' ] },
 	{ type => 'char(9)', value => 'r' },
@@ -104,8 +102,9 @@ sub random_index
 	return "CREATE INDEX ON $table USING $first->{method} ($first->{name})$where;"
 	  if $first->{method};
 
-	my @keys = map { $_->{name} . one_of('', '', ' DESC', ' NULLS FIRST', ' DESC NULLS LAST') }
-	  $first, grep { !$_->{method} && rand() < 0.3 } @others;
+	my @keys =
+	  map { $_->{name} . one_of('', '', ' DESC', ' NULLS FIRST', ' DESC NULLS LAST') } $first,
+	  grep { !$_->{method} && rand() < 0.3 } @others;
 	my $keys = join ', ', @keys;
 	return one_of(
 		("CREATE INDEX ON $table ($keys)") x 3,
@@ -126,7 +125,8 @@ sub random_table
 	my @pool = $rows > 1000 ? grep { ($_->{method} // '') ne 'hash' } @kinds : @kinds;
 	my @columns = map { +{ %{ one_of(@pool) }, name => "c$_" } } 1 .. 1 + int rand 9;
 
-	$_->{value} = "CASE WHEN random() < 0.8 THEN $_->{value} END" for grep { rand() < 0.5 } @columns;
+	$_->{value} = "CASE WHEN random() < 0.8 THEN $_->{value} END"
+	  for grep { rand() < 0.5 } @columns;
 	push @columns,
 	  { name => 'odd', type => 'int', value => 'nullif(g, 77)' },
 	  { name => 'word', type => 'varchar', value => "CASE g WHEN 77 THEN 'long' ELSE 'ok' END" },
@@ -233,7 +233,8 @@ sub sync
 		'syncpool.split_threshold' => $split,
 		'syncpool.direct_load' => $direct);
 	subscribe($pub, $node, name => $node->name);
-	wait_sql($node, "SELECT bool_and(state = 'ready' OR last_error IS NOT NULL) FROM syncpool.tables");
+	wait_sql($node,
+		"SELECT bool_and(state = 'ready' OR last_error IS NOT NULL) FROM syncpool.tables");
 	my $errors = sql($node, <<~'SQL');
 		SELECT relid::text, substring(last_error FROM '^[^\n]*?(?= \((?:Key|Failing)|\n|$)')
 		FROM syncpool.tables WHERE state <> 'ready' ORDER BY 1

@@ -45,7 +45,7 @@ typedef struct SyncpoolTable
 
 	/* For the copy. */
 	SyncpoolStage *stage; /* that has its rows, until they are in place */
-	List *writers; /* the transactions that wrote its rows, as OIDs */
+	List *writers;		  /* the transactions that wrote its rows, as OIDs */
 
 	/* For catch-up. */
 	SyncpoolSnapshot *snapshot;

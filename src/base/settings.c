@@ -54,8 +54,7 @@ syncpool_settings_define(void)
 					  "-1 turns splitting off.", &syncpool_split_threshold, -1, GUC_UNIT_KB);
 	define_reloadable("syncpool.defer_indexes_threshold",
 					  "Sets the size from which an empty table is loaded and indexed in a stage.",
-					  "-1 turns staging off.", &syncpool_defer_indexes_threshold, -1,
-					  GUC_UNIT_KB);
+					  "-1 turns staging off.", &syncpool_defer_indexes_threshold, -1, GUC_UNIT_KB);
 	DefineCustomBoolVariable("syncpool.direct_load", "Writes a staged table's pages directly.",
 							 "Otherwise the server's ordinary insert and index build are used.",
 							 &syncpool_direct_load, syncpool_direct_load, PGC_SIGHUP, 0, NULL, NULL,

@@ -211,9 +211,8 @@ syncpool_stage_insert(SyncpoolStage *stage)
 	SyncpoolWriter writer;
 	ListCell *cell;
 
-	ereport(LOG,
-			errmsg("inserting the staged rows of table \"%s\", which is in use or has changed",
-				   get_rel_name(stage->relid)));
+	ereport(LOG, errmsg("inserting the staged rows of table \"%s\", which is in use or has changed",
+						get_rel_name(stage->relid)));
 	syncpool_writer_enter(&writer, stage->relid);
 	foreach(cell, stage->leaves)
 		insert_rows(lfirst_oid(cell), syncpool_stage_storage(stage, lfirst_oid(cell)));

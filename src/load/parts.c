@@ -66,8 +66,9 @@ syncpool_rows_estimate(const SyncpoolLoad *load)
 							   "1 i");
 	if (syncpool_result_failed(result))
 	{
-		ereport(LOG, errmsg("table \"%s.%s\" will be read by one plain COPY", source->nspname,
-							source->relname),
+		ereport(LOG,
+				errmsg("table \"%s.%s\" will be read by one plain COPY", source->nspname,
+					   source->relname),
 				errdetail("A query on it failed on the publisher: %s",
 						  syncpool_result_message(result)));
 		syncpool_conn_command(conn, "ROLLBACK TO estimate; RELEASE estimate");
@@ -246,11 +247,12 @@ load_of_job(List *job, List *range, SyncpoolAssigned *table)
 static bool
 lock_leaf(const char *begin, const char *name, Oid leaf)
 {
-	PGresult *result = syncpool_conn_try(syncpool_session.conn,
-										 psprintf("%sLOCK TABLE ONLY %s IN ACCESS SHARE MODE NOWAIT;"
-												  " SELECT to_regclass(%s)::oid = %u",
-												  begin, name, quote_literal_cstr(name), leaf),
-										 "1 B");
+	PGresult *result =
+		syncpool_conn_try(syncpool_session.conn,
+						  psprintf("%sLOCK TABLE ONLY %s IN ACCESS SHARE MODE NOWAIT;"
+								   " SELECT to_regclass(%s)::oid = %u",
+								   begin, name, quote_literal_cstr(name), leaf),
+						  "1 B");
 
 	return !syncpool_result_failed(result) && syncpool_result_bool(result, 0, 0);
 }
@@ -275,10 +277,10 @@ syncpool_range_copy(List *job, int part, SyncpoolAssigned *table, bool helping)
 					   load.source.relname));
 	if (locked)
 	{
-		syncpool_conn_send(conn, syncpool_load_statement(
-									 &load.source, load.binary, psprintf("ONLY %s", name),
-									 psprintf("ctid >= '(%u,0)' AND ctid < '(%u,0)'",
-											  lthird_oid(range), lfourth_oid(range))));
+		syncpool_conn_send(
+			conn, syncpool_load_statement(&load.source, load.binary, psprintf("ONLY %s", name),
+										  psprintf("ctid >= '(%u,0)' AND ctid < '(%u,0)'",
+												   lthird_oid(range), lfourth_oid(range))));
 		(void) syncpool_table_tree(load.relid, RowExclusiveLock);
 		syncpool_load_run(&load);
 		(void) syncpool_conn_finish(conn, NULL);

@@ -81,10 +81,10 @@ sink_for(Sinks *sinks, Oid leaf)
 		table_close(open_at_end(sink->storage->rd_rel->reltoastrelid), NoLock);
 
 	if (sinks->load->direct)
-		sink->pages = syncpool_pages_begin(sink->storage,
-										   Min(PAGES_IN_ALL / list_length(stage->leaves) + 1,
-											   PAGES_PER_LEAF),
-										   sinks->strategy);
+		sink->pages =
+			syncpool_pages_begin(sink->storage,
+								 Min(PAGES_IN_ALL / list_length(stage->leaves) + 1, PAGES_PER_LEAF),
+								 sinks->strategy);
 	else
 		sink->slots = palloc0(sinks->max_slots * sizeof(TupleTableSlot *));
 	MemoryContextSwitchTo(caller);

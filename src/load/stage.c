@@ -199,7 +199,8 @@ describe_relation(StringInfo text, Oid relid)
 	table_close(rel, AccessShareLock);
 }
 
-/* Of all that decides which rows the leaf takes and how it stores them, and of the storage's file. */
+/* Of all that decides which rows the leaf takes and how it stores them, and of the storage's file.
+ */
 static int64
 digest(Oid relid, Oid leaf, Oid storage)
 {

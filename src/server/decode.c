@@ -100,8 +100,8 @@ SyncpoolDecoder *
 syncpool_decoder_create(CopyFromState copy)
 {
 	TupleDesc desc = RelationGetDescr(copy->rel);
-	SyncpoolDecoder *decoder = palloc(offsetof(SyncpoolDecoder, columns) +
-									  list_length(copy->attnumlist) * sizeof(Column));
+	SyncpoolDecoder *decoder =
+		palloc(offsetof(SyncpoolDecoder, columns) + list_length(copy->attnumlist) * sizeof(Column));
 	ListCell *cell;
 
 	decoder->copy = copy;
@@ -246,8 +246,7 @@ receive(CopyFromState copy, Column *column, char *data, int length)
 	return value;
 }
 
-static void __attribute__((noreturn))
-malformed(const char *message)
+static void __attribute__((noreturn)) malformed(const char *message)
 {
 	ereport(ERROR, errcode(ERRCODE_BAD_COPY_FILE_FORMAT), errmsg_internal("%s", message));
 }

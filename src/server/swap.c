@@ -73,12 +73,12 @@ syncpool_storage_create(Relation table, const char *name)
 										list_make1(makeDefElem("autovacuum_enabled",
 															   (Node *) makeString("false"), -1)),
 										NULL, NULL, false, false);
-	Oid storage = heap_create_with_catalog(name, PG_CATALOG_NAMESPACE, class.reltablespace,
-										   InvalidOid, InvalidOid, InvalidOid, class.relowner,
-										   class.relam, CreateTupleDescCopy(RelationGetDescr(table)),
-										   NIL, RELKIND_MATVIEW, class.relpersistence, false, false,
-										   ONCOMMIT_NOOP, options, false, true, true, InvalidOid,
-										   NULL);
+	Oid storage =
+		heap_create_with_catalog(name, PG_CATALOG_NAMESPACE, class.reltablespace, InvalidOid,
+								 InvalidOid, InvalidOid, class.relowner, class.relam,
+								 CreateTupleDescCopy(RelationGetDescr(table)), NIL, RELKIND_MATVIEW,
+								 class.relpersistence, false, false, ONCOMMIT_NOOP, options, false,
+								 true, true, InvalidOid, NULL);
 
 	depend(storage, RelationRelationId, RelationGetRelid(table), DEPENDENCY_AUTO);
 	depend(storage, ExtensionRelationId, get_extension_oid("pg_syncpool", false), DEPENDENCY_AUTO);

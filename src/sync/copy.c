@@ -234,7 +234,8 @@ load_whole(SyncpoolBatch *batch, List *copies)
 	}
 
 	/* A large table is not given up for a wait. */
-	if (batch->kind == SYNCPOOL_SHARED_BATCH || batch->tables[0].source.bytes < syncpool_large_bytes())
+	if (batch->kind == SYNCPOOL_SHARED_BATCH ||
+		batch->tables[0].source.bytes < syncpool_large_bytes())
 		LockTimeout = syncpool_batch_lock_timeout(batch);
 
 	if (locked != NIL)
