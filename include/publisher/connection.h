@@ -48,6 +48,9 @@ typedef struct SyncpoolConn
 	PostgresPollingStatusType polling;
 	PGresult *pending; /* the rows so far of the result that is being read */
 	int64 results_left;
+	bool copying; /* a COPY TO STDOUT is under way */
+	bool copying_binary;
+	int64 copied; /* its messages so far */
 	MemoryContextCallback cleanup;
 } SyncpoolConn;
 

@@ -16,6 +16,7 @@ typedef struct SyncpoolStreamRelation
 	LogicalRepRelId remoteid;
 	char *nspname;
 	char *relname;
+	int natts;
 	StringInfoData description; /* the message, with the cursor after its type */
 
 	/* The reader's to use; zeroed by each new description. */
@@ -42,6 +43,7 @@ typedef struct SyncpoolStream
 	bool message_held;
 	int streak; /* messages since we last had to wait */
 	XLogRecPtr received;
+	int64 stalled_ms; /* how long we have waited since the stream last got further */
 	TimestampTz last_heard;
 	TimestampTz last_reply;
 } SyncpoolStream;

@@ -291,6 +291,15 @@ syncpool_conn_silent(SyncpoolConn *conn)
 			errhint("Check the publisher and the network, or raise \"wal_receiver_timeout\"."));
 }
 
+static void
+reject_reply(SyncpoolConn *conn, const char *how)
+{
+	syncpool_conn_close(conn);
+	ereport(ERROR, errcode(ERRCODE_PROTOCOL_VIOLATION),
+			errmsg("unexpected reply from the publisher: %s", how),
+			errhint("Check that the connection leads to an unmodified PostgreSQL server."));
+}
+
 /* We listen for no notifications, but libpq would keep any that came. */
 static bool
 take_input(SyncpoolConn *conn)
@@ -343,6 +352,13 @@ syncpool_conn_receive(SyncpoolConn *conn, char **message)
 	}
 	if (length < -1)
 		syncpool_conn_lost(conn);
+
+	if (length > 0 && conn->copying)
+	{
+		conn->copied++;
+		if (!conn->copying_binary && (*message)[length - 1] != '\n')
+			reject_reply(conn, "a row of a COPY is incomplete");
+	}
 	return length;
 }
 
@@ -449,15 +465,6 @@ clear_with_context(void *result)
 	PQclear(result);
 }
 
-static void
-reject_reply(SyncpoolConn *conn, const char *how)
-{
-	syncpool_conn_close(conn);
-	ereport(ERROR, errcode(ERRCODE_PROTOCOL_VIOLATION),
-			errmsg("unexpected reply from the publisher: %s", how),
-			errhint("Check that the connection leads to an unmodified PostgreSQL server."));
-}
-
 /* The one way by which a result reaches a caller. */
 static PGresult *
 checked(SyncpoolConn *conn, PGresult *result, const char *shape)
@@ -477,6 +484,20 @@ take_piece(SyncpoolConn *conn)
 	while (PQisBusy(conn->pg))
 		syncpool_conn_await(conn, SYNCPOOL_WAIT_PUBLISHER);
 	return PQgetResult(conn->pg);
+}
+
+/* COPY sends a message for each row, and in binary format one for the trailer. */
+static void
+follow_copy(SyncpoolConn *conn, PGresult *result)
+{
+	if (conn->copying && !syncpool_result_failed(result) &&
+		(PQresultStatus(result) != PGRES_COMMAND_OK ||
+		 strtoi64(PQcmdTuples(result), NULL, 10) != conn->copied - conn->copying_binary))
+		reject_reply(conn, "a COPY has not sent as many rows as it reports");
+
+	conn->copying = PQresultStatus(result) == PGRES_COPY_OUT;
+	conn->copying_binary = PQbinaryTuples(result);
+	conn->copied = 0;
 }
 
 /*
@@ -517,6 +538,7 @@ take_result(SyncpoolConn *conn, MemoryContextCallback *holder)
 		syncpool_conn_lost(conn);
 	if (piece && conn->results_left-- <= 0)
 		reject_reply(conn, "there are more results than statements");
+	follow_copy(conn, piece);
 	return piece;
 }
 

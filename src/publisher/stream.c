@@ -13,6 +13,7 @@
 
 #include <sys/socket.h>
 
+#include "access/htup_details.h"
 #include "libpq/pqformat.h"
 #include "replication/walreceiver.h"
 #include "utils/builtins.h"
@@ -22,6 +23,7 @@
 
 #include "base/stop_point.h"
 #include "compat.h"
+#include "publisher/change.h"
 #include "publisher/quote.h"
 #include "publisher/stream.h"
 
@@ -261,6 +263,7 @@ receive(SyncpoolStream *stream, TimestampTz now, TimestampTz deadline)
 	while ((length = syncpool_conn_receive(stream->conn, &stream->buffer)) == 0)
 	{
 		bool backlog = stream->streak >= BACKLOG_MESSAGES;
+		long waited;
 
 		stream->streak = 0;
 		if (backlog)
@@ -268,12 +271,13 @@ receive(SyncpoolStream *stream, TimestampTz now, TimestampTz deadline)
 			syncpool_sleep(SYNCPOOL_WAIT_STREAM, BACKLOG_NAP_MS);
 			continue;
 		}
-		if (syncpool_conn_poll(stream->conn, SYNCPOOL_WAIT_STREAM,
-							   Min(interval, syncpool_until(deadline))))
+		waited = Min(interval, syncpool_until(deadline));
+		if (syncpool_conn_poll(stream->conn, SYNCPOOL_WAIT_STREAM, waited))
 		{
 			stream->last_heard = GetCurrentTimestamp();
 			continue;
 		}
+		stream->stalled_ms += waited;
 		if (wal_receiver_timeout > 0 && syncpool_since(stream->last_heard) >= wal_receiver_timeout)
 		{
 			if (!syncpool_conn_is_working(stream->conn))
@@ -294,14 +298,28 @@ receive(SyncpoolStream *stream, TimestampTz now, TimestampTz deadline)
 }
 
 static void
+reject_message(const char *how)
+{
+	ereport(ERROR, errcode(ERRCODE_PROTOCOL_VIOLATION),
+			errmsg("invalid message in the publisher's stream: %s", how));
+}
+
+/* Remembers the RELATION message at the cursor. */
+static void
 note_relation(SyncpoolStream *stream)
 {
 	StringInfoData body = stream->message;
 	LogicalRepRelation *described = logicalrep_read_rel(&stream->message);
+	SyncpoolStreamRelation *relation;
 	bool found;
-	SyncpoolStreamRelation *relation = hash_search(stream->relations, &described->remoteid,
-												   HASH_ENTER, &found);
 
+	pq_getmsgend(&stream->message);
+	if (described->natts > MaxTupleAttributeNumber)
+		reject_message("a relation has too many columns");
+	if (MemoryContextMemAllocated(stream->context, true) > MaxAllocSize)
+		reject_message("too many relations have been described");
+
+	relation = hash_search(stream->relations, &described->remoteid, HASH_ENTER, &found);
 	if (found)
 	{
 		pfree(relation->nspname);
@@ -310,6 +328,7 @@ note_relation(SyncpoolStream *stream)
 	}
 	relation->nspname = MemoryContextStrdup(stream->context, described->nspname);
 	relation->relname = MemoryContextStrdup(stream->context, described->relname);
+	relation->natts = described->natts;
 	relation->description = body;
 	relation->description.data = memcpy(MemoryContextAlloc(stream->context, body.len), body.data,
 										body.len);
@@ -329,6 +348,23 @@ syncpool_stream_relation(SyncpoolStream *stream, LogicalRepRelId remoteid)
 	return relation;
 }
 
+/*
+ * Called when the walsender says that it has got no further.  If it keeps saying
+ * so and is idle, it has no more WAL, and we wait for a position or a commit that
+ * is not going to come.
+ */
+static void
+check_stall(SyncpoolStream *stream)
+{
+	if (wal_receiver_timeout == 0 || stream->stalled_ms < wal_receiver_timeout)
+		return;
+	stream->stalled_ms = 0;
+	if (!syncpool_conn_is_working(stream->conn))
+		ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
+				errmsg("the publisher's stream has stopped at %X/%X, short of the position that it reported",
+					   LSN_FORMAT_ARGS(stream->received)));
+}
+
 /* Reads the envelope.  Returns true if a pgoutput message follows it. */
 static bool
 open_envelope(SyncpoolStream *stream)
@@ -338,9 +374,13 @@ open_envelope(SyncpoolStream *stream)
 	XLogRecPtr sent;
 
 	if (kind != 'w' && kind != 'k')
-		return false;
+		reject_message("its envelope is of no known kind");
 
 	sent = pq_getmsgint64(message);
+	if (kind == 'w' || sent > stream->received)
+		stream->stalled_ms = 0;
+	else
+		check_stall(stream);
 	stream->received = Max(stream->received, sent);
 	(void) pq_getmsgint64(message);
 	if (kind == 'w')
@@ -373,6 +413,8 @@ syncpool_stream_next(SyncpoolStream *stream, XLogRecPtr target, long millisecond
 		TimestampTz now = GetCurrentTimestamp(); /* once: it shows in profiles */
 		StringInfoData peek;
 		LogicalRepCommitData commit;
+		const SyncpoolStreamRelation *relation;
+		int type;
 
 		CHECK_FOR_INTERRUPTS();
 		deadline = Min(deadline, TimestampTzPlusMilliseconds(now, milliseconds));
@@ -389,7 +431,11 @@ syncpool_stream_next(SyncpoolStream *stream, XLogRecPtr target, long millisecond
 		stream->message_held = false;
 
 		peek = *message;
-		switch (pq_getmsgbyte(&peek))
+		type = pq_getmsgbyte(&peek);
+		if (stream->in_transaction == (type == LOGICAL_REP_MSG_BEGIN))
+			reject_message(stream->in_transaction ? "a transaction begins inside another" :
+													"it is outside any transaction");
+		switch (type)
 		{
 			case LOGICAL_REP_MSG_BEGIN:
 				logicalrep_read_begin(&peek, &stream->transaction);
@@ -402,6 +448,8 @@ syncpool_stream_next(SyncpoolStream *stream, XLogRecPtr target, long millisecond
 
 			case LOGICAL_REP_MSG_COMMIT:
 				logicalrep_read_commit(&peek, &commit);
+				if (commit.commit_lsn != stream->transaction.final_lsn)
+					reject_message("a commit is not that of the transaction that began");
 				stream->position = Max(stream->position, commit.end_lsn);
 				stream->in_transaction = false;
 				return message;
@@ -409,6 +457,10 @@ syncpool_stream_next(SyncpoolStream *stream, XLogRecPtr target, long millisecond
 			case LOGICAL_REP_MSG_INSERT:
 			case LOGICAL_REP_MSG_UPDATE:
 			case LOGICAL_REP_MSG_DELETE:
+				relation = syncpool_stream_relation(stream, pq_getmsgint(&peek, 4));
+				syncpool_change_check(&peek, type, relation->natts);
+				return message;
+
 			case LOGICAL_REP_MSG_TRUNCATE:
 				return message;
 
@@ -423,8 +475,7 @@ syncpool_stream_next(SyncpoolStream *stream, XLogRecPtr target, long millisecond
 
 			default:
 				ereport(ERROR, errcode(ERRCODE_PROTOCOL_VIOLATION),
-						errmsg("unexpected logical replication message type %d",
-							   message->data[message->cursor]));
+						errmsg("unexpected logical replication message type %d", type));
 		}
 	}
 	return NULL;
