@@ -107,6 +107,9 @@ extern PGresult *syncpool_conn_expect(SyncpoolConn *conn, const char *shape);
  */
 extern PGresult *syncpool_conn_finish(SyncpoolConn *conn, const char *shape);
 
+/* Reads and drops all that is still to come, failures and COPY data included. */
+extern void syncpool_conn_discard(SyncpoolConn *conn);
+
 /*
  * Frees *message and replaces it with the next CopyData message.  Returns its
  * length, 0 if none has come yet, or -1 after the last.

@@ -603,6 +603,30 @@ syncpool_conn_finish(SyncpoolConn *conn, const char *shape)
 	return kept->arg || shape ? checked(conn, kept->arg, shape) : NULL;
 }
 
+void
+syncpool_conn_discard(SyncpoolConn *conn)
+{
+	MemoryContextCallback *holder = new_holder();
+	PGresult *result;
+
+	while ((result = take_result(conn, holder)) != NULL)
+	{
+		char *message = NULL;
+		int length;
+
+		if (PQresultStatus(result) != PGRES_COPY_OUT)
+			(void) checked(conn, result, NULL);
+		else
+		{
+			while ((length = syncpool_conn_receive(conn, &message)) >= 0)
+			{
+				if (length == 0)
+					syncpool_conn_await(conn, SYNCPOOL_WAIT_COPY);
+			}
+		}
+	}
+}
+
 PGresult *
 syncpool_conn_try(SyncpoolConn *conn, const char *sql, const char *shape)
 {

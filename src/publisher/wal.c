@@ -99,6 +99,16 @@ syncpool_wal_position(const SyncpoolWal *wal)
 	return position;
 }
 
+static XLogRecPtr
+end_of_wal(const SyncpoolWal *wal)
+{
+	if (wal->in_recovery)
+		return flush_position(wal);
+	return syncpool_result_lsn(syncpool_conn_query(wal->conn, "SELECT pg_current_wal_insert_lsn()",
+												   "1 l"),
+							   0, 0);
+}
+
 void
 syncpool_wal_flush(const SyncpoolWal *wal, XLogRecPtr position)
 {
@@ -106,6 +116,10 @@ syncpool_wal_flush(const SyncpoolWal *wal, XLogRecPtr position)
 	{
 		if (tries == 0)
 			request_flush(wal, NULL);
+		else if (end_of_wal(wal) < position)
+			ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
+					errmsg("the publisher's WAL ends before %X/%X, which it has reported",
+						   LSN_FORMAT_ARGS(position)));
 		else
 			syncpool_sleep(SYNCPOOL_WAIT_PUBLISHER, FLUSH_POLL_MS);
 	}
@@ -114,10 +128,6 @@ syncpool_wal_flush(const SyncpoolWal *wal, XLogRecPtr position)
 void
 syncpool_wal_flush_all(const SyncpoolWal *wal)
 {
-	PGresult *end;
-
-	if (wal->in_recovery)
-		return;
-	end = syncpool_conn_query(wal->conn, "SELECT pg_current_wal_insert_lsn()", "1 l");
-	syncpool_wal_flush(wal, syncpool_result_lsn(end, 0, 0));
+	if (!wal->in_recovery)
+		syncpool_wal_flush(wal, end_of_wal(wal));
 }
