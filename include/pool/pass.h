@@ -31,7 +31,8 @@ typedef struct SyncpoolPass
 	SyncpoolClient *clients;
 	int nclients;
 	int spare;	 /* background worker slots that the pool may still take */
-	int free;	 /* worker slots of the pool */
+	int size;	 /* workers that the pool may have, given its origins */
+	int free;	 /* how many more that allows; negative if it has too many */
 	int leaving; /* workers that have been dismissed */
 
 	/* For the caller. */

@@ -103,4 +103,7 @@ extern void syncpool_session_release(void);
 /* Drops a recorded slot and origin that nobody uses. */
 extern void syncpool_session_drop_slot(const char *slot_name, const char *origin_name);
 
+/* Drops an origin that no worker is using, if others need the room.  Its slot can stay. */
+extern void syncpool_session_spare_origin(const char *origin_name);
+
 #endif /* SYNCPOOL_SESSION_H */

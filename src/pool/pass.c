@@ -7,6 +7,7 @@
 #include "utils/timestamp.h"
 
 #include "base/wait.h"
+#include "compat.h"
 #include "pool/pass.h"
 
 /* Progress is sampled, and other people's worker slots counted, this often. */
@@ -24,14 +25,26 @@ explain_shortage(SyncpoolPass *pass, const SyncpoolClient *client)
 
 	if (client->hungry)
 	{
-		setting = pass->free == 0 ? "syncpool.max_workers" : "max_worker_processes";
-		want = psprintf("a free %s (%s)",
-						pass->free == 0 ? "pool worker" : "background worker slot", setting);
+		const char *resource = "background worker slot";
+
+		setting = "max_worker_processes";
+		if (pass->free <= 0 && pass->size < syncpool_max_workers)
+		{
+			resource = "replication origin";
+			setting = SYNCPOOL_ORIGINS_SETTING;
+		}
+		else if (pass->free <= 0)
+		{
+			resource = "pool worker";
+			setting = "syncpool.max_workers";
+		}
+		want = psprintf("a free %s (%s)", resource, setting);
 	}
 	syncpool_sentence_set(sub->short_of, want);
 
 	/* A pool that is merely busy is nothing to report. */
-	if (!client->hungry || (pass->free == 0 && syncpool_max_workers > 0))
+	if (!client->hungry ||
+		(pass->free <= 0 && pass->size > 0 && pass->size == syncpool_max_workers))
 	{
 		sub->starved_since = 0;
 		return;
@@ -164,7 +177,10 @@ take_stock(SyncpoolPass *pass, bool list_is_current)
 	}
 
 	pass->spare = syncpool_processes_spare() - list_length(pass->missing_apply);
-	pass->free = syncpool_max_workers;
+
+	/* One may run without an origin: it can survey, or say what is lacking. */
+	pass->size = Min(syncpool_max_workers, Max(syncpool_state->origins, 1));
+	pass->free = pass->size;
 	syncpool_foreach_worker(worker)
 	{
 		pass->free--;

@@ -48,10 +48,13 @@ worker_limit(const SyncpoolClient *client)
 	return client->info->enabled ? Max(max_sync_workers_per_subscription, 1) : 1;
 }
 
+/* A survey needs no origin, and drops those that evicted workers have left. */
 static bool
-has_room(const SyncpoolPass *pass)
+has_room_for(const SyncpoolPass *pass, SyncpoolTask task)
 {
-	return pass->free > 0 && pass->spare > 0;
+	int without_origin = task == SYNCPOOL_TASK_SURVEY ? syncpool_max_workers - pass->size : 0;
+
+	return pass->free + without_origin > 0 && pass->spare > 0;
 }
 
 /* Should a worker that is between tasks go to another subscription? */
@@ -86,11 +89,14 @@ employ_idle_worker(SyncpoolPass *pass, SyncpoolClient *client)
 		has_offer = syncpool_offer_plan(client->sub, client->info->enabled, worker->key, &offer);
 		if (has_offer && offer.task == SYNCPOOL_TASK_SURVEY)
 			;
+		else if (pass->free + pass->leaving < 0 && !worker->has_slot)
+			dismiss(pass, worker); /* there is no origin for it */
 		else if (must_give_way(pass, client, worker))
 			evict(pass, worker);
 		else if (pass->leaving == 0 &&
 				 (client->nworkers > worker_limit(client) ||
-				  ((client->nworkers == worker_limit(client) || !has_room(pass)) &&
+				  ((client->nworkers == worker_limit(client) ||
+					!has_room_for(pass, SYNCPOOL_TASK_BATCH)) &&
 				   syncpool_orphaned_key(client->sub, true) != SYNCPOOL_NO_KEY &&
 				   worker->launched_at < worker->idle_since - TURN_MS * 1000L)))
 			dismiss(pass, worker); /* its successor takes the orphaned key */
@@ -121,7 +127,8 @@ start_worker(SyncpoolPass *pass, SyncpoolClient *client)
 		(offer.task == SYNCPOOL_TASK_ANALYZE && client->nworkers > 0))
 		return false;
 
-	if (has_room(pass) && (worker = syncpool_process_start(sub, client->info->owner, key)) == NULL)
+	if (has_room_for(pass, offer.task) &&
+		(worker = syncpool_process_start(sub, client->info->owner, key)) == NULL)
 		pass->spare = 0;
 	if (worker == NULL)
 	{
@@ -247,11 +254,38 @@ work_at_stake(SyncpoolWorker *worker)
 	return 1 + (worker->ntables > 0 ? pg_atomic_read_u64(&worker->tables[0].bytes) : 0);
 }
 
+/* The worker to evict, among those that are not being evicted already. */
+static SyncpoolWorker *
+least_at_stake(bool with_origin)
+{
+	SyncpoolWorker *victim = NULL;
+
+	syncpool_foreach_worker(worker)
+	{
+		if (worker->evict_at == 0 && (worker->has_slot || !with_origin) &&
+			(victim == NULL || work_at_stake(worker) < work_at_stake(victim)))
+			victim = worker;
+	}
+	return victim;
+}
+
+/* Evicts the workers whose origins are wanted by apply workers. */
+static void
+return_origins(SyncpoolPass *pass)
+{
+	int excess = -Max(syncpool_state->origins, 0);
+
+	syncpool_foreach_worker(worker)
+		excess += worker->has_slot && worker->evict_at == 0;
+	for (; excess > 0; excess--)
+		evict(pass, least_at_stake(true));
+}
+
 /* An apply worker that has no background worker slot gets one of ours. */
 static void
 make_room_for_apply(SyncpoolPass *pass)
 {
-	SyncpoolWorker *victim = NULL;
+	SyncpoolWorker *victim;
 
 	if (pass->spare >= 0 || pass->missing_apply == NIL)
 	{
@@ -270,12 +304,7 @@ make_room_for_apply(SyncpoolPass *pass)
 		return;
 	}
 
-	syncpool_foreach_worker(worker)
-	{
-		if (victim == NULL || work_at_stake(worker) < work_at_stake(victim))
-			victim = worker;
-	}
-	if (victim)
+	if ((victim = least_at_stake(false)) != NULL)
 	{
 		evict(pass, victim);
 		pass->room_made = true;
@@ -303,6 +332,7 @@ hurry_leavers(SyncpoolPass *pass)
 void
 syncpool_pass_share(SyncpoolPass *pass)
 {
+	return_origins(pass);
 	make_room_for_apply(pass);
 	hand_out_work(pass);
 	for (int i = 0; i < pass->nclients; i++)

@@ -71,6 +71,7 @@ static void
 initialize_state(SyncpoolState *state)
 {
 	memset(state, 0, state_size());
+	state->origins = syncpool_max_workers;
 	state->lock = &GetNamedLWLockTranche(LOCK_NAME)->lock;
 	state->area_tranche = state->lock->tranche;
 	state->nsubs = sub_count();

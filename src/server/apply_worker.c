@@ -21,6 +21,7 @@
 #include "base/stop_point.h"
 #include "base/xact.h"
 #include "compat.h"
+#include "pool/origins.h"
 #include "pool/member.h"
 #include "server/applier.h"
 #include "server/apply_worker.h"
@@ -130,6 +131,7 @@ start_up(void)
 	LockSharedObject(SubscriptionRelationId, MySubscription->oid, 0, AccessShareLock);
 	PushActiveSnapshot(GetTransactionSnapshot());
 	syncpool_applier_announce();
+	syncpool_origins_await(MySubscription->oid);
 	pooled = hooks->start_up();
 	PopActiveSnapshot();
 

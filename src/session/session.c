@@ -16,6 +16,7 @@
 #include "base/xact.h"
 #include "catalog/records.h"
 #include "compat.h"
+#include "pool/origins.h"
 #include "session/session.h"
 
 SyncpoolSession syncpool_session;
@@ -93,6 +94,10 @@ syncpool_session_open_origin(void)
 
 	if (session->has_origin)
 		return;
+
+	syncpool_xact_begin();
+	syncpool_origins_claim(NameStr(session->slot_name));
+	syncpool_xact_commit();
 
 	syncpool_member_report_slot(true);
 	if (SYNCPOOL_GUARD("flush-before-slot"))

@@ -14,6 +14,7 @@
 #include "base/xact.h"
 #include "catalog/records.h"
 #include "compat.h"
+#include "pool/origins.h"
 #include "publisher/old_minors.h"
 #include "publisher/quote.h"
 #include "publisher/slot.h"
@@ -190,6 +191,11 @@ syncpool_session_advance(void)
 		!SYNCPOOL_GUARD("slot-advance"))
 		return;
 
+	/* Origins may have come free, which would allow more workers. */
+	syncpool_xact_begin();
+	(void) syncpool_origins_are_short();
+	syncpool_xact_commit();
+
 	if (session->suspects == NULL)
 		syncpool_session_open_slot();
 
@@ -230,6 +236,16 @@ syncpool_session_drop_slot(const char *slot_name, const char *origin_name)
 }
 
 void
+syncpool_session_spare_origin(const char *origin_name)
+{
+	syncpool_xact_begin();
+	syncpool_subscription_lock();
+	if (syncpool_origins_are_short())
+		replorigin_drop_by_name(origin_name, true, false);
+	syncpool_xact_commit();
+}
+
+void
 syncpool_session_release(void)
 {
 	const char *name = NameStr(session->slot_name);
@@ -247,13 +263,15 @@ syncpool_session_release(void)
 
 	if (!recorded)
 		return;
+
+	syncpool_session_close_origin();
+	syncpool_session_spare_origin(name);
 	if (!XLogRecPtrIsInvalid(slot_needed_from()))
 	{
 		syncpool_member_keep_slot(epoch);
 		return;
 	}
 
-	syncpool_session_close_origin();
 	syncpool_session_close_stream();
 	syncpool_session_drop_slot(name, name);
 	syncpool_member_report_slot(false);
