@@ -5,6 +5,8 @@
 
 # shellcheck source=scripts/common.sh
 . "$(dirname "$0")/common.sh"
+# shellcheck source=scripts/postgresql-source.sh
+. "$checkout/scripts/postgresql-source.sh"
 
 # These start first, so that none is left running alone at the end.
 slow_tests=' 003 004 016 025 030 031 032 034 035 040 048 051 053 095 096 '
@@ -65,6 +67,12 @@ prepare_previous_release() {
 	export SYNCPOOL_PREVIOUS_LIBDIR=$libdir
 }
 
+prepare_pgbouncer() {
+	((${#tap_tests[@]})) && grep -q '^# Needs PgBouncer' "${tap_tests[@]}" || return 0
+	SYNCPOOL_PGBOUNCER=$(provide_pgbouncer)
+	export SYNCPOOL_PGBOUNCER
+}
+
 run_regress() {
 	local name
 
@@ -107,6 +115,7 @@ stage_source
 cd "$source"
 choose_tests
 prepare_other_servers
+prepare_pgbouncer
 
 failed=()
 for server in $(chosen_servers "$debian_major"); do

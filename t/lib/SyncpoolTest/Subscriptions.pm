@@ -170,7 +170,7 @@ sub wait_caught_up
 		SQL
 	return wait_sql($pub, <<~"SQL", 't', %pub_opt);
 		SELECT bool_and(replay_lsn >= '$lsn') FROM pg_stat_replication
-		WHERE application_name = $name
+		WHERE split_part(application_name, ' - ', 1) = $name
 		SQL
 }
 
