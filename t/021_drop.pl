@@ -9,6 +9,7 @@ use SyncpoolTest;
 use Test::More;
 
 my $sub = new_subscriber(conf => <<~'CONF');
+	syncpool.on_unsafe_copy = warning
 	syncpool.split_threshold = 256kB
 	syncpool.defer_indexes_threshold = 256kB
 	CONF
