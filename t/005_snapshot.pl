@@ -101,8 +101,12 @@ for my $case ([ 'a rewrite', $rewrite ], [ 'a swap', $swap ])
 	is(surplus('after-snapshot', run($ddl), undef, 'lock-before-snapshot'),
 		0, "$name between snapshot and lock");
 }
-cmp_ok(surplus('after-snapshot', run($rewrite), undef, qw(lock-before-snapshot source-unchanged)),
-	'<', 0, 'unnoticed, a rewrite empties the table');
+cmp_ok(
+	surplus(
+		'after-snapshot', run($rewrite),
+		undef, qw(lock-before-snapshot source-unchanged fingerprint)),
+	'<', 0,
+	'unnoticed, a rewrite empties the table');
 is(surplus('before-snapshot', run($swap)), 0, 'a swap just before the lock');
 
 # After the copy, changes go to the table of the same name, as in core.

@@ -194,26 +194,47 @@ my $replace_family =
 	unsubscribe($sub);
 }
 
-# The other way round it is the apply worker that fails, as it does with core's
-# sync.  It says so, and goes on once the foreign key is out of the way.
+# The other way round it is the apply worker that truncates the parent alone.  Calls
+# $meanwhile after the TRUNCATE, while the child's copy is under way.
+sub truncate_during_copy
 {
+	my ($with, $statements, $meanwhile) = @_;
+
 	sql($pub, 'ALTER PUBLICATION pub SET TABLE parent');
-	subscribe($pub, $sub);
+	subscribe($pub, $sub, with => $with);
 	wait_ready($sub);
 
-	set_stop_point($sub, 'after-copy-commit');
+	set_stop_point($sub, 'before-copy-commit');
 	sql($pub, 'ALTER PUBLICATION pub ADD TABLE child');
 	sql($sub, 'ALTER SUBSCRIPTION sub REFRESH PUBLICATION');
-	wait_stop_point($sub, 'after-copy-commit');
-	sql($pub, 'TRUNCATE parent CASCADE;' . $fill_family);
-	wait_log($sub, qr/ERROR:  cannot truncate a table referenced in a foreign key constraint/);
-	clear_stop_point($sub, 'after-copy-commit');
-
-	# In the apply worker's order of locks.
-	sql($sub, 'BEGIN; LOCK parent; ALTER TABLE child DROP CONSTRAINT child_parent_fkey; COMMIT');
-	wait_ready($sub);
-	tables_equal_ok($pub, $sub, 'TRUNCATE of a ready parent and its syncing child');
-	no_leftovers_ok($pub, $sub, 'truncating');
+	wait_stop_point($sub, 'before-copy-commit');
+	sql($pub, $statements);
+	$meanwhile->();
+	clear_stop_point($sub, 'before-copy-commit');
+	return;
 }
+
+my $truncate = "TRUNCATE parent CASCADE; $fill_family";
+my $refusal = qr/ERROR:  cannot truncate a table referenced in a foreign key constraint/;
+
+truncate_during_copy('streaming = off', $truncate, sub { wait_caught_up($pub) });
+wait_ready($sub);
+tables_equal_ok($pub, $sub, 'TRUNCATE of a ready parent and its syncing child');
+is(log_count($sub, $refusal, 0), 0, '... goes through at once');
+unsubscribe($sub);
+
+reload_settings($pub, logical_decoding_work_mem => '64kB');
+truncate_during_copy('streaming = on', <<~"SQL", sub { });
+	BEGIN; INSERT INTO parent SELECT generate_series(1000, 6000); $truncate; COMMIT
+	SQL
+wait_ready($sub);
+tables_equal_ok($pub, $sub, '... and so it does in a streamed transaction');
+wait_log($sub, qr/will restart so that it can stream transactions/) if log_count($sub, $refusal, 0);
+unsubscribe($sub);
+
+my $since = log_position($sub);
+set_stop_point($sub, 'partial-truncate', 'off');
+truncate_during_copy('streaming = off', $truncate, sub { });
+ok(wait_log($sub, $refusal, $since), 'unguarded: the apply worker fails');
 
 done_testing();

@@ -116,6 +116,7 @@ for my $run_as_owner ($version >= 16 ? qw(false true) : 'true')
 		changes => "UPDATE partly SET open = 'changed'");
 	is($trial->query('TABLE partly'), '1|changed|', 'column privileges on the publisher suffice');
 
+	reload_settings($sub, 'syncpool.on_unsafe_copy' => 'warning');
 	$trial->sync_ok(
 		publication => 'whole',
 		conninfo => 'user=reader',

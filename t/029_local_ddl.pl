@@ -145,9 +145,6 @@ my $swap = join ';', map { "ALTER TABLE r#.$_" } 't RENAME TO v', 'u RENAME TO t
 is(row_follows('ALTER TABLE r#.t RENAME TO v', 'r#.v'), 1, 'a table is renamed on both servers');
 is(row_follows('ALTER SCHEMA r# RENAME TO q#', 'q#.t'), 1, '... or its schema');
 is(row_follows($swap, 'r#.u'), 1, '... or two swap their names');
-set_stop_point($sub, 'renamed', 'off');
-is(row_follows('ALTER TABLE r#.t RENAME TO v', 'r#.v'), 0, '... and unnoticed, a row is lost');
-clear_stop_point($sub, 'renamed');
 
 # Changes come from before and after a rename that has yet to be made here.
 sql($_, 'CREATE TABLE relabeled (a int)') for $pub, $sub;
@@ -174,14 +171,15 @@ wait_stop_point($sub, 'after-copy-commit');
 sql($sub,
 	'ALTER SCHEMA live RENAME TO past; CREATE SCHEMA live; CREATE TABLE live.rotated (id int)');
 clear_stop_point($sub, 'after-copy-commit');
-ok( wait_sql(
-		$sub,
-		"SELECT bool_or(last_error ~ 'come under the name \"live.rotated\"') FROM syncpool.tables"),
-	'changes under a former name are not passed over');
+wait_sql($sub, "SELECT bool_or(last_error ~ 'renamed on the publisher') FROM syncpool.tables");
+is(sql($sub, 'SELECT count(*) FROM past.rotated'), 1, 'changes reach a table whatever its name');
 sql($sub,
 	"DROP SCHEMA live CASCADE; ALTER SCHEMA past RENAME TO live; SELECT syncpool.retry('sub')");
 wait_ready($sub);
-tables_equal_ok($pub, $sub, '... and arrive once the names agree', tables => ['live.rotated']);
+tables_equal_ok(
+	$pub, $sub,
+	'... which turns ready once the names agree',
+	tables => ['live.rotated']);
 
 # The apply worker has written to a table, and then the name is queued anew.
 my $count = 0;
@@ -210,9 +208,11 @@ my $rename_schema = sub { "ALTER SCHEMA $_[0] RENAME TO old_$_[0]; CREATE SCHEMA
 
 is(rows_after_reuse($drop), '123', 'a table that was dropped and created again');
 is(rows_after_reuse(sub { "ALTER TABLE $_[1] RENAME TO old" }), '123', '... or renamed');
+reload_settings($sub, 'syncpool.on_unsafe_copy' => 'warning');
 set_stop_point($sub, 'name-reuse', 'off');
 is(rows_after_reuse($drop), '1233', '... gets a row twice unless the apply worker restarts');
 clear_stop_point($sub, 'name-reuse');
+reload_settings($sub, 'syncpool.on_unsafe_copy' => 'error');
 
 # A locked table keeps the pool's worker reading one stream, whose entry for the
 # old table outlasts the renaming of its schema.

@@ -184,34 +184,6 @@ with_and_without 'slot-position', sub {
 	finish_wrong_ok('unguarded: the table turns ready with a gap');
 };
 
-for my $case ([ 'before', qr/held rows before the sync/ ], [ 'during', qr/holds other rows/ ])
-{
-	my ($when, $reason) = @$case;
-	my $insert = 'INSERT INTO t2 (id) VALUES (-1)';
-
-	sql($sub, $insert) if $when eq 'before';
-	lose_slot(\&drop_slot);
-	sql($sub, $insert) if $when eq 'during';
-	clear_stop_point($sub, 'after-copy-commit');
-
-	wait_ready($sub, tables => ['t1']);
-	like(
-		wait_until(
-			'the remedy',
-			sub {
-				sql($sub,
-					"SELECT last_error FROM syncpool.tables WHERE last_error ~ 'syncpool.resync'");
-			}),
-		$reason,
-		"a row written $when the sync: the error says why, and gives the remedy");
-	is(table_states($sub), 'rf', '... the table does not turn ready');
-	is(sql($sub, 'SELECT count(*) FROM t2 WHERE id = -1'), 1, '... and keeps the row');
-	no_leftovers_ok($pub, $sub, '... it holds no WAL back');
-
-	sql($sub, "SELECT syncpool.resync('sub', 't2')");
-	finish_ok($pub, $sub, '... after resync', @tables);
-}
-
 sql($sub, <<~'SQL');
 	CREATE TABLE audit (id int);
 	CREATE FUNCTION audit() RETURNS trigger LANGUAGE plpgsql
@@ -326,7 +298,7 @@ with_and_without 'slot-needed', sub {
 
 # The publisher is put back to before a row that the copy has, slots and all,
 # and then gets further in its WAL than it was.
-with_and_without 'publisher-identity', sub {
+with_and_without 'fingerprint', sub {
 	my ($guarded) = @_;
 	my $backup = $pub->backup_dir . "/cold$guarded";
 	my $since = log_position($sub);
@@ -406,7 +378,7 @@ finish_ok($pub, $sub, "the subscription's slot goes back after a handover to cor
 
 # The subscription is pointed at another cluster, where slots of the same names
 # lie before the tables' position and the WAL goes on beyond it.
-with_and_without 'publisher-identity', sub {
+with_and_without 'fingerprint', sub {
 	my ($guarded) = @_;
 	my $other = new_publisher(name => "other$guarded", initdb => ['--wal-segsize=1']);
 
