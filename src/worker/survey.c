@@ -184,6 +184,7 @@ drop_unneeded_stages(const Survey *survey)
 static void
 drop_unneeded_slots(Survey *survey)
 {
+	List *unused = NIL;
 	List *unneeded = NIL;
 	ListCell *cell;
 
@@ -195,12 +196,16 @@ drop_unneeded_slots(Survey *survey)
 		SyncpoolSlotRecord *slot = lfirst(cell);
 		int key = syncpool_slot_key(survey->subid, NameStr(slot->slot_name));
 
-		if ((key < 0 || !bms_is_member(key, survey->start.keys)) &&
-			XLogRecPtrIsInvalid(syncpool_slot_needed_from(survey->subid, NameStr(slot->slot_name))))
+		if (key >= 0 && bms_is_member(key, survey->start.keys))
+			continue;
+		unused = lappend(unused, slot);
+		if (XLogRecPtrIsInvalid(syncpool_slot_needed_from(survey->subid, NameStr(slot->slot_name))))
 			unneeded = lappend(unneeded, slot);
 	}
 	syncpool_xact_commit();
 
+	foreach(cell, unused)
+		syncpool_session_spare_origin(NameStr(((SyncpoolSlotRecord *) lfirst(cell))->origin_name));
 	foreach(cell, unneeded)
 	{
 		SyncpoolSlotRecord *slot = lfirst(cell);
