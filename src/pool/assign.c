@@ -99,12 +99,17 @@ small_tables_are_next(const SyncpoolSub *sub)
 	return on_large >= syncpool_usable_workers() - 1;
 }
 
+/* Is a command waiting for the tables that are half done to finish? */
 static bool
 is_draining(const SyncpoolSub *sub)
 {
 	return sub->draining_until > GetCurrentTimestamp();
 }
 
+/*
+ * Offers a batch of the tables with this need, if any are due for a worker with
+ * this key.
+ */
 static bool
 plan_tables(const SyncpoolSub *sub, SyncpoolNeed need, int key, SyncpoolOffer *offer)
 {
@@ -128,6 +133,7 @@ plan_tables(const SyncpoolSub *sub, SyncpoolNeed need, int key, SyncpoolOffer *o
 	return offer->npicked > 0;
 }
 
+/* Offers a part of another worker's job, if one is left. */
 static bool
 plan_part(const SyncpoolSub *sub, SyncpoolOffer *offer)
 {
@@ -172,6 +178,10 @@ syncpool_offer_plan(const SyncpoolSub *sub, bool enabled, int key, SyncpoolOffer
 			plan_tables(sub, SYNCPOOL_NEED_ANALYZE, key, offer));
 }
 
+/*
+ * Makes the offer the task of an idle worker, marks its tables as assigned, and
+ * wakes it.
+ */
 void
 syncpool_offer_give(const SyncpoolOffer *offer, SyncpoolWorker *worker)
 {

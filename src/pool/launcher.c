@@ -48,6 +48,7 @@ syncpool_subscriptions(void)
 	return subscriptions;
 }
 
+/* Fills in the pass's input, in a transaction of its own. */
 static void
 read_subscriptions(SyncpoolPass *pass)
 {
@@ -91,6 +92,7 @@ launcher_exit(int code, Datum arg)
 	syncpool_state_unlock();
 }
 
+/* Sets up the process and announces it in shared memory. */
 static void
 launcher_start(void)
 {

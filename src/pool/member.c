@@ -61,6 +61,7 @@ syncpool_member_attach(Datum arg)
 	return syncpool_me != NULL;
 }
 
+/* *dismissed is set only if there is no task to finish first. */
 static SyncpoolTask
 current_task(bool *dismissed)
 {
@@ -92,6 +93,7 @@ syncpool_member_is_dismissed(void)
 	return dismissed;
 }
 
+/* Ends the task, and hands back the tables as the worker has left their items. */
 void
 syncpool_member_finish(void)
 {
@@ -160,6 +162,7 @@ syncpool_member_request_survey(void)
 	syncpool_state_unlock();
 }
 
+/* After the lock table has run out: later batches may take a quarter of the locks. */
 void
 syncpool_member_shrink_batches(void)
 {
@@ -190,6 +193,7 @@ syncpool_member_as_founded(void)
 	return as_founded;
 }
 
+/* Is no table left to sync, not even one that is failing? */
 bool
 syncpool_member_sync_is_over(void)
 {
@@ -220,6 +224,7 @@ syncpool_member_may_log(bool *last)
 	return count <= LOG_FAILURES_PER_WINDOW;
 }
 
+/* Fills in the survey's starting point, and clears the requests that it answers. */
 void
 syncpool_member_begin_survey(SyncpoolSurvey *survey)
 {

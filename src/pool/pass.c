@@ -16,6 +16,10 @@
 /* Tidying up after a disabled subscription is left to the next command then. */
 #define MAX_DISABLED_SETBACKS 10
 
+/*
+ * Says in the views why the subscription gets no more workers, and logs it once
+ * if a setting is too low.
+ */
 static void
 explain_shortage(SyncpoolPass *pass, const SyncpoolClient *client)
 {
@@ -110,6 +114,7 @@ follow_progress(SyncpoolPass *pass, const SyncpoolClient *client)
 	}
 }
 
+/* May the subscription's entry be removed? */
 static bool
 is_finished(const SyncpoolClient *client)
 {
@@ -188,6 +193,11 @@ take_stock(SyncpoolPass *pass, bool list_is_current)
 	}
 }
 
+/*
+ * Reaps dead workers, hands out work, and removes the entries that have none
+ * left.  list_is_current says that nobody has woken the launcher since the
+ * subscriptions were read.
+ */
 void
 syncpool_pass_run(SyncpoolPass *pass, bool list_is_current)
 {

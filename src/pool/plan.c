@@ -33,6 +33,7 @@ syncpool_item_is_due(const SyncpoolItem *item, SyncpoolNeed need, TimestampTz no
 	return item->need == need && item->worker == SYNCPOOL_NO_WORKER && item->not_before <= now;
 }
 
+/* While the pool is draining, only tables that are half done are handed out. */
 static bool
 is_available(const SyncpoolItem *item, const SyncpoolPlan *plan)
 {

@@ -40,6 +40,7 @@ syncpool_missing_apply_workers(List *subscriptions)
 	return list_truncate(missing, room);
 }
 
+/* Also true of a worker that has been forked and has not attached yet. */
 static bool
 is_pool_process(pid_t pid)
 {

@@ -72,6 +72,7 @@ has_any_table(const SyncpoolWorker *worker, List *relids)
 	return false;
 }
 
+/* Has a worker of the subscription been told to terminate, and not exited yet? */
 static bool
 any_is_terminating(Oid subid)
 {
@@ -84,6 +85,7 @@ any_is_terminating(Oid subid)
 	return found;
 }
 
+/* Terminates all workers, or those that have one of the tables, and waits for them. */
 static void
 stop_workers(Oid subid, bool all, List *relids)
 {

@@ -27,6 +27,7 @@ is_idle(const SyncpoolWorker *worker)
 	return worker->task == SYNCPOOL_TASK_NONE && !worker->dismissed;
 }
 
+/* The worker is to exit once it has finished its task. */
 static void
 dismiss(SyncpoolPass *pass, SyncpoolWorker *worker)
 {
@@ -34,6 +35,7 @@ dismiss(SyncpoolPass *pass, SyncpoolWorker *worker)
 	pass->leaving++;
 }
 
+/* The worker is to exit, and is terminated if it has not done so shortly. */
 static void
 evict(SyncpoolPass *pass, SyncpoolWorker *worker)
 {
@@ -110,6 +112,10 @@ employ_idle_worker(SyncpoolPass *pass, SyncpoolClient *client)
 	return false;
 }
 
+/*
+ * Starts a worker with its first task.  Marks the client as hungry if it has
+ * such a task and there is no room for the worker.
+ */
 static bool
 start_worker(SyncpoolPass *pass, SyncpoolClient *client)
 {
@@ -329,6 +335,7 @@ hurry_leavers(SyncpoolPass *pass)
 	}
 }
 
+/* Makes room for apply workers, gives out tasks, and sends spare workers away. */
 void
 syncpool_pass_share(SyncpoolPass *pass)
 {

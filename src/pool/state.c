@@ -200,6 +200,7 @@ syncpool_sub_remove(SyncpoolSub *sub)
 	sub->subid = InvalidOid;
 }
 
+/* The queue, which has sub->nitems entries; NULL if it is empty. */
 SyncpoolItem *
 syncpool_sub_items(const SyncpoolSub *sub)
 {
@@ -218,6 +219,7 @@ syncpool_sentence_set(char *field, const char *sentence)
 	field[length] = '\0';
 }
 
+/* Counts a failure that was no table's fault, and delays the next worker accordingly. */
 void
 syncpool_sub_setback(SyncpoolSub *sub, const char *why)
 {
@@ -264,6 +266,7 @@ syncpool_worker_terminate(SyncpoolWorker *worker)
 		kill(worker->pid, SIGTERM);
 }
 
+/* Is the helper at work on a part of the owner's current job? */
 bool
 syncpool_worker_helps(const SyncpoolWorker *helper, const SyncpoolWorker *owner)
 {
@@ -287,6 +290,7 @@ syncpool_job_close(SyncpoolWorker *owner)
 	dsa_free(syncpool_area(), owner->job.description);
 }
 
+/* Records the first failure of a helper, for the job's owner to raise. */
 void
 syncpool_job_fail(SyncpoolWorker *helper, int code, const char *message)
 {
@@ -325,6 +329,7 @@ hand_back_tables(SyncpoolWorker *worker)
 	worker->ntables = 0;
 }
 
+/* Returns the tables to the queue, closes any job, and makes the worker idle. */
 void
 syncpool_worker_end_task(SyncpoolWorker *worker)
 {

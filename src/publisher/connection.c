@@ -104,6 +104,7 @@ check_connection_string(const SyncpoolAddress *address)
 				"The subscription's owner is not a superuser, and its connection string has no password."));
 }
 
+/* Closes the connection, and raises the error with advice if the publisher is full. */
 static void
 connect_failed(SyncpoolConn *conn, const char *why)
 {
@@ -135,6 +136,7 @@ ignore_notice(void *arg, const PGresult *notice)
 {
 }
 
+/* Our keywords come after the connection string, and so override it. */
 static void
 start_connecting(SyncpoolConn *conn)
 {
@@ -181,6 +183,10 @@ syncpool_conn_advance(SyncpoolConn *conn, long milliseconds)
 	return conn->polling == PGRES_POLLING_OK;
 }
 
+/*
+ * Waits until the publisher has let us in, and checks that it asked for a
+ * password if it must.
+ */
 static void
 complete_connection(SyncpoolConn *conn)
 {
@@ -291,6 +297,7 @@ syncpool_conn_silent(SyncpoolConn *conn)
 			errhint("Check the publisher and the network, or raise \"wal_receiver_timeout\"."));
 }
 
+/* The state of the session is unknown from here on, so it is closed. */
 static void
 reject_reply(SyncpoolConn *conn, const char *how)
 {
@@ -430,6 +437,7 @@ syncpool_conn_await(SyncpoolConn *conn, SyncpoolWait wait)
 	}
 }
 
+/* Waits until the whole query is sent, taking in input so that neither side can block. */
 static void
 flush_output(SyncpoolConn *conn)
 {
@@ -533,11 +541,15 @@ take_result(SyncpoolConn *conn, MemoryContextCallback *holder)
 	conn->pending = NULL;
 	holder->arg = piece;
 
+	/* An error without a severity is libpq's own: it could not make sense of the reply. */
 	severity = PQresultErrorField(piece, PG_DIAG_SEVERITY_NONLOCALIZED);
-	if (PQstatus(conn->pg) == CONNECTION_BAD || (severity && strcmp(severity, "ERROR") != 0))
+	if (PQstatus(conn->pg) == CONNECTION_BAD ||
+		(piece && syncpool_result_failed(piece) && (!severity || strcmp(severity, "ERROR") != 0)))
 		syncpool_conn_lost(conn);
 	if (piece && conn->results_left-- <= 0)
 		reject_reply(conn, "there are more results than statements");
+	if (piece && syncpool_result_failed(piece))
+		conn->results_left = 0; /* the other statements are skipped */
 	follow_copy(conn, piece);
 	return piece;
 }

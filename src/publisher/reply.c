@@ -56,6 +56,7 @@ is_whole_number(const char *value)
 	return *value != '\0' && value[strspn(value, "0123456789")] == '\0';
 }
 
+/* kind is a lower-case letter of a shape. */
 static bool
 is_of_kind(const char *value, int length, char kind)
 {
@@ -87,6 +88,7 @@ is_of_kind(const char *value, int length, char kind)
 	}
 }
 
+/* How a column departs from its letter in a shape, or NULL. */
 static const char *
 column_mismatch(const PGresult *result, int column, char letter)
 {

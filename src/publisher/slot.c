@@ -91,6 +91,7 @@ syncpool_slot_vacate(SyncpoolConn *conn, const char *name, int spared_pid)
 	}
 }
 
+/* Runs SQL that acts on a slot.  The verb is for the error message. */
 static void
 slot_command(SyncpoolConn *conn, const char *sql, const char *verb, const char *name)
 {

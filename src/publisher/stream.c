@@ -68,6 +68,7 @@ cut_stream(void)
 	errno = saved_errno;
 }
 
+/* Registers the timer on first use. */
 static void
 stop_timer(void)
 {
@@ -218,6 +219,7 @@ syncpool_stream_start(SyncpoolStream *stream, const char *slot_name, XLogRecPtr 
 	stream->last_heard = stream->last_reply = GetCurrentTimestamp();
 }
 
+/* Sends a standby status update, which may ask for a keepalive in return. */
 static void
 send_status(SyncpoolStream *stream, bool wants_reply)
 {
@@ -237,6 +239,7 @@ send_status(SyncpoolStream *stream, bool wants_reply)
 	pfree(reply.data);
 }
 
+/* Raises the error with which the walsender has left COPY mode. */
 static void
 stream_ended(SyncpoolStream *stream)
 {
