@@ -95,6 +95,11 @@ COMMENT ON COLUMN syncpool.stage_catalog.writer IS 'Transaction that wrote the p
 -- Comparing and repairing.
 --
 
+CREATE FUNCTION syncpool.diff(subname name, tbl regclass, max_rows bigint DEFAULT 1000)
+RETURNS TABLE (key jsonb, difference text)
+AS 'MODULE_PATHNAME', 'syncpool_diff' LANGUAGE C;
+COMMENT ON FUNCTION syncpool.diff IS 'Lists the rows of a table that are missing, extra or changed here';
+
 --
 -- Sequences.
 --
@@ -121,3 +126,5 @@ BEGIN
     END LOOP;
 END
 $$;
+
+GRANT EXECUTE ON FUNCTION syncpool.diff TO PUBLIC;

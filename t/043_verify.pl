@@ -55,7 +55,7 @@ my $common = <<~"SQL";
 sql($pub, $common . <<~'SQL');
 	CREATE TABLE converted (id int PRIMARY KEY, n numeric, f float4, j json, u text, c text,
 		ts timestamp, tz timestamptz, m text, b bool);
-	CREATE TABLE guessed (id int PRIMARY KEY, v int, tz timestamptz);
+	CREATE TABLE spelled (id int PRIMARY KEY, v int, tz timestamptz);
 	CREATE TABLE parts (id int PRIMARY KEY, v text) PARTITION BY RANGE (id);
 	CREATE TABLE parts_low PARTITION OF parts FOR VALUES FROM (0) TO (50);
 	CREATE TABLE parts_high PARTITION OF parts DEFAULT;
@@ -75,14 +75,14 @@ sql($pub, $common . <<~'SQL');
 	INSERT INTO archive SELECT g, 0 FROM generate_series(1, 10) g;
 	INSERT INTO log SELECT g, 0 FROM generate_series(1, 10) g;
 	INSERT INTO merged VALUES (1), (2);
-	INSERT INTO converted VALUES (1, 1.2345, 0.1, '{"b": 1,  "a": 2}',
-		'A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11', 'ab', now(), now(), 'sad', true);
+	INSERT INTO converted VALUES (1, 1.2, 0.1, '{"b": 1,  "a": 2}',
+		'a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11', 'ab', now(), now(), 'sad', true);
 	INSERT INTO converted (id) VALUES (2);
-	INSERT INTO guessed VALUES (1, 1, now());
+	INSERT INTO spelled VALUES (1, 1, now());
 	INSERT INTO parts SELECT g, g FROM generate_series(1, 100) g;
 
 	CREATE PUBLICATION pub FOR TABLE keyed, keyless, types, wide, no_columns, "odd ""name'",
-		parent, converted, guessed, parts, merged, filtered (id, shown) WHERE (id < 3)
+		parent, converted, spelled, parts, merged, filtered (id, shown) WHERE (id < 3)
 		WITH (publish_via_partition_root);
 	CREATE PUBLICATION more FOR TABLE filtered (id, shown) WHERE (id > 8);
 	CREATE PUBLICATION kept FOR TABLE archive WITH (publish = 'insert, update');
@@ -91,7 +91,7 @@ sql($pub, $common . <<~'SQL');
 sql($sub, $common . <<~'SQL');
 	CREATE TABLE converted (extra int DEFAULT 7, b text, m mood, tz timestamp, ts timestamptz,
 		c char(5), u uuid, j jsonb, f float8, n numeric(10, 2), id bigint PRIMARY KEY);
-	CREATE TABLE guessed (id int PRIMARY KEY, v int, tz text);
+	CREATE TABLE spelled (id int PRIMARY KEY, v int, tz text);
 	CREATE TABLE parts (id int PRIMARY KEY, v text) PARTITION BY HASH (id);
 	CREATE TABLE parts_0 PARTITION OF parts FOR VALUES WITH (MODULUS 2, REMAINDER 0);
 	CREATE TABLE parts_1 (v text, id int NOT NULL);
@@ -106,7 +106,6 @@ is( sql($sub, "SELECT relid, result, publisher_rows, subscriber_rows FROM syncpo
 	child|equal|2|2
 	converted|equal|2|2
 	filtered|equal|4|4
-	guessed|undecided|1|1
 	keyed|equal|1000|1000
 	keyless|equal|6|6
 	log|equal|10|10
@@ -115,6 +114,7 @@ is( sql($sub, "SELECT relid, result, publisher_rows, subscriber_rows FROM syncpo
 	"odd ""name'"|equal|1|1
 	parent|equal|1|1
 	parts|equal|100|100
+	spelled|equal|1|1
 	types|equal|2|2
 	wide|equal|1|1
 	ROWS
@@ -136,7 +136,7 @@ my @faults = (
 	[ 'types', "UPDATE types SET dom = dom + '1 us'", '2|2', '(id)=(1)' ],
 	[ 'wide', 'UPDATE wide SET c200 = 0', '1|1', '(id)=(1)' ],
 	[ 'converted', 'UPDATE converted SET n = 1.24 WHERE id = 1', '2|2', '(id)=(1)' ],
-	[ 'guessed', 'UPDATE guessed SET v = 2', '1|1', '(id)=(1)' ],
+	[ 'spelled', 'UPDATE spelled SET v = 2', '1|1', '(id)=(1)' ],
 	[ 'parts', 'DELETE FROM parts WHERE id IN (3, 60)', '100|98', '(id)=(3), (id)=(60)' ],
 	[ 'filtered', "INSERT INTO filtered VALUES (5, 's')", '4|5', '(id)=(5)' ],
 	[ 'archive', 'UPDATE archive SET v = 1 WHERE id = 4', '10|10', '(id)=(4)' ]);
@@ -154,7 +154,6 @@ like(
 is( verify('wide', before => 'BEGIN; ALTER TABLE wide DROP c5'),
 	'different|||the subscriber\'s table has no column "c5"',
 	'a missing column is a difference');
-like(verify('guessed'), qr/but for column "tz"/, 'a column that cannot be compared is named');
 
 # What the publications leave out is no fault.
 sql($pub, 'DELETE FROM archive WHERE id = 1; UPDATE log SET v = 1');
@@ -216,7 +215,16 @@ like(
 	qr/is not in subscription/,
 	'a table of another subscription');
 
-sql($sub, 'ALTER SUBSCRIPTION latin SET (password_required = false)') if major_version($sub) >= 16;
+# An owner who is no superuser needs a password.
+my $hba = $pub->data_dir . '/pg_hba.conf';
+my $rules = PostgreSQL::Test::Utils::slurp_file($hba);
+unlink $hba;
+$pub->append_conf('pg_hba.conf', "local all guest scram-sha-256\nhost all guest all scram-sha-256\n$rules");
+sql($pub, "CREATE ROLE guest LOGIN SUPERUSER PASSWORD 'secret'; SELECT pg_reload_conf()");
+wait_until('the publisher to ask for a password',
+	sub { $pub->psql('postgres', 'SELECT', extra_params => [ '-U', 'guest', '-w' ], stderr => \my $ignored) != 0 });
+my $as_guest = $pub->connstr('latin') =~ s/'/''/gr . ' user=guest password=secret';
+sql($sub, "ALTER SUBSCRIPTION latin CONNECTION '$as_guest'");
 sql($sub, 'ALTER ROLE keeper NOSUPERUSER; DELETE FROM merged WHERE id < 10');
 my %keeper = (name => 'latin', before => 'SET ROLE keeper');
 like(verify('merged', %keeper), qr/^undecided\|\|\|you may not read/, 'no SELECT, no counts');

@@ -24,6 +24,9 @@ extern Subscription *syncpool_arg_owned_subscription(FunctionCallInfo fcinfo);
 /* For one that only reports progress: the caller owns it or is a member of pg_monitor. */
 extern Subscription *syncpool_arg_visible_subscription(FunctionCallInfo fcinfo);
 
+/* A regclass argument, which must be subscribed. */
+extern Oid syncpool_arg_table(FunctionCallInfo fcinfo, int argno, const Subscription *sub);
+
 /* The distinct OIDs in a regclass[] argument; all must be subscribed. */
 extern List *syncpool_arg_tables(FunctionCallInfo fcinfo, int argno, const Subscription *sub);
 

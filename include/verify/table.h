@@ -5,34 +5,13 @@
 #ifndef SYNCPOOL_VERIFY_TABLE_H
 #define SYNCPOOL_VERIFY_TABLE_H
 
+#include "catalog/pg_class.h"
+#include "storage/block.h"
+
 #include "verify/cut.h"
 
-/* How much of a row is shown in "detail". */
-#define SYNCPOOL_LABEL_COLUMNS 8
-#define SYNCPOOL_LABEL_LENGTH 64
-
-/* The rows whose hashes end in the same bits.  The sum wraps around. */
-typedef struct SyncpoolBucket
-{
-	int64 rows;
-	uint64 sum;
-} SyncpoolBucket;
-
-/* A row that a doubtful transaction added (1) or removed (-1). */
-typedef struct SyncpoolChange
-{
-	uint64 hash;
-	int place;
-	int sign;
-} SyncpoolChange;
-
-typedef struct SyncpoolColumn
-{
-	char *name;
-	Oid type;		  /* the local one */
-	char *expression; /* gives the publisher's value as it is stored here */
-	bool in_label;
-} SyncpoolColumn;
+/* Tables share a cut while they are smaller than this together. */
+#define SYNCPOOL_ROUND_BYTES (64 * 1024 * 1024)
 
 /* A local table that has storage, as it was before the cut. */
 typedef struct SyncpoolLeaf
@@ -40,6 +19,17 @@ typedef struct SyncpoolLeaf
 	Oid relid;
 	Oid filenode;
 } SyncpoolLeaf;
+
+/* A column of the publisher's that SyncpoolSource does not say enough about. */
+typedef struct SyncpoolAttribute
+{
+	char *name;
+	Oid type;
+	int32 typmod;
+	bool generated;
+	bool published; /* known only of a generated column */
+	List *inputs;	/* the names of the columns that it is generated from */
+} SyncpoolAttribute;
 
 typedef enum SyncpoolVerdict
 {
@@ -53,105 +43,77 @@ typedef struct SyncpoolCompared
 {
 	Oid relid;
 	SyncpoolSource source;
+	bool only_replicated; /* leave out the generated columns that are not published */
 
 	/* What the publications leave out, or NULL, and what they still ensure. */
 	const char *withheld;
 	bool gets_inserts;
 	bool gets_updates;
 
+	/* For diff(): what a round does with every difference, after calling "restart". */
+	const struct SyncpoolSearch *search;
+	void (*restart)(void *search_arg);
+
 	/* The outcome so far.  A count is -1 if it is not known. */
 	SyncpoolVerdict verdict;
 	char *detail;
 	int64 publisher_rows;
 	int64 subscriber_rows;
+	bool behind; /* the search was made without the apply worker having got there */
+	char *uncompared;	/* a sentence on a column that had to be left out, or NULL */
 
 	/* Carried from round to round. */
-	bool only_sure_columns;
-	bool matched;		  /* an earlier round matched, but had doubts ... */
-	uint64 *doubted_rows; /* ... about these rows, sorted */
-	int ndoubted_rows;
+	char *query_failure; /* why the publisher could not run a query of ours, or NULL */
+	bool in_doubt;		 /* the last cut was too vague for this table */
 
 	/* Of the present round. */
 	List *leaves;
 	XLogRecPtr synced_at;
 	const char *shared; /* what else writes to the table, or NULL */
-	bool keyed;			/* on both sides */
-	List *columns;
-	char *unsure_column; /* the first whose conversion we can only guess */
-	int nbuckets;		 /* a power of two */
-	bool *suspect;		 /* the buckets in which to look for differing rows */
+	List *attributes;
+	SyncpoolLayout *layout;
+	bool fetched;		/* all rows cross the network, and are hashed here */
+	bool planned;		/* we may send other statements than core's COPY */
+	BlockNumber blocks; /* of the publisher's largest leaf; 0 if it is read in one piece */
 } SyncpoolCompared;
-
-/* One side's checksums. */
-typedef struct SyncpoolDigest
-{
-	SyncpoolBucket *buckets;
-	SyncpoolChange *changes;
-	int nchanges;
-	int capacity;
-	bool overflowed;
-} SyncpoolDigest;
-
-/* One version of a local row, added at "born" and removed at "died". */
-typedef struct SyncpoolRow
-{
-	uint64 hash;
-	int born;
-	int died;
-	char **values; /* NULL for a null */
-} SyncpoolRow;
-
-typedef void (*SyncpoolRowVisitor)(const SyncpoolCompared *table, const SyncpoolRow *row,
-								   void *arg);
 
 /* verdict.c */
 extern void syncpool_compared_conclude(SyncpoolCompared *table, SyncpoolVerdict verdict,
 									   const char *format, ...) pg_attribute_printf(3, 4);
-extern void syncpool_compared_judge(SyncpoolCompared *table, const SyncpoolCut *cut,
-									const SyncpoolDigest *theirs, SyncpoolDigest *ours);
 
-/* The next three return false once they have given the table its detail. */
+/* Those that return false have given the table its detail. */
 
 /* target.c */
 extern bool syncpool_compared_inspect(SyncpoolCompared *table, Oid subid);
+extern bool syncpool_compared_inspect_storage(SyncpoolCompared *table, Oid subid);
 extern bool syncpool_compared_unchanged(SyncpoolCompared *table, Oid subid);
 
 /* columns.c */
 extern bool syncpool_compared_choose_columns(SyncpoolCompared *table,
 											 const SyncpoolVerifier *verifier);
 
-/* scan.c; false if the table was altered */
-extern bool syncpool_compared_scan(const SyncpoolCompared *table, const SyncpoolCut *cut,
-								   SyncpoolRowVisitor visit, void *arg);
-
-/* digest.c */
-extern char *syncpool_digest_rows_query(const SyncpoolCompared *table, bool with_label);
-extern char *syncpool_digest_query(const SyncpoolCompared *table);
-extern SyncpoolDigest *syncpool_digest_read(const SyncpoolCompared *table, const PGresult *result);
-extern SyncpoolDigest *syncpool_digest_local(const SyncpoolCompared *table, const SyncpoolCut *cut);
-extern char *syncpool_row_label(const SyncpoolCompared *table, const SyncpoolRow *row);
-
-/* keys.c */
-extern void syncpool_compared_find_keys(SyncpoolCompared *table, SyncpoolConn *conn,
-										const SyncpoolCut *cut);
+/* describe.c */
+extern SyncpoolCompared *syncpool_compared_create(Oid relid);
+extern void syncpool_verifier_survey(SyncpoolVerifier *verifier, List *tables);
+extern List *syncpool_verifier_plan(SyncpoolVerifier *verifier, List *tables);
+extern bool syncpool_compared_source_unchanged(SyncpoolCompared *table);
 
 /* publications.c */
+extern SyncpoolCompared *syncpool_compared_of_row(List *tables, const PGresult *result, int row);
 extern void syncpool_verifier_note_withheld(SyncpoolVerifier *verifier, List *tables);
 
 /* round.c */
-extern void syncpool_verifier_compare(SyncpoolVerifier *verifier, List *tables);
+extern void syncpool_verifier_compare(SyncpoolVerifier *verifier, List *tables, int round);
 
-static inline int
-syncpool_bucket_of(const SyncpoolCompared *table, uint64 hash)
-{
-	return (int) (hash & (uint64) (table->nbuckets - 1));
-}
+/* verify.c */
+extern void syncpool_verifier_run(Subscription *sub, List *tables);
 
-/* What a row version adds to the table, leaving doubtful transactions aside. */
-static inline int
-syncpool_row_weight(const SyncpoolRow *row)
+/* Does core's own COPY of the table go through the planner? */
+static inline bool
+syncpool_compared_core_plans(const SyncpoolCompared *table)
 {
-	return (row->born == SYNCPOOL_BEFORE_CUT) - (row->died == SYNCPOOL_BEFORE_CUT);
+	return table->source.relkind != RELKIND_RELATION || table->source.filter ||
+		   table->source.has_generated;
 }
 
 #endif /* SYNCPOOL_VERIFY_TABLE_H */

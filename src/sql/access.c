@@ -69,6 +69,30 @@ syncpool_arg_visible_subscription(FunctionCallInfo fcinfo)
 	return subscription_argument(fcinfo, true);
 }
 
+static void
+check_subscribed(const Subscription *sub, Oid relid)
+{
+	XLogRecPtr lsn;
+
+	if (get_rel_name(relid) == NULL)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
+				errmsg("relation with OID %u does not exist", relid));
+	if (GetSubscriptionRelState(sub->oid, relid, &lsn) == SUBREL_STATE_UNKNOWN)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+				errmsg("table \"%s\" is not in subscription \"%s\"", get_rel_name(relid),
+					   sub->name),
+				errhint("The view syncpool.tables lists the subscribed tables."));
+}
+
+Oid
+syncpool_arg_table(FunctionCallInfo fcinfo, int argno, const Subscription *sub)
+{
+	if (PG_ARGISNULL(argno))
+		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED), errmsg("table must not be null"));
+	check_subscribed(sub, PG_GETARG_OID(argno));
+	return PG_GETARG_OID(argno);
+}
+
 List *
 syncpool_arg_tables(FunctionCallInfo fcinfo, int argno, const Subscription *sub)
 {
@@ -84,16 +108,8 @@ syncpool_arg_tables(FunctionCallInfo fcinfo, int argno, const Subscription *sub)
 	for (int i = 0; i < count; i++)
 	{
 		Oid relid = DatumGetObjectId(elements[i]);
-		XLogRecPtr lsn;
 
-		if (get_rel_name(relid) == NULL)
-			ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
-					errmsg("relation with OID %u does not exist", relid));
-		if (GetSubscriptionRelState(sub->oid, relid, &lsn) == SUBREL_STATE_UNKNOWN)
-			ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
-					errmsg("table \"%s\" is not in subscription \"%s\"", get_rel_name(relid),
-						   sub->name),
-					errhint("The view syncpool.tables lists the subscribed tables."));
+		check_subscribed(sub, relid);
 		relids = list_append_unique_oid(relids, relid);
 	}
 	return relids;

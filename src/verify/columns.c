@@ -1,31 +1,30 @@
 /*
  * columns.c
- *	  Makes both servers print a row alike.
+ *	  Chooses the columns of a table to compare, and the form of each.
  *
- * Replication prints a value with the publisher's type and reads it with the
- * subscriber's.  Where the two differ, the publisher is asked to do the same
- * before it hashes the value.  It cannot if it may lack the type, and it can
- * only guess if the outcome hangs on a setting at the time of replication.
- * Such a column is "unsure": a match counts, and a mismatch proves nothing.
+ * They are the published ones, and any generated column of the publisher's that
+ * the subscriber has too.  One that is computed from a column that is not
+ * published is left alone, since it would give that column away.
  */
 #include "postgres.h"
 
 #include "access/htup_details.h"
 #include "access/table.h"
+#include "catalog/pg_index.h"
 #include "catalog/pg_namespace.h"
-#include "catalog/pg_type.h"
-#include "utils/builtins.h"
+#include "common/pg_prng.h"
 #include "utils/lsyscache.h"
+#include "utils/memutils.h"
 #include "utils/syscache.h"
+#include "utils/typcache.h"
 
 #include "compat.h"
-#include "publisher/quote.h"
 #include "verify/table.h"
 
 static bool
 is_built_in(Oid type)
 {
-	return type < FirstGenbkiObjectId;
+	return OidIsValid(type) && type < FirstGenbkiObjectId;
 }
 
 static Oid
@@ -33,88 +32,184 @@ element_of(Oid type)
 {
 	Oid element = get_element_type(type);
 
-	return OidIsValid(element) ? getBaseType(element) : type;
+	return OidIsValid(element) ? element : type;
 }
 
+/* The publisher's type without its domains, or invalid if that is not built in. */
 static Oid
-publisher_base_type(const SyncpoolVerifier *verifier, Oid type)
+publisher_base_type(const SyncpoolVerifier *verifier, Oid type, int32 *typmod)
 {
-	int low = 0;
-	int high = PQntuples(verifier->domains);
+	const PGresult *domains = verifier->domains;
 
-	while (low < high)
+	/* The bound is for a publisher that reports a circle. */
+	for (int depth = 0; !is_built_in(type) && depth < PQntuples(domains); depth++)
 	{
-		int middle = low + (high - low) / 2;
-		Oid domain = (Oid) syncpool_result_int(verifier->domains, middle, 0);
+		int low = 0;
+		int high = PQntuples(domains);
 
-		if (domain == type)
-			return publisher_base_type(verifier,
-									   (Oid) syncpool_result_int(verifier->domains, middle, 1));
-		if (domain < type)
-			low = middle + 1;
-		else
-			high = middle;
+		while (low < high)
+		{
+			int middle = low + (high - low) / 2;
+
+			if ((Oid) syncpool_result_int(domains, middle, 0) < type)
+				low = middle + 1;
+			else
+				high = middle;
+		}
+		if (low == PQntuples(domains) || (Oid) syncpool_result_int(domains, low, 0) != type)
+			break;
+		type = (Oid) syncpool_result_int(domains, low, 1);
+		*typmod = (int32) syncpool_result_int(domains, low, 2);
 	}
-	return type;
+	return is_built_in(type) && get_typisdefined(type) ? type : InvalidOid;
 }
 
-static bool
-depends_on_settings(Oid type)
+/* The cheapest form that is the same for the same value on any two servers. */
+static SyncpoolForm
+form_of(const SyncpoolVerifier *verifier, Oid type)
 {
-	switch (is_built_in(type) ? element_of(type) : InvalidOid)
+	Oid element = element_of(type);
+
+	if (element != type)
 	{
-		case TIMESTAMPTZOID:
-		case TIMETZOID:
-		case TSTZRANGEOID:
-		case TSTZMULTIRANGEOID:
-		case MONEYOID:
+		SyncpoolForm form = form_of(verifier, element);
+
+		return get_array_type(element) == type &&
+					   (form == SYNCPOOL_FORM_INTEGER || form == SYNCPOOL_FORM_SENT ||
+						element == BYTEAOID) ?
+				   SYNCPOOL_FORM_ARRAY :
+				   SYNCPOOL_FORM_PRINTED;
+	}
+
+	switch (type)
+	{
+		case INT2OID:
+		case INT4OID:
+		case INT8OID:
+			return SYNCPOOL_FORM_INTEGER;
+		case FLOAT4OID:
+		case FLOAT8OID:
+			return SYNCPOOL_FORM_FLOAT;
+		case TEXTOID:
+		case VARCHAROID:
+		case BPCHAROID:
+		case JSONOID:
 		case BYTEAOID:
-			return true;
+			return SYNCPOOL_FORM_STRING;
+		case BOOLOID:
+		case NUMERICOID:
+		case MONEYOID:
+		case DATEOID:
+		case TIMEOID:
+		case TIMETZOID:
+		case TIMESTAMPOID:
+		case TIMESTAMPTZOID:
+		case UUIDOID:
+		case INETOID:
+		case CIDROID:
+		case MACADDROID:
+		case MACADDR8OID:
+		case BITOID:
+		case VARBITOID:
+		case LSNOID:
+			return SYNCPOOL_FORM_SENT;
+		case INTERVALOID:
+			/* 17 gave the extreme intervals a new meaning. */
+			return (verifier->conn->version >= 170000) == SYNCPOOL_HAS_INFINITE_INTERVALS ?
+					   SYNCPOOL_FORM_SENT :
+					   SYNCPOOL_FORM_PRINTED;
 		default:
-			return false;
+			return SYNCPOOL_FORM_PRINTED;
 	}
 }
 
-/* "from" is an OID of the publisher's; built-in types have the same on both. */
+/* Does the type, or a part of it, pass the test? */
 static bool
-conversion_is_sure(const SyncpoolVerifier *verifier, Oid from, Oid to)
+type_contains(Oid type, bool (*test)(Oid))
 {
-	Oid element = element_of(to);
-	bool foreign = !is_built_in(element) && !type_is_enum(element);
+	bool found = test(type);
 
-	/* These types print their keys in the order of the bytes. */
-	if (!verifier->same_encoding && (foreign || element == JSONBOID || element == TSVECTOROID))
-		return false;
-	if (foreign)
-		return !is_built_in(from);
-	if (!is_built_in(from))
-		return !depends_on_settings(to);
-	return from == to || !(depends_on_settings(from) || depends_on_settings(to));
+	check_stack_depth();
+	if (found || is_built_in(element_of(type)))
+		return found || test(element_of(type));
+	if (element_of(type) != type)
+		return type_contains(element_of(type), test);
+	if (type_is_multirange(type))
+		return type_contains(get_multirange_range(type), test);
+	if (type_is_range(type))
+		return type_contains(get_range_subtype(type), test);
+	if (get_typtype(type) == TYPTYPE_COMPOSITE)
+	{
+		TupleDesc desc = lookup_rowtype_tupdesc_copy(type, -1);
+
+		for (int i = 0; i < desc->natts && !found; i++)
+			found = !TupleDescAttr(desc, i)->attisdropped &&
+					type_contains(TupleDescAttr(desc, i)->atttypid, test);
+	}
+	return found;
 }
 
-static char *
-convert(const SyncpoolVerifier *verifier, char *value, Oid from, Oid to, int32 typmod)
+static bool
+is_domain(Oid type)
 {
-	char *type;
+	return get_typtype(type) == TYPTYPE_DOMAIN;
+}
 
-	if (!is_built_in(to) || to == TEXTOID || to == VARCHAROID)
-		return value;
+/* These print their keys in the order of the bytes, as may an extension's type. */
+static bool
+may_sort_keys(Oid type)
+{
+	return type == JSONBOID || type == TSVECTOROID ||
+		   (!is_built_in(type) && get_typtype(type) == TYPTYPE_BASE && element_of(type) == type);
+}
 
-	/* The sessions are in UTC, unlike the WAL sender and the apply worker. */
-	if (from == TIMESTAMPTZOID && (to == TIMESTAMPOID || to == DATEOID || to == TIMEOID))
-		value = psprintf("(%s AT TIME ZONE %s)", value,
-						 quote_literal_cstr(verifier->publisher_zone));
-	else if ((from == TIMESTAMPOID || from == DATEOID) && to == TIMESTAMPTZOID)
-		value = psprintf("(%s::timestamp AT TIME ZONE %s)", value,
-						 quote_literal_cstr(GetConfigOptionResetString("TimeZone")));
+/* Does the local type store every numeric of the publisher's with a scale of its own? */
+static bool
+drops_scale(const SyncpoolColumn *column)
+{
+	Oid to = element_of(column->base);
 
-	type = format_type_with_typemod(to, typmod);
-	if (from == to)
-		return typmod < 0 ? value : psprintf("%s::%s", value, type);
+	return element_of(column->source_base) == NUMERICOID && column->source_typmod < 0 &&
+		   (to == NUMERICOID ? column->typmod >= 0 :
+							   to == FLOAT4OID || to == FLOAT8OID || to == MONEYOID);
+}
 
-	/* By way of text: a cast may round, or print, in its own way. */
-	return psprintf("CASE WHEN num_nulls(%s) = 0 THEN format('%%s', %s)::%s END", value, value,
-					type);
+/* Sets the form, the slack and whether to convert. */
+static void
+choose_form(const SyncpoolVerifier *verifier, SyncpoolColumn *column)
+{
+	Oid from = column->source_base;
+	Oid to = column->base;
+	bool to_text = to == TEXTOID || to == VARCHAROID;
+	bool pads = element_of(to) == NUMERICOID || element_of(to) == BPCHAROID;
+
+	column->form = SYNCPOOL_FORM_PRINTED;
+	if (!verifier->same_encoding && (from == to || !is_built_in(from)) &&
+		type_contains(to, may_sort_keys) && !type_contains(to, is_domain))
+		column->slack = SYNCPOOL_SLACK_ORDER;
+	else if (!is_built_in(from) || !is_built_in(to))
+		return;
+	else if (from == JSONOID && to == JSONBOID)
+		column->slack = SYNCPOOL_SLACK_JSON;
+	else if (drops_scale(column))
+	{
+		column->slack = SYNCPOOL_SLACK_SCALE;
+		column->converted = from != to;
+	}
+	else if (to_text && !syncpool_type_follows_settings(from))
+	{
+		if (form_of(verifier, from) == SYNCPOOL_FORM_STRING)
+			column->form = SYNCPOOL_FORM_STRING;
+	}
+	else
+	{
+		column->form = form_of(verifier, from);
+		if (from == to)
+			column->converted = pads && column->typmod >= 0 &&
+								column->typmod != column->source_typmod;
+		else
+			column->converted = !syncpool_type_is_integer(from) || !syncpool_type_is_integer(to);
+	}
 }
 
 static bool
@@ -129,99 +224,191 @@ may_read(Oid relid, AttrNumber attnum)
 }
 
 static bool
-add_column(SyncpoolCompared *table, const SyncpoolVerifier *verifier, Relation rel, int position)
+add_column(SyncpoolCompared *table, const SyncpoolVerifier *verifier, Relation rel,
+		   const SyncpoolAttribute *theirs, bool in_key)
 {
-	char *name = table->source.attnames[position];
-	AttrNumber attnum = get_attnum(table->relid, name);
-	Oid from = publisher_base_type(verifier, table->source.atttypes[position]);
-	Form_pg_attribute attribute;
-	SyncpoolColumn *column;
-	int32 typmod;
-	Oid to;
+	SyncpoolColumn *column = &table->layout->columns[table->layout->ncolumns];
+	AttrNumber attnum = get_attnum(table->relid, theirs->name);
+	Form_pg_attribute ours;
 
 	if (attnum <= 0)
 	{
 		syncpool_compared_conclude(table, SYNCPOOL_DIFFERENT,
-								   "the subscriber's table has no column \"%s\"", name);
+								   "the subscriber's table has no column \"%s\"", theirs->name);
 		return false;
 	}
 	if (!may_read(table->relid, attnum))
 	{
 		syncpool_compared_conclude(table, SYNCPOOL_UNDECIDED,
 								   "you may not read column \"%s\" of the subscriber's table",
-								   name);
+								   theirs->name);
 		return false;
 	}
 
-	attribute = TupleDescAttr(RelationGetDescr(rel), attnum - 1);
-	if (attribute->attgenerated && attribute->attgenerated != ATTRIBUTE_GENERATED_STORED)
-	{
-		syncpool_compared_conclude(table, SYNCPOOL_UNDECIDED,
-								   "column \"%s\" is not stored on the subscriber", name);
-		return false;
-	}
-
-	typmod = attribute->atttypmod;
-	to = getBaseTypeAndTypmod(attribute->atttypid, &typmod);
-	if (!conversion_is_sure(verifier, from, to))
-	{
-		if (table->unsure_column == NULL)
-			table->unsure_column = name;
-		if (table->only_sure_columns)
-			return true;
-	}
-
-	column = palloc(sizeof(SyncpoolColumn));
-	column->name = name;
-	column->type = attribute->atttypid;
-	column->expression = convert(verifier, syncpool_quote_name(name), from, to, typmod);
-	column->in_label = bms_is_member(position, table->source.attkeys);
-	table->columns = lappend(table->columns, column);
+	ours = TupleDescAttr(RelationGetDescr(rel), attnum - 1);
+	column->name = ours->attname;
+	column->type = ours->atttypid;
+	column->typmod = ours->atttypmod;
+	column->base = getBaseTypeAndTypmod(ours->atttypid, &column->typmod);
+	column->source_typmod = theirs->typmod;
+	column->source_base = publisher_base_type(verifier, theirs->type, &column->source_typmod);
+	column->seed = pg_prng_uint64(&pg_global_prng_state);
+	column->in_key = in_key;
+	column->generated = theirs->generated;
+	choose_form(verifier, column);
+	table->layout->ncolumns++;
 	return true;
 }
 
-/* A row is known by its key or, if it has none, by its first columns. */
-static void
-choose_label(SyncpoolCompared *table)
+static bool
+is_copied(const SyncpoolSource *source, const char *name)
 {
-	bool has_key = false;
-	int count = 0;
+	for (int i = 0; i < source->natts; i++)
+	{
+		if (strcmp(source->attnames[i], name) == 0)
+			return true;
+	}
+	return false;
+}
+
+static bool
+add_copied_column(SyncpoolCompared *table, const SyncpoolVerifier *verifier, Relation rel,
+				  int position)
+{
+	SyncpoolAttribute plain = {table->source.attnames[position], table->source.atttypes[position],
+							   -1};
+	const SyncpoolAttribute *attribute = &plain;
 	ListCell *cell;
 
-	foreach(cell, table->columns)
-		has_key |= ((SyncpoolColumn *) lfirst(cell))->in_label;
-	foreach(cell, table->columns)
+	foreach(cell, table->attributes)
 	{
-		SyncpoolColumn *column = lfirst(cell);
+		if (strcmp(((SyncpoolAttribute *) lfirst(cell))->name, plain.name) == 0)
+			attribute = lfirst(cell);
+	}
+	return add_column(table, verifier, rel, attribute,
+					  bms_is_member(position, table->source.attkeys));
+}
 
-		column->in_label = (column->in_label || !has_key) && count++ < SYNCPOOL_LABEL_COLUMNS;
+/* Adds a generated column that the copy leaves out, if it is to be compared. */
+static bool
+add_generated_column(SyncpoolCompared *table, const SyncpoolVerifier *verifier, Relation rel,
+					 const SyncpoolAttribute *attribute)
+{
+	ListCell *cell;
+
+	if (!attribute->published)
+	{
+		if (table->only_replicated || get_attnum(table->relid, attribute->name) <= 0)
+			return true;
+		foreach(cell, attribute->inputs)
+		{
+			if (!is_copied(&table->source, lfirst(cell)))
+				return true;
+		}
+	}
+
+	if (table->planned || syncpool_compared_core_plans(table))
+		return add_column(table, verifier, rel, attribute, false);
+
+	table->uncompared = MemoryContextStrdup(
+		GetMemoryChunkContext(table),
+		psprintf("generated column \"%s\" can be read only by a query, which %s on the publisher: %s",
+				 attribute->name, table->query_failure ? "failed" : "is not safe",
+				 table->query_failure ? table->query_failure : table->source.unsafe_to_plan));
+	return true;
+}
+
+/* Takes the local key if all its columns are compared. */
+static bool
+use_local_key(SyncpoolLayout *layout, Relation rel)
+{
+	HeapTuple tuple = SearchSysCacheCopy1(INDEXRELID,
+										  ObjectIdGetDatum(GetRelationIdentityOrPK(rel)));
+	Form_pg_index index;
+	int found = 0;
+
+	if (!HeapTupleIsValid(tuple))
+		return false;
+	index = (Form_pg_index) GETSTRUCT(tuple);
+	for (int i = 0; i < layout->ncolumns; i++)
+	{
+		SyncpoolColumn *column = &layout->columns[i];
+		AttrNumber attnum = get_attnum(RelationGetRelid(rel), NameStr(column->name));
+
+		for (int k = 0; k < index->indnkeyatts; k++)
+			column->in_key |= index->indkey.values[k] == attnum;
+		found += column->in_key;
+	}
+	return found == index->indnkeyatts;
+}
+
+/* Settles what depends on all the columns: the key, and who does the hashing. */
+static void
+finish_layout(SyncpoolCompared *table, const SyncpoolVerifier *verifier, Relation rel)
+{
+	SyncpoolLayout *layout = table->layout;
+
+	layout->conventions = verifier->conventions;
+	layout->keyed = table->source.attkeys != NULL || use_local_key(layout, rel);
+
+	/* Core's COPY has one format for all columns. */
+	layout->as_text = !table->planned && layout->ncolumns == 0;
+	for (int i = 0; i < layout->ncolumns; i++)
+		layout->as_text |= !table->planned && layout->columns[i].form == SYNCPOOL_FORM_PRINTED;
+
+	for (int i = 0; i < layout->ncolumns; i++)
+	{
+		SyncpoolColumn *column = &layout->columns[i];
+		Oid from = column->source_base;
+
+		column->in_key |= !layout->keyed;
+		if (layout->as_text)
+			column->form = SYNCPOOL_FORM_PRINTED;
+
+		if (column->form == SYNCPOOL_FORM_PRINTED || from == TEXTOID || from == VARCHAROID)
+			column->via_array = !verifier->same_encoding;
+		else
+			column->via_array = column->form != SYNCPOOL_FORM_INTEGER && from != UUIDOID;
+
+		/* No other slack can be taken out in SQL. */
+		table->fetched |= column->slack != SYNCPOOL_SLACK_NONE &&
+						  (column->slack != SYNCPOOL_SLACK_SCALE || from != NUMERICOID);
 	}
 }
 
+/* Sets the table's layout, and may find that its rows must be fetched. */
 bool
 syncpool_compared_choose_columns(SyncpoolCompared *table, const SyncpoolVerifier *verifier)
 {
+	const SyncpoolSource *source = &table->source;
 	Relation rel = try_table_open(table->relid, AccessShareLock);
 	bool usable = true;
+	ListCell *cell;
 
 	if (rel == NULL)
 	{
 		syncpool_compared_conclude(table, SYNCPOOL_UNDECIDED, "the table was dropped");
 		return false;
 	}
-	if (table->source.natts == 0 && !may_read(table->relid, InvalidAttrNumber))
+	if (source->natts == 0 && !may_read(table->relid, InvalidAttrNumber))
 	{
 		syncpool_compared_conclude(table, SYNCPOOL_UNDECIDED,
 								   "you may not read the subscriber's table");
 		usable = false;
 	}
 
-	table->columns = NIL;
-	table->unsure_column = NULL;
-	for (int i = 0; i < table->source.natts && usable; i++)
-		usable = add_column(table, verifier, rel, i);
-	choose_label(table);
-	table->keyed = table->source.attkeys != NULL && OidIsValid(RelationGetReplicaIndex(rel));
+	table->layout = palloc0(SYNCPOOL_LAYOUT_SIZE(source->natts + list_length(table->attributes)));
+	table->uncompared = NULL;
+	for (int i = 0; i < source->natts && usable; i++)
+		usable = add_copied_column(table, verifier, rel, i);
+	foreach(cell, table->attributes)
+	{
+		const SyncpoolAttribute *attribute = lfirst(cell);
+
+		if (usable && attribute->generated && !is_copied(source, attribute->name))
+			usable = add_generated_column(table, verifier, rel, attribute);
+	}
+	finish_layout(table, verifier, rel);
 
 	table_close(rel, AccessShareLock);
 	return usable;

@@ -12,31 +12,23 @@
 #include "access/xlog_internal.h"
 #include "access/xlogreader.h"
 #include "access/xlogutils.h"
+#include "utils/builtins.h"
 #include "utils/snapmgr.h"
 
 #include "compat.h"
 #include "target/origin.h"
 #include "verify/cut.h"
 
-typedef struct Place
-{
-	TransactionId xid;
-	int place;
-} Place;
-
 static void
-remember(SyncpoolCut *cut, TransactionId xid, int place)
+remember(SyncpoolCut *cut, TransactionId xid, SyncpoolPlace place)
 {
-	if (cut->places == NULL)
-	{
-		HASHCTL control = {.keysize = sizeof(TransactionId),
-						   .entrysize = sizeof(Place),
-						   .hcxt = CurrentMemoryContext};
-
-		cut->places = hash_create("syncpool verify commits", 64, &control,
-								  HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
-	}
-	((Place *) hash_search(cut->places, &xid, HASH_ENTER, NULL))->place = place;
+	/* The array is full at each power of two. */
+	if (cut->ncommits == 0)
+		cut->commits = palloc(sizeof(SyncpoolCommit));
+	else if ((cut->ncommits & (cut->ncommits - 1)) == 0)
+		cut->commits = repalloc(cut->commits, 2 * sizeof(SyncpoolCommit) * cut->ncommits);
+	cut->commits[cut->ncommits++] = (SyncpoolCommit){xid, place};
+	cut->has_doubts |= place == SYNCPOOL_IN_DOUBT;
 }
 
 static void
@@ -45,7 +37,7 @@ place_record(SyncpoolCut *cut, XLogReaderState *reader)
 	uint8 operation = XLogRecGetInfo(reader) & XLOG_XACT_OPMASK;
 	xl_xact_parsed_commit commit;
 	TransactionId xid;
-	int place;
+	SyncpoolPlace place;
 
 	if (operation != XLOG_XACT_COMMIT && operation != XLOG_XACT_COMMIT_PREPARED)
 		return;
@@ -56,7 +48,7 @@ place_record(SyncpoolCut *cut, XLogReaderState *reader)
 	if (commit.origin_lsn <= cut->sees_all_to || XidInMVCCSnapshot(xid, cut->snapshot))
 		return;
 
-	place = commit.origin_lsn > cut->sees_none_past ? SYNCPOOL_AFTER_CUT : cut->ndoubtful++;
+	place = commit.origin_lsn > cut->sees_none_past ? SYNCPOOL_AFTER_CUT : SYNCPOOL_IN_DOUBT;
 	remember(cut, xid, place);
 	for (int i = 0; i < commit.nsubxacts; i++)
 		remember(cut, commit.subxacts[i], place);
@@ -118,13 +110,18 @@ syncpool_cut_place_commits(SyncpoolCut *cut, Oid subid, XLogRecPtr local_start)
 		XLogReaderFree(reader);
 	}
 	PG_END_TRY();
+
+	if (cut->ncommits > 1)
+		qsort(cut->commits, cut->ncommits, sizeof(SyncpoolCommit), xidComparator);
 }
 
 /* For a transaction that the cut's local snapshot sees. */
-int
+SyncpoolPlace
 syncpool_cut_place(const SyncpoolCut *cut, TransactionId xid)
 {
-	Place *entry = cut->places ? hash_search(cut->places, &xid, HASH_FIND, NULL) : NULL;
+	const SyncpoolCommit *commit = NULL;
 
-	return entry ? entry->place : SYNCPOOL_BEFORE_CUT;
+	if (cut->ncommits > 0)
+		commit = bsearch(&xid, cut->commits, cut->ncommits, sizeof(SyncpoolCommit), xidComparator);
+	return commit ? commit->place : SYNCPOOL_BEFORE_CUT;
 }

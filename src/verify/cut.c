@@ -23,9 +23,15 @@
  * The publisher's snapshot sees every commit up to A and none past B.  So a
  * local transaction is "before the cut", "after the cut", or, if its position
  * is between A and B, "doubtful".  The xmin and xmax of each row version then
- * say whether it was there at the cut.  We try for A = B, which leaves no
- * doubt; verdict.c deals with what remains, and with writers that step 3 could
- * not rule out.
+ * say whether it was there at the cut.  We try for A = B, which leaves no doubt.
+ *
+ * A writer that step 3 could not rule out is a doubt too, unless it still has
+ * its lock a second after step 5.  Had its commit been written by A, it would
+ * have been flushed by then, and only a synchronous standby could hold it up.
+ *
+ * Where the doubts do not go away, a temporary replication slot replaces steps
+ * 2 to 4.  Its snapshot sees exactly the commits before a known position, but
+ * it has to wait for the transactions that are open.
  *
  * On a standby a commit is visible before it can be sent, so step 3 is void,
  * and the replay position stands in for the insert position.
@@ -40,11 +46,14 @@
 #include "utils/timestamp.h"
 
 #include "base/stop_point.h"
+#include "base/xact.h"
 #include "compat.h"
+#include "publisher/slot.h"
 #include "verify/cut.h"
 
 #define SNAPSHOT_ATTEMPTS 12
 #define WRITER_PATIENCE_MS 25
+#define LONGEST_COMMIT_MS 1000
 
 /* Longer than the default pause before an apply worker is started again. */
 #define STALL_PATIENCE_MS 8000
@@ -59,6 +68,15 @@ typedef struct ApplyProgress
 	XLogRecPtr finished;
 	TimestampTz heard_at;
 } ApplyProgress;
+
+typedef struct SlotRequest
+{
+	const SyncpoolAddress *address;
+	char *name;
+	long patience_ms;
+	SyncpoolConn *conn;
+	PGresult *created;
+} SlotRequest;
 
 static const char *
 position_query(const SyncpoolVerifier *verifier)
@@ -140,8 +158,7 @@ nudge(SyncpoolVerifier *verifier)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(verifier->context);
 
-		verifier->nudge_conn = syncpool_conn_open(verifier->conn->address, "syncpool verify",
-												  false);
+		verifier->nudge_conn = syncpool_conn_open(verifier->conn->address, SYNCPOOL_VERIFY_APPLICATION, false);
 		MemoryContextSwitchTo(caller);
 	}
 	syncpool_conn_command(verifier->nudge_conn, "SELECT pg_current_xact_id()");
@@ -208,7 +225,8 @@ syncpool_cut_prepare(SyncpoolVerifier *verifier)
 	/* Without pg_read_all_stats, other roles' sessions have a null state. */
 	syncpool_conn_command(
 		verifier->conn,
-		"PREPARE writers(oid[]) AS SELECT DISTINCT t.oid, l.pid, l.virtualtransaction"
+		"SET plan_cache_mode = force_generic_plan;"
+		" PREPARE writers(oid[]) AS SELECT DISTINCT t.oid, l.pid, l.virtualtransaction"
 		" FROM pg_locks l CROSS JOIN LATERAL (SELECT l.relation"
 		"  UNION ALL SELECT relid FROM pg_partition_ancestors(l.relation)) t(oid)"
 		" WHERE l.locktype = 'relation' AND l.granted AND l.mode = 'RowExclusiveLock'"
@@ -306,16 +324,65 @@ take_remote_snapshot(SyncpoolVerifier *verifier, SyncpoolCut *cut, const char *w
 	} while (cut->writers != NIL && syncpool_until(deadline) > 0);
 }
 
+/* Drops the writers that outlast any commit.  Those that end meanwhile stay doubtful. */
+static void
+acquit_lasting_writers(SyncpoolVerifier *verifier, SyncpoolCut *cut, const char *writers)
+{
+	char *sql = psprintf("SELECT pg_stat_clear_snapshot(); %s", writers);
+	TimestampTz deadline = syncpool_after(LONGEST_COMMIT_MS);
+	List *lasting = list_copy(cut->writers);
+
+	while (lasting != NIL)
+	{
+		bool late = syncpool_until(deadline) == 0;
+
+		if (syncpool_result_bool(
+				syncpool_conn_query(
+					verifier->conn,
+					"SELECT current_setting('synchronous_standby_names') <> '' AND"
+					" (NOT pg_has_role('pg_read_all_stats', 'USAGE') OR EXISTS"
+					"  (SELECT FROM pg_stat_activity WHERE wait_event = 'SyncRep'))",
+					"1 b"),
+				0, 0))
+			return;
+		lasting = still_writing(lasting, syncpool_conn_query(verifier->conn, sql, "* iIt"));
+		if (late)
+			break;
+		syncpool_sleep(SYNCPOOL_WAIT_PUBLISHER, WRITER_PATIENCE_MS);
+	}
+	cut->writers = list_difference_ptr(cut->writers, lasting);
+}
+
+/* Step 1.  The caller's own snapshot may be as old as its transaction. */
+static SyncpoolCut *
+begin_cut(XLogRecPtr *local_start)
+{
+	SyncpoolCut *cut = palloc0(sizeof(SyncpoolCut));
+
+	*local_start = GetXLogInsertRecPtr();
+	cut->horizon = RegisterSnapshot(GetLatestSnapshot());
+	return cut;
+}
+
+/* Steps 5 and 6. */
+static void
+finish_cut(SyncpoolVerifier *verifier, SyncpoolCut *cut, XLogRecPtr local_start)
+{
+	SYNCPOOL_STOP_POINT("verify-snapshot", NULL);
+	cut->behind = !await_apply(verifier, cut->sees_none_past, cut->sees_all_to, &local_start);
+	cut->snapshot = RegisterSnapshot(GetLatestSnapshot());
+	if (SYNCPOOL_GUARD("verify-rewind"))
+		syncpool_cut_place_commits(cut, verifier->sub->oid, local_start);
+}
+
+/* A cut that waits for nobody on the publisher, and may leave doubts. */
 SyncpoolCut *
 syncpool_cut_take(SyncpoolVerifier *verifier, List *sources)
 {
-	SyncpoolCut *cut = palloc0(sizeof(SyncpoolCut));
 	char *writers = psprintf("EXECUTE writers(%s)", syncpool_sources_oids(sources));
-	XLogRecPtr local_start = GetXLogInsertRecPtr();
+	XLogRecPtr local_start;
+	SyncpoolCut *cut = begin_cut(&local_start);
 	int held_up = 0;
-
-	/* The caller's own snapshot may be as old as its transaction. */
-	cut->horizon = RegisterSnapshot(GetLatestSnapshot());
 
 	syncpool_conn_command(verifier->conn, "BEGIN");
 	for (int attempt = 1; attempt <= SNAPSHOT_ATTEMPTS && held_up < 2; attempt++)
@@ -326,12 +393,68 @@ syncpool_cut_take(SyncpoolVerifier *verifier, List *sources)
 		else if (cut->sees_all_to == cut->sees_none_past)
 			break;
 	}
-	SYNCPOOL_STOP_POINT("verify-snapshot", NULL);
 
-	cut->behind = !await_apply(verifier, cut->sees_none_past, cut->sees_all_to, &local_start);
-	cut->snapshot = RegisterSnapshot(GetLatestSnapshot());
-	if (SYNCPOOL_GUARD("verify-rewind"))
-		syncpool_cut_place_commits(cut, verifier->sub->oid, local_start);
+#ifdef SYNCPOOL_STOP_POINTS
+	/* As if the publisher had been slow to say where its snapshot ends. */
+	if (!SYNCPOOL_GUARD("verify-prompt-position"))
+	{
+		SYNCPOOL_STOP_POINT("verify-position", NULL);
+		cut->sees_none_past = read_position(verifier);
+	}
+#endif
+
+	finish_cut(verifier, cut, local_start);
+	acquit_lasting_writers(verifier, cut, writers);
+	return cut;
+}
+
+/* Leaves "created" NULL if the slot does not come in time. */
+static void
+create_slot(void *arg)
+{
+	SlotRequest *request = arg;
+
+	request->conn = syncpool_conn_open(request->address, SYNCPOOL_VERIFY_APPLICATION, true);
+	syncpool_conn_send(request->conn,
+					   psprintf("CREATE_REPLICATION_SLOT %s TEMPORARY LOGICAL pgoutput"
+								" EXPORT_SNAPSHOT",
+								request->name));
+	if (syncpool_conn_poll(request->conn, SYNCPOOL_WAIT_PUBLISHER, request->patience_ms))
+		request->created = syncpool_conn_expect(request->conn, "1 tltT");
+}
+
+/* A cut without doubts, or NULL if the publisher cannot make a slot in that time. */
+SyncpoolCut *
+syncpool_cut_take_exact(SyncpoolVerifier *verifier, long patience_ms)
+{
+	SlotRequest request = {.address = verifier->conn->address,
+						   .name = psprintf("syncpool_verify_%u", (uint32) verifier->conn->pid),
+						   .patience_ms = patience_ms};
+	XLogRecPtr local_start;
+	SyncpoolCut *cut = begin_cut(&local_start);
+	ErrorData *error = syncpool_attempt_nested(create_slot, &request);
+
+	if (error && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
+		ReThrowError(error);
+	if (request.created)
+		syncpool_conn_command(verifier->conn,
+							  psprintf("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;"
+									   " SET TRANSACTION SNAPSHOT %s",
+									   quote_literal_cstr(PQgetvalue(request.created, 0, 2))));
+	if (request.conn)
+		syncpool_conn_close(request.conn);
+
+	verifier->slot_failed = request.created == NULL;
+	if (verifier->slot_failed)
+	{
+		/* A WAL sender that waits for a transaction does not notice that we have gone. */
+		syncpool_slot_vacate(verifier->conn, request.name, 0);
+		UnregisterSnapshot(cut->horizon);
+		return NULL;
+	}
+
+	cut->sees_all_to = cut->sees_none_past = syncpool_result_lsn(request.created, 0, 1);
+	finish_cut(verifier, cut, local_start);
 	return cut;
 }
 

@@ -1,185 +1,206 @@
 /*
  * digest.c
- *	  The checksums of a table, on either side.
+ *	  Sums of rows' hashes, by bucket.
  *
- * A row's hash is the first 64 bits of the SHA-256 of its values, written as
- * SQL literals in the subscriber's encoding.  That is the same on every version
- * and platform.  Rows fall into buckets by their hash, and a bucket has a count
- * and a sum, so order does not matter and duplicates do.
+ * Rows fall into buckets by the last bits of their key's hash, so both versions
+ * of a changed row meet in one.  A bucket has a count and a sum: order does not
+ * matter, duplicates do, and parts of a table can be added up separately.  The
+ * buckets that differ can be divided by further bits, in another pass.
  */
 #include "postgres.h"
 
-#include "mb/pg_wchar.h"
-#include "utils/builtins.h"
+#include "storage/bufmgr.h"
+#include "utils/memutils.h"
 
-#include "verify/table.h"
+#include "verify/pass.h"
 
-/* 16MB of them.  A round that meets more is tried again. */
-#define MAX_CHANGES (1024 * 1024)
+/* The bits of a first pass.  The publisher sends a row for each bucket. */
+#define SMALL_TABLE_BITS 6
+#define LARGE_TABLE_BITS 10
+#define FETCHED_TABLE_BITS 16
 
-/* A function takes at most 100 arguments. */
-#define COLUMNS_PER_CALL 90
-
-static void
-append_format_call(StringInfo sql, List *expressions, const char *first, const char *others)
-{
-	ListCell *cell;
-
-	appendStringInfoString(sql, "format('");
-	foreach(cell, expressions)
-		appendStringInfoString(sql, foreach_current_index(cell) == 0 ? first : others);
-	appendStringInfoChar(sql, '\'');
-	foreach(cell, expressions)
-		appendStringInfo(sql, ", %s", (char *) lfirst(cell));
-	appendStringInfoChar(sql, ')');
-}
-
-/* A query for the hash, h, of each published row, and perhaps for its label. */
-char *
-syncpool_digest_rows_query(const SyncpoolCompared *table, bool with_label)
-{
-	List *values = NIL;
-	List *label = NIL;
-	StringInfoData sql;
-	ListCell *cell;
-
-	initStringInfo(&sql);
-	appendStringInfoString(&sql, "SELECT ('x' || encode(substr(sha256(convert_to(");
-	foreach(cell, table->columns)
-	{
-		SyncpoolColumn *column = lfirst(cell);
-
-		if (list_length(values) == COLUMNS_PER_CALL)
-		{
-			append_format_call(&sql, values, "%L,", "%L,");
-			appendStringInfoString(&sql, " || ");
-			values = NIL;
-		}
-		values = lappend(values, column->expression);
-		if (column->in_label)
-			label = lappend(label, column->expression);
-	}
-	append_format_call(&sql, values, "%L,", "%L,");
-	appendStringInfo(&sql, ", %s)), 1, 8), 'hex'))::bit(64)::int8 AS h",
-					 quote_literal_cstr(GetDatabaseEncodingName()));
-
-	if (with_label)
-	{
-		appendStringInfoString(&sql, ", left(");
-		append_format_call(&sql, label, "%s", ", %s");
-		appendStringInfo(&sql, " COLLATE \"C\", %d) AS label", SYNCPOOL_LABEL_LENGTH);
-	}
-	appendStringInfo(&sql, " FROM %s", syncpool_source_from(&table->source));
-	if (table->source.filter)
-		appendStringInfo(&sql, " WHERE %s", table->source.filter);
-
-	/* Or the hash is computed once for each use of it. */
-	appendStringInfoString(&sql, " OFFSET 0");
-	return sql.data;
-}
-
-char *
-syncpool_row_label(const SyncpoolCompared *table, const SyncpoolRow *row)
-{
-	const char *separator = "";
-	StringInfoData label;
-	ListCell *cell;
-
-	initStringInfo(&label);
-	foreach(cell, table->columns)
-	{
-		const char *value = row->values[foreach_current_index(cell)];
-
-		if (!((SyncpoolColumn *) lfirst(cell))->in_label)
-			continue;
-		appendStringInfo(&label, "%s%s", separator, value ? value : "");
-		separator = ", ";
-	}
-	return pnstrdup(label.data, pg_mbcharcliplen(label.data, label.len, SYNCPOOL_LABEL_LENGTH));
-}
-
-char *
-syncpool_digest_query(const SyncpoolCompared *table)
-{
-	return psprintf("SELECT h & %d, count(*), sum(h) FROM (%s) r GROUP BY 1", table->nbuckets - 1,
-					syncpool_digest_rows_query(table, false));
-}
-
-static SyncpoolDigest *
-new_digest(const SyncpoolCompared *table)
-{
-	SyncpoolDigest *digest = palloc0(sizeof(SyncpoolDigest));
-
-	digest->buckets = palloc0(table->nbuckets * sizeof(SyncpoolBucket));
-	return digest;
-}
-
-/* A decimal number of any size, modulo 2^64. */
 static uint64
-wrapped(const char *number)
+last_bits(uint64 hash, int bits)
 {
-	bool negative = *number == '-';
-	uint64 value = 0;
-
-	for (const char *digit = number + negative; *digit; digit++)
-		value = value * 10 + (uint64) (*digit - '0');
-	return negative ? -value : value;
+	return hash & ((UINT64CONST(1) << bits) - 1);
 }
 
 SyncpoolDigest *
-syncpool_digest_read(const SyncpoolCompared *table, const PGresult *result)
+syncpool_digest_within(const SyncpoolSelection *selection, int more_bits)
 {
-	SyncpoolDigest *digest = new_digest(table);
+	SyncpoolDigest *digest = palloc(sizeof(SyncpoolDigest));
 
-	for (int row = 0; row < PQntuples(result); row++)
-	{
-		SyncpoolBucket *bucket =
-			&digest->buckets[syncpool_bucket_of(table, syncpool_result_int(result, row, 0))];
-
-		bucket->rows = syncpool_result_int(result, row, 1);
-		bucket->sum = wrapped(PQgetvalue(result, row, 2));
-	}
+	digest->selection = *selection;
+	digest->more_bits = more_bits;
+	digest->nbuckets = selection->count << more_bits;
+	digest->buckets = palloc0(digest->nbuckets * sizeof(SyncpoolBucket));
 	return digest;
 }
 
-static void
-add_change(SyncpoolDigest *digest, uint64 hash, int place, int sign)
+/* An empty one for all of the table. */
+SyncpoolDigest *
+syncpool_digest_create(const SyncpoolCompared *table)
 {
-	if (digest->nchanges == MAX_CHANGES)
+	SyncpoolSelection all = {.count = 1, .endings = palloc0(sizeof(uint64))};
+
+	if (table->source.bytes < SYNCPOOL_PIECEWISE_BYTES)
+		return syncpool_digest_within(&all, SMALL_TABLE_BITS);
+	return syncpool_digest_within(&all, table->fetched ? FETCHED_TABLE_BITS : LARGE_TABLE_BITS);
+}
+
+static int
+compare_endings(const void *a, const void *b)
+{
+	uint64 left = *(const uint64 *) a;
+	uint64 right = *(const uint64 *) b;
+
+	return (left > right) - (left < right);
+}
+
+/* The place of the key's ending in the selection, or -1. */
+int
+syncpool_selection_find(const SyncpoolSelection *selection, uint64 key)
+{
+	uint64 ending = last_bits(key, selection->bits);
+	uint64 *found = bsearch(&ending, selection->endings, selection->count, sizeof(uint64),
+							compare_endings);
+
+	return found ? (int) (found - selection->endings) : -1;
+}
+
+SyncpoolBucket *
+syncpool_digest_bucket(SyncpoolDigest *digest, int ending, uint64 key)
+{
+	return &digest->buckets[((uint64) ending << digest->more_bits) +
+							last_bits(key >> digest->selection.bits, digest->more_bits)];
+}
+
+/* A visitor for a reader of the digest's selection. */
+void
+syncpool_digest_add_row(const SyncpoolRow *row, void *digest)
+{
+	SyncpoolBucket *bucket = syncpool_digest_bucket(digest, row->ending, row->key);
+
+	if (row->fields)
 	{
-		digest->overflowed = true;
+		bucket->publisher_rows++;
+		bucket->balance += row->hash;
 		return;
 	}
-	if (digest->nchanges == digest->capacity)
+	bucket->subscriber_rows++;
+	bucket->balance -= row->hash;
+	bucket->in_doubt |= row->in_doubt;
+}
+
+bool
+syncpool_bucket_differs(const SyncpoolBucket *bucket)
+{
+	return bucket->publisher_rows != bucket->subscriber_rows || bucket->balance != 0;
+}
+
+/* The counts and doubts of all buckets.  The balance is how many differ beyond doubt. */
+SyncpoolBucket
+syncpool_digest_total(const SyncpoolDigest *digest)
+{
+	SyncpoolBucket total = {0};
+
+	for (int i = 0; i < digest->nbuckets; i++)
 	{
-		digest->capacity *= 2;
-		digest->changes = repalloc(digest->changes, digest->capacity * sizeof(SyncpoolChange));
+		const SyncpoolBucket *bucket = &digest->buckets[i];
+
+		total.publisher_rows += bucket->publisher_rows;
+		total.subscriber_rows += bucket->subscriber_rows;
+		total.balance += !bucket->in_doubt && syncpool_bucket_differs(bucket);
+		total.in_doubt |= bucket->in_doubt;
 	}
-	digest->changes[digest->nchanges++] = (SyncpoolChange){hash, place, sign};
+	return total;
 }
 
-static void
-add_row(const SyncpoolCompared *table, const SyncpoolRow *row, void *arg)
+/*
+ * Selects buckets that differ beyond doubt, first those in which the publisher
+ * has more rows, until either limit is reached.  *rows is how many of the
+ * publisher's they hold.
+ */
+SyncpoolSelection
+syncpool_digest_select(const SyncpoolDigest *digest, int max_buckets, int64 max_rows, int64 *rows)
 {
-	SyncpoolDigest *digest = arg;
-	SyncpoolBucket *bucket = &digest->buckets[syncpool_bucket_of(table, row->hash)];
-	int weight = syncpool_row_weight(row);
+	const SyncpoolSelection *within = &digest->selection;
+	SyncpoolSelection chosen = {.bits = within->bits + digest->more_bits,
+								.endings = palloc(digest->nbuckets * sizeof(uint64))};
 
-	bucket->rows += weight;
-	bucket->sum += row->hash * (uint64) weight;
-	if (row->born >= 0)
-		add_change(digest, row->hash, row->born, 1);
-	if (row->died >= 0)
-		add_change(digest, row->hash, row->died, -1);
+	*rows = 0;
+	for (int turn = 0; turn < 2; turn++)
+	{
+		for (int i = 0; i < digest->nbuckets && chosen.count < max_buckets && *rows < max_rows; i++)
+		{
+			const SyncpoolBucket *bucket = &digest->buckets[i];
+
+			if (bucket->in_doubt || !syncpool_bucket_differs(bucket) ||
+				(bucket->publisher_rows > bucket->subscriber_rows) != (turn == 0))
+				continue;
+			chosen.endings[chosen.count++] = within->endings[i >> digest->more_bits] |
+											 last_bits(i, digest->more_bits) << within->bits;
+			*rows += bucket->publisher_rows;
+		}
+	}
+	qsort(chosen.endings, chosen.count, sizeof(uint64), compare_endings);
+	return chosen;
 }
 
-/* The table without the doubtful transactions, and their changes; or NULL. */
-SyncpoolDigest *
-syncpool_digest_local(const SyncpoolCompared *table, const SyncpoolCut *cut)
+SyncpoolReader *
+syncpool_reader_create(const SyncpoolLayout *layout, const SyncpoolSelection *selection,
+					   void (*visit)(const SyncpoolRow *, void *), void *arg)
 {
-	SyncpoolDigest *digest = new_digest(table);
+	SyncpoolReader *reader = palloc0(sizeof(SyncpoolReader));
 
-	digest->capacity = 16;
-	digest->changes = palloc(digest->capacity * sizeof(SyncpoolChange));
-	return syncpool_compared_scan(table, cut, add_row, digest) ? digest : NULL;
+	reader->layout = layout;
+	reader->selection = selection;
+	reader->codecs = syncpool_codecs_create(layout);
+	reader->visit = visit;
+	reader->arg = arg;
+	reader->row.hashes = palloc(layout->ncolumns * sizeof(uint64));
+	reader->row.values = palloc(layout->ncolumns * sizeof(Datum));
+	reader->row.nulls = palloc(layout->ncolumns * sizeof(bool));
+	reader->row_context = AllocSetContextCreate(CurrentMemoryContext, "syncpool verify row",
+												ALLOCSET_DEFAULT_SIZES);
+	reader->strategy = GetAccessStrategy(BAS_BULKREAD);
+	return reader;
+}
+
+/* Hashes the columns that are in the key, or the others, and combines them. */
+static uint64
+hash_columns(SyncpoolReader *reader, bool in_key)
+{
+	SyncpoolRow *row = &reader->row;
+	uint64 combined = 0;
+
+	for (int i = 0; i < reader->layout->ncolumns; i++)
+	{
+		if (reader->layout->columns[i].in_key != in_key)
+			continue;
+		row->hashes[i] = row->fields ?
+							 syncpool_hash_field(&reader->codecs[i], row->fields[i]) :
+							 syncpool_hash_value(&reader->codecs[i], row->values[i], row->nulls[i]);
+		combined ^= row->hashes[i];
+	}
+	return combined;
+}
+
+/* Hashes and visits the row whose fields or values the caller has set, if it is selected. */
+void
+syncpool_reader_take(SyncpoolReader *reader)
+{
+	MemoryContext caller = MemoryContextSwitchTo(reader->row_context);
+	SyncpoolRow *row = &reader->row;
+	uint64 key = hash_columns(reader, true);
+
+	row->key = syncpool_hash_finish(key);
+	row->ending = syncpool_selection_find(reader->selection, row->key);
+	if (row->ending >= 0)
+	{
+		row->hash = syncpool_hash_finish(key ^ hash_columns(reader, false));
+		reader->visit(row, reader->arg);
+	}
+	MemoryContextSwitchTo(caller);
+	MemoryContextReset(reader->row_context);
 }

@@ -21,18 +21,25 @@ begin_query(StringInfo sql, List *tables, const char *columns)
 					 syncpool_sources_oids(syncpool_sources_in(tables, SyncpoolCompared)));
 }
 
+/* The table whose place in the list is in the first column. */
+SyncpoolCompared *
+syncpool_compared_of_row(List *tables, const PGresult *result, int row)
+{
+	int64 place = syncpool_result_int(result, row, 0);
+
+	if (place < 1 || place > list_length(tables))
+		ereport(ERROR, errcode(ERRCODE_PROTOCOL_VIOLATION),
+				errmsg("the publisher described a table that was not asked for"));
+	return list_nth(tables, (int) place - 1);
+}
+
 static void
 read_withheld(const PGresult *result, List *tables, const char *reason)
 {
 	for (int row = 0; row < PQntuples(result); row++)
 	{
-		int64 place = syncpool_result_int(result, row, 0);
-		SyncpoolCompared *table;
+		SyncpoolCompared *table = syncpool_compared_of_row(tables, result, row);
 
-		if (place < 1 || place > list_length(tables))
-			ereport(ERROR, errcode(ERRCODE_PROTOCOL_VIOLATION),
-					errmsg("the publisher described a table that was not asked for"));
-		table = list_nth(tables, (int) place - 1);
 		table->withheld = reason;
 		table->gets_inserts = syncpool_result_bool(result, row, 1);
 		table->gets_updates = syncpool_result_bool(result, row, 2);

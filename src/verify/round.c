@@ -2,31 +2,37 @@
  * round.c
  *	  Compares a batch of tables at one cut.
  *
- * The publisher gets the queries for the whole batch at once, and works on
- * them while we read the local tables.  Each is followed by a rollback to a
- * savepoint, so that we never wait for one table's lock with another's held.
+ * The publisher gets the statements for small tables all at once, and works on
+ * them while we read the local ones.  Each table is compared in a
+ * subtransaction, so that its trouble is no other's.
  */
 #include "postgres.h"
 
-#include "port/pg_bitutils.h"
 #include "utils/memutils.h"
 
-#include "verify/table.h"
+#include "base/xact.h"
+#include "verify/differences.h"
 
-/* Enough to keep doubtful rows apart, and a bucket's rows few. */
-#define MIN_BUCKETS 256
-#define MAX_BUCKETS 65536
-#define BYTES_PER_BUCKET (64 * 1024)
+/* For a temporary slot: a moment, and about as long as a wasted pass would take. */
+#define MIN_SLOT_PATIENCE_MS 2000
+#define MAX_SLOT_PATIENCE_MS 60000
+#define BYTES_PER_MS_OF_PATIENCE (20 * 1024)
 
-static bool
-source_unchanged(SyncpoolCompared *table)
+/* For small tables another ordinary cut costs less, so only these rounds ask for a slot. */
+#define FIRST_SLOT_ROUND 2
+#define SECOND_SLOT_ROUND 7
+
+/* One table in a round. */
+typedef struct Turn
 {
-	if (table->source.changed)
-		syncpool_compared_conclude(
-			table, SYNCPOOL_PENDING,
-			"the publisher's table was truncated or altered while it was read");
-	return !table->source.changed;
-}
+	SyncpoolVerifier *verifier;
+	const SyncpoolCut *cut;
+	SyncpoolCompared *table;
+	SyncpoolDigest *digest;
+	bool sent_ahead;
+	bool wants_rows;
+	bool failed; /* and so has left the connection in any state */
+} Turn;
 
 /* The tables for which it is worth taking a cut. */
 static List *
@@ -49,104 +55,178 @@ comparable_tables(SyncpoolVerifier *verifier, List *tables)
 	return kept;
 }
 
-static bool
-plan_table(SyncpoolVerifier *verifier, SyncpoolCompared *table)
+/* An exact cut is worth its wait once doubts have spoilt a round, or before a long one. */
+static SyncpoolCut *
+take_cut(SyncpoolVerifier *verifier, List *tables, int round)
 {
-	int64 nbuckets = Max(table->source.bytes / BYTES_PER_BUCKET, MIN_BUCKETS);
+	List *sources = syncpool_sources_in(tables, SyncpoolCompared);
+	SyncpoolCut *cut = NULL;
+	bool in_doubt = false;
+	int64 bytes = 0;
+	long patience;
+	bool large;
+	ListCell *cell;
 
-	table->nbuckets = (int) pg_nextpower2_32((uint32) Min(nbuckets, MAX_BUCKETS));
-	if (!source_unchanged(table))
-		return false;
+	foreach(cell, tables)
+	{
+		bytes += ((SyncpoolCompared *) lfirst(cell))->source.bytes;
+		in_doubt |= ((SyncpoolCompared *) lfirst(cell))->in_doubt;
+	}
+	large = bytes >= SYNCPOOL_ROUND_BYTES;
+	patience = (long) Min(MIN_SLOT_PATIENCE_MS + Max(bytes, 0) / BYTES_PER_MS_OF_PATIENCE,
+						  MAX_SLOT_PATIENCE_MS);
 
-	if (table->source.row_security)
-		syncpool_compared_conclude(
-			table, SYNCPOOL_UNDECIDED,
-			"row-level security may hide rows of the publisher's table from the subscription's role");
-	else if (table->source.columns_conflict)
-		syncpool_compared_conclude(table, SYNCPOOL_UNDECIDED,
-								   "the publications have different column lists for the table");
-	else
-		return syncpool_compared_choose_columns(table, verifier);
-	return false;
+	if (in_doubt && (large || round == FIRST_SLOT_ROUND || round == SECOND_SLOT_ROUND))
+		cut = syncpool_cut_take_exact(verifier, patience);
+	if (cut == NULL)
+		cut = syncpool_cut_take(verifier, sources);
+
+	if (large && !verifier->slot_failed && (cut->has_doubts || cut->writers != NIL))
+	{
+		syncpool_cut_release(verifier, cut);
+		if ((cut = syncpool_cut_take_exact(verifier, patience)) == NULL)
+			cut = syncpool_cut_take(verifier, sources);
+	}
+	return cut;
 }
 
 static void
-send_queries(SyncpoolConn *conn, List *tables, int first)
+note_setback(Turn *turn, const SyncpoolSetback *setback)
 {
-	StringInfoData sql;
-	ListCell *cell;
+	SyncpoolCompared *table = turn->table;
 
-	initStringInfo(&sql);
-	appendStringInfoString(&sql, "ROLLBACK TO unlocked;");
-	for_each_from(cell, tables, first)
-		appendStringInfo(&sql, "%s; ROLLBACK TO unlocked;", syncpool_digest_query(lfirst(cell)));
-	syncpool_conn_send(conn, sql.data);
-	pfree(sql.data);
-}
-
-/* Returns false if the publisher failed, and has skipped the other queries. */
-static bool
-compare_table(SyncpoolConn *conn, SyncpoolCompared *table, const SyncpoolCut *cut)
-{
-	SyncpoolDigest *ours = syncpool_digest_local(table, cut);
-	PGresult *result;
-
-	(void) syncpool_conn_expect(conn, NULL); /* the rollback */
-	result = syncpool_conn_next(conn, "* iin");
-	if (syncpool_result_failed(result))
+	turn->failed = true;
+	if (setback->altered)
 	{
-		const char *message = syncpool_result_message(result);
-
-		(void) syncpool_conn_finish(conn, NULL);
-		syncpool_compared_conclude(table, SYNCPOOL_UNDECIDED,
-								   "could not read the publisher's table: %s", message);
-		return false;
-	}
-
-	if (ours == NULL)
 		syncpool_compared_conclude(
 			table, SYNCPOOL_PENDING,
 			"the subscriber's table was truncated or altered while it was read");
-	else
-		syncpool_compared_judge(table, cut, syncpool_digest_read(table, result), ours);
-	return true;
+		return;
+	}
+
+	/* Core's plain COPY may work where a query does not. */
+	syncpool_compared_conclude(table, table->planned ? SYNCPOOL_PENDING : SYNCPOOL_UNDECIDED,
+							   "could not read the publisher's table: %s", setback->refusal);
+	table->query_failure = MemoryContextStrdup(GetMemoryChunkContext(table), setback->refusal);
 }
 
 static void
-compare_tables(SyncpoolConn *conn, List *tables, const SyncpoolCut *cut)
+sum_table(void *arg)
+{
+	Turn *turn = arg;
+	SyncpoolCompared *table = turn->table;
+	SyncpoolSetback setback;
+
+	if (!syncpool_pass_sum(turn->verifier, table, turn->cut, turn->digest, turn->sent_ahead,
+						   &setback))
+		note_setback(turn, &setback);
+	else if (table->search)
+		turn->wants_rows = syncpool_compared_is_clear(table, turn->cut, turn->digest);
+	else
+		turn->wants_rows = syncpool_compared_judge(table, turn->cut, turn->digest);
+}
+
+static void
+find_rows(void *arg)
+{
+	Turn *turn = arg;
+	SyncpoolCompared *table = turn->table;
+	SyncpoolSetback setback;
+
+	if (table->search == NULL)
+	{
+		syncpool_compared_name_rows(turn->verifier, table, turn->cut, turn->digest);
+		return;
+	}
+
+	table->restart(table->search->arg);
+	table->behind = turn->cut->behind;
+	if (!syncpool_differences_find(turn->verifier, table, turn->cut, turn->digest, table->search,
+								   &setback))
+		note_setback(turn, &setback);
+	else if (syncpool_digest_total(turn->digest).balance > 0)
+		table->verdict = SYNCPOOL_DIFFERENT;
+	else
+		table->verdict = SYNCPOOL_EQUAL;
+}
+
+/* Makes an error the table's detail, unless the whole call must end or the table has one. */
+static void
+attempt(void (*step)(void *), Turn *turn)
 {
 	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "syncpool verify table",
 												  ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
-	bool sent = false;
-	ListCell *cell;
+	ErrorData *error = syncpool_attempt_nested(step, turn);
 
-	syncpool_conn_command(conn, "SAVEPOINT unlocked");
-	foreach(cell, tables)
-	{
-		if (!sent)
-			send_queries(conn, tables, foreach_current_index(cell));
-		sent = compare_table(conn, lfirst(cell), cut);
-		MemoryContextReset(context);
-	}
-	if (sent)
-		(void) syncpool_conn_finish(conn, NULL);
-	else
-		syncpool_conn_command(conn, "ROLLBACK TO unlocked");
+	if (error && (turn->verifier->conn->pg == NULL || error->sqlerrcode == ERRCODE_QUERY_CANCELED))
+		ReThrowError(error);
+	if (error && turn->table->verdict == SYNCPOOL_PENDING)
+		syncpool_compared_conclude(turn->table, SYNCPOOL_UNDECIDED,
+								   "could not compare the table: %s", error->message);
+	turn->failed |= error != NULL;
+	if (turn->failed)
+		syncpool_remote_settle(turn->verifier->conn);
 
-	foreach(cell, tables)
-	{
-		SyncpoolCompared *table = lfirst(cell);
-
-		if (table->suspect == NULL)
-			continue;
-		syncpool_compared_find_keys(table, conn, cut);
-		pfree(table->suspect);
-		table->suspect = NULL;
-		MemoryContextReset(context);
-	}
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(context);
+}
+
+/* Sends the statements for as many tables as it can, and returns the place after the last. */
+static int
+send_ahead(SyncpoolConn *conn, Turn *turns, int first, int count)
+{
+	StringInfoData sql;
+	int next = first;
+
+	initStringInfo(&sql);
+	for (; next < count && syncpool_pass_can_be_sent_ahead(turns[next].table); next++)
+	{
+		SyncpoolStatement statement = syncpool_statement_for_sums(turns[next].table,
+																  turns[next].digest);
+
+		appendStringInfoString(&sql, syncpool_statement_text(&statement, "true"));
+	}
+	if (next > first)
+		syncpool_conn_send(conn, sql.data);
+	return next;
+}
+
+static void
+compare_tables(SyncpoolVerifier *verifier, List *tables, const SyncpoolCut *cut)
+{
+	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "syncpool verify text",
+												  ALLOCSET_DEFAULT_SIZES);
+	int count = list_length(tables);
+	Turn *turns = palloc(count * sizeof(Turn));
+	int sent = 0;
+
+	for (int i = 0; i < count; i++)
+		turns[i] = (Turn){verifier, cut, list_nth(tables, i),
+						  syncpool_digest_create(list_nth(tables, i))};
+
+	for (int i = 0; i < count; i++)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(context);
+
+		if (i >= sent)
+			sent = send_ahead(verifier->conn, turns, i, count);
+		turns[i].sent_ahead = i < sent;
+		attempt(sum_table, &turns[i]);
+		if (turns[i].failed)
+			sent = 0;
+		else if (i + 1 == sent)
+			syncpool_remote_settle(verifier->conn);
+		verifier->bytes_done += turns[i].table->source.bytes;
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(context);
+	}
+
+	for (int i = 0; i < count; i++)
+	{
+		if (turns[i].wants_rows)
+			attempt(find_rows, &turns[i]);
+	}
 }
 
 /*
@@ -154,9 +234,8 @@ compare_tables(SyncpoolConn *conn, List *tables, const SyncpoolCut *cut)
  * round puts in a table, apart from that, lasts as long as the current context.
  */
 void
-syncpool_verifier_compare(SyncpoolVerifier *verifier, List *tables)
+syncpool_verifier_compare(SyncpoolVerifier *verifier, List *tables, int round)
 {
-	List *publications = verifier->sub->publications;
 	SyncpoolCut *cut;
 	ListCell *cell;
 
@@ -164,31 +243,23 @@ syncpool_verifier_compare(SyncpoolVerifier *verifier, List *tables)
 	if (tables == NIL)
 		return;
 
-	cut = syncpool_cut_take(verifier, syncpool_sources_in(tables, SyncpoolCompared));
-	syncpool_sources_describe(verifier->conn, syncpool_sources_in(tables, SyncpoolCompared),
-							  publications);
-	foreach(cell, tables)
-	{
-		if (!plan_table(verifier, lfirst(cell)))
-			tables = foreach_delete_current(tables, cell);
-	}
-
+	cut = take_cut(verifier, tables, round);
+	tables = syncpool_verifier_plan(verifier, tables);
 	if (tables != NIL)
 	{
-		compare_tables(verifier->conn, tables, cut);
-
-		/* To an older snapshot, a table with a new file looks empty. */
+		compare_tables(verifier, tables, cut);
 		syncpool_sources_describe(verifier->conn, syncpool_sources_in(tables, SyncpoolCompared),
-								  publications);
-		foreach(cell, tables)
-		{
-			SyncpoolCompared *table = lfirst(cell);
+								  verifier->sub->publications);
+	}
+	foreach(cell, tables)
+	{
+		SyncpoolCompared *table = lfirst(cell);
 
-			if (source_unchanged(table) && syncpool_compared_unchanged(table, verifier->sub->oid))
-				continue;
-			table->matched = false;
-			table->publisher_rows = table->subscriber_rows = -1;
-		}
+		if (syncpool_compared_source_unchanged(table) &&
+			syncpool_compared_unchanged(table, verifier->sub->oid))
+			continue;
+		table->query_failure = NULL;
+		table->publisher_rows = table->subscriber_rows = -1;
 	}
 	syncpool_cut_release(verifier, cut);
 }

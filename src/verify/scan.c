@@ -1,218 +1,238 @@
 /*
  * scan.c
- *	  Reads and hashes the row versions that a local table had around a cut.
+ *	  Reads the row versions that a local table had at a cut.
  *
- * No query is planned and nothing is evaluated but the types' output
- * functions, which only a superuser can define.  So no code of the table's
- * owner runs: no policy, index expression, cast or domain constraint.
+ * No query is planned, and nothing is evaluated but the functions of types,
+ * which only a superuser can define, and virtual generated columns, which can
+ * call only built-in functions.  So no code of the table's owner runs: no
+ * policy, index expression, cast or domain constraint.
  */
 #include "postgres.h"
 
 #include "access/heapam.h"
-#include "access/tableam.h"
-#include "common/cryptohash.h"
-#include "common/sha2.h"
+#include "access/table.h"
+#include "access/xact.h"
+#include "executor/executor.h"
+#include "rewrite/rewriteHandler.h"
 #include "storage/bufmgr.h"
-#include "utils/builtins.h"
+#include "storage/proc.h"
 #include "utils/lsyscache.h"
-#include "utils/memutils.h"
 #include "utils/timestamp.h"
 
-#include "base/stop_point.h"
 #include "compat.h"
-#include "verify/table.h"
+#include "verify/pass.h"
 
 /* For how long a replicated TRUNCATE may have to wait for our lock. */
 #define LOCK_HOLD_MS 50
 
-typedef struct RowReader
+/* One leaf, for as long as it is locked. */
+typedef struct LeafScan
 {
-	const SyncpoolCompared *table;
+	SyncpoolReader *reader;
 	const SyncpoolCut *cut;
-	SyncpoolRowVisitor visit;
-	void *arg;
-
-	int ncolumns;
+	Relation rel;
+	EState *estate; /* holds all of the below */
+	TupleTableSlot *slot;
 	AttrNumber *attnums;
-	FmgrInfo *outputs;
-	char **values;
-	pg_cryptohash_ctx *sha;
-	MemoryContext row_context;
-} RowReader;
+	ExprState **virtuals; /* NULL for a column that is stored */
+} LeafScan;
 
-/* Partitions can have their columns in any order. */
+/* Opens and locks the leaf, unless it has lost the storage that it had at the cut. */
+static Relation
+open_leaf(const SyncpoolLeaf *leaf)
+{
+	Relation rel = try_table_open(leaf->relid, AccessShareLock);
+
+	if (rel == NULL ||
+		(rel->rd_rel->relkind == RELKIND_RELATION && rel->rd_rel->relfilenode == leaf->filenode))
+		return rel;
+	table_close(rel, AccessShareLock);
+	return NULL;
+}
+
+/* Blocks that are added later hold nothing for the cut.  Invalid if the leaf was altered. */
+BlockNumber
+syncpool_leaf_blocks(const SyncpoolLeaf *leaf)
+{
+	Relation rel = open_leaf(leaf);
+	BlockNumber blocks;
+
+	if (rel == NULL)
+		return InvalidBlockNumber;
+	blocks = RelationGetNumberOfBlocks(rel);
+	table_close(rel, AccessShareLock);
+	return blocks;
+}
+
+/* Partitions can have their columns in any order.  False if one has been altered. */
 static bool
-find_columns(RowReader *reader, Relation rel)
+begin_scan(LeafScan *scan)
 {
-	for (int i = 0; i < reader->ncolumns; i++)
-	{
-		SyncpoolColumn *column = list_nth(reader->table->columns, i);
-		AttrNumber attnum = get_attnum(RelationGetRelid(rel), column->name);
-
-		if (attnum <= 0 ||
-			TupleDescAttr(RelationGetDescr(rel), attnum - 1)->atttypid != column->type)
-			return false;
-		reader->attnums[i] = attnum;
-	}
-	return true;
-}
-
-/* Sets born and died; false if this version has no bearing on the cut. */
-static bool
-place_row(const SyncpoolCut *cut, HeapTuple tuple, Buffer buffer, SyncpoolRow *row)
-{
-	HeapTupleHeader header = tuple->t_data;
-
-	LockBuffer(buffer, BUFFER_LOCK_SHARE);
-	row->born = syncpool_cut_place(cut, HeapTupleHeaderGetXmin(header));
-	if (HeapTupleSatisfiesVisibility(tuple, cut->snapshot, buffer))
-		row->died = SYNCPOOL_AFTER_CUT;
-	else if (cut->places == NULL || (header->t_infomask & HEAP_XMAX_INVALID) ||
-			 HEAP_XMAX_IS_LOCKED_ONLY(header->t_infomask))
-		row->died = row->born;
-	else
-		row->died = syncpool_cut_place(cut, HeapTupleHeaderGetUpdateXid(header));
-	LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
-
-	/* Rows that the snapshot never saw come out as before the cut twice. */
-	return row->born != row->died;
-}
-
-/* Must agree with syncpool_digest_rows_query(). */
-static uint64
-hash_row(RowReader *reader, TupleTableSlot *slot)
-{
-	uint8 digest[PG_SHA256_DIGEST_LENGTH];
-	uint64 hash = 0;
-	bool failed = pg_cryptohash_init(reader->sha) < 0;
-
-	for (int i = 0; i < reader->ncolumns; i++)
-	{
-		bool isnull;
-		Datum value = slot_getattr(slot, reader->attnums[i], &isnull);
-		const char *literal;
-
-		reader->values[i] = isnull ? NULL : OutputFunctionCall(&reader->outputs[i], value);
-		literal = isnull ? "NULL" : quote_literal_cstr(reader->values[i]);
-		failed |= pg_cryptohash_update(reader->sha, (const uint8 *) literal, strlen(literal)) < 0;
-		failed |= pg_cryptohash_update(reader->sha, (const uint8 *) ",", 1) < 0;
-	}
-	if (failed || pg_cryptohash_final(reader->sha, digest, sizeof(digest)) < 0)
-		elog(ERROR, "could not compute a checksum: %s", pg_cryptohash_error(reader->sha));
-
-	for (size_t i = 0; i < sizeof(hash); i++)
-		hash = hash << 8 | digest[i];
-	return hash;
-}
-
-static void
-visit_row(RowReader *reader, TupleTableSlot *slot)
-{
-	BufferHeapTupleTableSlot *stored = (BufferHeapTupleTableSlot *) slot;
-	SyncpoolRow row = {.values = reader->values};
+	const SyncpoolLayout *layout = scan->reader->layout;
+	TupleDesc desc = RelationGetDescr(scan->rel);
 	MemoryContext caller;
-
-	if (!place_row(reader->cut, stored->base.tuple, stored->buffer, &row))
-		return;
-
-	caller = MemoryContextSwitchTo(reader->row_context);
-	row.hash = hash_row(reader, slot);
-	MemoryContextSwitchTo(caller);
-
-	reader->visit(reader->table, &row, reader->arg);
-	MemoryContextReset(reader->row_context);
-}
-
-/*
- * Reads from block "start" until the time is up.  Returns the block to go on
- * from, or InvalidBlockNumber.  *end is lowered to the table's size: blocks
- * added after the cut hold nothing for us.
- */
-static BlockNumber
-scan_blocks(RowReader *reader, Relation rel, BlockNumber start, BlockNumber *end)
-{
-	TimestampTz deadline = syncpool_after(LOCK_HOLD_MS);
-	TableScanDesc heap = table_beginscan_strat(rel, SnapshotAny, 0, NULL, true, false);
-	TupleTableSlot *slot = table_slot_create(rel, NULL);
-	BlockNumber current = start;
-	BlockNumber resume = InvalidBlockNumber;
-
-	*end = Min(*end, ((HeapScanDesc) heap)->rs_nblocks);
-	if (start < *end)
-	{
-		heap_setscanlimits(heap, start, *end - start);
-		while (table_scan_getnextslot(heap, ForwardScanDirection, slot))
-		{
-			BlockNumber block = ItemPointerGetBlockNumber(&slot->tts_tid);
-
-			if (block != current && syncpool_until(deadline) == 0)
-			{
-				resume = block;
-				break;
-			}
-			current = block;
-			CHECK_FOR_INTERRUPTS();
-			visit_row(reader, slot);
-		}
-	}
-	ExecDropSingleTupleTableSlot(slot);
-	table_endscan(heap);
-	return resume;
-}
-
-/* Rows stay where they are between locks, unless the table gets a new file. */
-static bool
-scan_leaf(RowReader *reader, const SyncpoolLeaf *leaf)
-{
-	BlockNumber end = MaxBlockNumber;
-	BlockNumber next = 0;
 	bool intact = true;
 
-	while (intact && next != InvalidBlockNumber)
-	{
-		Relation rel = try_table_open(leaf->relid, AccessShareLock);
+	scan->estate = CreateExecutorState();
+	caller = MemoryContextSwitchTo(scan->estate->es_query_cxt);
+	scan->slot = MakeSingleTupleTableSlot(desc, &TTSOpsHeapTuple);
+	scan->attnums = palloc(layout->ncolumns * sizeof(AttrNumber));
+	scan->virtuals = palloc0(layout->ncolumns * sizeof(ExprState *));
+	GetPerTupleExprContext(scan->estate)->ecxt_scantuple = scan->slot;
 
-		if (rel == NULL)
-			return false;
-		intact = rel->rd_rel->relkind == RELKIND_RELATION &&
-				 rel->rd_rel->relfilenode == leaf->filenode && find_columns(reader, rel);
-		if (intact)
-			next = scan_blocks(reader, rel, next, &end);
-		table_close(rel, AccessShareLock);
+	for (int i = 0; i < layout->ncolumns && intact; i++)
+	{
+		AttrNumber attnum = get_attnum(RelationGetRelid(scan->rel),
+									   NameStr(layout->columns[i].name));
+		Form_pg_attribute attribute = attnum > 0 ? TupleDescAttr(desc, attnum - 1) : NULL;
+
+		intact = attribute && attribute->atttypid == layout->columns[i].type;
+		scan->attnums[i] = attnum;
+		if (intact && attribute->attgenerated &&
+			attribute->attgenerated != ATTRIBUTE_GENERATED_STORED)
+			scan->virtuals[i] = ExecPrepareExpr((Expr *) build_column_default(scan->rel, attnum),
+												scan->estate);
 	}
+	MemoryContextSwitchTo(caller);
 	return intact;
 }
 
-bool
-syncpool_compared_scan(const SyncpoolCompared *table, const SyncpoolCut *cut,
-					   SyncpoolRowVisitor visit, void *arg)
+/*
+ * Was this version there at the cut, or may it have been?  The buffer must be
+ * locked.  A transaction that the local snapshot does not see comes out as
+ * before the cut, so the versions that it wrote count as removed by then.
+ */
+static bool
+was_there(const SyncpoolCut *cut, HeapTuple tuple, Buffer buffer, bool *in_doubt)
 {
-	RowReader reader = {.table = table, .cut = cut, .visit = visit, .arg = arg};
-	bool intact = true;
-	ListCell *cell;
+	HeapTupleHeader header = tuple->t_data;
+	SyncpoolPlace born = syncpool_cut_place(cut, HeapTupleHeaderGetXmin(header));
+	SyncpoolPlace died;
 
-	SYNCPOOL_STOP_POINT("verify-scan", table->source.relname);
+	if (HeapTupleSatisfiesVisibility(tuple, cut->snapshot, buffer))
+		died = SYNCPOOL_AFTER_CUT;
+	else if (cut->ncommits == 0 || (header->t_infomask & HEAP_XMAX_INVALID) ||
+			 HEAP_XMAX_IS_LOCKED_ONLY(header->t_infomask))
+		died = SYNCPOOL_BEFORE_CUT;
+	else
+		died = syncpool_cut_place(cut, HeapTupleHeaderGetUpdateXid(header));
 
-	reader.ncolumns = list_length(table->columns);
-	reader.attnums = palloc(reader.ncolumns * sizeof(AttrNumber));
-	reader.outputs = palloc(reader.ncolumns * sizeof(FmgrInfo));
-	reader.values = palloc(reader.ncolumns * sizeof(char *));
-	foreach(cell, table->columns)
+	*in_doubt = born == SYNCPOOL_IN_DOUBT || died == SYNCPOOL_IN_DOUBT;
+	return born != SYNCPOOL_AFTER_CUT && died != SYNCPOOL_BEFORE_CUT;
+}
+
+static void
+take_row(LeafScan *scan, HeapTuple tuple, bool in_doubt)
+{
+	SyncpoolRow *row = &scan->reader->row;
+	ExprContext *context = GetPerTupleExprContext(scan->estate);
+
+	ExecStoreHeapTuple(tuple, scan->slot, false);
+	slot_getallattrs(scan->slot);
+	for (int i = 0; i < scan->reader->layout->ncolumns; i++)
 	{
-		Oid function;
-		bool is_varlena;
-
-		getTypeOutputInfo(((SyncpoolColumn *) lfirst(cell))->type, &function, &is_varlena);
-		fmgr_info(function, &reader.outputs[foreach_current_index(cell)]);
+		row->values[i] = scan->slot->tts_values[scan->attnums[i] - 1];
+		row->nulls[i] = scan->slot->tts_isnull[scan->attnums[i] - 1];
+		if (scan->virtuals[i])
+			row->values[i] = ExecEvalExprSwitchContext(scan->virtuals[i], context, &row->nulls[i]);
 	}
-	reader.row_context = AllocSetContextCreate(CurrentMemoryContext, "syncpool verify row",
-											   ALLOCSET_DEFAULT_SIZES);
-	reader.sha = pg_cryptohash_create(PG_SHA256);
+	row->fields = NULL;
+	row->leaf = tuple->t_tableOid;
+	row->tid = tuple->t_self;
+	row->in_doubt = in_doubt;
+	syncpool_reader_take(scan->reader);
+}
 
-	foreach(cell, table->leaves)
-		intact = intact && scan_leaf(&reader, lfirst(cell));
+/* As in a heap scan, the pin keeps the tuples in place once the lock is given up. */
+static void
+scan_block(LeafScan *scan, BlockNumber block)
+{
+	Buffer buffer = ReadBufferExtended(scan->rel, MAIN_FORKNUM, block, RBM_NORMAL,
+									   scan->reader->strategy);
+	Page page = BufferGetPage(buffer);
+	HeapTupleData tuples[MaxHeapTuplesPerPage];
+	bool in_doubt[MaxHeapTuplesPerPage];
+	int count = 0;
 
-	pg_cryptohash_free(reader.sha);
-	MemoryContextDelete(reader.row_context);
+	LockBuffer(buffer, BUFFER_LOCK_SHARE);
+	for (OffsetNumber offset = FirstOffsetNumber;
+		 offset <= PageGetMaxOffsetNumber(page) && count < MaxHeapTuplesPerPage; offset++)
+	{
+		ItemId item = PageGetItemId(page, offset);
+		HeapTuple tuple = &tuples[count];
+
+		if (!ItemIdIsNormal(item))
+			continue;
+		tuple->t_data = (HeapTupleHeader) PageGetItem(page, item);
+		tuple->t_len = ItemIdGetLength(item);
+		tuple->t_tableOid = RelationGetRelid(scan->rel);
+		ItemPointerSet(&tuple->t_self, block, offset);
+		count += was_there(scan->cut, tuple, buffer, &in_doubt[count]);
+	}
+	LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
+
+	for (int i = 0; i < count; i++)
+	{
+		CHECK_FOR_INTERRUPTS();
+		take_row(scan, &tuples[i], in_doubt[i]);
+	}
+	ExecClearTuple(scan->slot);
+	ResetPerTupleExprContext(scan->estate);
+	ReleaseBuffer(buffer);
+}
+
+/* Does anybody seem to wait to lock the table?  LockHasWaiters() cannot take so weak a lock. */
+static bool
+is_wanted(Oid relid)
+{
+	LOCKTAG tag;
+
+	SET_LOCKTAG_RELATION(tag, MyDatabaseId, relid);
+	for (uint32 i = 0; i < ProcGlobal->allProcCount; i++)
+	{
+		const LOCK *lock = ((volatile PGPROC *) &ProcGlobal->allProcs[i])->waitLock;
+
+		if (lock && memcmp(&lock->tag, &tag, sizeof(tag)) == 0 &&
+			(lock->waitMask & LOCKBIT_ON(AccessExclusiveLock)))
+			return true;
+	}
+	return false;
+}
+
+/*
+ * Passes the rows of these blocks to the reader; false if the leaf was altered.
+ * Rows stay where they are between locks, unless the table gets a new file.
+ */
+bool
+syncpool_leaf_scan(SyncpoolReader *reader, const SyncpoolLeaf *leaf, const SyncpoolCut *cut,
+				   BlockNumber first, BlockNumber end)
+{
+	bool intact = true;
+
+	while (intact && first < end)
+	{
+		LeafScan scan = {.reader = reader, .cut = cut, .rel = open_leaf(leaf)};
+		TimestampTz deadline = syncpool_after(LOCK_HOLD_MS);
+		bool wanted;
+
+		if (scan.rel == NULL)
+			return false;
+		end = Min(end, RelationGetNumberOfBlocks(scan.rel));
+		intact = begin_scan(&scan);
+		while (intact && first < end)
+		{
+			scan_block(&scan, first++);
+			if (syncpool_until(deadline) == 0)
+				break;
+		}
+		ExecDropSingleTupleTableSlot(scan.slot);
+		FreeExecutorState(scan.estate);
+
+		/* We would pass a waiter for as long as another of our processes has the lock. */
+		wanted = IsInParallelMode() && is_wanted(leaf->relid);
+		table_close(scan.rel, AccessShareLock);
+		if (wanted)
+			syncpool_sleep(SYNCPOOL_WAIT_LOCK, 2L * LOCK_HOLD_MS);
+	}
 	return intact;
 }

@@ -88,15 +88,15 @@ is_synced(const Target *target)
 	return target->state == SUBREL_STATE_READY || target->state == SUBREL_STATE_SYNCDONE;
 }
 
-bool
-syncpool_compared_inspect(SyncpoolCompared *table, Oid subid)
+static bool
+inspect(SyncpoolCompared *table, Oid subid, bool must_be_synced)
 {
 	Target target = read_target(subid, table->relid);
 	const char *obstacle = NULL;
 
 	if (target.state == SUBREL_STATE_UNKNOWN)
 		obstacle = "the table has left the subscription";
-	else if (!is_synced(&target))
+	else if (must_be_synced && !is_synced(&target))
 		obstacle = "the table is not synced yet";
 	else if (!target.all_heap)
 		obstacle = "only tables with the access method \"heap\" can be verified";
@@ -112,6 +112,20 @@ syncpool_compared_inspect(SyncpoolCompared *table, Oid subid)
 	table->synced_at = target.synced_at;
 	table->shared = target.shared;
 	return true;
+}
+
+/* Notes the table's storage and what writes to it, if it can be compared. */
+bool
+syncpool_compared_inspect(SyncpoolCompared *table, Oid subid)
+{
+	return inspect(table, subid, true);
+}
+
+/* The same for a table that the apply worker need not have. */
+bool
+syncpool_compared_inspect_storage(SyncpoolCompared *table, Oid subid)
+{
+	return inspect(table, subid, false);
 }
 
 static bool
@@ -130,6 +144,7 @@ same_leaves(List *before, List *after)
 	return true;
 }
 
+/* Is the table still as syncpool_compared_inspect() found it? */
 bool
 syncpool_compared_unchanged(SyncpoolCompared *table, Oid subid)
 {

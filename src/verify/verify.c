@@ -3,17 +3,16 @@
  *	  syncpool.verify(): compares tables with the publisher's.
  *
  * Tables go in batches, and a batch in rounds until each table has a verdict.
- * A round (round.c) takes a cut (cut.c), has both sides compute checksums at it
- * (digest.c), and judges them (verdict.c).  The comments at the top of cut.c and
- * verdict.c together are the argument that a verdict is right under writes.
+ * A round (round.c) takes a cut (cut.c), reads both sides at it (pass.c) for the
+ * sums of their rows' hashes (hash.c, digest.c), and judges those (verdict.c).
+ * The comments at the top of cut.c and verdict.c together are the argument that
+ * a verdict is right under writes.
  */
 #include "postgres.h"
 
 #include "access/xlog.h"
 #include "funcapi.h"
-#include "mb/pg_wchar.h"
 #include "utils/builtins.h"
-#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
@@ -22,7 +21,6 @@
 #include "verify/table.h"
 
 #define BATCH_TABLES 250
-#define BATCH_BYTES (64 * 1024 * 1024)
 
 /* A large table stops at the lower number once the time is up. */
 #define MIN_ROUNDS 4
@@ -30,51 +28,8 @@
 #define ROUNDS_PATIENCE_MS (60 * 1000)
 #define ROUND_PAUSE_MS 40
 
-/* What both sessions set, so that values print alike. */
-static const char *const output_settings[][2] = {
-	{"TimeZone", "UTC"},		   {"DateStyle", "ISO"},
-	{"IntervalStyle", "postgres"}, {"extra_float_digits", "3"},
-	{"bytea_output", "hex"},	   {"lc_monetary", "C"},
-	{"search_path", ""},		   {"quote_all_identifiers", "off"}};
-
 PGDLLEXPORT Datum syncpool_verify(PG_FUNCTION_ARGS);
 PG_FUNCTION_INFO_V1(syncpool_verify);
-
-static void
-open_sessions(SyncpoolVerifier *verifier)
-{
-	SyncpoolConn *conn = syncpool_conn_open(syncpool_address_of(verifier->sub), "syncpool verify",
-											false);
-	PGresult *result = syncpool_conn_query(conn,
-										   "SELECT pg_is_in_recovery(),"
-										   " current_setting('TimeZone'),"
-										   " current_setting('server_encoding')",
-										   "1 btt");
-	StringInfoData sql;
-
-	conn->patient = true;
-	verifier->conn = conn;
-	verifier->on_standby = syncpool_result_bool(result, 0, 0);
-	verifier->publisher_zone = PQgetvalue(result, 0, 1);
-	verifier->same_encoding = strcmp(PQgetvalue(result, 0, 2), GetDatabaseEncodingName()) == 0;
-
-	initStringInfo(&sql);
-	for (size_t i = 0; i < lengthof(output_settings); i++)
-	{
-		const char *name = output_settings[i][0];
-		const char *value = output_settings[i][1];
-
-		appendStringInfo(&sql, "SELECT set_config('%s', '%s', false);", name, value);
-		(void) set_config_option(name, value, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0,
-								 false);
-	}
-
-	/* A policy then raises an error, where it would have hidden rows. */
-	appendStringInfoString(&sql, "SET row_security = off; SET plan_cache_mode = force_generic_plan;"
-								 " SELECT oid, typbasetype FROM pg_type"
-								 " WHERE typtype = 'd' ORDER BY 1");
-	verifier->domains = syncpool_conn_query(conn, sql.data, "* ii");
-}
 
 static int
 compare_names(const ListCell *a, const ListCell *b)
@@ -102,31 +57,14 @@ new_tables(const Subscription *sub, List *relids)
 
 	foreach(cell, relids)
 	{
-		SyncpoolCompared *table = palloc0(sizeof(SyncpoolCompared));
+		SyncpoolCompared *table = syncpool_compared_create(lfirst_oid(cell));
 
-		table->relid = lfirst_oid(cell);
-		table->source.relname = get_rel_name(table->relid);
-		table->source.nspname = get_namespace_name(get_rel_namespace(table->relid));
-		table->gets_inserts = table->gets_updates = true;
-		table->publisher_rows = table->subscriber_rows = -1;
-
-		/* Unless it has just been dropped. */
-		if (table->source.relname && table->source.nspname)
+		if (table)
 			tables = lappend(tables, table);
 	}
 	if (all)
 		list_sort(tables, compare_names);
 	return tables;
-}
-
-static void
-survey(SyncpoolVerifier *verifier, List *tables)
-{
-	List *sources = syncpool_sources_in(tables, SyncpoolCompared);
-
-	syncpool_sources_locate(verifier->conn, sources);
-	syncpool_sources_estimate(verifier->conn, sources);
-	syncpool_verifier_note_withheld(verifier, tables);
 }
 
 /* One large table or many small ones, starting at *next. */
@@ -141,7 +79,7 @@ next_batch(List *tables, int *next)
 		SyncpoolCompared *table = list_nth(tables, *next);
 
 		bytes += table->source.bytes;
-		if (batch != NIL && bytes > BATCH_BYTES)
+		if (batch != NIL && bytes > SYNCPOOL_ROUND_BYTES)
 			break;
 		batch = lappend(batch, table);
 	}
@@ -154,6 +92,7 @@ verify_batch(SyncpoolVerifier *verifier, List *pending)
 	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "syncpool verify round",
 												  ALLOCSET_DEFAULT_SIZES);
 	TimestampTz deadline = syncpool_after(ROUNDS_PATIENCE_MS);
+	int64 bytes_before = verifier->bytes_done;
 
 	for (int round = 0; round < MAX_ROUNDS && pending != NIL; round++)
 	{
@@ -166,7 +105,8 @@ verify_batch(SyncpoolVerifier *verifier, List *pending)
 			syncpool_sleep(SYNCPOOL_WAIT_SYNC, (long) (round - 1) * ROUND_PAUSE_MS);
 
 		caller = MemoryContextSwitchTo(context);
-		syncpool_verifier_compare(verifier, pending);
+		verifier->bytes_done = bytes_before;
+		syncpool_verifier_compare(verifier, pending, round);
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(context);
 
@@ -192,8 +132,6 @@ put_result(ReturnSetInfo *set, SyncpoolCompared *table)
 					table->detail == NULL};
 
 	tuplestore_putvalues(set->setResult, set->setDesc, values, nulls);
-	if (table->doubted_rows)
-		pfree(table->doubted_rows);
 }
 
 static void
@@ -213,43 +151,67 @@ check_server(void)
 				errhint("Set it to -1 and restart the server."));
 }
 
-Datum
-syncpool_verify(PG_FUNCTION_ARGS)
+static int64
+size_of(List *tables)
 {
-	SyncpoolVerifier verifier = {.sub = syncpool_arg_owned_subscription(fcinfo)};
-	List *relids = syncpool_arg_tables(fcinfo, 1, verifier.sub);
+	int64 bytes = 0;
+	ListCell *cell;
+
+	foreach(cell, tables)
+		bytes += ((SyncpoolCompared *) lfirst(cell))->source.bytes;
+	return bytes;
+}
+
+/* Compares the tables, and leaves each with its verdict, or pending after the last round. */
+void
+syncpool_verifier_run(Subscription *sub, List *tables)
+{
+	SyncpoolVerifier verifier = {.sub = sub, .max_lanes = max_sync_workers_per_subscription};
+	int nest_level;
 	MemoryContext caller;
-	List *tables;
 
 	check_server();
-	InitMaterializedSRF(fcinfo, 0);
+	if (tables == NIL)
+		return;
 
 	/* The connections close with this context, after an error too. */
 	verifier.context = AllocSetContextCreate(CurrentMemoryContext, "syncpool verify",
 											 ALLOCSET_DEFAULT_SIZES);
 	caller = MemoryContextSwitchTo(verifier.context);
+	nest_level = NewGUCNestLevel();
+	syncpool_output_settings_apply();
 
-	tables = new_tables(verifier.sub, relids);
-	if (tables != NIL)
+	syncpool_verifier_attach(
+		&verifier, syncpool_conn_open(syncpool_address_of(sub), SYNCPOOL_VERIFY_APPLICATION, false));
+	syncpool_verifier_survey(&verifier, tables);
+	verifier.ntables = list_length(tables);
+	verifier.bytes = size_of(tables);
+	syncpool_cut_prepare(&verifier);
+
+	for (int next = 0; next < list_length(tables); verifier.tables_done = next)
 	{
-		int nest_level = NewGUCNestLevel();
-		int next = 0;
+		List *batch = next_batch(tables, &next);
+		int64 bytes_after = verifier.bytes_done + size_of(batch);
 
-		open_sessions(&verifier);
-		survey(&verifier, tables);
-		syncpool_cut_prepare(&verifier);
-		while (next < list_length(tables))
-		{
-			int first = next;
-
-			verify_batch(&verifier, next_batch(tables, &next));
-			for (int i = first; i < next; i++)
-				put_result((ReturnSetInfo *) fcinfo->resultinfo, list_nth(tables, i));
-		}
-		AtEOXact_GUC(true, nest_level);
+		verify_batch(&verifier, batch);
+		verifier.bytes_done = bytes_after;
 	}
 
+	AtEOXact_GUC(true, nest_level);
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(verifier.context);
+}
+
+Datum
+syncpool_verify(PG_FUNCTION_ARGS)
+{
+	Subscription *sub = syncpool_arg_owned_subscription(fcinfo);
+	List *tables = new_tables(sub, syncpool_arg_tables(fcinfo, 1, sub));
+	ListCell *cell;
+
+	InitMaterializedSRF(fcinfo, 0);
+	syncpool_verifier_run(sub, tables);
+	foreach(cell, tables)
+		put_result((ReturnSetInfo *) fcinfo->resultinfo, lfirst(cell));
 	return (Datum) 0;
 }

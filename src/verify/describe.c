@@ -1,0 +1,194 @@
+/*
+ * describe.c
+ *	  Finds out from the publisher whether and how its tables can be compared.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_am.h"
+#include "utils/lsyscache.h"
+
+#include "compat.h"
+#include "pool/state.h"
+#include "publisher/quote.h"
+#include "verify/pass.h"
+
+/* NULL if the table has just been dropped. */
+SyncpoolCompared *
+syncpool_compared_create(Oid relid)
+{
+	SyncpoolCompared *table = palloc0(sizeof(SyncpoolCompared));
+
+	table->relid = relid;
+	table->source.relname = get_rel_name(relid);
+	table->source.nspname = get_namespace_name(get_rel_namespace(relid));
+	table->gets_inserts = table->gets_updates = true;
+	table->publisher_rows = table->subscriber_rows = -1;
+	return table->source.relname && table->source.nspname ? table : NULL;
+}
+
+/* What needs no snapshot: the tables' sizes, and what the publications leave out. */
+void
+syncpool_verifier_survey(SyncpoolVerifier *verifier, List *tables)
+{
+	List *sources = syncpool_sources_in(tables, SyncpoolCompared);
+
+	syncpool_sources_locate(verifier->conn, sources);
+	syncpool_sources_estimate(verifier->conn, sources);
+	syncpool_verifier_note_withheld(verifier, tables);
+}
+
+/* A row for each input of a generated column, and for each column with a type modifier. */
+static char *
+attributes_query(const SyncpoolVerifier *verifier, List *sources)
+{
+	const char *published = "false";
+
+	/* The stream brings these, although the copy of an older subscriber does not. */
+	if (verifier->conn->version >= 180000 && !SYNCPOOL_COPIES_GENERATED_COLUMNS)
+		published = psprintf("CASE WHEN a.attgenerated = '' THEN false ELSE (t.oid, a.attnum) IN"
+							 " (SELECT r.relid, unnest(r.attrs)"
+							 "  FROM pg_publication p, pg_get_publication_tables(pubname::text) r"
+							 "  WHERE pubname::text = ANY (%s)) END",
+							 syncpool_quote_array(verifier->sub->publications));
+
+	return psprintf("SELECT t.i, a.attname, a.atttypid, a.atttypmod, a.attgenerated <> '', %s,"
+					" d.attname FROM unnest(%s) WITH ORDINALITY t(oid, i) CROSS JOIN LATERAL"
+					" (SELECT attnum, attname, atttypid, atttypmod, attgenerated FROM pg_attribute"
+					"  WHERE attrelid = t.oid AND attnum > 0 AND NOT attisdropped"
+					"  AND (atttypmod <> -1 OR attgenerated <> '') OFFSET 0) a LEFT JOIN LATERAL"
+					" (SELECT attname FROM pg_attrdef f"
+					"  JOIN pg_depend ON classid = 'pg_attrdef'::regclass AND objid = f.oid"
+					"  JOIN pg_attribute ON attrelid = refobjid AND attnum = refobjsubid"
+					"  WHERE a.attgenerated <> '' AND adrelid = t.oid AND adnum = a.attnum"
+					"  AND refclassid = 'pg_class'::regclass AND refobjid = t.oid"
+					"  AND attnum > 0 AND attnum <> adnum OFFSET 0) d ON true"
+					" ORDER BY t.i, a.attnum",
+					published, syncpool_sources_oids(sources));
+}
+
+static void
+read_attributes(const PGresult *result, List *tables)
+{
+	ListCell *cell;
+
+	foreach(cell, tables)
+		((SyncpoolCompared *) lfirst(cell))->attributes = NIL;
+
+	for (int row = 0; row < PQntuples(result); row++)
+	{
+		SyncpoolCompared *table = syncpool_compared_of_row(tables, result, row);
+		SyncpoolAttribute *attribute = table->attributes ? llast(table->attributes) : NULL;
+
+		if (attribute == NULL || strcmp(attribute->name, PQgetvalue(result, row, 1)) != 0)
+		{
+			attribute = palloc0(sizeof(SyncpoolAttribute));
+			attribute->name = PQgetvalue(result, row, 1);
+			attribute->type = (Oid) syncpool_result_int(result, row, 2);
+			attribute->typmod = (int32) syncpool_result_int(result, row, 3);
+			attribute->generated = syncpool_result_bool(result, row, 4);
+			attribute->published = syncpool_result_bool(result, row, 5);
+			table->attributes = lappend(table->attributes, attribute);
+		}
+		if (!PQgetisnull(result, row, 6))
+			attribute->inputs = lappend(attribute->inputs, PQgetvalue(result, row, 6));
+	}
+}
+
+/*
+ * The blocks of the table's largest leaf, or 0 unless it can be read by ranges
+ * of them.  The ranges cover the table whatever its real size is.
+ */
+static BlockNumber
+count_blocks(SyncpoolConn *conn, const SyncpoolSource *source)
+{
+	PGresult *result;
+
+	/* A privilege on columns does not cover ctid. */
+	if (!source->lockable)
+		return 0;
+	result = syncpool_conn_query(
+		conn,
+		psprintf("SELECT max(pg_relation_size(oid)) / current_setting('block_size')::int8"
+				 " FROM pg_class WHERE relkind <> 'p' AND oid IN"
+				 " (SELECT %u::oid UNION SELECT relid FROM pg_partition_tree(%u))"
+				 " HAVING bool_and(relam = %u); ROLLBACK TO unlocked",
+				 source->oid, source->oid, HEAP_TABLE_AM_OID),
+		"? I");
+	if (PQntuples(result) == 0)
+		return 0;
+	return (BlockNumber) Min(Max(syncpool_result_int(result, 0, 0), 0), MaxBlockNumber);
+}
+
+/* To an older snapshot, a table with a new file looks empty. */
+bool
+syncpool_compared_source_unchanged(SyncpoolCompared *table)
+{
+	if (table->source.changed)
+		syncpool_compared_conclude(
+			table, SYNCPOOL_PENDING,
+			"the publisher's table was truncated or altered while it was read");
+	return !table->source.changed;
+}
+
+static bool
+plan_table(SyncpoolVerifier *verifier, SyncpoolCompared *table)
+{
+	const SyncpoolSource *source = &table->source;
+	bool large = source->bytes >= SYNCPOOL_PIECEWISE_BYTES;
+	const char *obstacle = NULL;
+
+	if (!syncpool_compared_source_unchanged(table))
+		return false;
+
+	if (!source->published)
+		obstacle = "no publication of the subscription has the table";
+	else if (source->row_security)
+		obstacle =
+			"row-level security may hide rows of the publisher's table from the subscription's role";
+	else if (source->columns_conflict)
+		obstacle = "the publications have different column lists for the table";
+	if (obstacle)
+	{
+		syncpool_compared_conclude(table, SYNCPOOL_UNDECIDED, "%s", obstacle);
+		return false;
+	}
+
+	table->planned = source->unsafe_to_plan == NULL && table->query_failure == NULL;
+	table->blocks = table->planned && large ? count_blocks(verifier->conn, source) : 0;
+
+	/* Only rows that we have to take in can slow down a single statement. */
+	table->fetched = !table->planned || !verifier->same_hashes ||
+					 (large && table->blocks == 0 &&
+					  pg_atomic_read_u32(&syncpool_state->max_rate) > 0);
+	return syncpool_compared_choose_columns(table, verifier);
+}
+
+/*
+ * Readies the publisher's transaction, which has its snapshot, and the tables,
+ * which have been located.  Returns those that can be compared.
+ */
+List *
+syncpool_verifier_plan(SyncpoolVerifier *verifier, List *tables)
+{
+	List *sources = syncpool_sources_in(tables, SyncpoolCompared);
+	SyncpoolConn *conn = verifier->conn;
+	List *planned = NIL;
+	ListCell *cell;
+
+	/* This cannot be done after a savepoint. */
+	verifier->snapshot_name = NULL;
+	if (verifier->max_lanes > 1)
+		verifier->snapshot_name = PQgetvalue(
+			syncpool_conn_query(conn, "SELECT pg_export_snapshot()", "1 t"), 0, 0);
+	syncpool_output_settings_send(conn);
+
+	syncpool_sources_describe(conn, sources, verifier->sub->publications);
+	read_attributes(syncpool_conn_query(conn, attributes_query(verifier, sources), "* itiibBT"),
+					tables);
+	foreach(cell, tables)
+	{
+		if (plan_table(verifier, lfirst(cell)))
+			planned = lappend(planned, lfirst(cell));
+	}
+	return planned;
+}
