@@ -123,4 +123,11 @@ for my $case (
 	stop_bouncer();
 }
 
+# The apply worker takes one, which leaves too few.
+my $since = log_position($sub);
+reload_settings($sub, wal_receiver_timeout => '1500ms');
+subscribe($pub, $sub, conninfo => start_bouncer('max_db_connections = 2'));
+wait_log($sub, qr/pooler is in between, it may be out of server connections/, $since);
+unlike(table_states($sub), qr/[fsr]/, 'a pooler with too few connections: refused with the cause');
+
 done_testing();

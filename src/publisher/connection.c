@@ -253,6 +253,7 @@ syncpool_conn_set_up(SyncpoolConn *conn)
 		return;
 
 	syncpool_conn_close(conn);
+	conn->pid = 0;
 	conn->replication = true;
 	start_connecting(conn);
 	syncpool_conn_set_up(conn);
@@ -293,7 +294,11 @@ void
 syncpool_conn_silent(SyncpoolConn *conn)
 {
 	syncpool_conn_close(conn);
-	ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE), errmsg("the publisher has gone silent"),
+	ereport(
+		ERROR, errcode(ERRCODE_CONNECTION_FAILURE), errmsg("the publisher has gone silent"),
+		conn->pid == 0 ?
+			errhint(
+				"If a connection pooler is in between, it may be out of server connections. Each worker needs two.") :
 			errhint("Check the publisher and the network, or raise \"wal_receiver_timeout\"."));
 }
 
