@@ -4,7 +4,7 @@
 here := $(patsubst %/,%,$(dir $(lastword $(MAKEFILE_LIST))))
 
 SCRIPT_GOALS = bench demo dist format lint test test-asan test-cassert \
-	test-core test-packages
+	test-core test-packages test-regression
 
 ifneq ($(filter $(SCRIPT_GOALS),$(MAKECMDGOALS)),)
 
@@ -27,7 +27,11 @@ EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" $(here)/$(EXTE
 DATA := $(call find_files,$(EXTENSION)--*.sql)
 
 MODULE_big = pg_syncpool
-OBJS := $(patsubst %.c,%.o,$(call find_files,src/*.c src/*/*.c))
+CLI_OBJS := $(patsubst %.c,%.o,$(call find_files,src/cli/*.c))
+OBJS := $(filter-out $(CLI_OBJS),$(patsubst %.c,%.o,$(call find_files,src/*.c src/*/*.c)))
+
+# PGXS cannot build a PROGRAM beside a library, but installs this among the programs.
+SCRIPTS_built := $(if $(CLI_OBJS),pg_syncpool)
 
 DEFINES = -DSYNCPOOL_VERSION=\"$(EXTVERSION)\"
 ifeq ($(STOP_POINTS),1)
@@ -44,7 +48,7 @@ REGRESS_OPTS = --temp-instance=tmp_regress --temp-config=$(here)/regress.conf \
 	--encoding=UTF8 --no-locale
 TAP_TESTS := $(if $(call find_files,t/*.pl),1)
 
-EXTRA_CLEAN = $(OBJS:.o=.d) .defines tmp_regress
+EXTRA_CLEAN = $(CLI_OBJS) $(OBJS:.o=.d) $(CLI_OBJS:.o=.d) .defines tmp_regress
 
 # No query calls into this library per row, so JIT has nothing to inline.
 override with_llvm = no
@@ -63,16 +67,20 @@ SHLIB_LINK += -Wl,--version-script=$(here)/exports.map
 $(shlib): $(here)/exports.map
 endif
 
+# libpgcommon is in either directory, depending on the packager.
+pg_syncpool: $(CLI_OBJS)
+	$(CC) $(CFLAGS) $^ -L$(pkglibdir) $(LDFLAGS) $(LDFLAGS_EX) -lpgcommon -lpgport $(libpq) -lm -o $@
+
 # Rebuild when the version or STOP_POINTS changes.  This is also where a build
 # outside the source tree gets its directories.
-$(OBJS): .defines
+$(OBJS) $(CLI_OBJS): .defines
 .defines: FORCE
-	@$(MKDIR_P) $(sort $(dir $(OBJS)))
+	@$(MKDIR_P) $(sort $(dir $(OBJS) $(CLI_OBJS)))
 	@echo '$(DEFINES)' | cmp -s - $@ || echo '$(DEFINES)' >$@
 
 .PHONY: FORCE
 FORCE:
 
--include $(wildcard $(OBJS:.o=.d))
+-include $(wildcard $(OBJS:.o=.d) $(CLI_OBJS:.o=.d))
 
 endif

@@ -39,6 +39,16 @@ foreach kind, patterns : {
     }
 endforeach
 
+library_sources = []
+program_sources = []
+foreach file : found['sources']
+    if file.startswith('src/cli/')
+        program_sources += file
+    else
+        library_sources += file
+    endif
+endforeach
+
 # The server's headers assume the semantics that these three flags select.
 c_args = cc.get_supported_arguments('-fno-strict-aliasing', '-fwrapv', '-fexcess-precision=standard')
 c_args += ['-DSYNCPOOL_VERSION="@0@"'.format(meson.project_version())]
@@ -52,21 +62,39 @@ if host_machine.system() == 'linux'
     link_args += ['-Wl,--version-script=' + meson.current_source_dir() / 'exports.map']
 endif
 
+# libpq's headers go last: they may be those of another major version.
+c_args += ['-idirafter', pg['includedir']]
+server_headers = include_directories(pg['includedir-server'], is_system: true)
+libpq = cc.find_library('pq', dirs: pg['libdir'])
+
 shared_module(
     'pg_syncpool',
-    found['sources'],
+    library_sources,
     name_prefix: '',
-    include_directories: [
-        include_directories('include'),
-        include_directories(pg['includedir-server'], is_system: true),
-    ],
-    # libpq's headers go last: they may be those of another major version.
-    c_args: c_args + ['-idirafter', pg['includedir']],
+    include_directories: [include_directories('include'), server_headers],
+    c_args: c_args,
     link_args: link_args,
     link_depends: 'exports.map',
-    dependencies: cc.find_library('pq', dirs: pg['libdir']),
+    dependencies: libpq,
     install: true,
     install_dir: pg['pkglibdir'],
+    install_rpath: pg['libdir'],
+)
+
+# libpgcommon is in either directory, depending on the packager.
+program_libraries = []
+foreach name : ['pgcommon', 'pgport']
+    program_libraries += cc.find_library(name, dirs: [pg['pkglibdir'], pg['libdir']], static: true)
+endforeach
+
+executable(
+    'pg_syncpool',
+    program_sources,
+    include_directories: server_headers,
+    c_args: c_args,
+    dependencies: program_libraries + [libpq, cc.find_library('m', required: false)],
+    install: true,
+    install_dir: pg['bindir'],
     install_rpath: pg['libdir'],
 )
 

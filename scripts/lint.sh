@@ -35,7 +35,7 @@ check_build() {
 		fi
 
 		# The version script hides these, but a linker without one would not.
-		if find "$tree/strict-1" -name '*.o' -exec \
+		if find "$tree/strict-1" -name '*.o' -not -path '*/src/cli/*' -exec \
 			nm --extern-only --defined-only --format=just-symbols {} + |
 			grep -Eiv '^(_PG_init|Pg_magic_func|pg_finfo_.*|syncpool.*)$'; then
 			die "the symbols above need the prefix \"syncpool\", or \"static\""

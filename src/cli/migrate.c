@@ -1,0 +1,253 @@
+/*
+ * migrate.c
+ *	  The command "migrate".
+ *
+ * Each step looks at what exists and adds what is missing.  So a second run
+ * completes an interrupted one, and picks up tables that are new.
+ */
+#include "postgres_fe.h"
+
+#include "cli.h"
+
+/* A busy table can be undecided once, and equal the next time. */
+#define VERIFY_ROUNDS 3
+
+static void
+create_database(Server *source, Server *target)
+{
+	pg_log_info("creating database \"%s\" on the target", target->dbname);
+	globals_create_database(source, target);
+	stop_point("database-created");
+	server_disconnect(target);
+	server_connect(target, false);
+	match_encoding(source, target);
+	state_open(source, target, true);
+}
+
+/* From here until the switchover, the application cannot connect to the target. */
+static void
+take_over_target(Server *target)
+{
+	target->state.complete = NULL;
+	fence_raise(target);
+	fence_end_sessions(target, false);
+	stop_point("target-fenced");
+
+	if (holds(target, "SELECT true FROM pg_extension WHERE extname = 'pg_syncpool'"))
+		return;
+	run(target, "BEGIN; CREATE EXTENSION pg_syncpool SCHEMA pg_catalog");
+	target->state.own_extension = "yes";
+	state_save(target);
+	run(target, "COMMIT");
+}
+
+/* The copy would check old rows against NOT VALID constraints, so those wait until its end. */
+static void
+set_constraints_aside(Server *target)
+{
+	char *restore;
+
+	run(target, "BEGIN");
+	if ((restore = constraints_drop_unvalidated(target)) != NULL)
+	{
+		target->state.constraints =
+			psprintf("%s%s", target->state.constraints ? target->state.constraints : "", restore);
+		state_save(target);
+	}
+	run(target, "COMMIT");
+}
+
+static void
+copy_schema(const Dump *dump, Server *source, Server *target)
+{
+	Plan *plan = schema_plan(dump, source, target);
+
+	globals_copy(source, target);
+	stop_point("roles-copied");
+	if (!schema_has_work(plan))
+		return;
+	pg_log_info(target->state.schema_copied ? "creating the objects that the target lacks" :
+											  "copying the schema");
+
+	/* A new partition must have its parent's constraints, and the dump omits these. */
+	set_constraints_aside(target);
+	schema_restore(plan, target);
+}
+
+/* Publishes the tables of the list that the target has; others were dropped or renamed since. */
+static void
+publish(Server *source, Server *target, Tables *tables)
+{
+	Tables *theirs = tables_list(target);
+	int kept = 0;
+
+	for (int i = 0; i < theirs->count; i++)
+	{
+		if (tables_find(tables, theirs->items[i].name))
+			theirs->items[kept++] = theirs->items[i];
+	}
+	theirs->count = kept;
+
+	/* The apply worker looks rows up by the target's identity, so that comes first. */
+	tables_give_identities(target, theirs);
+	tables_publish(source, tables);
+	stop_point("published");
+}
+
+/* The extension's own checks see the tables and the workers, but need a subscription. */
+static void
+check_subscription(Server *target)
+{
+	PGresult *result =
+		query(target,
+			  "SELECT severity = 'error', concat('table ' || relid::text || ': ', problem), hint"
+			  " FROM syncpool.check(%s) WHERE code NOT IN ('unlogged', 'large_objects')",
+			  literal(target->subscription));
+	Findings findings = {0};
+
+	for (int row = 0; row < PQntuples(result); row++)
+		add_finding(&findings, is_true(result, row, 0), PQgetvalue(result, row, 2), "%s",
+					PQgetvalue(result, row, 1));
+	print_findings(&findings);
+	if (findings.errors > 0)
+		stop_with_hint(EXIT_FAILURE,
+					   "Remove the cause and run the same command again, or give up with "
+					   "\"pg_syncpool finish\".  The source keeps WAL until then.",
+					   "the sync cannot begin");
+	PQclear(result);
+}
+
+static void
+subscribe(Server *source, Server *target)
+{
+	char *name = identifier(target->subscription);
+	bool existed = subscription_exists(target);
+
+	if (!existed)
+	{
+		if (!slot_exists(source))
+		{
+			pg_log_info("creating replication slot \"%s\", which waits for open transactions",
+						source->publication);
+			run(source, "SELECT pg_create_logical_replication_slot(%s, 'pgoutput')",
+				literal(source->publication));
+		}
+		stop_point("slot-created");
+		subscription_create(target, source, true);
+		stop_point("subscribed");
+	}
+	else if (options.source_from_target)
+		subscription_redirect(target, source);
+
+	if (!subscription_enabled(target))
+	{
+		subscription_choose_role(target);
+		check_subscription(target);
+		run(target, "ALTER SUBSCRIPTION %s ENABLE", name);
+	}
+	if (existed)
+	{
+		run(target, "ALTER SUBSCRIPTION %s REFRESH PUBLICATION", name);
+		subscription_choose_role(target);
+		run(target, "SELECT syncpool.retry(%s)", literal(target->subscription));
+	}
+	stop_point("enabled");
+}
+
+static void
+verify(Server *target)
+{
+	char *tables = "{}";
+	Findings findings = {0};
+	PGresult *result = NULL;
+
+	pg_log_info("comparing the contents of all tables");
+	for (int round = 0; round < VERIFY_ROUNDS && tables; round++)
+	{
+		result = query(
+			target,
+			"SELECT relid, result = 'different', detail, array_agg(relid) OVER (),"
+			" bool_or(result = 'different') OVER ()"
+			" FROM syncpool.verify(%s, VARIADIC %s::regclass[]) JOIN pg_class c ON c.oid = relid"
+			" WHERE result = 'different' OR result <> 'equal' AND NOT " NOT_VERIFIABLE,
+			literal(target->subscription), literal(tables));
+		tables = PQntuples(result) > 0 && !is_true(result, 0, 4) ? field(result, 0, 3) : NULL;
+	}
+
+	for (int row = 0; row < PQntuples(result); row++)
+	{
+		if (is_true(result, row, 1))
+			add_finding(&findings, true,
+						psprintf("Mend it with syncpool.repair(%s, ...) on the target, after SET "
+								 "default_transaction_read_only = off.",
+								 literal(target->subscription)),
+						"table %s differs: %s", PQgetvalue(result, row, 0),
+						PQgetvalue(result, row, 2));
+		else
+			add_finding(&findings, true, "Remove the cause, or do without by --no-verify.",
+						"table %s could not be compared: %s", PQgetvalue(result, row, 0),
+						PQgetvalue(result, row, 2));
+	}
+	print_findings(&findings);
+	if (findings.errors > 0)
+		stop_with_hint(EXIT_FAILURE, "Replication goes on.  Run the same command again afterwards.",
+					   "not every table is known to be equal");
+}
+
+void
+command_migrate(Server *source, Server *target)
+{
+	Findings findings = {0};
+	Tables *tables;
+	Dump *dump;
+
+	state_open(source, target, true);
+	if (target->state.id && state_turn(source) > state_turn(target))
+		fence_recover(source);
+
+	/* Listed before the dump is taken, so that the dump has them all. */
+	tables = tables_list(source);
+	dump = preflight(source, target, tables, source->version / 10000 != target->version / 10000);
+	stop_point("checked");
+
+	if (target->missing)
+		create_database(source, target);
+	forbid_refusal();
+	state_create(source, target);
+	target->state.own_schema = dump ? NULL : "yes";
+	if (!dump)
+		target->state.schema_copied = "yes";
+	take_over_target(target);
+	if (dump)
+		copy_schema(dump, source, target);
+	set_constraints_aside(target);
+	stop_point("schema-copied");
+
+	publish(source, target, tables);
+	if (options.jobs > 0)
+		workers_set(target, options.jobs);
+	subscribe(source, target);
+	progress_follow(source, target);
+	workers_restore(target);
+	stop_point("synced");
+
+	if (!options.no_verify)
+		verify(target);
+	stop_point("verified");
+
+	run(target, "BEGIN");
+	constraints_put_back(target);
+	target->state.complete = "yes";
+	state_save(target);
+	run(target, "COMMIT");
+
+	/* New tables are in now, but we add no column to an existing one. */
+	tables_check_counterparts(source, target, &findings);
+	print_findings(&findings);
+	if (findings.errors > 0)
+		stop_with_hint(EXIT_FAILURE, "Run the same command again afterwards.",
+					   "the source's schema has changed");
+
+	printf("Database \"%s\" is %s, and the target follows the source.\n", source->dbname,
+		   options.no_verify ? "copied" : "copied and verified");
+}
