@@ -94,6 +94,11 @@ class Cluster:
             if (self.directory / "postmaster.pid").exists():
                 self._run("pg_ctl", "-D", self.directory, "-m", stop_mode, "-t", "600", "stop")
 
+    def reconnect(self) -> None:
+        """After something has ended the session."""
+        self._session = psycopg2.connect(conninfo(self.port))
+        self._session.autocommit = True
+
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
         with self._session.cursor() as cursor:
             cursor.execute(sql)

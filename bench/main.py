@@ -15,6 +15,7 @@ from pathlib import Path
 
 import report
 from cluster import Cluster, conninfo, relay
+from migration import MEASURES, MigrationTrial
 from trial import Result, Trial
 from workloads import POOL, POOL_SIZES, STREAM, WORKLOADS, Workload
 
@@ -77,7 +78,8 @@ def run_once(workload: Workload, contender: str, loaded: list[Cluster],
         if contender in POOLS:
             subscriber.execute("CREATE EXTENSION pg_syncpool")
         cap = options.cap if contender == "core" else LONG_CAP
-        result = Trial(workload, contender, publisher, subscriber, conninfo(port), cap).run()
+        trial = MigrationTrial if workload.measure in MEASURES else Trial
+        result = trial(workload, contender, publisher, subscriber, conninfo(port), cap).run()
     for cluster in publisher, subscriber:
         shutil.rmtree(cluster.directory)
     return result
