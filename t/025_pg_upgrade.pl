@@ -1,6 +1,6 @@
 # pg_upgrade of a subscriber that is in the middle of a sync.
 #
-# Needs servers: 16
+# Needs servers: 15 16
 
 use strict;
 use warnings FATAL => 'all';
@@ -39,6 +39,15 @@ sub upgrade_from
 	sql($old, 'ALTER SUBSCRIPTION sub REFRESH PUBLICATION');
 	wait_stop_point($old, $version >= 17 ? 'during-survey' : 'before-cutover');
 	my $records = sql($old, 'SELECT count(*) FROM syncpool.table_catalog');
+
+	# 15.20 keeps a version of each column among its options.  The pg_dump of 18.6 was
+	# released before it and dumps that like the user's own option, which no server
+	# accepts: pg_upgrade between the two fails on any table unless these are removed.
+	sql($old, <<~'SQL') if $version != $own_version;
+		UPDATE pg_attribute
+		SET attoptions = (SELECT array_agg(o) FROM unnest(attoptions) o WHERE o !~ '^pg_attver=')
+		WHERE attrelid >= 16384 AND attoptions IS NOT NULL
+		SQL
 	$old->stop;
 
 	# Before 17 core's apply worker runs during pg_upgrade, and moves its own slot.
@@ -86,6 +95,6 @@ sub upgrade_from
 }
 
 upgrade_from($own_version);
-upgrade_from(16) if $own_version > 16 && server_root(16);
+upgrade_from($_) for grep { $_ < $own_version && server_root($_) } 15, 16;
 
 done_testing();
