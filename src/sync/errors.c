@@ -7,6 +7,7 @@
 #include "pgstat.h"
 #include "storage/lmgr.h"
 
+#include "base/error.h"
 #include "base/xact.h"
 #include "catalog/store.h"
 #include "compat.h"
@@ -20,17 +21,10 @@ syncpool_error_text(const ErrorData *error)
 	const char *transaction = error->context ?
 								  strstr(error->context, "applying remote transaction") :
 								  NULL;
-	StringInfoData text;
 
-	initStringInfo(&text);
-	appendStringInfoString(&text, error->message);
-	if (error->detail)
-		appendStringInfo(&text, "\nDETAIL: %s", error->detail);
-	if (error->hint)
-		appendStringInfo(&text, "\nHINT: %s", error->hint);
-	if (transaction)
-		appendStringInfo(&text, "\nCONTEXT: %.*s", (int) strcspn(transaction, "\n"), transaction);
-	return text.data;
+	return syncpool_error_describe(error, transaction ?
+											  pnstrdup(transaction, strcspn(transaction, "\n")) :
+											  NULL);
 }
 
 bool
@@ -50,6 +44,9 @@ syncpool_error_log(ErrorData *error)
 
 	if (!syncpool_member_may_log(&last))
 		return;
+
+	if (syncpool_error_is_unresolved_name(error))
+		error->hint = SYNCPOOL_SEARCH_PATH_HINT;
 
 	PG_TRY();
 	{
