@@ -1,0 +1,50 @@
+/*
+ * sequences.h
+ *	  Local sequences, and the values of their counterparts on the publisher.
+ */
+#ifndef SYNCPOOL_SEQUENCES_H
+#define SYNCPOOL_SEQUENCES_H
+
+#include "publisher/connection.h"
+
+typedef struct SyncpoolSequenceValue
+{
+	int64 last_value;
+	bool is_called;
+} SyncpoolSequenceValue;
+
+typedef struct SyncpoolSequence
+{
+	Oid relid;
+	char *name; /* quoted */
+	bool has_counterpart;
+	const char *problem; /* a sentence on why the publisher's value is unknown, or NULL */
+	SyncpoolSequenceValue remote;
+} SyncpoolSequence;
+
+typedef struct SyncpoolSequences
+{
+	List *paired;	/* a SyncpoolSequence for each local one, with a counterpart or not */
+	List *unpaired; /* the quoted names of those that only the publisher has */
+} SyncpoolSequences;
+
+/*
+ * pairing.c.  Takes the sequences that go with the subscription's tables, with
+ * unlogged tables and with no table; or else all that are no extension's.
+ */
+extern SyncpoolSequences syncpool_sequences_fetch(SyncpoolConn *conn, const Subscription *sub,
+												  bool all);
+
+typedef enum SyncpoolSequenceOrder
+{
+	SYNCPOOL_SEQUENCE_DROPPED,
+	SYNCPOOL_SEQUENCE_BEHIND, /* it would hand out values that the publisher's has */
+	SYNCPOOL_SEQUENCE_LEVEL,
+	SYNCPOOL_SEQUENCE_AHEAD
+} SyncpoolSequenceOrder;
+
+/* sequences.c.  Reads the local value, whatever the caller's privileges, and keeps no lock. */
+extern SyncpoolSequenceOrder syncpool_sequence_compare(const SyncpoolSequence *sequence,
+													   SyncpoolSequenceValue *local);
+
+#endif /* SYNCPOOL_SEQUENCES_H */

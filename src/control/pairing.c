@@ -1,0 +1,517 @@
+/*
+ * pairing.c
+ *	  Finds each local sequence's counterpart on the publisher, and its value.
+ *
+ * A sequence goes with a table if the table owns it or draws on it.  One that a
+ * column owns is paired with that column's on the publisher, as the names need
+ * not agree; any other, by its name.
+ *
+ * Whoever may name a local sequence could so read any on the publisher.  Only
+ * a superuser therefore gets those that do not go with what is published.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_class.h"
+#include "catalog/pg_inherits.h"
+#include "catalog/pg_namespace.h"
+#include "executor/spi.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
+
+#include "compat.h"
+#include "control/sequences.h"
+#include "publisher/inventory.h"
+#include "publisher/quote.h"
+
+#define NO_PRIVILEGE \
+	"The subscription's role on the publisher does not have the SELECT privilege on it."
+#define NOT_PUBLISHED \
+	"No published table uses such a sequence, and only a superuser may read others."
+
+/* Each is locked on the publisher until its transaction ends. */
+#define SEQUENCES_PER_TRANSACTION 250
+
+/*
+ * Both servers list their sequences with this.  Subqueries, not joins, keep the
+ * cost linear when the catalogs' statistics are out of date.
+ */
+#define SEQUENCES_SQL(columns) \
+	"SELECT s.oid, (SELECT nspname FROM pg_namespace WHERE oid = s.relnamespace), s.relname," \
+	" o.oid, o.nspname, o.relname, o.attname, o.relpersistence = 'u'," \
+	" s.oid IN (SELECT objid FROM pg_depend WHERE classid = 'pg_class'::regclass AND deptype = 'e')" columns \
+	" FROM pg_class s LEFT JOIN LATERAL" \
+	" (SELECT t.oid, (SELECT nspname FROM pg_namespace WHERE oid = t.relnamespace), t.relname," \
+	"   (SELECT attname FROM pg_attribute WHERE attrelid = t.oid AND attnum = refobjsubid)," \
+	"   t.relpersistence FROM pg_depend JOIN pg_class t ON t.oid = refobjid" \
+	"  WHERE classid = 'pg_class'::regclass AND objid = s.oid AND deptype IN ('a', 'i')" \
+	"  AND (refclassid = 'pg_class'::regclass) IS TRUE LIMIT 1) o ON true" \
+	" WHERE s.relkind = 'S' AND s.relpersistence <> 't'"
+
+/* The sequences that defaults draw on, and the tables of those defaults. */
+#define DEFAULTS_SQL \
+	"SELECT refobjid, (SELECT adrelid FROM pg_attrdef WHERE oid = objid) FROM pg_depend" \
+	" WHERE classid = 'pg_attrdef'::regclass AND refclassid = 'pg_class'::regclass" \
+	" AND refobjsubid = 0"
+
+/* The subscribed tables, their partitions, and the tables that they are partitions of. */
+#define SUBSCRIBED_SQL \
+	"WITH RECURSIVE parts AS (SELECT inhrelid, inhparent FROM pg_inherits" \
+	"  WHERE (SELECT relispartition FROM pg_class WHERE oid = inhrelid))," \
+	" down(oid) AS (SELECT srrelid FROM pg_subscription_rel WHERE srsubid = %u" \
+	"  UNION SELECT inhrelid FROM down JOIN parts ON inhparent = down.oid)," \
+	" tables(oid) AS (TABLE down UNION SELECT inhparent FROM tables JOIN parts ON inhrelid = oid) "
+
+/* A sequence on either server. */
+typedef struct Listed
+{
+	Oid oid;
+	char *name;	  /* quoted and qualified */
+	char *column; /* that owns it, likewise; or NULL */
+	Oid table;
+	const char *table_schema;
+	const char *table_name;
+	bool of_unlogged_table;
+	bool of_extension;
+
+	/* On the publisher only. */
+	Oid schema;
+	bool may_select;
+	bool may_use;
+	bool published;
+	bool paired;
+	bool has_value;
+	const char *problem;
+	SyncpoolSequenceValue value;
+} Listed;
+
+/* Three quoted names and two dots. */
+#define KEY_SIZE (3 * (2 * NAMEDATALEN + 3))
+
+typedef struct Entry
+{
+	char key[KEY_SIZE];
+	Listed *remote;
+} Entry;
+
+#define LISTED_COLUMNS 9
+
+/* From the text of a row of SEQUENCES_SQL, with NULL for a null. */
+static Listed *
+make_listed(char *const *values)
+{
+	Listed *listed = palloc0(sizeof(Listed));
+
+	listed->oid = atooid(values[0]);
+	listed->name = syncpool_quote_qualified(values[1] ? values[1] : "", values[2]);
+	if (values[3] && values[4] && values[5] && values[6] && values[7])
+	{
+		listed->table = atooid(values[3]);
+		listed->table_schema = values[4];
+		listed->table_name = values[5];
+		listed->column = psprintf("%s.%s", syncpool_quote_qualified(values[4], values[5]),
+								  syncpool_quote_name(values[6]));
+		listed->of_unlogged_table = values[7][0] == 't';
+	}
+	listed->of_extension = values[8][0] == 't';
+	return listed;
+}
+
+/* Is it to be set even though no subscribed table uses it? */
+static bool
+is_wanted_anyway(const Listed *listed, bool all)
+{
+	return !listed->of_extension && (all || !listed->column || listed->of_unlogged_table);
+}
+
+static int
+compare_names(const ListCell *a, const ListCell *b)
+{
+	return strcmp(((const Listed *) lfirst(a))->name, ((const Listed *) lfirst(b))->name);
+}
+
+static List *
+local_sequences(Oid subid, bool all)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	List *locals = NIL;
+	char *sql = psprintf(SUBSCRIBED_SQL SEQUENCES_SQL(
+							 ", o.oid IN (TABLE tables) OR s.oid IN (SELECT s FROM (" DEFAULTS_SQL
+							 " OFFSET 0) d(s, t) WHERE (t IN (TABLE tables)) IS TRUE)"),
+						 subid);
+	int level = NewGUCNestLevel();
+
+	(void) set_config_option("jit", "off", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0,
+							 false);
+	SPI_connect();
+	if (SPI_execute(sql, true, 0) != SPI_OK_SELECT)
+		elog(ERROR, "could not list the sequences");
+
+	MemoryContextSwitchTo(caller);
+	for (uint64 row = 0; row < SPI_processed; row++)
+	{
+		char *values[LISTED_COLUMNS + 1];
+		Listed *local;
+
+		for (int i = 0; i <= LISTED_COLUMNS; i++)
+			values[i] = SPI_getvalue(SPI_tuptable->vals[row], SPI_tuptable->tupdesc, i + 1);
+		local = make_listed(values);
+		if ((values[LISTED_COLUMNS] && values[LISTED_COLUMNS][0] == 't') ||
+			is_wanted_anyway(local, all))
+			locals = lappend(locals, local);
+	}
+	SPI_finish();
+	AtEOXact_GUC(true, level);
+
+	list_sort(locals, compare_names);
+	return locals;
+}
+
+#define REMOTE_SQL \
+	SEQUENCES_SQL(", has_sequence_privilege(s.oid, 'SELECT')" \
+				  " AND has_schema_privilege(s.relnamespace, 'USAGE')," \
+				  " has_sequence_privilege(s.oid, 'SELECT, USAGE'), s.relnamespace")
+
+/* Reads the answer to REMOTE_SQL. */
+static List *
+remote_sequences(SyncpoolConn *conn)
+{
+	PGresult *result = syncpool_conn_expect(conn, "* iTtITTTBbBBi");
+	List *remotes = NIL;
+
+	(void) syncpool_conn_finish(conn, NULL);
+	for (int row = 0; row < PQntuples(result); row++)
+	{
+		char *values[LISTED_COLUMNS];
+		Listed *remote;
+
+		for (int i = 0; i < LISTED_COLUMNS; i++)
+			values[i] = PQgetisnull(result, row, i) ? NULL : PQgetvalue(result, row, i);
+		remote = make_listed(values);
+		remote->may_select = syncpool_result_bool(result, row, LISTED_COLUMNS);
+		remote->may_use = syncpool_result_bool(result, row, LISTED_COLUMNS + 1);
+		remote->schema = (Oid) syncpool_result_int(result, row, LISTED_COLUMNS + 2);
+		remotes = lappend(remotes, remote);
+	}
+	list_sort(remotes, compare_names);
+	return remotes;
+}
+
+static bool
+is_schema_published(const SyncpoolInventory *inventory, Oid schema)
+{
+	ListCell *cell;
+
+	foreach(cell, inventory->publications)
+	{
+		const SyncpoolPublication *publication = lfirst(cell);
+
+		if (publication->all_tables || list_member_oid(publication->schemas, schema))
+			return true;
+	}
+	return false;
+}
+
+/*
+ * Marks the sequences that a published table, or an ancestor of one, owns or
+ * draws on, and those in a schema of which all tables are published.
+ */
+static void
+mark_published(SyncpoolConn *conn, const Subscription *sub, List *remotes)
+{
+	const SyncpoolInventory *inventory = syncpool_inventory_take(conn, sub->publications);
+	PGresult *defaults = syncpool_conn_query(conn, DEFAULTS_SQL, "* iI");
+	HASHCTL control = {.keysize = sizeof(Oid),
+					   .entrysize = sizeof(Oid),
+					   .hcxt = CurrentMemoryContext};
+	HTAB *used = hash_create("syncpool published relations", 256, &control,
+							 HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	ListCell *cell;
+
+	foreach(cell, inventory->tables)
+	{
+		const SyncpoolRemoteTable *table = lfirst(cell);
+
+		for (const SyncpoolRemoteTable *t = table->listings ? table : NULL; t; t = t->parent)
+			(void) hash_search(used, &t->oid, HASH_ENTER, NULL);
+	}
+	for (int row = 0; row < PQntuples(defaults); row++)
+	{
+		Oid sequence = (Oid) syncpool_result_int(defaults, row, 0);
+		Oid table = (Oid) syncpool_result_int(defaults, row, 1);
+
+		if (hash_search(used, &table, HASH_FIND, NULL))
+			(void) hash_search(used, &sequence, HASH_ENTER, NULL);
+	}
+	foreach(cell, remotes)
+	{
+		Listed *remote = lfirst(cell);
+
+		remote->published = hash_search(used, &remote->oid, HASH_FIND, NULL) ||
+							hash_search(used, &remote->table, HASH_FIND, NULL) ||
+							is_schema_published(inventory, remote->schema);
+	}
+}
+
+/*
+ * Is it a superuser who chose the sequence's name, and so its counterpart?  The
+ * owner of a schema could rename that.
+ */
+static bool
+is_named_by_superuser(Oid relid)
+{
+	Oid owner = GetSysCacheOid1(RELOID, Anum_pg_class_relowner, ObjectIdGetDatum(relid));
+	Oid schema_owner = GetSysCacheOid1(NAMESPACEOID, Anum_pg_namespace_nspowner,
+									   ObjectIdGetDatum(get_rel_namespace(relid)));
+
+	return OidIsValid(owner) && superuser_arg(owner) &&
+		   !has_privs_of_role(GetUserId(), schema_owner);
+}
+
+static void
+add_entry(HTAB *entries, const char *key, Listed *remote)
+{
+	bool found;
+	Entry *entry = hash_search(entries, key, HASH_ENTER, &found);
+
+	/* A column can own several sequences; their names then have to tell. */
+	entry->remote = found ? NULL : remote;
+}
+
+static Listed *
+find_entry(HTAB *entries, const char *key)
+{
+	Entry *entry = key ? hash_search(entries, key, HASH_FIND, NULL) : NULL;
+
+	return entry ? entry->remote : NULL;
+}
+
+/* Returns a List with each local sequence's counterpart, or NULL in its place. */
+static List *
+pair_sequences(List *locals, List *remotes, bool only_published)
+{
+	HASHCTL control = {.keysize = KEY_SIZE,
+					   .entrysize = sizeof(Entry),
+					   .hcxt = CurrentMemoryContext};
+	HTAB *entries = hash_create("syncpool sequences", 256, &control,
+								HASH_ELEM | HASH_STRINGS | HASH_CONTEXT);
+	List *counterparts = NIL;
+	ListCell *cell;
+
+	foreach(cell, remotes)
+	{
+		Listed *remote = lfirst(cell);
+
+		add_entry(entries, remote->name, remote);
+		if (remote->column)
+			add_entry(entries, remote->column, remote);
+	}
+	foreach(cell, locals)
+	{
+		const Listed *local = lfirst(cell);
+		Listed *remote = find_entry(entries, local->column);
+
+		if (remote == NULL)
+			remote = find_entry(entries, local->name);
+		if (remote && only_published && !remote->published &&
+			(remote->column || !is_named_by_superuser(local->oid)))
+			remote = NULL;
+		if (remote)
+			remote->paired = true;
+		counterparts = lappend(counterparts, remote);
+	}
+	return counterparts;
+}
+
+/*
+ * Reads many with one statement.  This leaves some without a value: before 18
+ * those that have not been called, and all from one that fails on.
+ */
+static void
+read_by_function(SyncpoolConn *conn, List *remotes)
+{
+	int count = list_length(remotes);
+	StringInfoData sql;
+
+	if (count == 0)
+		return;
+
+	initStringInfo(&sql);
+	for (int first = 0; first < count; first += SEQUENCES_PER_TRANSACTION)
+	{
+		appendStringInfoString(&sql, "BEGIN; SELECT v.* FROM unnest('{");
+		for (int i = first; i < Min(first + SEQUENCES_PER_TRANSACTION, count); i++)
+			appendStringInfo(&sql, i > first ? ",%u" : "%u",
+							 ((Listed *) list_nth(remotes, i))->oid);
+		appendStringInfo(&sql,
+						 "}'::oid[]) WITH ORDINALITY s(oid, i), LATERAL %s v ORDER BY i; COMMIT;",
+						 conn->version >= 180000 ?
+							 "(SELECT coalesce(last_value, pg_sequence_last_value(oid)),"
+							 " coalesce(is_called, true) FROM pg_get_sequence_data(oid))" :
+							 "(SELECT pg_sequence_last_value(oid), true)");
+	}
+
+	syncpool_conn_send(conn, sql.data);
+	for (int first = 0; first < count; first += SEQUENCES_PER_TRANSACTION)
+	{
+		PGresult *result = syncpool_conn_next(conn, "* Ib");
+
+		if (syncpool_result_failed(result))
+			break;
+		if (PQntuples(result) != Min(count - first, SEQUENCES_PER_TRANSACTION))
+			ereport(ERROR, errcode(ERRCODE_PROTOCOL_VIOLATION),
+					errmsg("the publisher sent the values of the wrong number of sequences"));
+		for (int row = 0; row < PQntuples(result); row++)
+		{
+			Listed *remote = list_nth(remotes, first + row);
+
+			remote->has_value = !PQgetisnull(result, row, 0);
+			remote->value.last_value = syncpool_result_int(result, row, 0);
+			remote->value.is_called = syncpool_result_bool(result, row, 1);
+		}
+	}
+	(void) syncpool_conn_finish(conn, NULL);
+	if (PQtransactionStatus(conn->pg) != PQTRANS_IDLE)
+		syncpool_conn_command(conn, "ROLLBACK");
+}
+
+/* Returns how many it has dealt with: the publisher stops at an error. */
+static int
+read_by_statement(SyncpoolConn *conn, List *remotes, int first)
+{
+	int count = Min(list_length(remotes) - first, SEQUENCES_PER_TRANSACTION);
+	int done = 0;
+	bool failed = false;
+	StringInfoData sql;
+
+	initStringInfo(&sql);
+	for (int i = 0; i < count; i++)
+	{
+		const Listed *remote = list_nth(remotes, first + i);
+
+		/* USAGE alone shows the value of a sequence that has been called. */
+		if (remote->may_select)
+			appendStringInfo(&sql, "SELECT last_value, is_called FROM %s;", remote->name);
+		else
+			appendStringInfo(&sql, "SELECT pg_sequence_last_value(%u), true;", remote->oid);
+	}
+
+	syncpool_conn_send(conn, sql.data);
+	while (done < count && !failed)
+	{
+		Listed *remote = list_nth(remotes, first + done++);
+		PGresult *result = syncpool_conn_next(conn, "1 Ib");
+
+		failed = syncpool_result_failed(result);
+		if (failed)
+			remote->problem = psprintf("The publisher's could not be read: %s.",
+									   syncpool_result_message(result));
+		else if (PQgetisnull(result, 0, 0))
+			remote->problem = NO_PRIVILEGE;
+		else
+		{
+			remote->value.last_value = syncpool_result_int(result, 0, 0);
+			remote->value.is_called = syncpool_result_bool(result, 0, 1);
+		}
+	}
+	(void) syncpool_conn_finish(conn, NULL);
+	return done;
+}
+
+/* Gives each paired sequence a value or a problem. */
+static void
+read_values(SyncpoolConn *conn, List *remotes)
+{
+	List *wanted = NIL;
+	List *left = NIL;
+	ListCell *cell;
+
+	foreach(cell, remotes)
+	{
+		Listed *remote = lfirst(cell);
+
+		if (!remote->may_use)
+			remote->problem = NO_PRIVILEGE;
+		else if (remote->paired)
+			wanted = lappend(wanted, remote);
+	}
+	read_by_function(conn, wanted);
+
+	foreach(cell, wanted)
+	{
+		if (!((Listed *) lfirst(cell))->has_value)
+			left = lappend(left, lfirst(cell));
+	}
+	for (int next = 0; next < list_length(left);)
+		next += read_by_statement(conn, left, next);
+}
+
+static bool
+owner_is_subscribed(const Listed *remote, Oid subid)
+{
+	Oid schema = get_namespace_oid(remote->table_schema, true);
+	Oid relid = OidIsValid(schema) ? get_relname_relid(remote->table_name, schema) : InvalidOid;
+	XLogRecPtr lsn;
+	ListCell *cell;
+
+	if (!OidIsValid(relid))
+		return false;
+	foreach(cell, find_all_inheritors(relid, NoLock, NULL))
+	{
+		if (GetSubscriptionRelState(subid, lfirst_oid(cell), &lsn) != SUBREL_STATE_UNKNOWN)
+			return true;
+	}
+	return false;
+}
+
+SyncpoolSequences
+syncpool_sequences_fetch(SyncpoolConn *conn, const Subscription *sub, bool all)
+{
+	bool only_published = !superuser();
+	SyncpoolSequences sequences = {0};
+	List *locals;
+	List *remotes;
+	List *counterparts;
+	ListCell *cell;
+
+	/* The two servers list theirs at the same time. */
+	syncpool_conn_send(conn, REMOTE_SQL);
+	locals = local_sequences(sub->oid, all);
+	remotes = remote_sequences(conn);
+
+	if (only_published)
+		mark_published(conn, sub, remotes);
+	counterparts = pair_sequences(locals, remotes, only_published);
+	read_values(conn, remotes);
+
+	foreach(cell, locals)
+	{
+		const Listed *local = lfirst(cell);
+		const Listed *remote = list_nth(counterparts, foreach_current_index(cell));
+		SyncpoolSequence *sequence = palloc0(sizeof(SyncpoolSequence));
+
+		sequence->relid = local->oid;
+		sequence->name = local->name;
+		sequence->has_counterpart = remote != NULL;
+		if (remote)
+		{
+			sequence->problem = remote->problem;
+			sequence->remote = remote->value;
+		}
+		else
+			sequence->problem = only_published ? NOT_PUBLISHED :
+												 "The publisher has no such sequence.";
+		sequences.paired = lappend(sequences.paired, sequence);
+	}
+	foreach(cell, remotes)
+	{
+		const Listed *remote = lfirst(cell);
+
+		if (!remote->paired && (remote->published || !only_published) &&
+			(is_wanted_anyway(remote, all) ||
+			 (remote->column && owner_is_subscribed(remote, sub->oid))))
+			sequences.unpaired = lappend(sequences.unpaired, remote->name);
+	}
+	return sequences;
+}
