@@ -11,6 +11,7 @@
 #include "compat.h"
 #include "control/handover.h"
 #include "control/hooks.h"
+#include "monitor/apply_state.h"
 #include "pool/launcher.h"
 #include "server/apply_worker.h"
 
@@ -29,6 +30,7 @@ _PG_init(void)
 	syncpool_state_install();
 	syncpool_pending_install();
 	syncpool_apply_worker_install(&apply_hooks);
+	syncpool_apply_state_install();
 	syncpool_commands_install();
 	syncpool_launcher_register();
 }

@@ -12,6 +12,7 @@
 #include "access/xlogdefs.h"
 #include "nodes/pg_list.h"
 
+#include "monitor/apply_state.h"
 #include "pool/state.h"
 
 /* The copies of shared memory; state.h describes the fields. */
@@ -73,6 +74,7 @@ typedef struct SyncpoolWatched
 	pid_t apply_pid;			   /* 0 if the apply worker is not running */
 	List *core_pids;			   /* of core's table synchronization workers */
 	List *core_relids;			   /* and their tables */
+	SyncpoolApplyState apply;
 } SyncpoolWatched;
 
 typedef enum SyncpoolTableState

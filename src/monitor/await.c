@@ -102,9 +102,12 @@ is_locked_by_us(Oid subid)
 	return LockHeldByMe(&tag, AccessExclusiveLock, false);
 }
 
+/* Are all tables ready, and does the apply worker keep them up to date? */
 static bool
 is_ready(const Subscription *sub)
 {
+	SyncpoolApplyState apply;
+
 	/* Before the snapshot, since this may wait for a refresh. */
 	Relation tables = table_open(SubscriptionRelRelationId, AccessShareLock);
 	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
@@ -117,6 +120,9 @@ is_ready(const Subscription *sub)
 				errmsg("subscription \"%s\" was dropped", sub->name));
 	UnregisterSnapshot(snapshot);
 	table_close(tables, AccessShareLock);
+
+	syncpool_apply_state_read(sub->oid, &apply);
+	ready &= apply.error_at == 0;
 
 	if (!ready && uncommitted)
 		ereport(ERROR, errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
@@ -210,6 +216,19 @@ report(Oid subid)
 	ResourceOwnerDelete(owner);
 }
 
+/* A short timeout leaves no time for a report. */
+static void
+warn_of_apply_error(const Subscription *sub)
+{
+	SyncpoolApplyState apply;
+
+	syncpool_apply_state_read(sub->oid, &apply);
+	if (apply.error_at != 0)
+		ereport(WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("the apply worker of subscription \"%s\" is failing", sub->name),
+				errdetail_internal("%s", apply.error));
+}
+
 Datum
 syncpool_wait(PG_FUNCTION_ARGS)
 {
@@ -250,5 +269,7 @@ syncpool_wait(PG_FUNCTION_ARGS)
 	}
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(context);
+	if (!ready)
+		warn_of_apply_error(sub);
 	PG_RETURN_BOOL(ready);
 }

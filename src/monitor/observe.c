@@ -171,6 +171,7 @@ watch(const SyncpoolSeen *seen, Form_pg_subscription form)
 			sub->workers = lappend(sub->workers, worker);
 	}
 	find_core_workers(sub);
+	syncpool_apply_state_read(sub->subid, &sub->apply);
 	return sub;
 }
 

@@ -119,13 +119,15 @@ apply_worker_obstacle(const SyncpoolWatched *sub)
 	if (max_logical_replication_workers == 0)
 		return "the apply worker, which cannot start while "
 			   "max_logical_replication_workers is 0";
+
+	lock = sub->apply_pid != 0 ? awaited_lock(sub->apply_pid) : NULL;
+	if (lock)
+		return psprintf("the apply worker (pid %d), which needs %s", (int) sub->apply_pid, lock);
+	if (sub->apply.error_at != 0)
+		return psprintf("the apply worker, which is failing: %s", sub->apply.error);
 	if (sub->apply_pid == 0)
 		return "the apply worker, which is not running (see the server log)";
-
-	lock = awaited_lock(sub->apply_pid);
-	if (!lock)
-		return NULL;
-	return psprintf("the apply worker (pid %d), which needs %s", (int) sub->apply_pid, lock);
+	return NULL;
 }
 
 /* Why no worker can be had at all, or NULL. */
@@ -303,6 +305,10 @@ syncpool_sub_obstacles(const SyncpoolWatched *sub, const SyncpoolCensus *census)
 
 	if (RecoveryInProgress())
 		return "this standby to be promoted";
+	if (!sub->enabled && sub->apply.error_at != 0)
+		return psprintf("the subscription, which is disabled, to be enabled; "
+						"its apply worker failed: %s",
+						sub->apply.error);
 	if (!sub->enabled)
 		return "the subscription, which is disabled, to be enabled";
 

@@ -17,6 +17,8 @@
 #include "catalog/records.h"
 #include "compat.h"
 #include "monitor/monitor.h"
+#include "monitor/status.h"
+#include "sql/access.h"
 #include "target/origin.h"
 
 #define MAX_COLUMNS 16
@@ -61,11 +63,13 @@ PGDLLEXPORT Datum syncpool_get_workers(PG_FUNCTION_ARGS);
 PGDLLEXPORT Datum syncpool_get_slots(PG_FUNCTION_ARGS);
 PGDLLEXPORT Datum syncpool_get_tables(PG_FUNCTION_ARGS);
 PGDLLEXPORT Datum syncpool_get_progress(PG_FUNCTION_ARGS);
+PGDLLEXPORT Datum syncpool_get_status(PG_FUNCTION_ARGS);
 
 PG_FUNCTION_INFO_V1(syncpool_get_workers);
 PG_FUNCTION_INFO_V1(syncpool_get_slots);
 PG_FUNCTION_INFO_V1(syncpool_get_tables);
 PG_FUNCTION_INFO_V1(syncpool_get_progress);
+PG_FUNCTION_INFO_V1(syncpool_get_status);
 
 static void
 rows_begin(Row *row, FunctionCallInfo fcinfo)
@@ -128,6 +132,16 @@ static void
 put_time(Row *row, TimestampTz time)
 {
 	put(row, time != 0, TimestampTzGetDatum(time));
+}
+
+/* Null if negative. */
+static void
+put_interval(Row *row, int64 microseconds)
+{
+	Interval *interval = palloc0(sizeof(Interval));
+
+	interval->time = microseconds;
+	put(row, microseconds >= 0, IntervalPGetDatum(interval));
 }
 
 static void
@@ -279,9 +293,7 @@ put_progress(Row *row, const SyncpoolWatched *sub)
 {
 	const SyncpoolCensus *census = syncpool_census_take(sub);
 	SyncpoolProgress progress = syncpool_progress_of(sub, census);
-	Interval *eta = palloc0(sizeof(Interval));
 
-	eta->time = Min(progress.eta, PG_INT32_MAX) * USECS_PER_SEC;
 	put_name(row, NameStr(sub->name));
 	put_int(row, census->ntables);
 	put_int(row, census->in_state[SYNCPOOL_TABLE_READY]);
@@ -290,11 +302,27 @@ put_progress(Row *row, const SyncpoolWatched *sub)
 	put_bigint(row, progress.bytes_copied);
 	put(row, true, NumericGetDatum(int64_div_fast_to_numeric(progress.permille, 1)));
 	put_bigint(row, progress.bytes_per_second);
-	put(row, progress.eta >= 0, IntervalPGetDatum(eta));
+	put_interval(row, Min(progress.eta, PG_INT32_MAX) * USECS_PER_SEC);
 	put_text(row, syncpool_sub_obstacles(sub, census));
 	put_bigint(row, progress.rows_copied);
 	put_time(row, sub->shared->started_at);
 	put(row, true, BoolGetDatum(sub->pooled));
+	row_end(row);
+}
+
+static void
+put_status(Row *row, const SyncpoolStatus *status)
+{
+	put_name(row, status->sub->name);
+	put_text(row, status->health);
+	put_bigint(row, status->lag_bytes);
+	put_interval(row, status->lag);
+	put_bigint(row, status->retained_bytes);
+	put_bigint(row, status->safe_bytes);
+	put_text(row, status->apply.error_at != 0 ? status->apply.error : NULL);
+	put_time(row, status->apply.error_at);
+	put_text(row, status->publisher_error);
+	put_pid(row, status->apply_pid);
 	row_end(row);
 }
 
@@ -332,4 +360,17 @@ Datum
 syncpool_get_progress(PG_FUNCTION_ARGS)
 {
 	return rows_by_subscription(fcinfo, put_progress);
+}
+
+Datum
+syncpool_get_status(PG_FUNCTION_ARGS)
+{
+	Oid subid = PG_ARGISNULL(0) ? InvalidOid : syncpool_arg_visible_subscription(fcinfo)->oid;
+	Row row;
+	ListCell *cell;
+
+	rows_begin(&row, fcinfo);
+	foreach(cell, syncpool_status_collect(subid))
+		put_status(&row, lfirst(cell));
+	return (Datum) 0;
 }

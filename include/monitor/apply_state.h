@@ -1,0 +1,35 @@
+/*
+ * apply_state.h
+ *	  How far a subscription's apply worker has got, and why it fails.
+ */
+#ifndef SYNCPOOL_APPLY_STATE_H
+#define SYNCPOOL_APPLY_STATE_H
+
+#include "access/xlogdefs.h"
+#include "datatype/timestamp.h"
+
+#define SYNCPOOL_APPLY_ERROR_SIZE 2048
+
+/* All zeroes if no apply worker has run since the server started. */
+typedef struct SyncpoolApplyState
+{
+	/* The running worker has applied every commit that ends at or before this. */
+	XLogRecPtr applied;
+
+	/* By the publisher's clock, no commit that is still to be applied is older. */
+	TimestampTz current_as_of;
+
+	/* The latest error, until a worker has got past it; else 0 and empty. */
+	TimestampTz error_at;
+	char error[SYNCPOOL_APPLY_ERROR_SIZE];
+
+	/* The table on which one of core's synchronization workers last failed. */
+	Oid failed_table;
+} SyncpoolApplyState;
+
+extern void syncpool_apply_state_install(void);
+
+/* Copies the subscription's state out of shared memory. */
+extern void syncpool_apply_state_read(Oid subid, SyncpoolApplyState *state);
+
+#endif /* SYNCPOOL_APPLY_STATE_H */
