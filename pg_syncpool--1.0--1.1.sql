@@ -87,9 +87,64 @@ COMMENT ON COLUMN syncpool.stage_catalog.writer IS 'Transaction that wrote the p
 -- Monitoring.
 --
 
+CREATE FUNCTION syncpool.get_status(only_subname name DEFAULT NULL)
+RETURNS TABLE (
+    subname name,
+    health text,
+    lag_bytes bigint,
+    lag interval,
+    retained_wal_bytes bigint,
+    safe_wal_bytes bigint,
+    last_error text,
+    last_error_at timestamptz,
+    publisher_error text,
+    apply_pid integer)
+AS 'MODULE_PATHNAME', 'syncpool_get_status' LANGUAGE C ROWS 10;
+COMMENT ON FUNCTION syncpool.get_status IS 'The rows of syncpool.status, or that of one subscription';
+
+CREATE VIEW syncpool.status AS SELECT * FROM syncpool.get_status();
+COMMENT ON VIEW syncpool.status IS 'Health and lag of each subscription in this database';
+COMMENT ON COLUMN syncpool.status.subname IS 'Subscription';
+COMMENT ON COLUMN syncpool.status.health IS 'syncing, streaming, failing, disabled or unreachable';
+COMMENT ON COLUMN syncpool.status.lag_bytes IS
+    'WAL on the publisher that the apply worker has yet to get past';
+COMMENT ON COLUMN syncpool.status.lag IS 'Age of the oldest change that may be missing here';
+COMMENT ON COLUMN syncpool.status.retained_wal_bytes IS
+    'WAL that the subscription''s slots keep on the publisher';
+COMMENT ON COLUMN syncpool.status.safe_wal_bytes IS
+    'WAL that can be written before one of them is lost; null without a limit';
+COMMENT ON COLUMN syncpool.status.last_error IS
+    'The apply worker''s latest error, until it has got past it';
+COMMENT ON COLUMN syncpool.status.last_error_at IS 'When that was raised';
+COMMENT ON COLUMN syncpool.status.publisher_error IS 'Why the publisher could not be asked';
+COMMENT ON COLUMN syncpool.status.apply_pid IS 'Process of the apply worker, if it is running';
+
+COMMENT ON FUNCTION syncpool.wait IS
+    'Waits until every table is ready and the apply worker is not failing; false on timeout';
+
 --
 -- Checks.
 --
+
+DROP FUNCTION syncpool.check(name);
+CREATE FUNCTION syncpool.check(subname name)
+RETURNS TABLE (severity text, relid regclass, problem text, hint text, code text)
+AS 'MODULE_PATHNAME', 'syncpool_check' LANGUAGE C ROWS 10;
+COMMENT ON FUNCTION syncpool.check IS
+    'Lists what would stop (error) or spoil (warning) the sync or the replication';
+
+CREATE FUNCTION syncpool.compare_schema(subname name)
+RETURNS TABLE (kind text, object text, publisher text, subscriber text)
+AS 'MODULE_PATHNAME', 'syncpool_compare_schema' LANGUAGE C ROWS 10;
+COMMENT ON FUNCTION syncpool.compare_schema IS
+    'Lists the objects whose definitions differ; null for the side that lacks one';
+
+CREATE FUNCTION syncpool.check_switchover(subname name, skip text[] DEFAULT '{}')
+RETURNS TABLE (severity text, relid regclass, problem text, hint text, code text)
+AS 'MODULE_PATHNAME', 'syncpool_check_switchover' LANGUAGE C ROWS 10
+SET search_path = pg_catalog, pg_temp;
+COMMENT ON FUNCTION syncpool.check_switchover IS
+    'Lists what would be lost (error) or would surprise (warning) if the application moved here';
 
 --
 -- Comparing and repairing.
@@ -103,6 +158,15 @@ COMMENT ON FUNCTION syncpool.diff IS 'Lists the rows of a table that are missing
 --
 -- Sequences.
 --
+
+DROP FUNCTION syncpool.sync_sequences(name);
+CREATE FUNCTION syncpool.sync_sequences(subname name, allow_decrease boolean DEFAULT false,
+                                        include_unsubscribed boolean DEFAULT false)
+RETURNS TABLE (sequence regclass, last_value bigint)
+AS 'MODULE_PATHNAME', 'syncpool_sync_sequences' LANGUAGE C
+SET search_path = pg_catalog, pg_temp;
+COMMENT ON FUNCTION syncpool.sync_sequences IS
+    'Moves sequences up to the publisher''s; last_value is null where it could not';
 
 --
 -- Privileges.
@@ -128,3 +192,6 @@ END
 $$;
 
 GRANT EXECUTE ON FUNCTION syncpool.diff TO PUBLIC;
+GRANT SELECT ON syncpool.status TO PUBLIC;
+GRANT EXECUTE ON FUNCTION syncpool.get_status, syncpool.check, syncpool.compare_schema,
+    syncpool.check_switchover, syncpool.sync_sequences TO PUBLIC;

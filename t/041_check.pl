@@ -117,7 +117,7 @@ my @cases = (
 	[   $pub,
 		'ALTER TABLE t2 ENABLE ROW LEVEL SECURITY',
 		'ALTER TABLE t2 DISABLE ROW LEVEL SECURITY',
-		qr/warning\|t2\|row-level security on the publisher.*BYPASSRLS/ ],
+		qr/error\|t2\|row-level security on the publisher.*BYPASSRLS/ ],
 	[   $pub,
 		'ALTER ROLE reader NOREPLICATION',
 		'ALTER ROLE reader REPLICATION',

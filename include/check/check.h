@@ -5,52 +5,89 @@
 #ifndef SYNCPOOL_CHECK_H
 #define SYNCPOOL_CHECK_H
 
+#include "base/settings.h"
+#include "check/facts.h"
+#include "check/findings.h"
+#include "check/identity.h"
 #include "publisher/source.h"
-#include "monitor/monitor.h"
 
-#define SYNCPOOL_CHECK_APPLICATION "syncpool check"
-
-typedef enum SyncpoolSeverity
-{
-	SYNCPOOL_STOPS, /* "error" */
-	SYNCPOOL_SPOILS /* "warning" */
-} SyncpoolSeverity;
+#if PG_VERSION_NUM >= 180000
+#define syncpool_check_is_enforced(constraint) ((constraint)->ccenforced)
+#else
+#define syncpool_check_is_enforced(constraint) true
+#endif
 
 /* A local table that is subscribed, or will be after a refresh. */
 typedef struct SyncpoolCheckedTable
 {
 	Oid relid;
-	bool to_copy;	/* its copy is yet to be committed */
-	bool in_load;	/* its rows and indexes may be those of a copy under way */
-	bool described; /* all of source is filled in */
+	bool to_copy; /* its copy is yet to be committed */
+	bool in_load; /* its rows and indexes may be those of a copy under way */
+
+	bool described; /* the rest is filled in */
 	SyncpoolSource source;
+	bool readable; /* it is to be copied, and the publisher's role may read it */
+	SyncpoolOldRow old_row;
 } SyncpoolCheckedTable;
 
-typedef struct SyncpoolCheck
+/* One call of syncpool.check(). */
+typedef struct SyncpoolSyncCheck
 {
-	const Subscription *sub;
-	const SyncpoolWatched *watched;
+	SyncpoolCheck *check;
 	List *tables;
-	SyncpoolConn *conn;
-	bool publishes_updates; /* or deletes */
-	List *findings;
-} SyncpoolCheck;
+	SyncpoolFacts *facts;
+	TimestampTz trials_until; /* 0 before the first trial of rows */
+	HTAB *functions;		  /* search_path.c's verdicts */
+} SyncpoolSyncCheck;
 
-/* check.c.  The problem is worded as an error message, the hint as its hint. */
-extern void syncpool_check_report(SyncpoolCheck *check, SyncpoolSeverity severity, Oid relid,
-								  const char *problem, const char *hint);
+/* For what syncpool.on_unsafe_copy refuses, or lets pass with a warning. */
+static inline SyncpoolSeverity
+syncpool_unsafe_copy_severity(void)
+{
+	return syncpool_on_unsafe_copy == ERROR ? SYNCPOOL_ERROR : SYNCPOOL_WARNING;
+}
 
-/* Returns NULL if the table has been dropped. */
-extern SyncpoolCheckedTable *syncpool_check_add_table(SyncpoolCheck *check, Oid relid);
-
-/* publisher.c.  Describes as many of the tables as it can. */
-extern void syncpool_check_publisher(SyncpoolCheck *check);
+/* publisher.c.  Lists the tables, and describes as many of them as it can. */
+extern void syncpool_check_publisher(SyncpoolSyncCheck *sync);
 
 /* capacity.c.  Call them once the list of tables is complete. */
-extern void syncpool_check_publisher_capacity(SyncpoolCheck *check);
-extern void syncpool_check_local_capacity(SyncpoolCheck *check);
+extern void syncpool_check_publisher_capacity(const SyncpoolSyncCheck *sync);
+extern void syncpool_check_local_capacity(const SyncpoolSyncCheck *sync);
 
 /* target.c */
-extern void syncpool_check_target(SyncpoolCheck *check, const SyncpoolCheckedTable *table);
+extern void syncpool_check_target(SyncpoolSyncCheck *sync, const SyncpoolCheckedTable *table);
+
+/* The position of a column among the published ones, or -1. */
+static inline int
+syncpool_published_as(const SyncpoolSource *source, const char *name)
+{
+	for (int i = 0; i < source->natts; i++)
+	{
+		if (strcmp(source->attnames[i], name) == 0)
+			return i;
+	}
+	return -1;
+}
+
+/* columns.c.  For a table that is described. */
+extern void syncpool_check_columns(const SyncpoolSyncCheck *sync, const SyncpoolCheckedTable *table,
+								   Relation rel);
+
+/*
+ * search_path.c.  rel is the table or one of its partitions.  Returns true if it
+ * has reported something.
+ */
+extern bool syncpool_check_search_path(SyncpoolSyncCheck *sync, const SyncpoolCheckedTable *table,
+									   Relation rel);
+
+/*
+ * trial.c, for a table that is described and yet to be copied.  The first adds to
+ * the list those constraints of part, which is the root or one of its partitions,
+ * that the publisher does not vouch for.  The second tries the rows against them.
+ */
+extern List *syncpool_trial_add(List *tests, const SyncpoolSyncCheck *sync,
+								const SyncpoolCheckedTable *table, Relation root, Relation part);
+extern void syncpool_trial_run(List *tests, SyncpoolSyncCheck *sync,
+							   const SyncpoolCheckedTable *table, Relation root);
 
 #endif /* SYNCPOOL_CHECK_H */

@@ -24,7 +24,6 @@ extern bool syncpool_rel_fires_triggers(Relation rel);
 extern bool syncpool_tree_is_empty(List *tree);
 extern bool syncpool_tree_fires_triggers(List *tree);
 extern bool syncpool_tree_is_published(List *tree);
-extern bool syncpool_tree_has_unique_key(List *tree);
 extern int64 syncpool_tree_count(List *tree);
 
 /* Would a second copy of any row fail on a unique index, if a copy fills these columns? */

@@ -23,11 +23,11 @@
 
 /* One large table can be split among workers, so any number of tables counts. */
 static bool
-has_work(const SyncpoolCheck *check)
+has_work(const SyncpoolSyncCheck *sync)
 {
 	ListCell *cell;
 
-	foreach(cell, check->tables)
+	foreach(cell, sync->tables)
 	{
 		if (((SyncpoolCheckedTable *) lfirst(cell))->to_copy)
 			return true;
@@ -36,35 +36,34 @@ has_work(const SyncpoolCheck *check)
 }
 
 static int
-workers_wanted(const SyncpoolCheck *check)
+workers_wanted(const SyncpoolSyncCheck *sync)
 {
-	if (!has_work(check))
+	if (!has_work(sync))
 		return 0;
-	if (!check->watched->pooled)
+	if (!sync->check->watched->pooled)
 		return max_sync_workers_per_subscription;
 	return Min(max_sync_workers_per_subscription, syncpool_max_workers);
 }
 
-/* Given the limit, and how much of it is not to be had by the sync's workers. */
+/* Given the limit, how much of it is not to be had by the sync's workers, and what each takes. */
 static void
-require_room(SyncpoolCheck *check, const char *what, const char *setting, bool on_publisher,
-			 int limit, int taken)
+require_room(const SyncpoolSyncCheck *sync, const char *what, const char *setting,
+			 bool on_publisher, int limit, int taken, int each)
 {
 	const char *server = on_publisher ? "publisher" : "subscriber";
-	int wanted = workers_wanted(check);
-	int room = limit - taken;
+	int wanted = workers_wanted(sync);
+	int room = (limit - taken) / each;
 
 	if (room >= wanted)
 		return;
 
-	syncpool_check_report(check, room > 0 ? SYNCPOOL_SPOILS : SYNCPOOL_STOPS, InvalidOid,
-						  room > 0 ?
-							  psprintf("the %s has %s for only %d of %d sync workers (%s is %d)",
-									   server, what, room, wanted, setting, limit) :
-							  psprintf("the %s has too few %s (%s is %d)", server, what, setting,
-									   limit),
-						  psprintf("Raise %s on the %s to at least %d, and restart it.", setting,
-								   server, taken + wanted));
+	syncpool_check_report(
+		sync->check, room > 0 ? SYNCPOOL_WARNING : SYNCPOOL_ERROR, "capacity", InvalidOid,
+		room > 0 ? psprintf("the %s has %s for only %d of %d sync workers (%s is %d)", server, what,
+							room, wanted, setting, limit) :
+				   psprintf("the %s has too few %s (%s is %d)", server, what, setting, limit),
+		psprintf("Raise %s on the %s to at least %d, and restart it.", setting, server,
+				 taken + wanted * each));
 }
 
 static bool
@@ -75,14 +74,14 @@ is_ours(const SyncpoolCheck *check, const char *name)
 
 	return syncpool_slot_key(check->sub->oid, name) >= 0 ||
 		   strncmp(name, prefix, strlen(prefix)) == 0 ||
-		   strcmp(name, SYNCPOOL_CHECK_APPLICATION) == 0;
+		   strcmp(name, SYNCPOOL_CHECK_APPLICATION) == 0 || strcmp(name, "syncpool keeper") == 0;
 }
 
 /* Counts the names that a query returns, but for those of our workers. */
 static int
 count_others(SyncpoolCheck *check, const char *sql)
 {
-	PGresult *result = syncpool_conn_query(check->conn, sql, "* T");
+	PGresult *result = syncpool_conn_query(syncpool_check_conn(check), sql, "* T");
 	int count = 0;
 
 	for (int row = 0; row < PQntuples(result); row++)
@@ -90,12 +89,23 @@ count_others(SyncpoolCheck *check, const char *sql)
 	return count;
 }
 
-void
-syncpool_check_publisher_capacity(SyncpoolCheck *check)
+static int
+limit_in(const PGresult *result, int column)
 {
+	return (int) Min(Max(syncpool_result_int(result, 0, column), 0), PG_INT32_MAX / 2);
+}
+
+void
+syncpool_check_publisher_capacity(const SyncpoolSyncCheck *sync)
+{
+	SyncpoolCheck *check = sync->check;
+	SyncpoolConn *conn = syncpool_check_conn(check);
+
+	/* One more keeps its slot from expiring.  Behind a pooler each takes a WAL sender. */
+	int connections = 1 + conn->expires_slots;
 	char *slot = quote_literal_cstr(check->sub->slotname ? check->sub->slotname : "");
 	PGresult *limits = syncpool_conn_query(
-		check->conn,
+		conn,
 		"SELECT current_setting('max_replication_slots'),"
 		" current_setting('max_wal_senders'),"
 		" current_setting('max_connections'),"
@@ -122,14 +132,13 @@ syncpool_check_publisher_capacity(SyncpoolCheck *check)
 									   " AND coalesce(backend_type = 'client backend', true)"
 									   " AND pid NOT IN (SELECT pid FROM pg_stat_replication)");
 
-	require_room(check, "replication slots", "max_replication_slots", true,
-				 (int) syncpool_result_int(limits, 0, 0), slots);
-	require_room(check, "WAL senders", "max_wal_senders", true,
-				 (int) syncpool_result_int(limits, 0, 1), senders);
-	if (check->watched->pooled)
-		require_room(check, "connections", "max_connections", true,
-					 (int) syncpool_result_int(limits, 0, 2),
-					 sessions + (int) syncpool_result_int(limits, 0, 3));
+	require_room(sync, "replication slots", "max_replication_slots", true, limit_in(limits, 0),
+				 slots, 1);
+	require_room(sync, "WAL senders", "max_wal_senders", true, limit_in(limits, 1), senders,
+				 1 + (check->watched->pooled && conn->pooled ? connections : 0));
+	if (check->watched->pooled && !conn->pooled)
+		require_room(sync, "connections", "max_connections", true, limit_in(limits, 2),
+					 sessions + limit_in(limits, 3), connections);
 }
 
 /* An origin takes up room only from its first use on. */
@@ -211,16 +220,17 @@ apply_workers_taken(const SyncpoolCheck *check)
 }
 
 static void
-check_apply_worker_room(SyncpoolCheck *check)
+check_apply_worker_room(const SyncpoolSyncCheck *sync)
 {
+	SyncpoolCheck *check = sync->check;
 	int taken = apply_workers_taken(check);
 
 	/* Core's sync workers come out of this limit too; ours do not. */
 	if (!check->watched->pooled)
-		require_room(check, "logical replication workers", "max_logical_replication_workers", false,
-					 max_logical_replication_workers, taken);
+		require_room(sync, "logical replication workers", "max_logical_replication_workers", false,
+					 max_logical_replication_workers, taken, 1);
 	else if (taken > max_logical_replication_workers)
-		syncpool_check_report(check, SYNCPOOL_STOPS, InvalidOid,
+		syncpool_check_report(check, SYNCPOOL_ERROR, "capacity", InvalidOid,
 							  psprintf("the apply worker cannot start "
 									   "(max_logical_replication_workers is %d)",
 									   max_logical_replication_workers),
@@ -230,22 +240,24 @@ check_apply_worker_room(SyncpoolCheck *check)
 }
 
 void
-syncpool_check_local_capacity(SyncpoolCheck *check)
+syncpool_check_local_capacity(const SyncpoolSyncCheck *sync)
 {
-	if (has_work(check) && check->watched->pooled && syncpool_max_workers == 0)
-		syncpool_check_report(check, SYNCPOOL_STOPS, InvalidOid,
+	SyncpoolCheck *check = sync->check;
+
+	if (has_work(sync) && check->watched->pooled && syncpool_max_workers == 0)
+		syncpool_check_report(check, SYNCPOOL_ERROR, "capacity", InvalidOid,
 							  "the pool has no workers (syncpool.max_workers is 0)",
 							  "Raise syncpool.max_workers on the subscriber, and restart it.");
-	if (has_work(check) && max_sync_workers_per_subscription == 0)
-		syncpool_check_report(check, SYNCPOOL_STOPS, InvalidOid,
+	if (has_work(sync) && max_sync_workers_per_subscription == 0)
+		syncpool_check_report(check, SYNCPOOL_ERROR, "capacity", InvalidOid,
 							  "the subscription may use no workers "
 							  "(max_sync_workers_per_subscription is 0)",
 							  "Raise max_sync_workers_per_subscription on the subscriber, and "
 							  "reload it.");
 
-	check_apply_worker_room(check);
-	require_room(check, "background worker slots", "max_worker_processes", false,
-				 max_worker_processes, worker_processes_taken(check));
-	require_room(check, "replication origins", SYNCPOOL_ORIGINS_SETTING, false,
-				 syncpool_max_origins, origins_taken(check));
+	check_apply_worker_room(sync);
+	require_room(sync, "background worker slots", "max_worker_processes", false,
+				 max_worker_processes, worker_processes_taken(check), 1);
+	require_room(sync, "replication origins", SYNCPOOL_ORIGINS_SETTING, false, syncpool_max_origins,
+				 origins_taken(check), 1);
 }

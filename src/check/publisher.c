@@ -4,35 +4,52 @@
  */
 #include "postgres.h"
 
-#include "catalog/namespace.h"
-#include "replication/walreceiver.h"
+#include "catalog/pg_type.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
-#include "base/xact.h"
+#include "check/check.h"
 #include "compat.h"
+#include "load/legacy.h"
 #include "publisher/quote.h"
 #include "publisher/slot.h"
-#include "check/check.h"
-
-#define SILENCE_LIMIT_MS 10000
 
 /* Tables in one query. */
 #define CHUNK 500
 
-static void
-connect_ordinary(void *arg)
+/* Returns NULL if the table has been dropped. */
+static SyncpoolCheckedTable *
+add_table(SyncpoolSyncCheck *sync, Oid relid)
 {
-	SyncpoolCheck *check = arg;
-	SyncpoolAddress *address = syncpool_address_of(check->sub);
+	SyncpoolCheckedTable *table = palloc0(sizeof(SyncpoolCheckedTable));
 
-	if (wal_receiver_timeout == 0 || wal_receiver_timeout > SILENCE_LIMIT_MS)
-		address->timeout = SILENCE_LIMIT_MS;
-	check->conn = syncpool_conn_open(address, SYNCPOOL_CHECK_APPLICATION, false);
-	check->conn->patient = true;
+	table->relid = relid;
+	table->to_copy = true;
+	table->source.relname = get_rel_name(relid);
+	table->source.nspname = get_namespace_name(get_rel_namespace(relid));
+	if (!table->source.relname || !table->source.nspname)
+		return NULL;
 
-	/* For a table that gets locked after we have looked at pg_locks. */
-	syncpool_conn_command(check->conn, "SET lock_timeout = '1s'");
+	sync->tables = lappend(sync->tables, table);
+	return table;
+}
+
+static void
+add_subscribed_tables(SyncpoolSyncCheck *sync)
+{
+	const SyncpoolCensus *census = syncpool_census_take(sync->check->watched);
+	List *loading = syncpool_legacy_tables(sync->check->sub->oid);
+
+	for (int i = 0; i < census->ntables; i++)
+	{
+		const SyncpoolTableStatus *status = &census->tables[i];
+		SyncpoolCheckedTable *table = add_table(sync, status->relid);
+
+		if (!table)
+			continue;
+		table->to_copy = !status->copied;
+		table->in_load = list_member_oid(loading, status->relid);
+	}
 }
 
 static void
@@ -49,7 +66,7 @@ check_wal_level(SyncpoolCheck *check)
 	const char *level = PQgetvalue(syncpool_conn_query(check->conn, "SHOW wal_level", "1 t"), 0, 0);
 
 	if (strcmp(level, "logical") != 0)
-		syncpool_check_report(check, SYNCPOOL_STOPS, InvalidOid,
+		syncpool_check_report(check, SYNCPOOL_ERROR, "publisher", InvalidOid,
 							  psprintf("wal_level on the publisher is \"%s\"", level),
 							  "Set it to \"logical\", and restart the publisher.");
 }
@@ -70,106 +87,146 @@ check_own_slot(SyncpoolCheck *check)
 				 quote_literal_cstr(name)),
 		"? Bb");
 	if (PQntuples(result) == 0)
-		syncpool_check_report(check, SYNCPOOL_STOPS, InvalidOid,
+		syncpool_check_report(check, SYNCPOOL_ERROR, "slot", InvalidOid,
 							  psprintf("replication slot \"%s\" does not exist on the publisher",
 									   name),
 							  psprintf("Run SELECT pg_create_logical_replication_slot(%s, "
 									   "'pgoutput') there.",
 									   quote_literal_cstr(name)));
 	else if (syncpool_result_bool(result, 0, 0))
-		syncpool_check_report(check, SYNCPOOL_STOPS, InvalidOid,
+		syncpool_check_report(check, SYNCPOOL_ERROR, "slot", InvalidOid,
 							  psprintf("replication slot \"%s\" has lost WAL that it needs", name),
 							  "Raise max_slot_wal_keep_size on the publisher, and create the "
 							  "subscription again.");
 	else if (syncpool_result_bool(result, 0, 1) &&
 			 check->sub->twophasestate != LOGICALREP_TWOPHASE_STATE_ENABLED)
-		syncpool_check_report(check, SYNCPOOL_STOPS, InvalidOid,
+		syncpool_check_report(check, SYNCPOOL_ERROR, "slot", InvalidOid,
 							  psprintf(SYNCPOOL_TWO_PHASE_PROBLEM, name), SYNCPOOL_TWO_PHASE_HINT);
 }
 
 static void
 check_publications(SyncpoolCheck *check)
 {
-	PGresult *result =
-		syncpool_conn_query(check->conn,
-							psprintf("SELECT name, oid IS NULL, pubupdate OR pubdelete"
-									 " FROM unnest(%s) name"
-									 " LEFT JOIN pg_publication ON pubname = name ORDER BY 1",
-									 syncpool_quote_array(check->sub->publications)),
-							"* tbB");
+	List *missing = list_copy(check->sub->publications);
+	ListCell *cell;
 
-	for (int row = 0; row < PQntuples(result); row++)
-	{
-		check->publishes_updates |= syncpool_result_bool(result, row, 2);
-		if (syncpool_result_bool(result, row, 1))
-			syncpool_check_report(check, SYNCPOOL_STOPS, InvalidOid,
-								  psprintf("publication \"%s\" does not exist on the publisher",
-										   PQgetvalue(result, row, 0)),
-								  "Create it there, or run ALTER SUBSCRIPTION ... SET "
-								  "PUBLICATION.");
-	}
-}
-
-/* The schema and name of each published table; NULL if one is locked. */
-static PGresult *
-published_tables(SyncpoolCheck *check)
-{
-	/* Given all the names at once, 16 and later leave out covered partitions. */
-	const char *listing = check->conn->version >= 160000 ?
-							  "pg_get_publication_tables(VARIADIC names) t" :
-							  "unnest(names) name, pg_get_publication_tables(name) t";
-	PGresult *result =
-		syncpool_conn_try(check->conn,
-						  psprintf("SELECT DISTINCT nspname, relname FROM"
-								   " (SELECT array_agg(pubname::text) FROM pg_publication"
-								   "  WHERE pubname = ANY (%s) HAVING count(*) > 0) p(names), %s"
-								   " JOIN pg_class c ON c.oid = t.relid"
-								   " JOIN pg_namespace n ON n.oid = c.relnamespace ORDER BY 1, 2",
-								   syncpool_quote_array(check->sub->publications), listing),
-						  "* tt");
-
-	if (!syncpool_result_failed(result))
-		return result;
-	if (syncpool_result_sqlstate(result) != ERRCODE_LOCK_NOT_AVAILABLE)
-		syncpool_result_raise(result, "could not list the published tables");
-	return NULL;
+	foreach(cell, check->inventory->publications)
+		missing = list_delete(missing, makeString(((SyncpoolPublication *) lfirst(cell))->name));
+	foreach(cell, missing)
+		syncpool_check_report(check, SYNCPOOL_ERROR, "publication", InvalidOid,
+							  psprintf("publication \"%s\" does not exist on the publisher",
+									   strVal(lfirst(cell))),
+							  "Create it there, or run ALTER SUBSCRIPTION ... SET PUBLICATION.");
 }
 
 /* Takes in the tables that a refresh would add, as after connect = false. */
 static void
-check_unsubscribed_tables(SyncpoolCheck *check)
+check_unsubscribed_tables(SyncpoolSyncCheck *sync)
 {
-	PGresult *result = published_tables(check);
+	SyncpoolCheck *check = sync->check;
 	Oid first = InvalidOid;
 	int count = 0;
+	ListCell *cell;
 
-	for (int row = 0; result && row < PQntuples(result); row++)
+	foreach(cell, check->inventory->tables)
 	{
-		const char *nspname = PQgetvalue(result, row, 0);
-		const char *relname = PQgetvalue(result, row, 1);
-		Oid relid = get_relname_relid(relname, get_namespace_oid(nspname, true));
+		const SyncpoolRemoteTable *table = lfirst(cell);
 		XLogRecPtr lsn;
+		Oid relid;
 
+		if (!syncpool_remote_is_listed(table))
+			continue;
+		relid = syncpool_remote_counterpart(table);
 		if (!OidIsValid(relid))
-			syncpool_check_report(check, SYNCPOOL_STOPS, InvalidOid,
+			syncpool_check_report(check, SYNCPOOL_ERROR, "table", InvalidOid,
 								  psprintf("published table \"%s.%s\" does not exist on the "
 										   "subscriber",
-										   nspname, relname),
+										   table->nspname, table->relname),
 								  "Create it, then run ALTER SUBSCRIPTION ... REFRESH "
 								  "PUBLICATION.");
 		else if (GetSubscriptionRelState(check->sub->oid, relid, &lsn) == SUBREL_STATE_UNKNOWN &&
-				 syncpool_check_add_table(check, relid) && count++ == 0)
+				 add_table(sync, relid) && count++ == 0)
 			first = relid;
 	}
 
 	if (count > 0)
-		syncpool_check_report(check, SYNCPOOL_SPOILS, count == 1 ? first : InvalidOid,
+		syncpool_check_report(check, SYNCPOOL_WARNING, "unsubscribed",
+							  count == 1 ? first : InvalidOid,
 							  count == 1 ?
 								  "the table is published but not yet in the subscription" :
 								  psprintf("%d published tables are not yet in the "
 										   "subscription, among them \"%s\"",
 										   count, syncpool_table_label(first)),
 							  "Run ALTER SUBSCRIPTION ... REFRESH PUBLICATION.");
+}
+
+/* Those that FOR ALL TABLES, a schema or a partitioned table seems to cover. */
+static void
+check_unlogged_tables(SyncpoolCheck *check)
+{
+	ListCell *cell;
+
+	foreach(cell, check->inventory->tables)
+	{
+		const SyncpoolRemoteTable *table = lfirst(cell);
+		Oid relid;
+
+		if (!table->unlogged || !table->in_scope || table->internal ||
+			table->relkind != RELKIND_RELATION)
+			continue;
+		relid = syncpool_remote_counterpart(table);
+		syncpool_check_report(
+			check, SYNCPOOL_WARNING, "unlogged", relid,
+			check->sees_unpublished || OidIsValid(relid) ?
+				psprintf("table \"%s.%s\" is unlogged on the publisher, so its "
+						 "rows are left behind",
+						 table->nspname, table->relname) :
+				"a table is unlogged on the publisher, so its rows are left behind",
+			"Run ALTER TABLE ... SET LOGGED there and refresh the publication, or "
+			"copy it with pg_dump at the switchover.");
+	}
+}
+
+/* Is the whole database published, or a column that could refer to a large object? */
+static bool
+may_need_large_objects(const SyncpoolSyncCheck *sync)
+{
+	ListCell *cell;
+
+	foreach(cell, sync->check->inventory->publications)
+	{
+		if (((const SyncpoolPublication *) lfirst(cell))->all_tables)
+			return true;
+	}
+	foreach(cell, sync->tables)
+	{
+		const SyncpoolSource *source = &((const SyncpoolCheckedTable *) lfirst(cell))->source;
+
+		for (int i = 0; i < source->natts; i++)
+		{
+			if (syncpool_facts_base_type(sync->facts, true, source->atttypes[i], -1).type == OIDOID)
+				return true;
+		}
+	}
+	return false;
+}
+
+static void
+check_large_objects(const SyncpoolSyncCheck *sync)
+{
+	int64 count =
+		syncpool_result_int(syncpool_conn_query(sync->check->conn,
+												"SELECT count(*) FROM pg_largeobject_metadata",
+												"1 i"),
+							0, 0);
+
+	if (count > 0 && may_need_large_objects(sync))
+		syncpool_check_report(
+			sync->check, SYNCPOOL_WARNING, "large_objects", InvalidOid,
+			psprintf("the publisher has %lld large %s, which replication leaves behind",
+					 (long long) count, count == 1 ? "object" : "objects"),
+			"Copy them with pg_dump at the switchover; \"pg_syncpool switchover\" "
+			"does.");
 }
 
 /* The tables that a reader would have to wait for, and those above them. */
@@ -217,76 +274,97 @@ may_read(SyncpoolConn *conn, const SyncpoolSource *source)
 }
 
 static void
-check_source(SyncpoolCheck *check, const SyncpoolCheckedTable *table)
+check_source(SyncpoolCheck *check, SyncpoolCheckedTable *table)
 {
 	const SyncpoolSource *source = &table->source;
+	const SyncpoolRemoteTable *remote = syncpool_inventory_get(check->inventory, source->oid);
 	const char *role = PQuser(check->conn->pg);
 
 	if (source->columns_conflict)
-		syncpool_check_report(check, SYNCPOOL_STOPS, table->relid,
+		syncpool_check_report(check, SYNCPOOL_ERROR, "publication", table->relid,
 							  "the publications have different column lists for the table",
 							  "Give it the same list in each, or subscribe to only one of them.");
 
-	if (table->to_copy && !may_read(check->conn, source))
-		syncpool_check_report(check, SYNCPOOL_STOPS, table->relid,
+	table->readable = table->to_copy && may_read(check->conn, source);
+	if (table->to_copy && !table->readable)
+		syncpool_check_report(check, SYNCPOOL_ERROR, "privilege", table->relid,
 							  psprintf("role \"%s\" may not read the table on the publisher", role),
 							  "Grant it SELECT on the table and USAGE on the schema.");
 
 	if (table->to_copy && source->row_security)
-		syncpool_check_report(check, SYNCPOOL_SPOILS, table->relid,
+		syncpool_check_report(check, syncpool_unsafe_copy_severity(), "row_security", table->relid,
 							  psprintf("row-level security on the publisher may hide rows from "
 									   "role \"%s\"",
 									   role),
-							  "Give the role BYPASSRLS, or the copy gets only the rows that the "
-							  "policies show.");
+							  "Give the role BYPASSRLS. With syncpool.on_unsafe_copy = warning the "
+							  "copy gets only the rows that the policies show.");
 
-	if (check->publishes_updates && source->attkeys == NULL &&
-		source->replident != REPLICA_IDENTITY_FULL)
-		syncpool_check_report(check, SYNCPOOL_SPOILS, table->relid,
-							  "the table has no replica identity on the publisher, where UPDATE "
-							  "and DELETE will fail",
-							  "Add a primary key there, or set REPLICA IDENTITY FULL.");
+	table->old_row = syncpool_check_source_identity(check, table->relid, remote,
+													check->conn->version);
+}
+
+/*
+ * The owner of a local table can give it any name, so nothing is told of a table
+ * that the publications do not cover.
+ */
+static const SyncpoolRemoteTable *
+published_source(SyncpoolCheck *check, const SyncpoolCheckedTable *table)
+{
+	const SyncpoolRemoteTable *remote = syncpool_inventory_get(check->inventory, table->source.oid);
+
+	if (remote && remote->listings != NIL)
+		return remote;
+
+	/* A publication that is missing has been reported. */
+	if (!OidIsValid(table->source.oid) ||
+		list_length(check->inventory->publications) == list_length(check->sub->publications))
+		syncpool_check_report(check, table->to_copy ? SYNCPOOL_ERROR : SYNCPOOL_WARNING, "table",
+							  table->relid,
+							  !OidIsValid(table->source.oid) && check->sees_unpublished ?
+								  "the table does not exist on the publisher" :
+								  "the table is in none of the subscription's publications",
+							  "Run ALTER SUBSCRIPTION ... REFRESH PUBLICATION to leave it out.");
+	return NULL;
 }
 
 static void
-check_chunk(SyncpoolCheck *check, List *tables)
+check_chunk(SyncpoolSyncCheck *sync, List *tables)
 {
-	List *sources = NIL;
-	List *readable = NIL;
+	SyncpoolCheck *check = sync->check;
+	List *unlocked = NIL;
+	List *oids = NIL;
 	List *locked;
 	ListCell *cell;
 
-	foreach(cell, tables)
-		sources = lappend(sources, &((SyncpoolCheckedTable *) lfirst(cell))->source);
-	syncpool_sources_locate(check->conn, sources);
+	syncpool_sources_locate(check->conn, syncpool_sources_in(tables, SyncpoolCheckedTable));
 	locked = locked_tables(check->conn);
 
-	sources = NIL;
 	foreach(cell, tables)
 	{
 		SyncpoolCheckedTable *table = lfirst(cell);
+		const SyncpoolRemoteTable *remote = published_source(check, table);
 
-		if (!OidIsValid(table->source.oid))
-			syncpool_check_report(check, table->to_copy ? SYNCPOOL_STOPS : SYNCPOOL_SPOILS,
-								  table->relid, "the table does not exist on the publisher",
-								  "Run ALTER SUBSCRIPTION ... REFRESH PUBLICATION to leave it "
-								  "out.");
-		else if (list_member_oid(locked, table->source.oid))
-			syncpool_check_report(check, SYNCPOOL_SPOILS, table->relid,
+		if (remote && list_member_oid(locked, remote->oid))
+			syncpool_check_report(check, SYNCPOOL_WARNING, "locked", table->relid,
 								  "the table is locked on the publisher, and was not checked there",
-								  "End the transaction that holds the lock (see pg_locks), and "
-								  "check again.");
-		else
+								  SYNCPOOL_LOCK_HINT);
+		else if (remote)
 		{
-			readable = lappend(readable, table);
-			sources = lappend(sources, &table->source);
+			unlocked = lappend(unlocked, table);
+			oids = lappend_oid(oids, remote->oid);
+			for (int i = 0; remote->relkind != RELKIND_RELATION && i < list_length(remote->leaves);
+				 i++)
+				oids = lappend_oid(oids,
+								   ((SyncpoolRemoteTable *) list_nth(remote->leaves, i))->oid);
 		}
 	}
-	if (sources == NIL)
+	if (unlocked == NIL)
 		return;
 
-	syncpool_sources_describe(check->conn, sources, check->sub->publications);
-	foreach(cell, readable)
+	syncpool_sources_describe(check->conn, syncpool_sources_in(unlocked, SyncpoolCheckedTable),
+							  check->sub->publications);
+	syncpool_facts_fetch(sync->facts, check->conn, oids);
+	foreach(cell, unlocked)
 	{
 		SyncpoolCheckedTable *table = lfirst(cell);
 
@@ -298,80 +376,59 @@ check_chunk(SyncpoolCheck *check, List *tables)
 static void
 examine_publisher(void *arg)
 {
-	SyncpoolCheck *check = arg;
+	SyncpoolSyncCheck *sync = arg;
+	SyncpoolCheck *check = sync->check;
 	List *chunk = NIL;
 	ListCell *cell;
 
 	check_wal_level(check);
 	check_own_slot(check);
 	check_publications(check);
-	check_unsubscribed_tables(check);
-	syncpool_check_publisher_capacity(check);
+	check_unsubscribed_tables(sync);
+	check_unlogged_tables(check);
+	syncpool_check_publisher_capacity(sync);
 
-	foreach(cell, check->tables)
+	sync->facts = syncpool_facts_begin(check->conn);
+	foreach(cell, sync->tables)
 	{
 		chunk = lappend(chunk, lfirst(cell));
-		if (list_length(chunk) == CHUNK || !lnext(check->tables, cell))
+		if (list_length(chunk) == CHUNK || !lnext(sync->tables, cell))
 		{
-			check_chunk(check, chunk);
+			check_chunk(sync, chunk);
 			chunk = NIL;
 		}
 	}
-}
-
-/* Rolling back releases the step's locks. */
-static ErrorData *
-attempt_step(void (*step)(void *), SyncpoolCheck *check)
-{
-	ErrorData *error = syncpool_attempt_undone(step, check);
-
-	if (error && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
-		ReThrowError(error);
-	return error;
-}
-
-static void
-report_error(SyncpoolCheck *check, SyncpoolSeverity severity, const ErrorData *error,
-			 const char *hint)
-{
-	syncpool_check_report(check, severity, InvalidOid,
-						  error->detail ? psprintf("%s: %s", error->message, error->detail) :
-										  error->message,
-						  error->hint ? error->hint : hint);
+	check_large_objects(sync);
 }
 
 void
-syncpool_check_publisher(SyncpoolCheck *check)
+syncpool_check_publisher(SyncpoolSyncCheck *sync)
 {
+	SyncpoolCheck *check = sync->check;
 	ErrorData *error;
 
+	add_subscribed_tables(sync);
 	if (!check->sub->slotname)
-		syncpool_check_report(check, SYNCPOOL_STOPS, InvalidOid,
+		syncpool_check_report(check, SYNCPOOL_ERROR, "slot", InvalidOid,
 							  "the subscription has no replication slot",
 							  "Create one on the publisher, and name it with ALTER SUBSCRIPTION "
 							  "... SET (slot_name).");
-
-	error = attempt_step(connect_ordinary, check);
-	if (error)
-	{
-		report_error(check, SYNCPOOL_STOPS, error,
-					 "Check the publisher, its pg_hba.conf and the "
-					 "subscription's connection string.");
+	if (!syncpool_check_connect(check))
 		return;
-	}
 
-	error = attempt_step(examine_publisher, check);
+	error = syncpool_check_attempt(examine_publisher, sync);
 	if (error)
-		report_error(check,
-					 error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE ? SYNCPOOL_SPOILS :
-																	   SYNCPOOL_STOPS,
-					 error, "Not every table was checked, so check again.");
+		syncpool_check_report_error(check,
+									error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE ?
+										SYNCPOOL_WARNING :
+										SYNCPOOL_ERROR,
+									"publisher", InvalidOid, error,
+									"Not every table was checked, so check again.");
 	syncpool_conn_close(check->conn);
 
 	/* The WAL senders have been counted; those in use may be our own. */
-	error = attempt_step(connect_for_replication, check);
+	error = syncpool_check_attempt(connect_for_replication, check);
 	if (error && error->sqlerrcode != ERRCODE_TOO_MANY_CONNECTIONS)
-		report_error(check, SYNCPOOL_STOPS, error,
-					 "The role needs the REPLICATION attribute on the "
-					 "publisher.");
+		syncpool_check_report_error(check, SYNCPOOL_ERROR, "publisher", InvalidOid, error,
+									"The role needs the REPLICATION attribute on the publisher.");
 }

@@ -4,14 +4,9 @@
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "access/relation.h"
-#include "access/tableam.h"
-#include "catalog/pg_inherits.h"
-#include "catalog/pg_type.h"
-#include "executor/tuptable.h"
-#include "parser/parse_coerce.h"
 #include "replication/logicalrelation.h"
-#include "storage/lmgr.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
@@ -19,39 +14,40 @@
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
-#include "compat.h"
 #include "check/check.h"
+#include "check/local.h"
+#include "compat.h"
 #include "target/table.h"
 
-/* What the tables that store a target's rows have shown so far. */
-typedef struct Leaves
+/* A table, and what it and its partitions have shown so far. */
+typedef struct Target
 {
+	SyncpoolSyncCheck *sync;
+	const SyncpoolCheckedTable *table;
+	Relation root;
+	bool may_write;
 	bool has_rows;
-	bool lacks_identity;
-} Leaves;
+	bool lacks_unique_key;
+	bool told_of_identity;
+	bool needs_search_path;
+	List *tests; /* for trial.c */
+} Target;
 
 /* NULL if the table is locked, which is reported, or has been dropped. */
 static Relation
-open_without_waiting(SyncpoolCheck *check, Oid target, Oid relid)
+open_or_report(SyncpoolCheck *check, Oid target, Oid relid)
 {
-	Relation rel;
+	bool locked;
+	Relation rel = syncpool_open_without_waiting(relid, &locked);
 
-	if (!ConditionalLockRelationOid(relid, AccessShareLock))
-	{
-		syncpool_check_report(check, SYNCPOOL_SPOILS, target,
+	if (locked)
+		syncpool_check_report(check, SYNCPOOL_WARNING, "locked", target,
 							  relid == target ?
 								  "the table is locked on the subscriber, and was not checked" :
 								  psprintf("partition \"%s\" is locked on the subscriber, and "
 										   "was not checked",
 										   syncpool_table_label(relid)),
-							  "End the transaction that holds the lock (see pg_locks), and check "
-							  "again.");
-		return NULL;
-	}
-
-	rel = try_relation_open(relid, NoLock);
-	if (!rel)
-		UnlockRelationOid(relid, AccessShareLock);
+							  SYNCPOOL_LOCK_HINT);
 	return rel;
 }
 
@@ -76,7 +72,7 @@ check_privileges(SyncpoolCheck *check, Relation rel)
 
 	if (!member_can_set_role(owner, writer))
 	{
-		syncpool_check_report(check, SYNCPOOL_STOPS, relid,
+		syncpool_check_report(check, SYNCPOOL_ERROR, "privilege", relid,
 							  psprintf("the subscription's owner cannot SET ROLE to \"%s\", which "
 									   "owns the table",
 									   role),
@@ -95,7 +91,7 @@ check_privileges(SyncpoolCheck *check, Relation rel)
 	}
 	if (missing.len > 0)
 		syncpool_check_report(
-			check, may_insert ? SYNCPOOL_SPOILS : SYNCPOOL_STOPS, relid,
+			check, may_insert ? SYNCPOOL_WARNING : SYNCPOOL_ERROR, "privilege", relid,
 			psprintf("role \"%s\" lacks %s on the table on the subscriber", role, missing.data),
 			psprintf("Run GRANT %s ON %s TO %s.", missing.data,
 					 quote_qualified_identifier(get_namespace_name(RelationGetNamespace(rel)),
@@ -107,195 +103,223 @@ check_privileges(SyncpoolCheck *check, Relation rel)
 	if (check_enable_rls(relid, writer, true) != RLS_ENABLED)
 		return may_insert;
 
-	syncpool_check_report(check, SYNCPOOL_STOPS, relid,
+	syncpool_check_report(check, SYNCPOOL_ERROR, "row_security", relid,
 						  psprintf("row-level security on the subscriber applies to role \"%s\"",
 								   role),
 						  "Give the role BYPASSRLS, or disable row-level security on the table.");
 	return false;
 }
 
-/* The position of a column among the published ones, or -1. */
-static int
-published_as(const SyncpoolSource *source, const char *name)
+/* An unpublished column that gets a value here, where the publisher's old row has a null. */
+static const char *
+filled_in_column(Relation rel, const SyncpoolSource *source)
 {
-	for (int i = 0; i < source->natts; i++)
+	for (int i = 0; i < RelationGetNumberOfAttributes(rel); i++)
 	{
-		if (strcmp(source->attnames[i], name) == 0)
-			return i;
+		Form_pg_attribute column = TupleDescAttr(RelationGetDescr(rel), i);
+
+		if (!column->attisdropped && !column->attgenerated &&
+			(column->atthasdef || column->attidentity) &&
+			syncpool_published_as(source, NameStr(column->attname)) < 0)
+			return NameStr(column->attname);
 	}
-	return -1;
+	return NULL;
 }
 
-/* Only built-in types have the same OID on both servers. */
-static void
-check_type(SyncpoolCheck *check, Form_pg_attribute column, Oid theirs)
+/* Why the rows that the publisher updates or deletes cannot be found in this table, or NULL. */
+static const char *
+lookup_problem(const SyncpoolCheckedTable *table, Relation rel)
 {
-	Oid ours = getBaseType(column->atttypid);
-	bool binary = check->sub->binary;
+	const SyncpoolOldRow *old = &table->old_row;
+	List *key = syncpool_index_columns(rel, GetRelationIdentityOrPK(rel));
+	bool matches = key != NIL || old->is_whole;
+	Form_pg_attribute incomparable;
+	const char *filled_in;
+	ListCell *cell;
 
-	if (ours == theirs || theirs >= FirstGenbkiObjectId ||
-		!SearchSysCacheExists1(TYPEOID, ObjectIdGetDatum(theirs)))
-		return;
-	if (!binary && (ours == TEXTOID || can_coerce_type(1, &theirs, &ours, COERCION_IMPLICIT)))
-		return;
-	if (binary && IsBinaryCoercible(theirs, ours))
-		return;
+	foreach(cell, key)
+		matches &= syncpool_published_as(&table->source, strVal(lfirst(cell))) >= 0 &&
+				   (old->is_whole || list_member(old->columns, lfirst(cell)));
+	if (!matches)
+		return "the table has no replica identity on the subscriber that matches the publisher's, "
+			   "so UPDATE and DELETE cannot be applied";
+	if (key != NIL)
+		return NULL;
 
-	syncpool_check_report(check, binary ? SYNCPOOL_STOPS : SYNCPOOL_SPOILS, column->attrelid,
-						  psprintf("column \"%s\" is of type %s on the publisher and %s on the "
-								   "subscriber",
-								   NameStr(column->attname), format_type_be(theirs),
-								   format_type_be(column->atttypid)),
-						  binary ? "Change the column's type, or set binary = false." :
-								   "Change the column's type, unless every value fits both.");
+	if ((incomparable = syncpool_incomparable_column(rel)) != NULL)
+		return psprintf("with REPLICA IDENTITY FULL and no key, the first UPDATE or DELETE stops "
+						"replication, as type %s of column \"%s\" has no equality operator",
+						format_type_be(incomparable->atttypid), NameStr(incomparable->attname));
+	if ((filled_in = filled_in_column(rel, &table->source)) != NULL)
+		return psprintf("with REPLICA IDENTITY FULL and no key, UPDATE and DELETE silently find no "
+						"row, as column \"%s\" is not published and has a default",
+						filled_in);
+	return NULL;
 }
 
+static void
+check_identity(Target *target, Relation rel)
+{
+	const SyncpoolCheckedTable *table = target->table;
+	const char *problem = lookup_problem(table, rel);
+	const ErrorData *error = problem ? NULL : syncpool_publication_refusal(rel);
+
+	if (problem)
+		syncpool_check_report(
+			target->sync->check, SYNCPOOL_ERROR, "identity", table->relid, problem,
+			table->old_row.is_whole ?
+				"Give the table a primary key of published columns." :
+				"Give it the publisher's key as its primary key or REPLICA "
+				"IDENTITY index; partitions there need the same key as their root.");
+	else if (error)
+		syncpool_check_report(
+			target->sync->check, SYNCPOOL_ERROR, "identity", table->relid,
+			psprintf("a publication on the subscriber keeps UPDATE and DELETE from "
+					 "being applied: %s",
+					 error->detail ? error->detail : error->message),
+			"Change that publication, or the table's replica identity here.");
+	target->told_of_identity = problem || error;
+}
+
+/* Does one of the publisher's keys make a local unique or exclusion index hold? */
 static bool
-has_default(Form_pg_attribute column)
+is_key_implied(const SyncpoolTableFacts *remote, Relation rel, Form_pg_index index)
 {
-	return column->atthasdef || column->attidentity || get_typdefault(column->atttypid) != NULL;
+	List *columns = syncpool_index_columns(rel, index->indexrelid);
+	const char *name = get_rel_name(index->indexrelid);
+	ListCell *cell;
+
+	foreach(cell, remote ? remote->keys : NIL)
+	{
+		const SyncpoolKeyFacts *key = lfirst(cell);
+
+		if (!key->immediate && index->indimmediate)
+			continue;
+		if (key->columns ? list_difference(key->columns, columns) == NIL :
+						   name && strcmp(key->name, name) == 0)
+			return true;
+	}
+	return false;
 }
 
 static void
-check_columns(SyncpoolCheck *check, Relation rel, const SyncpoolSource *source)
+check_keys(const Target *target)
 {
-	Oid relid = RelationGetRelid(rel);
-	TupleDesc desc = RelationGetDescr(rel);
-	bool has_trigger = rel->trigdesc && rel->trigdesc->trig_insert_before_row;
-	Bitmapset *matched = NULL;
+	const SyncpoolCheckedTable *table = target->table;
+	const SyncpoolTableFacts *remote = syncpool_facts_of_table(target->sync->facts,
+															   table->source.oid);
+	ListCell *cell;
 
-	for (int i = 0; i < desc->natts; i++)
+	foreach(cell, RelationGetIndexList(target->root))
 	{
-		Form_pg_attribute column = TupleDescAttr(desc, i);
-		const char *name = NameStr(column->attname);
-		int position = published_as(source, name);
+		HeapTuple tuple = SearchSysCacheCopy1(INDEXRELID, ObjectIdGetDatum(lfirst_oid(cell)));
+		Form_pg_index index = tuple ? (Form_pg_index) GETSTRUCT(tuple) : NULL;
+		bool all_published = true;
+		ListCell *column;
 
-		if (column->attisdropped)
+		if (!index || !(index->indisunique || index->indisexclusion) ||
+			is_key_implied(remote, target->root, index))
 			continue;
 
-		if (position >= 0)
-			matched = bms_add_member(matched, position);
-
-		if (position >= 0 && column->attgenerated)
-			syncpool_check_report(check, SYNCPOOL_STOPS, relid,
-								  psprintf("published column \"%s\" is generated on the subscriber",
-										   name),
-								  "Make it an ordinary column, or leave it out of the "
-								  "publication.");
-		else if (position >= 0)
-			check_type(check, column, source->atttypes[position]);
-		else if (column->attnotnull && !has_default(column))
+		/* A column that is filled in here can be what makes the key unique. */
+		foreach(column, syncpool_index_columns(target->root, index->indexrelid))
+			all_published &= strVal(lfirst(column))[0] == '\0' ||
+							 syncpool_published_as(&table->source, strVal(lfirst(column))) >= 0;
+		if (all_published)
 			syncpool_check_report(
-				check, has_trigger ? SYNCPOOL_SPOILS : SYNCPOOL_STOPS, relid,
-				psprintf("column \"%s\" is NOT NULL on the subscriber, but is not "
-						 "published and has no default",
-						 name),
-				"Give it a default, or drop the constraint.");
-	}
-
-	for (int i = 0; i < source->natts; i++)
-	{
-		if (!bms_is_member(i, matched))
-			syncpool_check_report(check, SYNCPOOL_STOPS, relid,
-								  psprintf("published column \"%s\" is missing on the subscriber",
-										   source->attnames[i]),
-								  "Add the column, or leave it out of the publication.");
+				target->sync->check, SYNCPOOL_WARNING, "constraint", table->relid,
+				psprintf("index \"%s\" may refuse rows that the publisher accepts, "
+						 "as no key there implies it",
+						 get_rel_name(index->indexrelid)),
+				"Create it on the publisher too, or drop it here.");
 	}
 }
 
-/* Can the rows that the publisher updates or deletes be found in this table? */
-static bool
-can_identify_rows(Relation rel, const SyncpoolSource *source)
-{
-	bool full = source->replident == REPLICA_IDENTITY_FULL;
-	Oid index = GetRelationIdentityOrPK(rel);
-	HeapTuple tuple = SearchSysCache1(INDEXRELID, ObjectIdGetDatum(index));
-	Form_pg_index form;
-	bool covered = true;
-
-	if (!HeapTupleIsValid(tuple))
-		return full;
-
-	form = (Form_pg_index) GETSTRUCT(tuple);
-	for (int i = 0; i < form->indnkeyatts && covered; i++)
-	{
-		Form_pg_attribute column = TupleDescAttr(RelationGetDescr(rel), form->indkey.values[i] - 1);
-		int position = published_as(source, NameStr(column->attname));
-
-		covered = position >= 0 && (full || bms_is_member(position, source->attkeys));
-	}
-	ReleaseSysCache(tuple);
-	return covered;
-}
-
+/* For the table itself, and for each of its partitions. */
 static void
-check_leaf(SyncpoolCheck *check, const SyncpoolCheckedTable *table, Relation rel, bool may_look,
-		   Leaves *leaves)
+check_part(Target *target, Relation rel)
 {
-	const SyncpoolSource *source = &table->source;
+	const SyncpoolCheckedTable *table = target->table;
+	char relkind = rel->rd_rel->relkind;
 
-	if (rel->rd_rel->relkind == RELKIND_PARTITIONED_TABLE)
-		return;
-	if (rel->rd_rel->relkind != RELKIND_RELATION)
+	if (relkind != RELKIND_RELATION && relkind != RELKIND_PARTITIONED_TABLE)
 	{
-		syncpool_check_report(check, SYNCPOOL_STOPS, table->relid,
+		syncpool_check_report(target->sync->check, SYNCPOOL_ERROR, "table", table->relid,
 							  psprintf("\"%s\" is not an ordinary table on the subscriber",
 									   syncpool_table_label(RelationGetRelid(rel))),
 							  "Logical replication writes only to tables; replace it with one.");
 		return;
 	}
-	if (table->in_load)
+
+	target->needs_search_path |= syncpool_check_search_path(target->sync, table, rel);
+	if (table->readable && target->may_write)
+		target->tests = syncpool_trial_add(target->tests, target->sync, table, target->root, rel);
+	if (relkind == RELKIND_PARTITIONED_TABLE || table->in_load)
 		return;
 
-	if (table->to_copy && may_look && !leaves->has_rows)
-		leaves->has_rows = syncpool_rel_has_rows(rel, GetActiveSnapshot());
-
-	/* A source without an identity sends no updates, and has been reported. */
-	if (table->described && check->publishes_updates &&
-		(source->attkeys || source->replident == REPLICA_IDENTITY_FULL))
-		leaves->lacks_identity |= !can_identify_rows(rel, source);
+	if (table->to_copy && target->may_write && !target->has_rows)
+		target->has_rows = syncpool_rel_has_rows(rel, GetActiveSnapshot());
+	if (table->to_copy && table->described)
+		target->lacks_unique_key |=
+			!syncpool_tree_rejects_duplicates(list_make1_oid(RelationGetRelid(rel)),
+											  table->source.natts, table->source.attnames);
+	if (table->old_row.is_sent && !target->told_of_identity)
+		check_identity(target, rel);
 }
 
-void
-syncpool_check_target(SyncpoolCheck *check, const SyncpoolCheckedTable *table)
+static void
+report_rows(const Target *target, List *tree)
 {
-	Relation rel = open_without_waiting(check, table->relid, table->relid);
-	Leaves leaves = {0};
-	bool may_write;
-	ListCell *cell;
+	SyncpoolCheck *check = target->sync->check;
 
-	if (!rel)
-		return;
-
-	may_write = check_privileges(check, rel);
-	if (table->described)
-		check_columns(check, rel, &table->source);
-
-	if (rel->rd_rel->relkind != RELKIND_PARTITIONED_TABLE)
-		check_leaf(check, table, rel, may_write, &leaves);
+	if (target->lacks_unique_key &&
+		!OidIsValid(syncpool_tree_other_subscription(tree, check->sub->oid)))
+		syncpool_check_report(
+			check, syncpool_unsafe_copy_severity(), "not_empty", target->table->relid,
+			"the table is not empty on the subscriber, and has no unique key that "
+			"would keep rows from being doubled",
+			"Empty it. If its rows are meant to stay, set syncpool.on_unsafe_copy = "
+			"warning: the copy then adds to them.");
 	else
-	{
-		foreach(cell, find_all_inheritors(table->relid, NoLock, NULL))
-		{
-			Relation part = open_without_waiting(check, table->relid, lfirst_oid(cell));
-
-			if (!part)
-				continue;
-			check_leaf(check, table, part, may_write, &leaves);
-			relation_close(part, AccessShareLock);
-		}
-	}
-	relation_close(rel, AccessShareLock);
-
-	if (leaves.lacks_identity)
-		syncpool_check_report(check, SYNCPOOL_STOPS, table->relid,
-							  "the table has no replica identity on the subscriber that matches "
-							  "the publisher's, so UPDATE and DELETE cannot be applied",
-							  "Give it the publisher's key as its primary key or REPLICA IDENTITY "
-							  "index.");
-	if (leaves.has_rows)
-		syncpool_check_report(check, SYNCPOOL_SPOILS, table->relid,
+		syncpool_check_report(check, SYNCPOOL_WARNING, "not_empty", target->table->relid,
 							  "the table is not empty on the subscriber",
 							  "Empty it, unless its rows are meant to stay: the copy adds to "
 							  "them, and fails on a duplicate key.");
+}
+
+void
+syncpool_check_target(SyncpoolSyncCheck *sync, const SyncpoolCheckedTable *table)
+{
+	Relation root = open_or_report(sync->check, table->relid, table->relid);
+	Target target = {.sync = sync, .table = table, .root = root};
+	List *tree;
+	ListCell *cell;
+
+	if (!root)
+		return;
+
+	target.may_write = check_privileges(sync->check, root);
+	if (table->described)
+	{
+		syncpool_check_columns(sync, table, root);
+		check_keys(&target);
+	}
+
+	tree = syncpool_table_tree(table->relid, NoLock);
+	check_part(&target, root);
+	for_each_from(cell, tree, 1)
+	{
+		Relation part = open_or_report(sync->check, table->relid, lfirst_oid(cell));
+
+		if (!part)
+			continue;
+		check_part(&target, part);
+		relation_close(part, AccessShareLock);
+	}
+
+	if (!target.needs_search_path)
+		syncpool_trial_run(target.tests, sync, table, root);
+	if (target.has_rows)
+		report_rows(&target, tree);
+	relation_close(root, AccessShareLock);
 }

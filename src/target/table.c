@@ -162,30 +162,6 @@ syncpool_tree_is_published(List *tree)
 	return any_in_tree(tree, is_published);
 }
 
-static bool
-lacks_unique_key(Relation rel)
-{
-	ListCell *cell;
-
-	foreach(cell, RelationGetIndexList(rel))
-	{
-		HeapTuple tuple = SearchSysCache1(INDEXRELID, ObjectIdGetDatum(lfirst_oid(cell)));
-		bool unique = HeapTupleIsValid(tuple) && ((Form_pg_index) GETSTRUCT(tuple))->indisunique;
-
-		if (HeapTupleIsValid(tuple))
-			ReleaseSysCache(tuple);
-		if (unique)
-			return false;
-	}
-	return rel->rd_rel->relkind == RELKIND_RELATION;
-}
-
-bool
-syncpool_tree_has_unique_key(List *tree)
-{
-	return !any_in_tree(tree, lacks_unique_key);
-}
-
 /* A replica does not check a deferrable constraint, and nulls are distinct unless it says so. */
 static bool
 index_rejects_duplicates(Relation rel, HeapTuple tuple, int natts, char **attnames)

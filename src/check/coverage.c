@@ -1,0 +1,353 @@
+/*
+ * coverage.c
+ *	  The findings of syncpool.check_switchover() about data that the
+ *	  subscription does not carry.
+ *
+ * Such data is a finding only for as long as it differs between the two servers,
+ * so copying it by hand makes the finding go away.
+ */
+#include "postgres.h"
+
+#include "access/relation.h"
+#include "catalog/pg_sequence.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/rel.h"
+#include "utils/snapmgr.h"
+#include "utils/syscache.h"
+
+#include "check/local.h"
+#include "check/switchover.h"
+#include "compat.h"
+#include "control/sequences.h"
+#include "target/table.h"
+
+#define COPY_HINT "Stop writes to it, and copy its rows with pg_dump --data-only --table."
+
+/* Both give a count and a sum of hashes.  The second needs the privilege to read them. */
+#define LARGE_OBJECTS_SQL \
+	"SELECT count(*), coalesce(sum(hashoidextended(oid, 0)), 0) FROM pg_largeobject_metadata"
+#define LARGE_OBJECT_DATA_SQL \
+	"SELECT count(*), coalesce(sum(hashtextextended(oid || ' ' || lomowner::regrole::text || ' ' ||" \
+	" ARRAY(SELECT a::text COLLATE \"C\" FROM unnest(coalesce(lomacl, acldefault('L', lomowner))) a" \
+	"  ORDER BY 1)::text || (WITH RECURSIVE piece(start, length, digest) AS" \
+	"  (SELECT -1048576::int8, 1048576, ''::bytea UNION ALL" \
+	"   SELECT start + length, length(data), sha256(digest || data) FROM piece," \
+	"    lo_get(m.oid, start + length, 1048576) data WHERE length = 1048576)" \
+	"  SELECT encode(digest, 'hex') FROM piece WHERE length < 1048576), 0)), 0)" \
+	" FROM pg_largeobject_metadata m"
+
+static char *
+label(const SyncpoolRemoteTable *table)
+{
+	return psprintf("%s.%s", table->nspname, table->relname);
+}
+
+static bool
+is_subscribed(const SyncpoolCheck *check, Oid relid)
+{
+	return OidIsValid(relid) && SearchSysCacheExists2(SUBSCRIPTIONRELMAP, ObjectIdGetDatum(relid),
+													  ObjectIdGetDatum(check->sub->oid));
+}
+
+void
+syncpool_check_unsubscribed(SyncpoolCheck *check)
+{
+	ListCell *cell;
+
+	foreach(cell, check->inventory->tables)
+	{
+		const SyncpoolRemoteTable *table = lfirst(cell);
+		Oid relid = syncpool_remote_is_listed(table) ? syncpool_remote_counterpart(table) :
+													   InvalidOid;
+
+		if (!syncpool_remote_is_listed(table) || is_subscribed(check, relid))
+			continue;
+		syncpool_check_report(
+			check, SYNCPOOL_ERROR, "unsubscribed", relid,
+			psprintf(OidIsValid(relid) ? "table \"%s\" is published but not in the subscription" :
+										 "published table \"%s\" does not exist on the subscriber",
+					 label(table)),
+			OidIsValid(relid) ?
+				"Run ALTER SUBSCRIPTION ... REFRESH PUBLICATION, and wait for its sync." :
+				"Create it, then run ALTER SUBSCRIPTION ... REFRESH PUBLICATION.");
+	}
+}
+
+/* What the publications leave out of a table with storage, or NULL. */
+static const char *
+left_out(const SyncpoolRemoteTable *table)
+{
+	int whole_actions = 0;
+	bool omits_columns = false;
+	ListCell *cell;
+
+	foreach(cell, table->listings)
+	{
+		const SyncpoolListing *listing = lfirst(cell);
+
+		omits_columns |= listing->omits_columns;
+		if (!listing->filtered)
+			whole_actions |= listing->publication->actions;
+	}
+
+	if (!(table->actions & SYNCPOOL_PUBLISHES_INSERT))
+		return "inserts";
+	if (!(table->actions & SYNCPOOL_PUBLISHES_UPDATE))
+		return "updates";
+	if (!(table->actions & SYNCPOOL_PUBLISHES_DELETE))
+		return "deletes";
+	if ((whole_actions | SYNCPOOL_PUBLISHES_TRUNCATE) != SYNCPOOL_PUBLISHES_ALL)
+		return "some rows";
+	if (omits_columns)
+		return "some columns";
+	return table->actions & SYNCPOOL_PUBLISHES_TRUNCATE ? NULL : "truncations";
+}
+
+void
+syncpool_check_partial(SyncpoolCheck *check)
+{
+	ListCell *cell;
+
+	foreach(cell, check->inventory->tables)
+	{
+		const SyncpoolRemoteTable *table = lfirst(cell);
+		const char *what = NULL;
+
+		for (int i = 0; !what && i < list_length(table->leaves); i++)
+			what = left_out(list_nth(table->leaves, i));
+		if (what)
+			syncpool_check_report(check, SYNCPOOL_ERROR, "partial",
+								  syncpool_remote_counterpart(table),
+								  psprintf("the publications leave out %s of table \"%s\"", what,
+										   label(table)),
+								  "Unless that is meant, publish all of the table and call "
+								  "syncpool.resync().");
+	}
+}
+
+static char *
+count_rows(int64 count, bool exact)
+{
+	return psprintf("%s%lld %s", exact ? "" : "at least ", (long long) count,
+					count == 1 ? "row" : "rows");
+}
+
+/* Reports the table unless both sides have the same rows. */
+static void
+check_contents(SyncpoolCheck *check, const SyncpoolRemoteTable *table, const char *code,
+			   const char *why, const char *hint)
+{
+	Oid relid = syncpool_remote_counterpart(table);
+	bool has_storage = OidIsValid(relid) && get_rel_relkind(relid) == RELKIND_RELATION;
+	SyncpoolContents contents;
+	ErrorData *error = syncpool_contents_compare(check, table, has_storage ? relid : InvalidOid,
+												 &contents);
+	const char *state;
+
+	if (error)
+		state = psprintf("could not be compared: %s", error->message);
+	else if (contents.equal)
+		return;
+	else if (contents.local_rows == contents.remote_rows)
+		state = "its rows differ between the two servers";
+	else
+		state = psprintf("has %s on the publisher and %lld here",
+						 count_rows(contents.remote_rows, contents.counted_all),
+						 (long long) contents.local_rows);
+
+	syncpool_check_report(check, SYNCPOOL_ERROR, code, relid,
+						  psprintf("table \"%s\" is %s, and %s", label(table), why, state), hint);
+}
+
+static bool
+holds_user_data(const SyncpoolRemoteTable *table)
+{
+	return table->relkind == RELKIND_RELATION && !table->internal;
+}
+
+/* Does another subscription with the same publisher carry it? */
+static bool
+has_other_feeder(const SyncpoolCheck *check, const SyncpoolRemoteTable *table)
+{
+	Oid relid = syncpool_remote_counterpart(table);
+	Oid subid = OidIsValid(relid) ?
+					syncpool_tree_other_subscription(list_make1_oid(relid), check->sub->oid) :
+					InvalidOid;
+	const Subscription *other = OidIsValid(subid) ? GetSubscription(subid, true) : NULL;
+
+	return other && other->enabled && strcmp(other->conninfo, check->sub->conninfo) == 0;
+}
+
+void
+syncpool_check_unpublished(SyncpoolCheck *check)
+{
+	ListCell *cell;
+
+	foreach(cell, check->inventory->tables)
+	{
+		const SyncpoolRemoteTable *table = lfirst(cell);
+
+		if (holds_user_data(table) && !table->unlogged && table->listings == NIL &&
+			!has_other_feeder(check, table))
+			check_contents(check, table, "unpublished",
+						   "in none of the subscription's publications",
+						   "Add it to one, and run ALTER SUBSCRIPTION ... REFRESH PUBLICATION.");
+	}
+}
+
+void
+syncpool_check_unlogged(SyncpoolCheck *check)
+{
+	ListCell *cell;
+
+	foreach(cell, check->inventory->tables)
+	{
+		const SyncpoolRemoteTable *table = lfirst(cell);
+
+		if (holds_user_data(table) && table->unlogged)
+			check_contents(check, table, "unlogged", "unlogged, so it is not replicated",
+						   COPY_HINT);
+	}
+}
+
+/* Going by its size: a query over it would be planned, and could run its owner's code. */
+static bool
+has_remote_pages(SyncpoolCheck *check, const SyncpoolRemoteTable *table)
+{
+	return syncpool_result_bool(
+		syncpool_conn_query(syncpool_check_conn(check),
+							psprintf("SELECT pg_relation_size(%u) > 0", table->oid), "1 B"),
+		0, 0);
+}
+
+void
+syncpool_check_matview(SyncpoolCheck *check)
+{
+	ListCell *cell;
+
+	foreach(cell, check->inventory->tables)
+	{
+		const SyncpoolRemoteTable *table = lfirst(cell);
+		const char *state = NULL;
+		Relation rel;
+		Oid relid;
+		bool locked;
+
+		if (table->relkind != RELKIND_MATVIEW || !table->populated || table->internal)
+			continue;
+		relid = syncpool_remote_counterpart(table);
+		if (!OidIsValid(relid) || get_rel_relkind(relid) != RELKIND_MATVIEW)
+			continue;
+
+		rel = syncpool_open_without_waiting(relid, &locked);
+		if (locked)
+			state = "locked";
+		else if (rel && !RelationIsPopulated(rel))
+			state = "not populated";
+		else if (rel && !syncpool_rel_has_rows(rel, GetActiveSnapshot()) &&
+				 has_remote_pages(check, table))
+			state = "empty";
+		if (rel)
+			relation_close(rel, AccessShareLock);
+
+		if (state)
+			syncpool_check_report(check, SYNCPOOL_WARNING, "matview", relid,
+								  psprintf("materialized view \"%s\" is %s on the subscriber",
+										   label(table), state),
+								  "Run REFRESH MATERIALIZED VIEW once the tables are ready.");
+	}
+}
+
+/* Runs a query for a count and a sum on both servers; returns whether the sums agree. */
+static bool
+sums_agree(SyncpoolCheck *check, const char *sql, int64 *remote_count, int64 *local_count)
+{
+	SyncpoolConn *conn = syncpool_check_conn(check);
+	SyncpoolRows local;
+	PGresult *remote;
+
+	syncpool_conn_send(conn, sql);
+	local = syncpool_rows_of_query(sql);
+	remote = syncpool_conn_expect(conn, "1 it");
+	(void) syncpool_conn_finish(conn, NULL);
+
+	*remote_count = syncpool_result_int(remote, 0, 0);
+	*local_count = pg_strtoint64(syncpool_rows_value(&local, 0, 0));
+	return strcmp(PQgetvalue(remote, 0, 1), syncpool_rows_value(&local, 0, 1)) == 0;
+}
+
+void
+syncpool_check_large_objects(SyncpoolCheck *check)
+{
+	int64 remote;
+	int64 local;
+
+	if (sums_agree(check, LARGE_OBJECTS_SQL, &remote, &local) &&
+		(remote == 0 || sums_agree(check, LARGE_OBJECT_DATA_SQL, &remote, &local)))
+		return;
+	if (remote == 0)
+		return;
+
+	syncpool_check_report(
+		check, SYNCPOOL_ERROR, "large_objects", InvalidOid,
+		remote == local ? "large objects are not replicated, and differ between the two servers" :
+						  psprintf("large objects are not replicated: the publisher has %lld and "
+								   "the subscriber %lld",
+								   (long long) remote, (long long) local),
+		"Stop writes to them, and copy them with pg_dump --data-only --blobs "
+		"--exclude-schema='*'.");
+}
+
+static bool
+cycles(Oid relid)
+{
+	HeapTuple tuple = SearchSysCache1(SEQRELID, ObjectIdGetDatum(relid));
+	bool result = HeapTupleIsValid(tuple) && ((Form_pg_sequence) GETSTRUCT(tuple))->seqcycle;
+
+	if (HeapTupleIsValid(tuple))
+		ReleaseSysCache(tuple);
+	return result;
+}
+
+/* A sequence that one side lacks is a difference between the schemas. */
+void
+syncpool_check_sequence(SyncpoolCheck *check)
+{
+	ListCell *cell;
+
+	foreach(cell, syncpool_sequences_fetch(syncpool_check_conn(check), check->sub, true).paired)
+	{
+		const SyncpoolSequence *sequence = lfirst(cell);
+		SyncpoolSequenceValue local = {0};
+		SyncpoolSequenceOrder order;
+
+		if (!sequence->has_counterpart)
+			continue;
+		if (sequence->problem)
+		{
+			syncpool_check_report(check, SYNCPOOL_ERROR, "sequence", sequence->relid,
+								  "the sequence could not be compared with the publisher's",
+								  sequence->problem);
+			continue;
+		}
+
+		order = syncpool_sequence_compare(sequence, &local);
+		if (order == SYNCPOOL_SEQUENCE_BEHIND)
+			syncpool_check_report(
+				check, SYNCPOOL_ERROR, "sequence", sequence->relid,
+				psprintf("sequence \"%s\" is behind the publisher's, which is at %lld",
+						 syncpool_table_label(sequence->relid),
+						 (long long) sequence->remote.last_value),
+				"Stop writes, then call syncpool.sync_sequences() with "
+				"include_unsubscribed => true.");
+		else if (order == SYNCPOOL_SEQUENCE_AHEAD && cycles(sequence->relid))
+			syncpool_check_report(check, SYNCPOOL_WARNING, "sequence", sequence->relid,
+								  psprintf("sequence \"%s\" cycles, and the publisher's is at an "
+										   "earlier value, %lld",
+										   syncpool_table_label(sequence->relid),
+										   (long long) sequence->remote.last_value),
+								  "If that one has wrapped around, call syncpool.sync_sequences() "
+								  "with allow_decrease => true.");
+	}
+}

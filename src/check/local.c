@@ -1,0 +1,130 @@
+/*
+ * local.c
+ *	  Asking this server what the publisher is asked, and trying users' code.
+ */
+#include "postgres.h"
+
+#include "access/relation.h"
+#include "executor/spi.h"
+#include "storage/lmgr.h"
+
+#include "check/local.h"
+#include "compat.h"
+
+static const char *const print_settings[][2] = {
+	{"datestyle", "ISO, MDY"},
+	{"intervalstyle", "postgres"},
+	{"extra_float_digits", "3"},
+	{"timezone", "UTC"},
+	{"bytea_output", "hex"},
+	{"lc_monetary", "C"},
+	{"quote_all_identifiers", "off"},
+	{"standard_conforming_strings", "on"},
+	{"jit", "off"},
+};
+
+static void
+set_local(const char *name, const char *value)
+{
+	(void) set_config_option(name, value, PGC_SUSET, PGC_S_SESSION, GUC_ACTION_LOCAL, true, 0,
+							 false);
+}
+
+char *
+syncpool_print_settings_sql(void)
+{
+	StringInfoData sql;
+
+	initStringInfo(&sql);
+	for (size_t i = 0; i < lengthof(print_settings); i++)
+		appendStringInfo(&sql, "SET %s = '%s';", print_settings[i][0], print_settings[i][1]);
+	return sql.data;
+}
+
+void
+syncpool_use_print_settings(void)
+{
+	for (size_t i = 0; i < lengthof(print_settings); i++)
+		set_local(print_settings[i][0], print_settings[i][1]);
+	set_local("search_path", "pg_catalog, pg_temp");
+	set_local("lock_timeout", "1s");
+}
+
+void
+syncpool_enter_sandbox(Oid role)
+{
+	Oid user;
+	int context;
+
+	set_local("search_path", "");
+	set_local("lock_timeout", "1s");
+	set_local("transaction_read_only", "on");
+	set_local("check_function_bodies", "on");
+	set_local("client_min_messages", "error");
+
+	/* Rolling back the subtransaction restores the user. */
+	GetUserIdAndSecContext(&user, &context);
+	SetUserIdAndSecContext(role,
+						   context | SECURITY_LOCAL_USERID_CHANGE | SECURITY_RESTRICTED_OPERATION);
+}
+
+static SyncpoolRows
+make_rows(int count, int width)
+{
+	return (SyncpoolRows){count, width,
+						  palloc_extended(((Size) count * width + 1) * sizeof(char *),
+										  MCXT_ALLOC_HUGE)};
+}
+
+SyncpoolRows
+syncpool_rows_of_result(const PGresult *result)
+{
+	SyncpoolRows rows = make_rows(PQntuples(result), PQnfields(result));
+	char **next = rows.values;
+
+	for (int row = 0; row < rows.count; row++)
+	{
+		for (int column = 0; column < rows.width; column++)
+			*next++ = PQgetisnull(result, row, column) ? NULL : PQgetvalue(result, row, column);
+	}
+	return rows;
+}
+
+SyncpoolRows
+syncpool_rows_of_query(const char *sql)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	SyncpoolRows rows;
+	char **next;
+
+	syncpool_use_print_settings();
+	SPI_connect();
+	if (SPI_execute(sql, true, 0) != SPI_OK_SELECT)
+		elog(ERROR, "could not query the catalog");
+
+	MemoryContextSwitchTo(caller);
+	rows = make_rows((int) SPI_processed, SPI_tuptable->tupdesc->natts);
+	next = rows.values;
+	for (int row = 0; row < rows.count; row++)
+	{
+		for (int column = 0; column < rows.width; column++)
+			*next++ = SPI_getvalue(SPI_tuptable->vals[row], SPI_tuptable->tupdesc, column + 1);
+	}
+	SPI_finish();
+	return rows;
+}
+
+Relation
+syncpool_open_without_waiting(Oid relid, bool *locked)
+{
+	Relation rel;
+
+	*locked = !ConditionalLockRelationOid(relid, AccessShareLock);
+	if (*locked)
+		return NULL;
+
+	rel = try_relation_open(relid, NoLock);
+	if (!rel)
+		UnlockRelationOid(relid, AccessShareLock);
+	return rel;
+}

@@ -1,0 +1,388 @@
+/*
+ * switchover.c
+ *	  syncpool.check_switchover(): what would be lost, or would surprise, if the
+ *	  application moved to this server now.
+ *
+ * No rows is a promise, so whatever could not be looked at is a finding.  The
+ * rows of ready tables are not compared; syncpool.verify() does that.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "mb/pg_wchar.h"
+#include "utils/array.h"
+#include "utils/builtins.h"
+
+#include "check/local.h"
+#include "check/schema.h"
+#include "check/switchover.h"
+#include "compat.h"
+#include "monitor/status.h"
+#include "publisher/wal.h"
+
+/* How long the apply worker gets to reach the publisher's position. */
+#define CATCH_UP_MS 1000
+#define POLL_MS 2
+
+/* Of a definition in a finding. */
+#define MAX_QUOTED_BYTES 200
+
+typedef struct Switchover
+{
+	SyncpoolCheck check;
+	List *skipped; /* String nodes */
+	const struct Step *step;
+	bool has_differences;
+	List *differences;
+} Switchover;
+
+typedef enum Needs
+{
+	NEEDS_NOTHING,
+	NEEDS_PUBLISHER,
+	NEEDS_SUPERUSER /* and the publisher: it looks at what is not published */
+} Needs;
+
+/* It has a function, or else reports its share of the differences between the schemas. */
+typedef struct Step
+{
+	const char *code;
+	Needs needs;
+	void (*function)(SyncpoolCheck *check);
+} Step;
+
+PGDLLEXPORT Datum syncpool_check_switchover(PG_FUNCTION_ARGS);
+PG_FUNCTION_INFO_V1(syncpool_check_switchover);
+
+static void
+check_disabled(SyncpoolCheck *check)
+{
+	if (!check->watched->enabled)
+		syncpool_check_report(check, SYNCPOOL_ERROR, "disabled", InvalidOid,
+							  "the subscription is disabled", "Run ALTER SUBSCRIPTION ... ENABLE.");
+}
+
+static void
+check_apply_worker(SyncpoolCheck *check)
+{
+	const SyncpoolWatched *sub = check->watched;
+
+	if (sub->apply.error_at != 0)
+		syncpool_check_report(check, SYNCPOOL_ERROR, "apply_worker", InvalidOid,
+							  psprintf("the apply worker is failing: %s", sub->apply.error),
+							  "Remove the cause. No later change arrives until then.");
+	else if (sub->enabled && sub->apply_pid == 0)
+		syncpool_check_report(check, SYNCPOOL_ERROR, "apply_worker", InvalidOid,
+							  "the apply worker is not running",
+							  "If that lasts, see syncpool.check() and the server log.");
+}
+
+static void
+check_not_ready(SyncpoolCheck *check)
+{
+	const SyncpoolCensus *census = syncpool_census_take(check->watched);
+
+	for (int i = 0; i < census->ntables; i++)
+	{
+		const SyncpoolTableStatus *table = &census->tables[i];
+
+		if (table->state == SYNCPOOL_TABLE_READY)
+			continue;
+		syncpool_check_report(check, SYNCPOOL_ERROR, "not_ready", table->relid,
+							  table->last_error ?
+								  psprintf("the table's sync is failing: %s", table->last_error) :
+								  "the table is not ready, as its sync has not finished",
+							  table->last_error ? "Remove the cause, and call syncpool.retry()." :
+												  "Wait for it with syncpool.wait().");
+	}
+}
+
+/* The end of all that has been committed, asynchronously too, once a stream can reach it. */
+static XLogRecPtr
+end_of_commits(SyncpoolCheck *check)
+{
+	SyncpoolConn *conn = syncpool_check_conn(check);
+	SyncpoolWal wal = {conn, conn->standby};
+	XLogRecPtr inserted;
+
+	if (conn->standby)
+		return syncpool_wal_position(&wal);
+
+	inserted =
+		syncpool_result_lsn(syncpool_conn_query(conn, "SELECT pg_current_wal_insert_lsn()", "1 l"),
+							0, 0);
+	syncpool_wal_flush(&wal, inserted);
+	return inserted;
+}
+
+static void
+check_lag(SyncpoolCheck *check)
+{
+	const SyncpoolWatched *sub = check->watched;
+	XLogRecPtr end = end_of_commits(check);
+	TimestampTz deadline = syncpool_after(CATCH_UP_MS);
+	XLogRecPtr applied;
+
+	while ((applied = syncpool_applied_position(sub->subid)) < end && sub->apply_pid != 0 &&
+		   sub->apply.error_at == 0 && syncpool_until(deadline) > 0)
+		syncpool_sleep(SYNCPOOL_WAIT_SYNC, POLL_MS);
+
+	if (applied < end)
+		syncpool_check_report(
+			check, SYNCPOOL_ERROR, "lag", InvalidOid,
+			XLogRecPtrIsInvalid(applied) ?
+				"the subscription lags behind the publisher" :
+				psprintf("the subscription lags behind the publisher by up to "
+						 "%llu bytes of WAL",
+						 (unsigned long long) (end - applied)),
+			"Stop writes there, and wait until lag_bytes in syncpool.status is 0.");
+}
+
+/* Reports each problem that a query on the publisher returns. */
+static void
+report_each(SyncpoolCheck *check, SyncpoolSeverity severity, const char *code, const char *sql,
+			const char *hint)
+{
+	PGresult *result = syncpool_conn_query(syncpool_check_conn(check), sql, "* t");
+
+	for (int row = 0; row < PQntuples(result); row++)
+		syncpool_check_report(check, severity, code, InvalidOid, PQgetvalue(result, row, 0), hint);
+}
+
+static void
+check_prepared(SyncpoolCheck *check)
+{
+	report_each(
+		check, SYNCPOOL_ERROR, "prepared",
+		"SELECT format('transaction %s is prepared on the publisher, and not yet committed',"
+		" transaction) FROM pg_prepared_xacts WHERE database = current_database()"
+		" ORDER BY prepared",
+		"Commit it or roll it back there; pg_prepared_xacts has its name.");
+}
+
+/* Slots that lead to this server, or that are a sync's, are the migration's own. */
+static void
+check_consumer(SyncpoolCheck *check)
+{
+	SyncpoolRows local = syncpool_rows_of_query(
+		"SELECT quote_literal(ARRAY(SELECT subslotname FROM pg_subscription"
+		"  WHERE subslotname IS NOT NULL)::text),"
+		" quote_literal(ARRAY(SELECT slot_name FROM pg_replication_slots)::text)");
+
+	report_each(
+		check, SYNCPOOL_WARNING, "consumer",
+		psprintf("SELECT format('replication slot \"%%s\" reads the publisher''s changes, and"
+				 " will get none that are made here', slot_name) FROM pg_replication_slots"
+				 " WHERE database = current_database() AND NOT temporary"
+				 " AND slot_name <> ALL (%s::name[]) AND slot_name !~ '^(syncpool|pg_[0-9]+_sync)_'"
+				 " ORDER BY 1",
+				 syncpool_rows_value(&local, 0, 0)),
+		"Point its consumer at this server, or keep the publisher up to date.");
+	report_each(
+		check, SYNCPOOL_WARNING, "consumer",
+		psprintf(
+			"SELECT format('subscription \"%%s\" writes to the publisher''s database',"
+			" subname) FROM pg_subscription WHERE subenabled AND subslotname <> ALL (%s::name[])"
+			" AND subdbid = (SELECT oid FROM pg_database WHERE datname = current_database())"
+			" ORDER BY 1",
+			syncpool_rows_value(&local, 0, 1)),
+		"Move it to this server with the application.");
+}
+
+static void
+check_read_only(SyncpoolCheck *check)
+{
+	SyncpoolRows rows = syncpool_rows_of_query(
+		"SELECT CASE WHEN pg_is_in_recovery() THEN 'this server is a standby'"
+		" WHEN datconnlimit = 0 THEN 'this database has a connection limit of 0'"
+		" WHEN coalesce((SELECT substr(s, strpos(s, '=') + 1) FROM pg_db_role_setting, unnest(setconfig) s"
+		"   WHERE setdatabase = d.oid AND setrole = 0 AND s ^@ 'default_transaction_read_only='),"
+		"  (SELECT reset_val FROM pg_settings WHERE name = 'default_transaction_read_only'"
+		"   AND source = 'configuration file'))::bool THEN 'this database is read-only by default' END"
+		" FROM pg_database d WHERE datname = current_database()");
+
+	if (syncpool_rows_value(&rows, 0, 0))
+		syncpool_check_report(check, SYNCPOOL_WARNING, "read_only", InvalidOid,
+							  syncpool_rows_value(&rows, 0, 0),
+							  "Open it to the application as the last step. \"pg_syncpool "
+							  "switchover\" does that for a database that it has closed.");
+}
+
+static const Step steps[] = {
+	{"disabled", NEEDS_NOTHING, check_disabled},
+	{"apply_worker", NEEDS_NOTHING, check_apply_worker},
+	{"not_ready", NEEDS_NOTHING, check_not_ready},
+	{"unsubscribed", NEEDS_PUBLISHER, syncpool_check_unsubscribed},
+	{"partial", NEEDS_PUBLISHER, syncpool_check_partial},
+	{"unpublished", NEEDS_SUPERUSER, syncpool_check_unpublished},
+	{"unlogged", NEEDS_SUPERUSER, syncpool_check_unlogged},
+	{"large_objects", NEEDS_SUPERUSER, syncpool_check_large_objects},
+	{"sequence", NEEDS_PUBLISHER, syncpool_check_sequence},
+	{"matview", NEEDS_SUPERUSER, syncpool_check_matview},
+	{"schema", NEEDS_PUBLISHER, NULL},
+	{"setting", NEEDS_SUPERUSER, NULL},
+	{"publication", NEEDS_SUPERUSER, NULL},
+	{"consumer", NEEDS_SUPERUSER, check_consumer},
+	{"read_only", NEEDS_NOTHING, check_read_only},
+	{"unwritable", NEEDS_NOTHING, syncpool_check_unwritable},
+	{"way_back", NEEDS_PUBLISHER, syncpool_check_way_back},
+	{"prepared", NEEDS_PUBLISHER, check_prepared},
+	{"lag", NEEDS_PUBLISHER, check_lag},
+};
+
+/* NULL for a replica identity, which matters only as far as other steps say. */
+static const char *
+code_of(const SyncpoolDifference *difference)
+{
+	if (difference->of_database)
+		return "setting";
+	if (strcmp(difference->kind, "publication") == 0)
+		return "publication";
+	return strcmp(difference->kind, "replica identity") == 0 ? NULL : "schema";
+}
+
+static const char *
+shorten(const char *text)
+{
+	int length;
+
+	if (!text)
+		return "the default";
+	length = pg_mbcliplen(text, (int) strlen(text), MAX_QUOTED_BYTES);
+	return text[length] ? psprintf("%.*s...", length, text) : text;
+}
+
+/* Stored values are at stake only if a table, column or sequence is missing here. */
+static SyncpoolSeverity
+severity_of(const SyncpoolDifference *difference)
+{
+	if (!difference->publisher)
+		return SYNCPOOL_WARNING;
+	if (strcmp(difference->kind, "column") == 0 || strcmp(difference->kind, "table") == 0 ||
+		strcmp(difference->kind, "sequence") == 0)
+		return difference->subscriber ? SYNCPOOL_WARNING : SYNCPOOL_ERROR;
+	return SYNCPOOL_WARNING;
+}
+
+static void
+report_difference(SyncpoolCheck *check, const char *code, const SyncpoolDifference *difference)
+{
+	const char *kind = difference->kind;
+	const char *problem;
+
+	if (strcmp(kind, "owner") == 0 || strcmp(kind, "privileges") == 0)
+		problem = psprintf("%s of %s: %s on the publisher, but %s here", kind, difference->object,
+						   shorten(difference->publisher), shorten(difference->subscriber));
+	else if (!difference->publisher)
+		problem = psprintf("%s %s exists only on the subscriber", kind, difference->object);
+	else if (!difference->subscriber)
+		problem = psprintf("%s %s is missing on the subscriber", kind, difference->object);
+	else
+		problem = psprintf("%s %s differs: %s on the publisher, but %s here", kind,
+						   difference->object, shorten(difference->publisher),
+						   shorten(difference->subscriber));
+
+	syncpool_check_report(check, severity_of(difference), code, difference->relid, problem,
+						  "Make the two agree; syncpool.compare_schema() shows both definitions.");
+}
+
+static void
+run_step(void *arg)
+{
+	Switchover *switchover = arg;
+	const Step *step = switchover->step;
+	ListCell *cell;
+
+	if (step->function)
+	{
+		step->function(&switchover->check);
+		return;
+	}
+
+	if (!switchover->has_differences)
+		switchover->differences = syncpool_schema_compare(&switchover->check);
+	switchover->has_differences = true;
+	foreach(cell, switchover->differences)
+	{
+		const char *code = code_of(lfirst(cell));
+
+		if (code && strcmp(code, step->code) == 0)
+			report_difference(&switchover->check, code, lfirst(cell));
+	}
+}
+
+static List *
+skip_argument(FunctionCallInfo fcinfo)
+{
+	List *codes = NIL;
+	Datum *elements;
+	int count;
+
+	if (PG_ARGISNULL(1) || array_contains_nulls(PG_GETARG_ARRAYTYPE_P(1)))
+		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED), errmsg("skip must not be null"));
+
+	deconstruct_array(PG_GETARG_ARRAYTYPE_P(1), TEXTOID, -1, false, TYPALIGN_INT, &elements, NULL,
+					  &count);
+	for (int i = 0; i < count; i++)
+	{
+		char *code = TextDatumGetCString(elements[i]);
+		bool known = false;
+		StringInfoData all;
+
+		initStringInfo(&all);
+		for (size_t s = 0; s < lengthof(steps); s++)
+		{
+			known |= strcmp(steps[s].code, code) == 0;
+			appendStringInfo(&all, "%s%s", s > 0 ? ", " : "", steps[s].code);
+		}
+		if (!known)
+			ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+					errmsg("cannot skip findings with code \"%s\"", code),
+					errhint("The codes that can be skipped are %s.", all.data));
+		codes = lappend(codes, makeString(code));
+	}
+	return codes;
+}
+
+Datum
+syncpool_check_switchover(PG_FUNCTION_ARGS)
+{
+	Switchover switchover = {0};
+	SyncpoolCheck *check = &switchover.check;
+	StringInfoData withheld;
+	bool connected;
+
+	syncpool_check_begin(check, fcinfo);
+	switchover.skipped = skip_argument(fcinfo);
+	connected = syncpool_check_connect(check);
+
+	initStringInfo(&withheld);
+	for (size_t i = 0; i < lengthof(steps); i++)
+	{
+		const Step *step = switchover.step = &steps[i];
+		const ErrorData *error;
+
+		if (list_member(switchover.skipped, makeString(unconstify(char *, step->code))) ||
+			(step->needs != NEEDS_NOTHING && !connected))
+			continue;
+		if (step->needs == NEEDS_SUPERUSER && !check->sees_unpublished)
+		{
+			appendStringInfo(&withheld, "%s%s", withheld.len > 0 ? ", " : "", step->code);
+			continue;
+		}
+
+		error = syncpool_check_attempt(run_step, &switchover);
+		if (error)
+			syncpool_check_report(check, SYNCPOOL_ERROR, "publisher", InvalidOid,
+								  psprintf("the check for \"%s\" could not be completed: %s",
+										   step->code, error->message),
+								  error->hint ? error->hint : "Remove the cause, and check again.");
+	}
+
+	if (withheld.len > 0)
+		syncpool_check_report(check, SYNCPOOL_WARNING, "publisher", InvalidOid,
+							  psprintf("what is not published was not checked (%s)", withheld.data),
+							  "Run the check as a superuser.");
+	syncpool_check_end(check, fcinfo);
+	return (Datum) 0;
+}
