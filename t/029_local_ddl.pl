@@ -50,11 +50,13 @@ sub columns_kept_apart
 	return sql($sub, "SELECT a || b FROM $table WHERE a <> ''") eq 'ab';
 }
 
+# The fingerprint would have the table copied again, which hides a stale entry.
+set_stop_point($sub, 'fingerprint', 'off');
 is(scalar(grep { columns_kept_apart("kept$_") } 1 .. 8), 8, 'catch-up follows renamed columns');
 set_stop_point($sub, 'fresh-map', 'off');
 ok( (any { !columns_kept_apart("mixed$_") } 1 .. 40),
 	'... but not with the entry of an earlier transaction');
-clear_stop_point($sub, 'fresh-map');
+clear_stop_point($sub, $_) for 'fresh-map', 'fingerprint';
 
 # REINDEX CONCURRENTLY is ready to swap the key when a transaction of the catch-up
 # begins, and does so while that waits in a trigger.  Reading a table there takes

@@ -18,6 +18,8 @@ my $pub = new_publisher(conf => 'autovacuum = off');
 my $columns = '(id int, n int, note text)';
 my %shapes = (
 	plain => "CREATE TABLE # $columns",
+	full => "CREATE TABLE # $columns; ALTER TABLE # REPLICA IDENTITY FULL",
+	numbers => 'CREATE TABLE # (id int, n int, note int)',
 	narrow => 'CREATE TABLE # (id int, n int)',
 	parted => "CREATE TABLE # $columns PARTITION BY RANGE (id);"
 	  . 'CREATE TABLE #_1 PARTITION OF # FOR VALUES FROM (0) TO (100)');
@@ -156,6 +158,34 @@ my @harmful = (
 		shape => 'parted',
 		sql => 'TRUNCATE #_1',
 		why => 'it was rewritten or truncated' },
+	{   what => 'a partition truncated after its root',
+		shape => 'parted',
+		sql => 'TRUNCATE #; INSERT INTO # VALUES (0); TRUNCATE #_1',
+		why => 'it was rewritten or truncated' },
+	{   what => 'a partition created, filled and truncated',
+		shape => 'parted',
+		sql => "CREATE TABLE x PARTITION OF # $bound; INSERT INTO # $rows; TRUNCATE x",
+		why => 'it was rewritten or truncated' },
+	{   what => 'a partition created, filled and dropped',
+		shape => 'parted',
+		sql => "CREATE TABLE x PARTITION OF # $bound; INSERT INTO # $rows; DROP TABLE x",
+		why => 'one of its partitions was detached or dropped' },
+	(   map {
+			{   what => "$_ under another name for a write",
+				local => 'ALTER TABLE # ADD more text',
+				sql =>
+				  "ALTER TABLE # RENAME $_ TO more; INSERT INTO # VALUES (0, 0, '0'); ALTER TABLE # RENAME more TO $_",
+				why => 'changes have come for its columns under other names' }
+		} qw(n note)),
+	{   what => 'columns swapped here',
+		local =>
+		  'ALTER TABLE # RENAME n TO x; ALTER TABLE # RENAME note TO n; ALTER TABLE # RENAME x TO note',
+		shape => 'numbers',
+		why => 'its column "n" was renamed on one side' },
+	{   what => 'a column dropped from a full replica identity',
+		shape => 'full',
+		sql => 'ALTER TABLE # DROP n; DELETE FROM # WHERE id = 1',
+		why => 'its column "n" was dropped' },
 	{ what => 'truncated here', local => 'TRUNCATE #', why => 'it was truncated here' },
 	{   what => 'a column replaced here',
 		local => 'ALTER TABLE # DROP n, ADD n int',
@@ -182,6 +212,9 @@ my @harmless = (
 	{   what => 'a partition created and filled',
 		shape => 'parted',
 		sql => "CREATE TABLE x PARTITION OF # $bound; INSERT INTO # $rows" },
+	{   what => 'a partition emptied and attached',
+		shape => 'parted',
+		sql => "CREATE TABLE x $columns; TRUNCATE x; ALTER TABLE # ATTACH PARTITION x $bound" },
 	{   what => 'an empty partition attached',
 		shape => 'parted',
 		sql => "CREATE TABLE x $columns; ALTER TABLE # ATTACH PARTITION x $bound" });

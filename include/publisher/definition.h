@@ -28,7 +28,10 @@ typedef struct SyncpoolDefinition
 	/* number:name:xmin:type:generated:value of rows that predate it ("?" if unknown) */
 	const char *columns;
 
-	/* The table or its partitions, by OID:  OID:file:xmin in pg_inherits:TOAST table:persistence */
+	/*
+	 * The table or its partitions, by OID:
+	 * OID:file:xmin in pg_inherits:TOAST table:persistence:xmin in pg_class
+	 */
 	const char *members;
 
 	Oid namesake;	  /* the table that has the name now, if any */

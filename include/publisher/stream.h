@@ -36,7 +36,11 @@ typedef struct SyncpoolStream
 	bool in_transaction;
 	LogicalRepBeginData transaction; /* the current one, or the last */
 
+	/* For the first change of a partition that comes as its ancestor's: that partition. */
+	LogicalRepRelId partition;
+
 	/* Private. */
+	LogicalRepRelId described; /* last, and since the last change */
 	HTAB *relations;
 	char *buffer;
 	StringInfoData message;

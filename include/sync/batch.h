@@ -56,7 +56,7 @@ typedef struct SyncpoolTable
 	bool changed;	  /* by the open transaction */
 	bool mapped;	  /* in core's relation map, by the open transaction */
 	bool redescribed; /* by the stream, or has other partitions, since it was last mapped */
-	bool truncated;	  /* by the open transaction */
+	bool noted;		  /* its fingerprint has new events, from the open transaction */
 	bool unexplained; /* its reading is to be compared again after more catch-up */
 } SyncpoolTable;
 

@@ -22,7 +22,7 @@ typedef struct SyncpoolFingerprint
 	const char *target_columns; /* number:name */
 	const char *target_leaves;	/* the table or its partitions:  OID:file:xmin in pg_inherits */
 
-	const char *events; /* "t" once catch-up has applied a TRUNCATE */
+	const char *events; /* what catch-up has noted:  kind:value */
 
 	/* Not stored: the local files in which a count last found no row missing. */
 	const char *counted_leaves;
@@ -65,6 +65,16 @@ extern void syncpool_fingerprint_add_target(SyncpoolFingerprint *fingerprint, Oi
 extern SyncpoolLikeness syncpool_fingerprint_compare(SyncpoolFingerprint *fingerprint,
 													 const SyncpoolReading *now,
 													 const char **reason);
+
+/*
+ * Catch-up notes what it applies: a TRUNCATE, a change in a partition of the
+ * source, and changes under these column names.  Each returns whether the
+ * fingerprint has changed, and must be stored with the changes.
+ */
+extern bool syncpool_fingerprint_note_truncate(SyncpoolFingerprint *fingerprint, TransactionId xid);
+extern bool syncpool_fingerprint_note_partition(SyncpoolFingerprint *fingerprint, Oid partition);
+extern bool syncpool_fingerprint_note_columns(SyncpoolFingerprint *fingerprint, Oid relid,
+											  int natts, char **attnames);
 
 /* Are the local table's rows still in the files that the copy put them in? */
 extern bool syncpool_fingerprint_has_files(const SyncpoolFingerprint *fingerprint, Oid relid);

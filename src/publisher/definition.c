@@ -77,15 +77,15 @@ members_sql(List *definitions)
 {
 	return psprintf(
 		"WITH RECURSIVE m AS (SELECT c.oid, c.relkind, c.relfilenode, c.reltoastrelid,"
-		"  c.relpersistence, '0'::xid AS joined, true AS streamed"
+		"  c.relpersistence, c.xmin AS altered, '0'::xid AS joined, true AS streamed"
 		" UNION ALL SELECT l.oid, l.relkind, l.relfilenode, l.reltoastrelid, l.relpersistence,"
-		"  h.xmin, m.streamed AND (%s OR " BORN_A_PARTITION_SQL ")"
+		"  l.xmin, h.xmin, m.streamed AND (%s OR " BORN_A_PARTITION_SQL ")"
 		"  FROM m, LATERAL (SELECT xmin, inhrelid FROM pg_inherits"
 		"   WHERE inhparent = m.oid OFFSET 0) h,"
-		"  LATERAL (SELECT oid, relkind, relfilenode, reltoastrelid, relpersistence FROM pg_class"
-		"   WHERE oid = h.inhrelid OFFSET 0) l WHERE m.relkind = 'p')"
-		" SELECT string_agg(concat_ws(':', oid, relfilenode, joined, reltoastrelid, relpersistence),"
-		"  ' ' ORDER BY oid), bool_or(CASE WHEN streamed OR relkind = 'p' THEN false"
+		"  LATERAL (SELECT xmin, oid, relkind, relfilenode, reltoastrelid, relpersistence"
+		"   FROM pg_class WHERE oid = h.inhrelid OFFSET 0) l WHERE m.relkind = 'p')"
+		" SELECT string_agg(concat_ws(':', oid, relfilenode, joined, reltoastrelid, relpersistence,"
+		"  altered), ' ' ORDER BY oid), bool_or(CASE WHEN streamed OR relkind = 'p' THEN false"
 		"  ELSE relkind <> 'r' OR pg_relation_size(oid) IS DISTINCT FROM 0 END) FROM m",
 		is_known(definitions));
 }

@@ -337,6 +337,7 @@ note_relation(SyncpoolStream *stream)
 										body.len);
 	relation->resolved_for = 0;
 	relation->target = NULL;
+	stream->described = described->remoteid;
 }
 
 SyncpoolStreamRelation *
@@ -363,9 +364,11 @@ check_stall(SyncpoolStream *stream)
 		return;
 	stream->stalled_ms = 0;
 	if (!syncpool_conn_is_working(stream->conn))
-		ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
-				errmsg("the publisher's stream has stopped at %X/%X, short of the position that it reported",
-					   LSN_FORMAT_ARGS(stream->received)));
+		ereport(
+			ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
+			errmsg(
+				"the publisher's stream has stopped at %X/%X, short of the position that it reported",
+				LSN_FORMAT_ARGS(stream->received)));
 }
 
 /* Reads the envelope.  Returns true if a pgoutput message follows it. */
@@ -462,9 +465,15 @@ syncpool_stream_next(SyncpoolStream *stream, XLogRecPtr target, long millisecond
 			case LOGICAL_REP_MSG_DELETE:
 				relation = syncpool_stream_relation(stream, pq_getmsgint(&peek, 4));
 				syncpool_change_check(&peek, type, relation->natts);
+
+				/* pgoutput describes the ancestor, and then the partition. */
+				stream->partition = stream->described == relation->remoteid ? InvalidOid :
+																			  stream->described;
+				stream->described = InvalidOid;
 				return message;
 
 			case LOGICAL_REP_MSG_TRUNCATE:
+				stream->described = InvalidOid;
 				return message;
 
 			case LOGICAL_REP_MSG_RELATION:

@@ -100,7 +100,7 @@ record_changes(SyncpoolCatchup *catchup, SyncpoolTable *table)
 		record->position = catchup->position;
 	syncpool_table_save(table);
 	syncpool_copy_record_add(record->subid, table->relid, GetTopTransactionId(), NULL);
-	if (table->truncated)
+	if (table->noted)
 		syncpool_copy_record_set_fingerprint(record->subid, table->relid,
 											 syncpool_fingerprint_out(table->fingerprint));
 }
@@ -121,7 +121,7 @@ syncpool_catchup_commit(SyncpoolCatchup *catchup)
 	{
 		if (table->changed && syncpool_record_is_copied(&table->record))
 			record_changes(catchup, table);
-		table->locked = table->changed = table->truncated = false;
+		table->locked = table->changed = table->noted = false;
 		if (SYNCPOOL_GUARD("fresh-map"))
 			table->mapped = false;
 	}
@@ -306,6 +306,8 @@ static void
 map_table(SyncpoolCatchup *catchup, SyncpoolTable *table, LogicalRepRelId remoteid)
 {
 	SyncpoolBatch *batch = catchup->batch;
+	StringInfoData description = syncpool_stream_relation(catchup->stream, remoteid)->description;
+	const LogicalRepRelation *remote;
 
 	if (table->redescribed && SYNCPOOL_GUARD("fresh-map"))
 	{
@@ -315,9 +317,10 @@ map_table(SyncpoolCatchup *catchup, SyncpoolTable *table, LogicalRepRelId remote
 	}
 
 	/* Many tables' indexes would be more locks than a batch is allowed. */
-	syncpool_apply_prepare(table->relid,
-						   syncpool_stream_relation(catchup->stream, remoteid)->description,
-						   batch->kind != SYNCPOOL_SHARED_BATCH);
+	syncpool_apply_prepare(table->relid, description, batch->kind != SYNCPOOL_SHARED_BATCH);
+	remote = logicalrep_read_rel(&description);
+	table->noted |= syncpool_fingerprint_note_columns(table->fingerprint, table->relid,
+													  remote->natts, remote->attnames);
 	table->redescribed = false;
 	table->mapped = true;
 }
@@ -334,6 +337,9 @@ apply_row_change(SyncpoolCatchup *catchup, StringInfo message, StringInfo body)
 	enter_scope(catchup, table);
 	if (!table->mapped || table->redescribed)
 		map_table(catchup, table, remoteid);
+	if (OidIsValid(catchup->stream->partition))
+		table->noted |= syncpool_fingerprint_note_partition(table->fingerprint,
+															catchup->stream->partition);
 	syncpool_apply_change(table->relid, message);
 	table->record.rows_held += (catchup->message_type == LOGICAL_REP_MSG_INSERT) -
 							   (catchup->message_type == LOGICAL_REP_MSG_DELETE);
@@ -382,8 +388,11 @@ apply_truncate(SyncpoolCatchup *catchup, StringInfo body)
 		relids = lappend_oid(relids, table->relid);
 		table->record.rows_held = 0;
 		table->record.started_empty = true;
-		table->fingerprint->events = "t";
-		table->truncated = true;
+		table->noted |= syncpool_fingerprint_note_truncate(table->fingerprint,
+														   catchup->stream->transaction.xid);
+
+		/* Its reading may be older than this, so only a new one can tell. */
+		table->unexplained = false;
 	}
 	if (relids == NIL)
 		return;

@@ -8,13 +8,17 @@
  * snapshot, and take any later difference to be harmful but for these:
  *
  * - names, which are not recorded: catch-up goes by OID;
- * - a column that is dropped or renamed, or altered without a rewrite;
+ * - a column that is altered without a rewrite, or renamed on both sides;
+ * - a column that is dropped, unless rows are found by all their columns;
  * - a column that is added, if the older rows have the same value on both sides;
  * - a partition that is created in its place, or attached while it is empty;
  * - a new file from VACUUM FULL, CLUSTER or SET TABLESPACE, for a table whose
  *   TOAST table proves that no ALTER TABLE has rewritten it;
  * - a new file that a TRUNCATE in the stream explains;
  * - here, a new column or partition, and new files that have lost no rows.
+ *
+ * A change that is taken back can leave no trace in the definitions.  So catch-up
+ * notes, as events, what the stream shows of them in between.
  */
 #include "postgres.h"
 
@@ -28,6 +32,7 @@
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
+#include "utils/memutils.h"
 #include "utils/syscache.h"
 
 #include "base/stop_point.h"
@@ -52,8 +57,21 @@ enum
 	MEMBER_FILE,
 	MEMBER_JOINED,
 	MEMBER_TOAST,
-	MEMBER_PERSISTENCE
+	MEMBER_PERSISTENCE,
+	MEMBER_XMIN
 };
+
+/* And in the list of events. */
+enum
+{
+	EVENT_KIND,
+	EVENT_VALUE
+};
+
+#define TRUNCATED "t"	  /* last by the transaction with this xid */
+#define NEW_COLUMN "c"	  /* a local column, by number, that the copy did not fill */
+#define MISPLACED "m"	  /* a local column that stood in the place of another */
+#define NEW_PARTITION "p" /* a partition of the source, by OID, that is not a member */
 
 /* A field that the text lacks is empty. */
 typedef struct Entry
@@ -125,6 +143,51 @@ find_member(List *members, int *next, const Entry *model)
 			return agree(member, model, MEMBER_OID) ? member : NULL;
 	}
 	return NULL;
+}
+
+/* The values of the events of this kind. */
+static List *
+event_values(const SyncpoolFingerprint *fingerprint, const char *kind)
+{
+	List *values = NIL;
+	ListCell *cell;
+
+	foreach(cell, parse_entries(fingerprint->events))
+	{
+		const Entry *event = lfirst(cell);
+
+		if (strcmp(event->field[EVENT_KIND], kind) == 0)
+			values = lappend_oid(values, atooid(event->field[EVENT_VALUE]));
+	}
+	return values;
+}
+
+/* Returns false if the event is there already.  A TRUNCATE replaces the one before. */
+static bool
+add_event(SyncpoolFingerprint *fingerprint, const char *kind, uint32 value)
+{
+	char *events = psprintf("%s:%u", kind, value);
+	ListCell *cell;
+
+	if (list_member_oid(event_values(fingerprint, kind), value))
+		return false;
+	foreach(cell, parse_entries(fingerprint->events))
+	{
+		const Entry *event = lfirst(cell);
+
+		if (strcmp(kind, TRUNCATED) != 0 || strcmp(event->field[EVENT_KIND], TRUNCATED) != 0)
+			events = psprintf("%s %s:%s", events, event->field[EVENT_KIND],
+							  event->field[EVENT_VALUE]);
+	}
+	fingerprint->events = MemoryContextStrdup(GetMemoryChunkContext(fingerprint), events);
+	return true;
+}
+
+static bool
+has_member(List *members, Oid oid)
+{
+	return find_entry(members, &(Entry){.field[MEMBER_OID] = psprintf("%u", oid)}, MEMBER_OID) !=
+		   NULL;
 }
 
 static char *
@@ -257,6 +320,58 @@ syncpool_fingerprint_add_target(SyncpoolFingerprint *fingerprint, Oid relid)
 	fingerprint->target_leaves = target_leaves(relid);
 }
 
+bool
+syncpool_fingerprint_note_truncate(SyncpoolFingerprint *fingerprint, TransactionId xid)
+{
+	return add_event(fingerprint, TRUNCATED, xid);
+}
+
+bool
+syncpool_fingerprint_note_partition(SyncpoolFingerprint *fingerprint, Oid partition)
+{
+	return !has_member(parse_entries(fingerprint->members), partition) &&
+		   add_event(fingerprint, NEW_PARTITION, partition);
+}
+
+/* The number of the local column that had this source column's name at the copy, or 0. */
+static AttrNumber
+copied_into(List *old_targets, const Entry *column)
+{
+	const Entry *target = find_entry(old_targets, column, COLUMN_NAME);
+
+	return target ? (AttrNumber) atooid(target->field[COLUMN_NUMBER]) : InvalidAttrNumber;
+}
+
+/*
+ * The stream has no column numbers, but lists columns in their order.  So it must
+ * name the local columns in the order in which the copy filled them, and then new ones.
+ */
+bool
+syncpool_fingerprint_note_columns(SyncpoolFingerprint *fingerprint, Oid relid, int natts,
+								  char **attnames)
+{
+	List *old_targets = parse_entries(fingerprint->target_columns);
+	List *copied = NIL;
+	bool noted = false;
+	int next = 0;
+	ListCell *cell;
+
+	foreach(cell, parse_entries(fingerprint->columns))
+		copied = lappend_int(copied, copied_into(old_targets, lfirst(cell)));
+
+	for (int i = 0; i < natts && old_targets != NIL; i++)
+	{
+		AttrNumber number = get_attnum(relid, attnames[i]);
+
+		while (next < list_length(copied) && list_nth_int(copied, next) != number)
+			next++;
+		if (next++ >= list_length(copied))
+			noted |= add_event(fingerprint,
+							   list_member_int(copied, number) ? MISPLACED : NEW_COLUMN, number);
+	}
+	return noted;
+}
+
 /* Does one of the former members differ in this field, or, if asked, has one gone? */
 static bool
 any_member_differs(const char *former, const char *present, int field, bool or_gone)
@@ -292,7 +407,9 @@ syncpool_fingerprint_has_files(const SyncpoolFingerprint *fingerprint, Oid relid
 static const char *
 compare_columns(const SyncpoolFingerprint *then, const SyncpoolReading *now, bool *altered)
 {
+	bool is_full = *then->identity && then->identity[1] == REPLICA_IDENTITY_FULL;
 	List *old;
+	List *columns;
 	List *old_targets;
 	List *targets;
 	ListCell *cell;
@@ -305,7 +422,8 @@ compare_columns(const SyncpoolFingerprint *then, const SyncpoolReading *now, boo
 	old = parse_entries(then->columns);
 	old_targets = parse_entries(then->target_columns);
 	targets = parse_entries(target_columns(now->relid, true));
-	foreach(cell, parse_entries(now->source.columns))
+	columns = parse_entries(now->source.columns);
+	foreach(cell, columns)
 	{
 		const Entry *column = lfirst(cell);
 		const Entry *before = find_entry(old, column, COLUMN_NUMBER);
@@ -325,11 +443,60 @@ compare_columns(const SyncpoolFingerprint *then, const SyncpoolReading *now, boo
 			(*column->field[COLUMN_GENERATED] == '\0' ||
 			 find_entry(old_targets, target, COLUMN_NAME)))
 			return psprintf("its column \"%s\" was created here after the copy", name_of(column));
+		if (before && copied_into(old_targets, before) != InvalidAttrNumber &&
+			copied_into(old_targets, before) != atooid(target->field[COLUMN_NUMBER]))
+			return psprintf("its column \"%s\" was renamed on one side only", name_of(column));
 		if (!before && (!agree(column, target, COLUMN_OLD_VALUE) ||
 						strcmp(column->field[COLUMN_OLD_VALUE], "?") == 0))
 			return psprintf("its column \"%s\" was added with a default", name_of(column));
 	}
+
+	/* The stream's old rows lack such a column, and so no longer match ours. */
+	foreach(cell, old)
+	{
+		if (is_full && !find_entry(columns, lfirst(cell), COLUMN_NUMBER))
+			return psprintf("its column \"%s\" was dropped from its replica identity",
+							name_of(lfirst(cell)));
+	}
 	return NULL;
+}
+
+/* Why the stream has shown something that the reading, which is younger, does not; or NULL. */
+static const char *
+compare_events(const SyncpoolFingerprint *then, const SyncpoolReading *now)
+{
+	List *written = event_values(then, NEW_COLUMN);
+	List *partitions = event_values(then, NEW_PARTITION);
+	List *members = partitions ? parse_entries(now->source.members) : NIL;
+	ListCell *cell;
+
+	foreach(cell, partitions)
+	{
+		if (!has_member(members, lfirst_oid(cell)))
+			return "one of its partitions was detached or dropped on the publisher";
+	}
+
+	if (written != NIL)
+	{
+		List *old = parse_entries(then->columns);
+		List *targets = parse_entries(target_columns(now->relid, false));
+
+		foreach(cell, parse_entries(now->source.columns))
+		{
+			if (!find_entry(old, lfirst(cell), COLUMN_NUMBER))
+				written = list_delete_oid(written, copied_into(targets, lfirst(cell)));
+		}
+	}
+	if (written != NIL || event_values(then, MISPLACED) != NIL)
+		return "changes have come for its columns under other names";
+	return NULL;
+}
+
+/* Is the member's file from the last TRUNCATE that catch-up has applied? */
+static bool
+is_truncated(List *truncates, const Entry *member)
+{
+	return list_member_oid(truncates, atooid(member->field[MEMBER_XMIN]));
 }
 
 /*
@@ -342,7 +509,7 @@ compare_members(SyncpoolFingerprint *then, const SyncpoolReading *now, bool colu
 				const char **reason)
 {
 	SyncpoolLikeness likeness = SYNCPOOL_HARMLESS;
-	bool truncated = strchr(then->events, 't') != NULL;
+	List *truncates = event_values(then, TRUNCATED);
 	List *old = parse_entries(then->members);
 	List *members = parse_entries(now->source.members);
 	int next = 0;
@@ -364,7 +531,21 @@ compare_members(SyncpoolFingerprint *then, const SyncpoolReading *now, bool colu
 		if (!agree(member, before, MEMBER_TOAST) || !agree(member, before, MEMBER_PERSISTENCE) ||
 			(columns_altered && !has_toast))
 			return SYNCPOOL_HARMFUL;
-		if (!truncated && !(has_toast && *then->identity == RELKIND_RELATION))
+		if (!is_truncated(truncates, member) && !(has_toast && *then->identity == RELKIND_RELATION))
+			likeness = SYNCPOOL_UNEXPLAINED;
+	}
+
+	/* A new partition must have the file that it was created or attached with. */
+	next = 0;
+	foreach(cell, members)
+	{
+		const Entry *member = lfirst(cell);
+		Oid file = atooid(member->field[MEMBER_FILE]);
+
+		if (find_member(old, &next, member) == NULL && OidIsValid(file) &&
+			file != atooid(member->field[MEMBER_OID]) &&
+			strcmp(member->field[MEMBER_XMIN], member->field[MEMBER_JOINED]) != 0 &&
+			!is_truncated(truncates, member))
 			likeness = SYNCPOOL_UNEXPLAINED;
 	}
 
@@ -408,7 +589,7 @@ compare_target(SyncpoolFingerprint *then, const SyncpoolReading *now, const char
 	if (any_member_differs(then->target_leaves, leaves, MEMBER_JOINED, false))
 		return SYNCPOOL_HARMFUL;
 
-	if (strchr(then->events, 't') ||
+	if (event_values(then, TRUNCATED) != NIL ||
 		!any_member_differs(then->counted_leaves ? then->counted_leaves : then->target_leaves,
 							leaves, MEMBER_FILE, true))
 		return SYNCPOOL_HARMLESS;
@@ -433,7 +614,8 @@ syncpool_fingerprint_compare(SyncpoolFingerprint *fingerprint, const SyncpoolRea
 		return SYNCPOOL_HARMLESS;
 
 	if ((*reason = compare_source(fingerprint, now)) != NULL ||
-		(*reason = compare_columns(fingerprint, now, &columns_altered)) != NULL)
+		(*reason = compare_columns(fingerprint, now, &columns_altered)) != NULL ||
+		(!now->caught_up && (*reason = compare_events(fingerprint, now)) != NULL))
 		return SYNCPOOL_HARMFUL;
 
 	if (strcmp(fingerprint->members, now->source.members) != 0)
