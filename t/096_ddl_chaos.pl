@@ -197,6 +197,7 @@ sub fail_over
 	{
 		system_or_bail('cp', '-RPp', $data, "$data.standby");
 		$pub->start;
+		wait_sql($pub, 'SELECT true');
 		write_to_all($round) for 1 .. 3;
 		poll(sub { sql($pub, <<~'SQL') eq 't' }, timeout => 1);
 			SELECT replay_lsn >= pg_current_wal_flush_lsn() FROM pg_stat_replication

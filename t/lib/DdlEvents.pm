@@ -181,6 +181,7 @@ my %conditions = (
 # gets the table and its name.  It can note in the table that
 #
 #   final      no other event on the publisher may follow
+#   gone       no other event at all may follow
 #   may_fail   the table need not sync without the user's help
 #   truncated  local rows may be gone, as they would be with core
 my %on_publisher = (
@@ -193,7 +194,7 @@ my %on_publisher = (
 	],
 	'dropped' => [
 		'' => sub {
-			@{ $_[0] }{qw(final may_fail)} = (1, 1);
+			@{ $_[0] }{qw(gone may_fail)} = (1, 1);
 			return exclusive("DROP TABLE $_[1]");
 		}
 	],
@@ -262,7 +263,7 @@ my %on_publisher = (
 
 	'unpublished' => [
 		'own_publication' => sub {
-			@{ $_[0] }{qw(final may_fail)} = (1, 1);
+			@{ $_[0] }{qw(gone may_fail)} = (1, 1);
 			return step("ALTER PUBLICATION $_[1] DROP TABLE $_[1]");
 		}
 	],
@@ -446,6 +447,8 @@ sub random_events
 
 	for (1 .. $count)
 	{
+		last if $table->{gone};
+
 		my $here = $table->{final} || rand() < 0.25;
 		my $kinds = $here ? \%on_subscriber : \%on_publisher;
 		my $name = one_of(grep { /$only/ && suits($table, $kinds->{$_}[0]) } sort keys %$kinds)
