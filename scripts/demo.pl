@@ -1,5 +1,5 @@
-# Sync many tables from a publisher that is being written to, and show the pool
-# at work.  "make demo" runs this.
+# Migrate a database of many tables while clients write to it, and compare the
+# result by pg_dump.  "make demo" runs this.
 
 use strict;
 use warnings FATAL => 'all';
@@ -8,9 +8,13 @@ use warnings FATAL => 'all';
 my $terminal;
 BEGIN { open $terminal, '>&', \*STDOUT or die "could not duplicate standard output: $!" }
 
+use IPC::Run;
 use SyncpoolTest;
+use SyncpoolTest::Command;
 use Test::More;
-use Time::HiRes qw(time);
+
+my ($count) = @ARGV;
+my $m;
 
 sub show
 {
@@ -20,60 +24,43 @@ sub show
 	return;
 }
 
-# Print the progress whenever it has moved, until every table is ready.
-sub follow_sync
+sub pg_syncpool
 {
-	my ($session, $count, $started) = @_;
-	my $shown = '';
+	my (@arguments) = @_;
+	my @servers = map { "--$_=" . $m->{$_}->connstr($m->{db}) } qw(source target);
 
-	return wait_until(
-		'the sync to finish',
-		sub {
-			my $status = $session->query_safe(<<~'SQL');
-				SELECT tables_ready FROM syncpool.progress;
-				SELECT format('worker %s (pid %s)  %-11s  %4s tables done  %s',
-					worker_id, pid, state, tables_done, 'slot ' || slot_name)
-				FROM syncpool.workers ORDER BY worker_id;
-				SQL
-			my ($ready, @workers) = split /\n/, $status;
-
-			if ($status ne $shown)
-			{
-				show('%5.2f s  %d of %d tables ready', time - $started, $ready, $count);
-				show('           %s', $_) for @workers;
-				$shown = $status;
-			}
-			return $ready == $count;
-		});
+	show("\n\$ pg_syncpool %s --source ... --target ...", "@arguments");
+	IPC::Run::run([ 'pg_syncpool', @arguments, @servers ], '>', $terminal, '2>', $terminal)
+	  or exit 1;
+	return;
 }
-
-my ($count) = @ARGV;
 
 # The notes of PostgreSQL::Test belong in its log only.
 Test::More->builder->output(\*STDOUT);
+Test::More->builder->no_ending(1);
 
-show('Starting a stock publisher, and a subscriber with pg_syncpool.');
-my $pub = new_publisher(conf => 'log_statement = none');
-my $sub = new_subscriber(conf => 'log_statement = none');
+show('Starting a stock source server, and a target server with pg_syncpool.');
+$m = new_migration(conf => "log_statement = none\nmax_locks_per_transaction = 256");
 
-show('Creating %d tables of 100 rows.', $count);
-my @tables = create_tables($pub, $sub, count => $count, keyless => int($count / 10));
+show('Creating %d tables of 100 rows, an unlogged table, sequences and large objects.', $count);
+create_ledger($m);
+create_tables($m->{source}, undef, db => $m->{db}, count => $count, keyless => int($count / 10));
+disconnect($m->{source});
 
-show('Starting 4 clients that write to them throughout.');
-my $writers = start_writers($pub, \@tables);
-my $session = open_session($sub);
+show('Starting 2 clients that write throughout, and note what is acknowledged.');
+my @clients = map { start_client($m, 'source') } 1 .. 2;
+wait_acknowledged(@clients);
 
-show("\nCREATE SUBSCRIPTION sub CONNECTION '...' PUBLICATION pub;\n");
-my $started = time;
-subscribe($pub, $sub);
-follow_sync($session, $count, $started);
-$session->quit;
-stop_writers($writers);
+pg_syncpool('migrate');
+pg_syncpool('status');
+pg_syncpool('switchover', '--reverse');
+stop_client(@clients);
 
-show("\nComparing row counts and checksums of every table.");
-if (my @different = differing_tables($pub, $sub))
+show("\nLooking for each acknowledged write on the target, and comparing pg_dump's output.");
+if (!nothing_lost_ok($m, 'target', \@clients, 'demo') || !same_contents_ok($m, 'demo'))
 {
-	show('Different: %s', $_) for @different;
+	show('The servers differ.');
 	exit 1;
 }
-show('All %d tables are equal on both servers.', $count);
+show('No write is lost, and all contents are equal.');
+pg_syncpool('finish', '--keep-fence');

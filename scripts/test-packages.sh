@@ -70,7 +70,7 @@ check_meson() {
 }
 
 check_debian() {
-	say "the Debian package holds the same files, and passes installcheck"
+	say "the Debian package holds the same files, passes installcheck and runs a migration"
 	unpack debian
 	quietly dpkg-buildpackage --build=binary --no-sign --jobs="$jobs"
 	dpkg-deb --extract ../"postgresql-$major-syncpool_"*.deb "$run/debian/root"
@@ -79,7 +79,8 @@ check_debian() {
 	remove_from_server
 	cp -r "$run/debian/root/." "$destdir"
 	hand_over "$run/debian"
-	quietly unprivileged make PG_CONFIG="$bindir/pg_config" PROVE_TESTS='t/001*.pl' installcheck
+	quietly unprivileged make PG_CONFIG="$bindir/pg_config" PROVE_TESTS='t/001*.pl t/085*.pl' \
+		installcheck
 }
 
 remove_from_server() {

@@ -9,7 +9,7 @@
 . "$checkout/scripts/postgresql-source.sh"
 
 # These start first, so that none is left running alone at the end.
-slow_tests=' 003 004 016 025 030 031 032 034 035 040 048 051 053 095 096 '
+slow_tests=' 003 004 016 025 030 031 032 034 035 040 046 048 051 053 085 086 087 095 096 '
 
 # A test file spends much of its time waiting for servers.
 files_per_job=3
