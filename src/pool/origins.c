@@ -18,7 +18,6 @@
 #include "utils/fmgroids.h"
 #include "utils/timestamp.h"
 
-#include "base/stop_point.h"
 #include "base/wait.h"
 #include "compat.h"
 #include "pool/launcher.h"
@@ -90,7 +89,7 @@ count_origins(const char *name)
 	{
 		const SyncpoolSubInfo *info = lfirst(cell);
 
-		if (info->enabled && SYNCPOOL_GUARD("origin-reserve"))
+		if (info->enabled)
 			count.reserved += !list_member(tracked, makeString(apply_origin_name(info->subid)));
 	}
 
