@@ -323,6 +323,15 @@ SKIP:
 		unsubscribe($sub);
 	}
 
+	# No byte moves while indexes are built, and an overdue build is not taken for done.
+	set_stop_point($sub, 'before-index-build');
+	subscribe($pub, $sub, publication => 'plain');
+	wait_stop_point($sub, 'before-index-build');
+	ok(wait_sql($sub, "SELECT eta >= '1s' FROM syncpool.progress"), 'the eta counts index builds');
+	clear_stop_point($sub, 'before-index-build');
+	wait_ready($sub);
+	unsubscribe($sub);
+
 	# Between the transactions of a split copy, an index can be built concurrently.
 	$since = log_position($sub);
 	hold_at($pub, $sub, 'after-index-build', undef, publication => 'plain');

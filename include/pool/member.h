@@ -71,6 +71,11 @@ extern void syncpool_member_report_wait(const char *sentence);
 extern void syncpool_member_report_postponed(const char *sentence);
 extern void syncpool_member_report_synced(int tables, int64 rows);
 
+/* A staged table's index builds: how many are to come, and that one begins or has ended. */
+extern void syncpool_member_expect_builds(SyncpoolAssigned *table, int leaves, int builds);
+extern TimestampTz syncpool_member_begin_build(SyncpoolAssigned *table);
+extern void syncpool_member_end_build(SyncpoolAssigned *table, TimestampTz began);
+
 /* Counts copied data, and sleeps as long as syncpool.max_rate demands. */
 extern void syncpool_member_count(SyncpoolAssigned *table, int64 rows, int64 bytes);
 

@@ -84,6 +84,8 @@ typedef struct SyncpoolSub
 	TimestampTz started_at;
 	int64 tables_done;
 	int64 rows_done;
+	int64 index_entries; /* of the finished index builds, and their time */
+	int64 index_usecs;
 	pg_atomic_uint64 bytes_read;
 	pg_atomic_uint64 rate_clock; /* when the bytes read so far are paid for */
 
@@ -100,6 +102,11 @@ typedef struct SyncpoolAssigned
 	pg_atomic_uint64 rows;
 	pg_atomic_uint64 bytes;
 	pg_atomic_uint64 rows_expected; /* from a sample of a large table, or 0 */
+
+	/* The index builds that its stage needs, if it has one. */
+	int leaves;
+	int builds_left;
+	TimestampTz building_since; /* when one last began or ended, or 0 */
 } SyncpoolAssigned;
 
 /* Work on one table that its worker shares out in parts. */

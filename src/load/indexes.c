@@ -23,9 +23,10 @@ enum
 };
 
 static void
-build(Oid indexid, bool direct)
+build(Oid indexid, bool direct, SyncpoolAssigned *table)
 {
 	SyncpoolStage stage = {.subid = syncpool_session.subid};
+	TimestampTz began = syncpool_member_begin_build(table);
 	Oid leaf;
 
 	/* It may have been dropped concurrently. */
@@ -34,6 +35,7 @@ build(Oid indexid, bool direct)
 	if (OidIsValid(leaf = IndexGetRelation(indexid, true)))
 		syncpool_index_build(indexid, syncpool_stage_storage(&stage, leaf),
 							 syncpool_stage_name(stage.subid, indexid), direct);
+	syncpool_member_end_build(table, began);
 }
 
 bool
@@ -43,14 +45,15 @@ syncpool_indexes_build_one(List *job, int part, SyncpoolAssigned *table, bool he
 
 	if (helping && !ConditionalLockRelationOid(indexid, AccessShareLock))
 		return false;
-	build(indexid, boolVal(list_nth(job, JOB_DIRECT)));
+	build(indexid, boolVal(list_nth(job, JOB_DIRECT)), table);
 	return true;
 }
 
 /* One that was built before its original was moved to another tablespace is built again. */
 static List *
-missing_indexes(const SyncpoolStage *stage)
+missing_indexes(const SyncpoolLoad *load)
 {
+	const SyncpoolStage *stage = load->stage;
 	List *missing = NIL;
 	ListCell *cell;
 
@@ -64,6 +67,7 @@ missing_indexes(const SyncpoolStage *stage)
 			syncpool_storage_drop(built);
 		missing = lappend_oid(missing, lfirst_oid(cell));
 	}
+	syncpool_member_expect_builds(load->counters, list_length(stage->leaves), list_length(missing));
 	return missing;
 }
 
@@ -78,7 +82,7 @@ syncpool_indexes_build(const SyncpoolLoad *load)
 	{
 		syncpool_xact_begin();
 		MemoryContextSwitchTo(caller);
-		missing = missing_indexes(load->stage);
+		missing = missing_indexes(load);
 		syncpool_xact_commit();
 		syncpool_job_run(list_make5(makeBoolean(false), makeString(load->source.nspname),
 									makeString(load->source.relname), missing,
@@ -87,8 +91,8 @@ syncpool_indexes_build(const SyncpoolLoad *load)
 	}
 	else
 	{
-		foreach(cell, missing_indexes(load->stage))
-			build(lfirst_oid(cell), load->direct);
+		foreach(cell, missing_indexes(load))
+			build(lfirst_oid(cell), load->direct, load->counters);
 	}
 	SYNCPOOL_STOP_POINT("after-index-build", NULL);
 }

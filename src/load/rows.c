@@ -18,6 +18,7 @@
 
 #include "load/reader.h"
 #include "load/rows.h"
+#include "pool/member.h"
 #include "server/decode.h"
 #include "server/pages.h"
 #include "server/route.h"
@@ -204,6 +205,8 @@ syncpool_rows_stage(SyncpoolLoad *load, CopyFromState copy, Relation rel)
 	ExprContext *context;
 	Sinks sinks;
 
+	syncpool_member_expect_builds(load->counters, list_length(load->stage->leaves),
+								  list_length(syncpool_leaf_indexes(load->stage->leaves)));
 	open_sinks(&sinks, load);
 	syncpool_router_begin(&router, rel);
 	context = GetPerTupleExprContext(router.estate);

@@ -6,10 +6,19 @@
  * only its size on the publisher's disk, which headers, free space, compression
  * and row filters make a poor guide.  So that size is scaled by what this
  * subscription's other tables have shown.
+ *
+ * While a large table's indexes are built, no bytes move.  That time is estimated
+ * apart, from the number of index entries and what one has cost so far.
  */
 #include "postgres.h"
 
 #include <math.h>
+
+#include "access/genam.h"
+#include "access/table.h"
+#include "catalog/pg_index.h"
+#include "utils/fmgroids.h"
+#include "utils/timestamp.h"
 
 #include "monitor/monitor.h"
 
@@ -24,6 +33,14 @@
 
 /* A shorter stretch gives no useful rate. */
 #define MIN_WINDOW_SECONDS 0.5
+
+/* Guesses, until this sync has shown better. */
+#define GUESSED_ENTRIES 100000.0
+#define GUESSED_USECS_PER_ENTRY 0.7
+#define GUESSED_ROW_BYTES 150.0
+
+/* A build that takes longer than was expected still has this share to go. */
+#define OVERDUE_SHARE 0.1
 
 /* Sums over tables of which both sizes are known. */
 typedef struct Scale
@@ -43,7 +60,7 @@ typedef struct Rate
 static double
 measured_bytes(const SyncpoolTableStatus *table)
 {
-	if (table->copied)
+	if (table->copied || table->state == SYNCPOOL_TABLE_INDEXING)
 		return table->bytes;
 	if (table->rows > 0 && table->rows_expected > 0)
 		return (double) table->bytes / table->rows * Max(table->rows, table->rows_expected);
@@ -137,6 +154,101 @@ estimate_seconds(double bytes, int tables, Rate rate, uint32 max_rate)
 	return Max((bytes + tables * TABLE_COST_BYTES) / speed, max_rate > 0 ? bytes / max_rate : 0);
 }
 
+/* Takes no lock on the table.  A partitioned one has an entry for each of its indexes too. */
+static int
+count_indexes(Oid relid)
+{
+	Relation catalog = table_open(IndexRelationId, AccessShareLock);
+	ScanKeyData key;
+	SysScanDesc scan;
+	int count = 0;
+
+	ScanKeyInit(&key, Anum_pg_index_indrelid, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(relid));
+	scan = systable_beginscan(catalog, IndexIndrelidIndexId, true, NULL, 1, &key);
+	while (systable_getnext(scan) != NULL)
+		count++;
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	return count;
+}
+
+/* For a table in a worker's hands, of whose builds this many can run at once. */
+static double
+build_seconds(SyncpoolAssigned *table, double per_entry, int workers)
+{
+	double rows = (double) Max(pg_atomic_read_u64(&table->rows),
+							   pg_atomic_read_u64(&table->rows_expected));
+	double seconds = ceil((double) table->builds_left / workers) * rows / Max(table->leaves, 1) *
+					 per_entry;
+
+	if (table->building_since == 0)
+		return seconds;
+	return Max(seconds - (double) (GetCurrentTimestamp() - table->building_since) / USECS_PER_SEC,
+			   seconds * OVERDUE_SHARE);
+}
+
+/*
+ * The time for the index builds of the tables that workers have, and of large
+ * ones that wait.  That of smaller ones is part of the rate at which they pass.
+ */
+static double
+estimate_index_seconds(const SyncpoolWatched *sub, const SyncpoolCensus *census, bool *building)
+{
+	int workers = syncpool_usable_workers();
+	double per_entry = GUESSED_USECS_PER_ENTRY / USECS_PER_SEC;
+	double in_hand = 0;
+	double queued = 0;
+	const SyncpoolSub *shared;
+
+	*building = false;
+	syncpool_state_lock(LW_SHARED);
+	if ((shared = syncpool_sub_find(sub->subid)) != NULL)
+		per_entry = (GUESSED_ENTRIES * GUESSED_USECS_PER_ENTRY + (double) shared->index_usecs) /
+					(GUESSED_ENTRIES + (double) shared->index_entries) / USECS_PER_SEC;
+	syncpool_foreach_worker(worker)
+	{
+		double seconds = 0;
+
+		if (worker->sub != shared || worker->task != SYNCPOOL_TASK_BATCH)
+			continue;
+		for (int i = 0; i < worker->ntables; i++)
+			seconds += build_seconds(&worker->tables[i], per_entry,
+									 worker->task_is_large ? workers : 1);
+		*building |= worker->phase == SYNCPOOL_PHASE_INDEXING;
+		in_hand = Max(in_hand, seconds);
+	}
+	syncpool_state_unlock();
+
+	for (int i = 0; i < census->ntables && syncpool_defer_indexes_threshold >= 0; i++)
+	{
+		const SyncpoolTableStatus *table = &census->tables[i];
+
+		if (!table->copied && table->pid == 0 && table->source_bytes >= syncpool_large_bytes())
+			queued += (double) table->source_bytes / GUESSED_ROW_BYTES *
+					  count_indexes(table->relid) * per_entry / workers;
+	}
+	return in_hand + queued;
+}
+
+/* Negative if nothing moves. */
+static int64
+estimate_eta(const SyncpoolWatched *sub, const SyncpoolCensus *census, double bytes, Rate rate)
+{
+	const SyncpoolSample *now = &sub->shared->samples[0];
+	bool building;
+	double indexes = estimate_index_seconds(sub, census, &building);
+	double average = (double) now->bytes * USECS_PER_SEC /
+					 (double) Max(now->at - sub->shared->started_at, 1);
+	double copies;
+
+	/* The recent rate says nothing of copies to come while their workers build indexes. */
+	if (building)
+		rate.bytes = Max(rate.bytes, average);
+	copies = estimate_seconds(bytes, census->unsynced, rate, sub->seen->max_rate);
+	return copies < 0 ? -1 : Max((int64) rint(copies + indexes), building ? 1 : 0);
+}
+
 SyncpoolProgress
 syncpool_progress_of(const SyncpoolWatched *sub, const SyncpoolCensus *census)
 {
@@ -171,9 +283,7 @@ syncpool_progress_of(const SyncpoolWatched *sub, const SyncpoolCensus *census)
 		{
 			progress.bytes_per_second = (int64) rate.bytes;
 			if (total >= 0)
-				progress.eta = (int64) rint(estimate_seconds(total - progress.bytes_copied,
-															 census->unsynced, rate,
-															 sub->seen->max_rate));
+				progress.eta = estimate_eta(sub, census, total - progress.bytes_copied, rate);
 		}
 	}
 

@@ -208,6 +208,8 @@ syncpool_offer_give(const SyncpoolOffer *offer, SyncpoolWorker *worker)
 		pg_atomic_write_u64(&table->rows, 0);
 		pg_atomic_write_u64(&table->bytes, 0);
 		pg_atomic_write_u64(&table->rows_expected, 0);
+		table->leaves = table->builds_left = 0;
+		table->building_since = 0;
 		worker->task_is_large |= item->bytes >= syncpool_large_bytes();
 	}
 	sub->last_was_large = worker->task_is_large;

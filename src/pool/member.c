@@ -290,6 +290,7 @@ syncpool_member_post_queue(const SyncpoolItem *items, int nitems, bool costly_ba
 	{
 		sub->started_at = GetCurrentTimestamp();
 		sub->tables_done = sub->rows_done = 0;
+		sub->index_entries = sub->index_usecs = 0;
 		pg_atomic_write_u64(&sub->bytes_read, 0);
 		memset(sub->samples, 0, sizeof(sub->samples));
 	}
@@ -343,6 +344,40 @@ syncpool_member_report_synced(int tables, int64 rows)
 	sub->waiting_for[0] = '\0';
 	if (sub->launch_after <= GetCurrentTimestamp())
 		sub->setback[0] = '\0';
+	syncpool_state_unlock();
+}
+
+void
+syncpool_member_expect_builds(SyncpoolAssigned *table, int leaves, int builds)
+{
+	syncpool_state_lock(LW_EXCLUSIVE);
+	table->leaves = leaves;
+	table->builds_left = builds;
+	syncpool_state_unlock();
+}
+
+TimestampTz
+syncpool_member_begin_build(SyncpoolAssigned *table)
+{
+	TimestampTz now = GetCurrentTimestamp();
+
+	syncpool_state_lock(LW_EXCLUSIVE);
+	table->building_since = now;
+	syncpool_state_unlock();
+	return now;
+}
+
+void
+syncpool_member_end_build(SyncpoolAssigned *table, TimestampTz began)
+{
+	TimestampTz now = GetCurrentTimestamp();
+
+	syncpool_state_lock(LW_EXCLUSIVE);
+	table->builds_left--;
+	table->building_since = now;
+	syncpool_me->sub->index_entries += (int64) pg_atomic_read_u64(&table->rows) /
+									   Max(table->leaves, 1);
+	syncpool_me->sub->index_usecs += now - began;
 	syncpool_state_unlock();
 }
 
