@@ -33,6 +33,7 @@
 #define SYNCPOOL_COPIES_GENERATED_COLUMNS true
 #define SYNCPOOL_ORIGINS_SETTING "max_active_replication_origins"
 #define syncpool_max_origins max_active_replication_origins
+#define syncpool_collation_is_c(collation) (pg_newlocale_from_collation(collation)->collate_is_c)
 #define syncpool_class_set_visible(class, visible, frozen) \
 	((class)->relallvisible = (int32) (visible), (class)->relallfrozen = (int32) (frozen))
 #define syncpool_init_range_table(estate, parse) \
@@ -45,6 +46,7 @@
 	((class)->relallvisible = (int32) (visible))
 #define syncpool_init_range_table(estate, parse) \
 	ExecInitRangeTable(estate, (parse)->p_rtable, (parse)->p_rteperminfos)
+#define syncpool_collation_is_c lc_collate_is_c
 #define TupleDescCompactAttr TupleDescAttr
 #define UpdateSubscriptionRelState(subid, relid, state, lsn, locked) \
 	UpdateSubscriptionRelState(subid, relid, state, lsn)

@@ -13,7 +13,8 @@ my $sub = new_subscriber(conf => <<~'CONF');
 	max_worker_processes = 8
 	max_logical_replication_workers = 6
 	max_sync_workers_per_subscription = 4
-	syncpool.defer_indexes_threshold = 0
+	syncpool.defer_indexes_threshold = -1
+	syncpool.split_threshold = 0
 	syncpool.idle_timeout = 1h
 	CONF
 plan skip_all => 'needs stop points' unless has_stop_points($sub);

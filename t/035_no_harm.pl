@@ -146,7 +146,7 @@ sub wait_unpinned
 # One table at a time, and slowly.  t1 fails, so that the worker stays.
 create_tables($pub, $sub, prefix => 'slow', count => 100, rows => 200);
 sql($sub, 'INSERT INTO t1 (id) VALUES (1)');
-reload_settings($sub, 'syncpool.defer_indexes_threshold' => 0);
+reload_settings($sub, 'syncpool.defer_indexes_threshold' => -1, 'syncpool.split_threshold' => 0);
 reload_settings($sub, 'syncpool.max_rate' => '8kB');
 subscribe($pub, $sub, publication => 'everything');
 wait_sql($sub, "SELECT count(*) FROM syncpool.workers WHERE state = 'copying'", 1);

@@ -49,6 +49,25 @@ syncpool_indexes_build_one(List *job, int part, SyncpoolAssigned *table, bool he
 	return true;
 }
 
+/* A rough measure of what an entry costs. */
+static int
+weight_of(Oid indexid)
+{
+	int weight = 0;
+	Oid type;
+
+	for (AttrNumber column = 1; OidIsValid(type = get_atttype(indexid, column)); column++)
+		weight += get_typavgwidth(type, -1);
+	return weight;
+}
+
+/* So that a job does not end with one worker at its longest build. */
+static int
+heaviest_first(const ListCell *a, const ListCell *b)
+{
+	return weight_of(lfirst_oid(b)) - weight_of(lfirst_oid(a));
+}
+
 /* One that was built before its original was moved to another tablespace is built again. */
 static List *
 missing_indexes(const SyncpoolLoad *load)
@@ -83,6 +102,7 @@ syncpool_indexes_build(const SyncpoolLoad *load)
 		syncpool_xact_begin();
 		MemoryContextSwitchTo(caller);
 		missing = missing_indexes(load);
+		list_sort(missing, heaviest_first);
 		syncpool_xact_commit();
 		syncpool_job_run(list_make5(makeBoolean(false), makeString(load->source.nspname),
 									makeString(load->source.relname), missing,

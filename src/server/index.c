@@ -22,6 +22,7 @@
 #include "base/xact.h"
 #include "compat.h"
 #include "server/index.h"
+#include "server/presort.h"
 #include "target/scope.h"
 
 typedef struct Build
@@ -131,6 +132,12 @@ create_and_build(void *arg)
 	index = index_open(create_copy(build->heap, original, build->info, build->name), NoLock);
 	if (build->row_by_row)
 		build_row_by_row(build, index);
+	else if (build->presort)
+	{
+		/* This scan passes over dead rows, which nobody has seen, and costs less. */
+		build->info->ii_Concurrent = true;
+		syncpool_presorted_build(build->heap, index, build->info);
+	}
 	else
 		index_build(build->heap, index, build->info, true, false);
 
