@@ -121,8 +121,10 @@ sub random_table
 	my $table = "t$number";
 	my $violation = $number % 3 == 0 ? $violations[ ($seed + $number / 3) % @violations ] : '';
 	my $partitioned = !$violation && rand() < 0.3;
-	my $rows = $violation ? 300 : one_of(0, 1, 300, 300, 1000, 1000, $number % 8 == 1 ? 30000 : 50);
-	my @pool = $rows > 1000 ? grep { ($_->{method} // '') ne 'hash' } @kinds : @kinds;
+
+	# The first table's indexes do not fit in memory.
+	my $rows = $number == 1 ? 25000 : $violation ? 300 : one_of(0, 1, 50, 300, 300, 1000);
+	my @pool = $rows > 1000 ? grep { !$_->{method} } @kinds : @kinds;
 	my @columns = map { +{ %{ one_of(@pool) }, name => "c$_" } } 1 .. 1 + int rand 9;
 
 	$_->{value} = "CASE WHEN random() < 0.8 THEN $_->{value} END"
@@ -156,7 +158,7 @@ sub random_table
 	$on_sub .= "ALTER TABLE $table DROP gone;";
 	$on_sub .= "ALTER TABLE $table ADD later int DEFAULT 5 CHECK (later > 0);" if rand() < 0.3;
 	$on_sub .= ($violation =~ s/%t/$table/r) . ';';
-	$on_sub .= random_index($table, grep { $_->{name} =~ /^c/ } @columns) for 1 .. int rand 5;
+	$on_sub .= random_index($table, grep { $_->{name} =~ /^c/ } @columns) for 1 .. ($number == 1 ? 5 : int rand 5);
 	return ($on_pub, $on_sub);
 }
 
@@ -165,6 +167,8 @@ my ($on_pub, $on_sub) = ("$types SELECT setseed(1.0 / $seed);\n", <<~"SQL");
 	$types
 	CREATE EXTENSION amcheck;
 	CREATE EXTENSION pg_visibility;
+	CREATE FUNCTION value_of(query text, OUT value text) LANGUAGE plpgsql
+	AS 'BEGIN EXECUTE query INTO value; END';
 	SQL
 for my $number (1 .. $ntables)
 {
@@ -194,9 +198,8 @@ sub contents
 	my ($node) = @_;
 
 	return sql($node, <<~"SQL");
-		SELECT relname, (xpath('//d/text()', query_to_xml(format(
-			'SELECT concat(count(*), '' '', sum(hashtext(t::text))) d FROM %I t', relname),
-			false, true, '')))[1]
+		SELECT relname, value_of(format(
+			'SELECT concat(count(*), '' '', sum(hashtext(t::text))) FROM %I t', relname))
 		FROM $leaves ORDER BY 1
 		SQL
 }
@@ -215,9 +218,8 @@ sub damage
 			SELECT pg_check_frozen(r)::text UNION ALL SELECT pg_check_visible(r)::text UNION ALL
 			SELECT p::text FROM pg_visibility(r) p
 			WHERE NOT (all_visible AND all_frozen AND pd_all_visible)
-				AND (all_visible OR pd_all_visible OR r <> oid OR strpos(query_to_xml(format(
-					'SELECT 1 found FROM %I WHERE ctid = ''(%s,1)''', relname, blkno),
-					false, true, '')::text, '<found>') > 0)) f(v);
+				AND (all_visible OR pd_all_visible OR r <> oid OR value_of(format(
+					'SELECT 1 FROM %I WHERE ctid = ''(%s,1)''', relname, blkno)) IS NOT NULL)) f(v);
 		SELECT relname FROM pg_class WHERE relname ~ '^pg_syncpool_stage';
 		SQL
 }
