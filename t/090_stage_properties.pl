@@ -158,7 +158,8 @@ sub random_table
 	$on_sub .= "ALTER TABLE $table DROP gone;";
 	$on_sub .= "ALTER TABLE $table ADD later int DEFAULT 5 CHECK (later > 0);" if rand() < 0.3;
 	$on_sub .= ($violation =~ s/%t/$table/r) . ';';
-	$on_sub .= random_index($table, grep { $_->{name} =~ /^c/ } @columns) for 1 .. ($number == 1 ? 5 : int rand 5);
+	$on_sub .= random_index($table, grep { $_->{name} =~ /^c/ } @columns)
+	  for 1 .. ($number == 1 ? 5 : int rand 5);
 	return ($on_pub, $on_sub);
 }
 

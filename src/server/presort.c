@@ -563,7 +563,8 @@ scan_in_order(Relation heap, Relation index, IndexInfo *info, bool allow_sync, b
 		rows = collect_pages(sort, heap, info);
 	else
 		rows = heap->rd_tableam->index_build_range_scan(heap, index, info, false, any_visible,
-														progress, first, blocks, collect, sort, scan);
+														progress, first, blocks, collect, sort,
+														scan);
 	feed(sort, true);
 	pfree(sort->memory);
 	return rows;
