@@ -17,6 +17,11 @@
 
 #define EXIT_REFUSED 2
 
+/* What a slot's name may consist of, and how long ours may be with the suffix. */
+#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyz0123456789_"
+#define BACK_SUFFIX "_back"
+#define MAX_NAME_LENGTH (NAMEDATALEN - (int) sizeof(BACK_SUFFIX))
+
 /*
  * SQL fragments.  Names that travel from one server to the other are always
  * quoted, since the keywords that quote_ident() knows depend on the version.
@@ -82,7 +87,8 @@ typedef struct State
 	char *open_limit;	  /* set while fenced: the connection limit to go back to */
 	char *open_read_only; /* likewise, default_transaction_read_only */
 	char *identities;	  /* replica identities to put back, as "oid:letter ..." */
-	char *finishing;
+	char *members;		  /* the tables that our subscription here has copies of */
+	char *finishing;	  /* the label of the server that stays in use */
 
 	/* Source only */
 	char *paired; /* the target has had a state */
@@ -114,6 +120,13 @@ typedef struct Server
 	bool missing; /* the database does not exist, and conn leads to another */
 	State state;
 } Server;
+
+typedef struct Command
+{
+	const char *name;
+	void (*run)(Server *source, Server *target);
+	const char *accepts; /* the letters of its own options; see options.c */
+} Command;
 
 /* A table that stores rows. */
 typedef struct Table
@@ -194,8 +207,11 @@ extern void append_json(StringInfo out, const char *text);
 	 pg_log_generic(PG_LOG_ERROR, PG_LOG_HINT, "%s", hint), give_up(status))
 #define refuse(hint, ...) stop_with_hint(EXIT_REFUSED, hint, __VA_ARGS__)
 
+/* options.c */
+extern const Command *parse_arguments(int argc, char **argv, const Command *commands);
+extern void append_option(StringInfo conninfo, const char *keyword, const char *value);
+
 /* connect.c */
-extern char *normalize_conninfo(const char *argument, const char *option);
 extern bool names_database(const char *conninfo);
 extern void server_connect(Server *server, bool may_be_missing);
 extern void match_encoding(const Server *source, Server *target);
@@ -239,9 +255,11 @@ extern void fence_recover(Server *server);
 /* tables.c */
 extern Tables *tables_list(Server *server);
 extern Table *tables_find(const Tables *tables, const char *name);
+extern Tables *tables_shared(Server *server, const Tables *others);
 extern void tables_give_identities(Server *server, const Tables *tables);
 extern void tables_restore_identities(Server *server);
 extern void tables_publish(Server *server, Tables *tables);
+extern bool table_refuses_changes(Server *server, const char *table);
 extern void tables_check_counterparts(Server *from, Server *to, Findings *findings);
 extern char *constraints_drop_unvalidated(Server *server);
 extern void constraints_put_back(Server *target);
@@ -250,6 +268,7 @@ extern void constraints_put_back(Server *target);
 extern bool subscription_exists(Server *server);
 extern bool subscription_enabled(Server *server);
 extern char *subscription_tables(const Server *server);
+extern PGresult *subscription_list_tables(Server *server);
 extern void subscription_check_route(Server *subscriber, Server *publisher, Findings *findings);
 extern void subscription_create(Server *subscriber, Server *publisher, bool copy_data);
 extern void subscription_choose_role(Server *server);
@@ -259,6 +278,10 @@ extern void subscription_discard(Server *server);
 extern void subscription_drop(Server *subscriber, Server *publisher);
 extern bool slot_exists(Server *server);
 extern int slots_free(Server *server);
+
+/* members.c */
+extern bool members_include(const Server *subscriber, const Table *table);
+extern void members_record(Server *subscriber, const Tables *tables, bool only_known);
 
 /* globals.c */
 extern void globals_check(Server *source, Server *target, Findings *findings);

@@ -24,43 +24,6 @@
 	"SELECT pg_catalog.set_config(name, '0', false) FROM pg_catalog.pg_settings" \
 	" WHERE name = 'transaction_timeout'"
 
-static void
-append_option(StringInfo conninfo, const char *keyword, const char *value)
-{
-	if (!value || !value[0])
-		return;
-	appendStringInfo(conninfo, "%s%s='", conninfo->len > 0 ? " " : "", keyword);
-	for (; *value; value++)
-	{
-		if (*value == '\'' || *value == '\\')
-			appendStringInfoChar(conninfo, '\\');
-		appendStringInfoChar(conninfo, *value);
-	}
-	appendStringInfoChar(conninfo, '\'');
-}
-
-/* Checks an option's argument.  A plain word is a database's name, as for psql. */
-char *
-normalize_conninfo(const char *argument, const char *option)
-{
-	PQconninfoOption *parsed = PQconninfoParse(argument, NULL);
-	StringInfoData conninfo;
-
-	/* libpq's message is withheld, since it quotes the string. */
-	if (!parsed && (strchr(argument, '=') || strstr(argument, "://")))
-		stop_with_hint(EXIT_FAILURE,
-					   "Write it like \"host=old dbname=shop\" or \"postgresql://old/shop\".",
-					   "invalid connection string for %s", option);
-
-	initStringInfo(&conninfo);
-	if (!parsed)
-		append_option(&conninfo, "dbname", argument);
-	for (PQconninfoOption *each = parsed; each && each->keyword; each++)
-		append_option(&conninfo, each->keyword, each->val);
-	PQconninfoFree(parsed);
-	return conninfo.data;
-}
-
 static const char *
 option_value(const PQconninfoOption *parsed, const char *keyword)
 {

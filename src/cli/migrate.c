@@ -74,40 +74,39 @@ copy_schema(const Dump *dump, Server *source, Server *target)
 	schema_restore(plan, target);
 }
 
-/* Publishes the tables of the list that the target has; others were dropped or renamed since. */
 static void
 publish(Server *source, Server *target, Tables *tables)
 {
-	Tables *theirs = tables_list(target);
-	int kept = 0;
-
-	for (int i = 0; i < theirs->count; i++)
-	{
-		if (tables_find(tables, theirs->items[i].name))
-			theirs->items[kept++] = theirs->items[i];
-	}
-	theirs->count = kept;
+	/* A table that is not published now has a gap, whatever was copied of it before. */
+	members_record(target, tables, true);
 
 	/* The apply worker looks rows up by the target's identity, so that comes first. */
-	tables_give_identities(target, theirs);
+	tables_give_identities(target, tables_shared(target, tables));
 	tables_publish(source, tables);
 	stop_point("published");
 }
 
 /* The extension's own checks see the tables and the workers, but need a subscription. */
 static void
-check_subscription(Server *target)
+check_subscription(Server *source, Server *target)
 {
 	PGresult *result =
 		query(target,
-			  "SELECT severity = 'error', concat('table ' || relid::text || ': ', problem), hint"
-			  " FROM syncpool.check(%s) WHERE code NOT IN ('unlogged', 'large_objects')",
+			  "SELECT severity = 'error', concat('table ' || relid::text || ': ', problem), hint,"
+			  " code = 'identity' AND relid IS NOT NULL, relid FROM syncpool.check(%s)"
+			  " WHERE code NOT IN ('unlogged', 'large_objects')",
 			  literal(target->subscription));
 	Findings findings = {0};
 
 	for (int row = 0; row < PQntuples(result); row++)
-		add_finding(&findings, is_true(result, row, 0), PQgetvalue(result, row, 2), "%s",
+	{
+		/* The target need not take changes that the source refuses too. */
+		bool moot = is_true(result, row, 3) &&
+					table_refuses_changes(source, PQgetvalue(result, row, 4));
+
+		add_finding(&findings, is_true(result, row, 0) && !moot, PQgetvalue(result, row, 2), "%s",
 					PQgetvalue(result, row, 1));
+	}
 	print_findings(&findings);
 	if (findings.errors > 0)
 		stop_with_hint(EXIT_FAILURE,
@@ -117,8 +116,27 @@ check_subscription(Server *target)
 	PQclear(result);
 }
 
+/* Starts over with each subscribed table whose source is no longer the one that was copied. */
 static void
-subscribe(Server *source, Server *target)
+resync_replaced_tables(Server *target, const Tables *tables)
+{
+	PGresult *subscribed = subscription_list_tables(target);
+
+	for (const Table *table = tables->items; table < tables->items + tables->count; table++)
+	{
+		if (!table->published || members_include(target, table) ||
+			find_row(subscribed, table->name) < 0)
+			continue;
+		pg_log_info("copying table \"%s\" again, as it may have been replaced on the source",
+					table->label);
+		run(target, "SELECT syncpool.resync(%s, %s::regclass)", literal(target->subscription),
+			literal(table->name));
+	}
+	PQclear(subscribed);
+}
+
+static void
+subscribe(Server *source, Server *target, const Tables *tables)
 {
 	char *name = identifier(target->subscription);
 	bool existed = subscription_exists(target);
@@ -133,6 +151,7 @@ subscribe(Server *source, Server *target)
 				literal(source->publication));
 		}
 		stop_point("slot-created");
+		members_record(target, tables, false);
 		subscription_create(target, source, true);
 		stop_point("subscribed");
 	}
@@ -142,11 +161,13 @@ subscribe(Server *source, Server *target)
 	if (!subscription_enabled(target))
 	{
 		subscription_choose_role(target);
-		check_subscription(target);
+		check_subscription(source, target);
 		run(target, "ALTER SUBSCRIPTION %s ENABLE", name);
 	}
 	if (existed)
 	{
+		resync_replaced_tables(target, tables);
+		members_record(target, tables, false);
 		run(target, "ALTER SUBSCRIPTION %s REFRESH PUBLICATION", name);
 		subscription_choose_role(target);
 		run(target, "SELECT syncpool.retry(%s)", literal(target->subscription));
@@ -226,7 +247,7 @@ command_migrate(Server *source, Server *target)
 	publish(source, target, tables);
 	if (options.jobs > 0)
 		workers_set(target, options.jobs);
-	subscribe(source, target);
+	subscribe(source, target, tables);
 	progress_follow(source, target);
 	workers_restore(target);
 	stop_point("synced");

@@ -39,11 +39,7 @@ check_stream(Server *from, Server *to, bool forward, Findings *findings)
 static void
 check_tables(Server *to, bool forward, const Tables *tables, Findings *findings)
 {
-	PGresult *subscribed = query(to,
-								 "SELECT (" RELATION_NAME
-								 ") COLLATE \"C\", srsubstate = 'r' FROM " USER_RELATIONS
-								 " JOIN %s ON srrelid = c.oid ORDER BY 1",
-								 subscription_tables(to));
+	PGresult *subscribed = subscription_list_tables(to);
 	const char *example = NULL;
 	int count = 0;
 
@@ -51,8 +47,9 @@ check_tables(Server *to, bool forward, const Tables *tables, Findings *findings)
 	{
 		int row = find_row(subscribed, table->name);
 
-		if (table->published ? row >= 0 && is_true(subscribed, row, 1) :
-							   table->obstacle || !forward)
+		if (table->published ?
+				row >= 0 && is_true(subscribed, row, 1) && members_include(to, table) :
+				table->obstacle || !forward)
 			continue;
 		if (count++ == 0)
 			example = table->label;
@@ -60,22 +57,11 @@ check_tables(Server *to, bool forward, const Tables *tables, Findings *findings)
 	PQclear(subscribed);
 	if (count > 0)
 		add_finding(findings, true,
-					forward ? MIGRATE_AGAIN :
-							  "Run ALTER SUBSCRIPTION ... REFRESH PUBLICATION there.",
+					forward ?
+						MIGRATE_AGAIN :
+						"Take it out of the publication on the target, and it is copied whole.",
 					"table \"%s\"%s not been synced to the %s", example,
 					count > 1 ? psprintf(" and %d more have", count - 1) : " has", to->label);
-}
-
-/* Whether the table's publications keep the application from deleting its rows. */
-static bool
-refuses_changes(Server *server, const char *table)
-{
-	PGresult *result = attempt(server, "EXPLAIN DELETE FROM ONLY %s", table);
-	const char *sqlstate = PQresultErrorField(result, PG_DIAG_SQLSTATE);
-	bool refuses = sqlstate && (strcmp(sqlstate, "55000") == 0 || strcmp(sqlstate, "42P10") == 0);
-
-	PQclear(result);
-	return refuses;
 }
 
 static void
@@ -95,7 +81,7 @@ ask_extension(Server *source, Server *target, Findings *findings)
 		const char *hint = pg_strdup(PQgetvalue(result, row, 2));
 
 		/* The move loses nothing if the table is no better off on the source. */
-		if (is_true(result, row, 3) && refuses_changes(source, PQgetvalue(result, row, 4)))
+		if (is_true(result, row, 3) && table_refuses_changes(source, PQgetvalue(result, row, 4)))
 			is_error = false;
 
 		/* A missing trigger, index or policy is no accident only in a schema of the user's. */

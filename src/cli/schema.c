@@ -339,11 +339,16 @@ find_rejected(const Plan *plan, Server *target, Entry **entries, int count, Find
 	{
 		/* The description ends with the owner. */
 		const char *description = entries[0]->description;
+		const char *origin = PQresultErrorField(result, PG_DIAG_SOURCE_FILE);
 
 		entries[0]->rejected = true;
-		add_finding(findings, true, "Change it or drop it on the source.",
-					"the target rejects %.*s: %s", (int) (strrchr(description, ' ') - description),
-					description, error_text(target, result));
+
+		/* A library that cannot be loaded is reported once, not with each of its functions. */
+		if (!origin || strcmp(origin, "dfmgr.c") != 0 || !is_kind(entries[0], "FUNCTION "))
+			add_finding(findings, true, "Change it or drop it on the source.",
+						"the target rejects %.*s: %s",
+						(int) (strrchr(description, ' ') - description), description,
+						error_text(target, result));
 	}
 	PQclear(result);
 }

@@ -21,10 +21,21 @@ static const struct
 {
 	const char *name;
 	size_t offset;
-} keys[] = {{KEY(id)},		   {KEY(turn)},			 {KEY(open_limit)},		{KEY(open_read_only)},
-			{KEY(identities)}, {KEY(finishing)},	 {KEY(paired)},			{KEY(own_extension)},
-			{KEY(own_schema)}, {KEY(schema_copied)}, {KEY(schema_pending)}, {KEY(constraints)},
-			{KEY(workers)},	   {KEY(complete)}};
+} keys[] = {{KEY(id)},
+			{KEY(turn)},
+			{KEY(open_limit)},
+			{KEY(open_read_only)},
+			{KEY(identities)},
+			{KEY(members)},
+			{KEY(finishing)},
+			{KEY(paired)},
+			{KEY(own_extension)},
+			{KEY(own_schema)},
+			{KEY(schema_copied)},
+			{KEY(schema_pending)},
+			{KEY(constraints)},
+			{KEY(workers)},
+			{KEY(complete)}};
 
 static char **
 member(State *state, size_t key)

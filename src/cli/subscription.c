@@ -36,6 +36,16 @@ subscription_tables(const Server *server)
 					literal(server->subscription));
 }
 
+/* Rows of a quoted name, for find_row(), and whether the table is ready. */
+PGresult *
+subscription_list_tables(Server *server)
+{
+	return query(server,
+				 "SELECT (" RELATION_NAME ") COLLATE \"C\", srsubstate = 'r' FROM " USER_RELATIONS
+				 " JOIN %s ON srrelid = c.oid ORDER BY 1",
+				 subscription_tables(server));
+}
+
 bool
 slot_exists(Server *server)
 {

@@ -118,17 +118,12 @@ static void
 prepare_way_back(Move *move)
 {
 	Server *to = move->to;
-	Tables *tables = tables_list(to);
-	int kept = 0;
 
 	/* The subscription would refuse a table that only the publisher has. */
-	for (int i = 0; i < tables->count; i++)
-	{
-		if (tables_find(move->carry.tables, tables->items[i].name))
-			tables->items[kept++] = tables->items[i];
-	}
-	tables->count = kept;
+	Tables *tables = tables_shared(to, move->carry.tables);
+
 	tables_publish(to, tables);
+	members_record(move->from, tables, false);
 	subscription_create(move->from, to, false);
 	subscription_choose_role(move->from);
 

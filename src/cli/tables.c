@@ -114,6 +114,22 @@ tables_find(const Tables *tables, const char *name)
 	return bsearch(name, tables->items, tables->count, sizeof(Table), compare_name);
 }
 
+/* Lists only the tables that have a namesake among the others. */
+Tables *
+tables_shared(Server *server, const Tables *others)
+{
+	Tables *tables = tables_list(server);
+	int kept = 0;
+
+	for (int i = 0; i < tables->count; i++)
+	{
+		if (tables_find(others, tables->items[i].name))
+			tables->items[kept++] = tables->items[i];
+	}
+	tables->count = kept;
+	return tables;
+}
+
 static bool
 needs_identity(const Table *table)
 {
@@ -197,6 +213,18 @@ tables_publish(Server *server, Tables *tables)
 		if (count > 0)
 			run(server, "%s", sql.data);
 	}
+}
+
+/* Whether the table's publications keep the application from deleting its rows. */
+bool
+table_refuses_changes(Server *server, const char *table)
+{
+	PGresult *result = attempt(server, "EXPLAIN DELETE FROM ONLY %s", table);
+	const char *sqlstate = PQresultErrorField(result, PG_DIAG_SQLSTATE);
+	bool refuses = sqlstate && (strcmp(sqlstate, "55000") == 0 || strcmp(sqlstate, "42P10") == 0);
+
+	PQclear(result);
+	return refuses;
 }
 
 static PGresult *

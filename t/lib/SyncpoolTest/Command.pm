@@ -8,7 +8,7 @@ SyncpoolTest::Command - helpers for the tests of the program pg_syncpool
 =head1 DESCRIPTION
 
 A migration is a hash with the nodes C<source> and C<target> and the database C<db>.
-It may also name the C<user> for the source.
+It may also name the C<user> for the source, and C<options> for every command.
 
 =over
 
@@ -38,17 +38,22 @@ our @EXPORT = qw(
 
 Start both servers: the source on version 15 if the test names it under C<Needs servers>,
 and the target on the version under test.  Options: C<db> (C<shop>), which is created
-on the source with the role C<app> as its owner, and C<conf>.
+on the source with the role C<app> as its owner, C<conf>, and C<version> (the source's;
+undef for the one under test).
 
 =cut
+
+my $migrations = 0;
 
 sub new_migration
 {
 	my (%opt) = @_;
 	my $db = $opt{db} // 'shop';
 	my $conf = "log_statement = ddl\nmax_prepared_transactions = 2\n" . ($opt{conf} // '');
-	my $source = new_publisher(name => 'source', version => server_root(15) && 15, conf => $conf);
-	my $target = new_subscriber(name => 'target', extension => 0, conf => $conf);
+	my $version = exists $opt{version} ? $opt{version} : server_root(15) && 15;
+	my $suffix = ++$migrations > 1 ? $migrations : '';
+	my $source = new_publisher(name => "source$suffix", version => $version, conf => $conf);
+	my $target = new_subscriber(name => "target$suffix", extension => 0, conf => $conf);
 
 	sql($source, "CREATE ROLE app LOGIN; CREATE DATABASE $db OWNER app");
 	return { source => $source, target => $target, db => $db };
@@ -76,7 +81,8 @@ sub start_cli
 	$source .= " user=$migration->{user}" if $migration->{user};
 	$process->{harness} = IPC::Run::start(
 		[   'pg_syncpool', "--source=$source",
-			'--target=' . $migration->{target}->connstr($migration->{db}), @arguments ],
+			'--target=' . $migration->{target}->connstr($migration->{db}),
+			@{ $migration->{options} // [] }, @arguments ],
 		'<',
 		\undef,
 		'>&',
