@@ -83,6 +83,29 @@ COMMENT ON COLUMN syncpool.stage_catalog.rows IS 'Rows stored';
 COMMENT ON COLUMN syncpool.stage_catalog.bytes IS 'Bytes that a part read';
 COMMENT ON COLUMN syncpool.stage_catalog.writer IS 'Transaction that wrote the part or the row';
 
+CREATE MATERIALIZED VIEW syncpool.key_catalog USING heap AS
+SELECT NULL::bigint AS system_id,
+       NULL::oid AS dbid,
+       NULL::oid AS subid,
+       NULL::oid AS relid,
+       NULL::integer AS hash,
+       NULL::integer AS removals,
+       NULL::text AS key
+WHERE false;
+CREATE INDEX key_catalog_index ON syncpool.key_catalog (system_id, dbid, relid, subid, hash);
+
+COMMENT ON MATERIALIZED VIEW syncpool.key_catalog IS
+    'Internal: keys of rows that have changed during a long copy, and are yet to be fetched';
+COMMENT ON COLUMN syncpool.key_catalog.system_id IS
+    'System identifier of the cluster that wrote the row';
+COMMENT ON COLUMN syncpool.key_catalog.dbid IS 'Database in which the row was written';
+COMMENT ON COLUMN syncpool.key_catalog.subid IS 'Subscription';
+COMMENT ON COLUMN syncpool.key_catalog.relid IS 'Target table';
+COMMENT ON COLUMN syncpool.key_catalog.hash IS 'Of the key''s local values';
+COMMENT ON COLUMN syncpool.key_catalog.removals IS
+    'How often changed rows had been removed from the stage when the key was added';
+COMMENT ON COLUMN syncpool.key_catalog.key IS 'The publisher''s text of each column, with its length';
+
 --
 -- Monitoring.
 --

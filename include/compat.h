@@ -89,7 +89,10 @@
 #define SYNCPOOL_HAS_APPLY_DISPATCH 1
 #define syncpool_copy_default(copy, i) ((copy)->defexprs[(copy)->defmap[i]])
 #define syncpool_sub_origin(sub) ((const char *) (sub)->origin)
+#define syncpool_sub_set_any_origin(sub) ((sub)->origin = "any")
 #define syncpool_sub_run_as_owner(sub) ((sub)->runasowner)
+#define syncpool_insert_index_entries(info, slot, estate) \
+	ExecInsertIndexTuples(info, slot, estate, false, false, NULL, NIL, false)
 #define syncpool_sub_password_required(sub) ((sub)->passwordrequired)
 #define syncpool_sub_copies_binary(sub) ((sub)->binary)
 #define syncpool_streaming_option(options) ((options)->proto.logical.streaming_str)
@@ -97,6 +100,7 @@
 #define SYNCPOOL_HAS_APPLY_DISPATCH 0
 #define syncpool_copy_default(copy, i) ((copy)->defexprs[i])
 #define syncpool_sub_origin(sub) "any"
+#define syncpool_sub_set_any_origin(sub) ((void) (sub))
 #define syncpool_sub_run_as_owner(sub) true
 #define syncpool_sub_password_required(sub) false
 #define syncpool_sub_copies_binary(sub) false
@@ -114,6 +118,8 @@ typedef int UserContext;
 												RelationGetPrimaryKeyIndex(rel))
 #define object_aclcheck(namespace_class, objectid, roleid, mode) \
 	pg_namespace_aclcheck(objectid, roleid, mode)
+#define syncpool_insert_index_entries(info, slot, estate) \
+	ExecInsertIndexTuples(info, slot, estate, false, false, NULL, NIL)
 #define member_can_set_role is_member_of_role
 #define ApplyLauncherForgetWorkerStartTime(subid) ((void) (subid))
 #define ExecuteTruncateGuts(rels, relids, logged, behavior, restart, as_owner) \

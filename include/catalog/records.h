@@ -23,6 +23,8 @@ typedef enum SyncpoolSyncState
 	/* In a worker's batch.  The catalog shows the state that it would fall back to. */
 	SYNCPOOL_CLAIMED,		/* is to be copied */
 	SYNCPOOL_ADMITTED,		/* is locked on the publisher, and has its snapshot */
+	SYNCPOOL_RESUMING,		/* has a stage that an earlier round has left */
+	SYNCPOOL_STAGING,		/* has such a stage, or a new one, and this round's snapshot */
 	SYNCPOOL_LOADED,		/* has its rows, which are not committed yet */
 	SYNCPOOL_CATCHING_UP,	/* gets the changes that its copy lacks */
 	SYNCPOOL_CUTTING_OVER,	/* likewise, and is locked against the apply worker */
@@ -32,7 +34,8 @@ typedef enum SyncpoolSyncState
 	SYNCPOOL_COPIED = 'c', /* needs its slot from "position" on */
 	SYNCPOOL_STALE = 'l',  /* copied, but catch-up cannot make it exact */
 	SYNCPOOL_QUEUED = 'q', /* no copy is committed */
-	SYNCPOOL_SYNCED = 's'  /* is the apply worker's */
+	SYNCPOOL_SYNCED = 's', /* is the apply worker's */
+	SYNCPOOL_STAGED = 't'  /* has a stage, and the keys that have changed up to "position" */
 } SyncpoolSyncState;
 
 /* A row of syncpool.table_catalog. */
@@ -48,7 +51,7 @@ typedef struct SyncpoolRecord
 	int32 source_relations;
 
 	/*
-	 * From state COPIED on.  A queued table that was started over keeps source_oid,
+	 * From state STAGED or COPIED on.  A queued table that was started over keeps source_oid,
 	 * and has the number of its local rows in rows_held.
 	 */
 	Oid source_oid;
@@ -74,6 +77,13 @@ static inline bool
 syncpool_record_is_copied(const SyncpoolRecord *record)
 {
 	return record->state == SYNCPOOL_COPIED || record->state == SYNCPOOL_STALE;
+}
+
+/* Does it need its replication slot? */
+static inline bool
+syncpool_record_has_position(const SyncpoolRecord *record)
+{
+	return record->state == SYNCPOOL_COPIED || record->state == SYNCPOOL_STAGED;
 }
 
 /*

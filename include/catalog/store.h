@@ -54,6 +54,7 @@ typedef struct SyncpoolScan
 	SyncpoolStore *store;
 	Oid subid;
 	Relation rel;
+	MemoryContext context; /* that was current at its start */
 	SysScanDesc scan;
 	HeapTuple tuple;
 } SyncpoolScan;
@@ -70,6 +71,13 @@ extern void syncpool_store_delete(SyncpoolStore *store, Oid subid, Oid relid);
 extern void syncpool_store_add(SyncpoolStore *store, Oid subid, const void *row);
 
 extern void syncpool_scan_begin(SyncpoolScan *scan, SyncpoolStore *store, Oid subid, Oid relid);
+
+/*
+ * For a relation whose index ends with an integer column after relid: the rows of
+ * one table that have this value in it or, unless "only" is set, a greater one.
+ */
+extern void syncpool_scan_begin_at(SyncpoolScan *scan, SyncpoolStore *store, Oid subid, Oid relid,
+								   int32 value, bool only);
 
 /* Moves to the next row and, given a struct, fills it. */
 extern bool syncpool_scan_next(SyncpoolScan *scan, void *row);

@@ -5,8 +5,7 @@
 #ifndef SYNCPOOL_LOAD_JOB_H
 #define SYNCPOOL_LOAD_JOB_H
 
-#include "load/stage.h"
-#include "pool/state.h"
+#include "load/load.h"
 
 /* A job is a List that begins with these nodes.  What follows depends on its kind. */
 enum
@@ -29,7 +28,7 @@ typedef bool (*SyncpoolPartDoer)(List *job, int part, SyncpoolAssigned *table, b
  * returns when all are committed.  Parts that have not been begun by the
  * deadline (0 for none) are left out.  The session must have the table locked.
  */
-extern void syncpool_job_run(List *job, SyncpoolPartDoer doer, SyncpoolAssigned *table,
+extern void syncpool_job_run(List *job, SyncpoolPartDoer doer, const SyncpoolLoad *load,
 							 TimestampTz deadline);
 
 /* A helper's task.  Returns its error if that was no fault of the table's. */

@@ -20,7 +20,9 @@ typedef struct SyncpoolLoad
 
 	/* If the rows go to a stage: which part of the source they are, for its record. */
 	SyncpoolStage *stage;
-	bool direct; /* write its pages directly */
+	bool direct;  /* write its pages directly */
+	bool shared;  /* other workers may help with its parts and indexes */
+	bool indexed; /* its indexes are built, and get the rows too; not with "direct" */
 	SyncpoolStageRecord part;
 
 	/* Results. */

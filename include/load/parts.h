@@ -48,7 +48,10 @@ extern bool syncpool_range_copy(List *job, int part, SyncpoolAssigned *table, bo
  * indexes.c.  Builds those that load->stage lacks: for a transient stage in the
  * caller's transaction, and for a durable one as syncpool_ranges_fill() works.
  */
-extern void syncpool_indexes_build(const SyncpoolLoad *load);
+extern void syncpool_indexes_build(const SyncpoolLoad *load, TimestampTz deadline);
+
+/* For a durable stage.  Outside a transaction. */
+extern bool syncpool_indexes_are_built(const SyncpoolStage *stage);
 
 extern bool syncpool_indexes_build_one(List *job, int part, SyncpoolAssigned *table, bool helping);
 

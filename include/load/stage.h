@@ -17,12 +17,17 @@
 #include "nodes/pg_list.h"
 #include "storage/lock.h"
 
+#include "catalog/store.h"
+
 /* These letters are stored.  With each, the members of the record that it uses. */
 #define SYNCPOOL_STAGE_BEGUN 's'   /* first: the next full transaction ID */
 #define SYNCPOOL_STAGE_LEAF 'l'	   /* object: a leaf here; first: digest of it and its storage */
 #define SYNCPOOL_STAGE_FILLING 'f' /* object: storage, written from block first, after writer */
 #define SYNCPOOL_STAGE_PART 'p'	   /* object: a leaf on the publisher, and all the others */
 #define SYNCPOOL_STAGE_ROWS 'r'	   /* object: a leaf here, whose storage got this many rows */
+#define SYNCPOOL_STAGE_KEY 'k'	   /* first: signature of the key of a copy in rounds */
+#define SYNCPOOL_STAGE_FILLED 'e'  /* all its ranges are done */
+#define SYNCPOOL_STAGE_REMOVAL 'd' /* the rows of the changed keys so far have been deleted */
 
 /* A row of syncpool.stage_catalog. */
 typedef struct SyncpoolStageRecord
@@ -37,6 +42,17 @@ typedef struct SyncpoolStageRecord
 	TransactionId writer;
 } SyncpoolStageRecord;
 
+/* A row of syncpool.key_catalog; see changed.c.  These rows go with the stage. */
+typedef struct SyncpoolKeyRecord
+{
+	Oid relid;
+	int32 hash;
+	int32 removals;
+	char *key;
+} SyncpoolKeyRecord;
+
+extern SyncpoolStore syncpool_key_store;
+
 typedef struct SyncpoolStage
 {
 	MemoryContext context; /* of this struct and its lists */
@@ -45,6 +61,7 @@ typedef struct SyncpoolStage
 	bool durable;
 	List *leaves;  /* OIDs of the table's leaves; each has storage of its own */
 	List *records; /* of SyncpoolStageRecord */
+	int removals;  /* how many of those are of that kind */
 	TimestampTz opened_at;
 } SyncpoolStage;
 
@@ -97,9 +114,14 @@ extern void syncpool_stage_record(SyncpoolStage *stage, SyncpoolStageRecord reco
 /* Rereads a durable stage's records, to which helpers add. */
 extern void syncpool_stage_reload(SyncpoolStage *stage);
 
+extern int syncpool_stage_count(const SyncpoolStage *stage, char kind);
+
 /* Sums over its parts.  An invalid leaf stands for all. */
 extern int64 syncpool_stage_rows(const SyncpoolStage *stage, Oid leaf);
 extern int64 syncpool_stage_bytes(const SyncpoolStage *stage);
+
+/* The same sums for the durable stage of a table that a worker may have.  Waits for no lock. */
+extern void syncpool_stage_totals(Oid subid, Oid relid, int64 *rows, int64 *bytes);
 
 /* The transactions that wrote its parts, as a List of OIDs. */
 extern List *syncpool_stage_writers(const SyncpoolStage *stage);

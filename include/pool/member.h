@@ -84,7 +84,7 @@ extern void syncpool_member_count(SyncpoolAssigned *table, int64 rows, int64 byt
 #define SYNCPOOL_JOB_BUSY (-2) /* helpers have all that is left */
 
 /* For the owner, to whom part 0 is reserved. */
-extern void syncpool_job_open(const char *description, int nparts);
+extern void syncpool_job_open(const char *description, int nparts, bool shared_out);
 extern int syncpool_job_take(void);
 extern void syncpool_job_curtail(void);
 extern void syncpool_job_cancel(void);

@@ -38,6 +38,9 @@ typedef struct SyncpoolDefinition
 	bool gained_rows; /* a partition that is not known may have come with rows */
 } SyncpoolDefinition;
 
+/* The OIDs in "members", in order. */
+extern List *syncpool_definition_members(const SyncpoolDefinition *definition);
+
 /*
  * A query for a List of definitions, and taking in its result.  It locks nothing
  * but partitions that are not known.  publications is a List of String nodes.

@@ -30,6 +30,7 @@ typedef struct SyncpoolSource
 	/* Set by syncpool_sources_describe(). */
 	bool changed;		   /* renamed, rewritten or truncated since the snapshot */
 	bool published;		   /* one of the publications lists it */
+	bool partly_published; /* one that does leaves out inserts, updates or deletes */
 	bool row_security;	   /* row-level security applies to our role */
 	bool columns_conflict; /* the publications' column lists differ */
 	bool has_generated;	   /* a generated column is among the columns */

@@ -39,6 +39,10 @@ typedef struct SyncpoolStream
 	/* For the first change of a partition that comes as its ancestor's: that partition. */
 	LogicalRepRelId partition;
 
+	/* If the reader sets this, it is called for each RELATION message. */
+	void (*on_relation)(const LogicalRepRelation *relation, void *arg);
+	void *on_relation_arg;
+
 	/* Private. */
 	LogicalRepRelId described; /* last, and since the last change */
 	HTAB *relations;

@@ -33,6 +33,8 @@ extern XLogRecPtr syncpool_wal_position_read(const SyncpoolWal *wal);
 extern void syncpool_wal_make_reachable(const SyncpoolWal *wal, XLogRecPtr position,
 										const SyncpoolDeadline *deadline);
 
+extern bool syncpool_wal_is_flushed(const SyncpoolWal *wal, XLogRecPtr position);
+
 /* Returns once the publisher has flushed its WAL this far. */
 extern void syncpool_wal_flush(const SyncpoolWal *wal, XLogRecPtr position);
 

@@ -77,6 +77,12 @@ extern void syncpool_session_report(SyncpoolPhase phase, Oid relid, const char *
 /* A stream of this slot that brings every commit from this position on. */
 extern SyncpoolStream *syncpool_session_stream(const char *slot_name, XLogRecPtr position);
 
+/*
+ * Likewise from our own slot, but with changes of any origin, and values as text.
+ * The caller must close it.
+ */
+extern SyncpoolStream *syncpool_session_key_stream(XLogRecPtr position);
+
 /* To be called with each message of the stream. */
 extern void syncpool_session_saw(StringInfo message);
 

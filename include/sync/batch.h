@@ -8,7 +8,8 @@
 #define SYNCPOOL_BATCH_H
 
 #include "catalog/records.h"
-#include "load/stage.h"
+#include "load/changed.h"
+#include "load/load.h"
 #include "session/session.h"
 #include "sync/errors.h"
 #include "sync/fingerprint.h"
@@ -44,8 +45,9 @@ typedef struct SyncpoolTable
 	bool adopted;			 /* the fingerprint is younger than the copy */
 
 	/* For the copy. */
-	SyncpoolStage *stage; /* that has its rows, until they are in place */
-	List *writers;		  /* the transactions that wrote its rows, as OIDs */
+	SyncpoolStage *stage;		   /* that has its rows, until they are in place */
+	SyncpoolChanged *changed_keys; /* if it is copied in rounds */
+	List *writers;				   /* the transactions that wrote its rows, as OIDs */
 
 	/* For catch-up. */
 	SyncpoolSnapshot *snapshot;
@@ -128,6 +130,9 @@ extern bool syncpool_table_keeps_name(SyncpoolTable *table);
 
 /* The tree, locked for writing; or NIL, with the table no longer active. */
 extern List *syncpool_table_lock(SyncpoolBatch *batch, SyncpoolTable *table);
+
+/* A load of the table, into its stage if it has one. */
+extern SyncpoolLoad syncpool_table_load(const SyncpoolTable *table);
 
 /* Calls the function outside a transaction.  If it raises an error, the table fails. */
 extern void syncpool_table_attempt(SyncpoolBatch *batch, SyncpoolTable *table,

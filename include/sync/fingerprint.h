@@ -48,6 +48,9 @@ typedef struct SyncpoolReading
 	 */
 	bool caught_up;
 	int64 rows_held;
+
+	/* Set while the copy relies on each row staying in its block. */
+	bool by_blocks;
 } SyncpoolReading;
 
 extern char *syncpool_fingerprint_publisher(int64 system_id, int32 timeline);

@@ -31,11 +31,13 @@ extern void syncpool_table_fail(SyncpoolTable *table, ErrorData *error);
 
 /*
  * Takes a table out whose copy cannot be made exact.  If that copy is committed,
- * stores STALE.  The reason completes the words "must be copied again, as".
+ * stores STALE; if it is a stage that an earlier round or this one has kept, stores
+ * QUEUED.  The reason completes the words "must be copied again, as".
  */
 extern void syncpool_table_outdate(SyncpoolBatch *batch, SyncpoolTable *table, const char *reason);
 
-/* That reason, for a stale table. */
+/* Was that the last thing to go wrong for the table, and with what reason? */
+extern bool syncpool_record_was_outdated(const SyncpoolRecord *record);
 extern const char *syncpool_record_stale_reason(const SyncpoolRecord *record);
 
 /* The rest are for tables that no worker has. */

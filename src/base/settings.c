@@ -17,6 +17,7 @@ int syncpool_split_threshold = 32 * 1024;
 int syncpool_defer_indexes_threshold = 1024;
 bool syncpool_direct_load = true;
 int syncpool_max_rate = 0;
+int syncpool_max_snapshot_age = 5 * 60 * 1000;
 bool syncpool_auto_analyze = true;
 int syncpool_on_unsafe_copy = ERROR;
 
@@ -59,6 +60,10 @@ syncpool_settings_define(void)
 							 "Otherwise the server's ordinary insert and index build are used.",
 							 &syncpool_direct_load, syncpool_direct_load, PGC_SIGHUP, 0, NULL, NULL,
 							 NULL);
+	define_reloadable("syncpool.max_snapshot_age",
+					  "Sets how long a large table's copy keeps one snapshot on the publisher.",
+					  "-1 keeps one snapshot for each table.", &syncpool_max_snapshot_age, -1,
+					  GUC_UNIT_MS);
 	define_reloadable("syncpool.max_rate",
 					  "Sets how many bytes a second one subscription's copies may read.",
 					  "0 is unlimited.", &syncpool_max_rate, 0, GUC_UNIT_BYTE);

@@ -231,7 +231,7 @@ note_slot_need(SyncpoolRecord *record, void *arg)
 {
 	SlotNeed *need = arg;
 
-	if (record->state == SYNCPOOL_COPIED &&
+	if (syncpool_record_has_position(record) &&
 		strcmp(NameStr(record->slot_name), need->slot_name) == 0 &&
 		(XLogRecPtrIsInvalid(need->from) || record->position < need->from))
 		need->from = record->position;

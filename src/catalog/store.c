@@ -84,10 +84,10 @@ open_store(SyncpoolStore *store)
 	return rel;
 }
 
-void
-syncpool_scan_begin(SyncpoolScan *scan, SyncpoolStore *store, Oid subid, Oid relid)
+static void
+begin_scan(SyncpoolScan *scan, SyncpoolStore *store, Oid subid, Oid relid, const ScanKeyData *last)
 {
-	ScanKeyData keys[4];
+	ScanKeyData keys[5];
 	int nkeys = 0;
 
 	ScanKeyInit(&keys[nkeys++], COLUMN_SYSTEM_ID + 1, BTEqualStrategyNumber, F_INT8EQ,
@@ -100,11 +100,31 @@ syncpool_scan_begin(SyncpoolScan *scan, SyncpoolStore *store, Oid subid, Oid rel
 	if (OidIsValid(subid))
 		ScanKeyInit(&keys[nkeys++], COLUMN_SUBID + 1, BTEqualStrategyNumber, F_OIDEQ,
 					ObjectIdGetDatum(subid));
+	if (last)
+		keys[nkeys++] = *last;
 
+	scan->context = CurrentMemoryContext;
 	scan->store = store;
 	scan->subid = subid;
 	scan->rel = open_store(store);
 	scan->scan = systable_beginscan(scan->rel, index_of(store), true, NULL, nkeys, keys);
+}
+
+void
+syncpool_scan_begin(SyncpoolScan *scan, SyncpoolStore *store, Oid subid, Oid relid)
+{
+	begin_scan(scan, store, subid, relid, NULL);
+}
+
+void
+syncpool_scan_begin_at(SyncpoolScan *scan, SyncpoolStore *store, Oid subid, Oid relid, int32 value,
+					   bool only)
+{
+	ScanKeyData key;
+
+	ScanKeyInit(&key, COLUMN_RELID + 2, only ? BTEqualStrategyNumber : BTGreaterEqualStrategyNumber,
+				only ? F_INT4EQ : F_INT4GE, Int32GetDatum(value));
+	begin_scan(scan, store, subid, relid, &key);
 }
 
 bool
@@ -114,7 +134,11 @@ syncpool_scan_next(SyncpoolScan *scan, void *row)
 	bool nulls[MAX_COLUMNS];
 	int column = COLUMN_RELID;
 
+	/* An index scan can allocate as it goes, and the caller may be in a context for one row. */
+	MemoryContext caller = MemoryContextSwitchTo(scan->context);
+
 	scan->tuple = systable_getnext(scan->scan);
+	MemoryContextSwitchTo(caller);
 	if (scan->tuple == NULL || row == NULL)
 		return scan->tuple != NULL;
 
@@ -167,7 +191,7 @@ syncpool_scan_write(SyncpoolScan *scan, const void *row)
 		if (field->kind == SYNCPOOL_FIELD_BYTE)
 			values[column] = CharGetDatum(*place);
 		else if (field->kind == SYNCPOOL_FIELD_32)
-			values[column] = UInt32GetDatum(*(const uint32 *) place);
+			values[column] = Int32GetDatum(*(const int32 *) place);
 		else if (field->kind == SYNCPOOL_FIELD_NAME)
 			values[column] = PointerGetDatum(place);
 		else if (field->kind == SYNCPOOL_FIELD_TEXT)
@@ -234,6 +258,7 @@ syncpool_store_delete(SyncpoolStore *store, Oid subid, Oid relid)
 	syncpool_scan_begin(&scan, store, subid, relid);
 	while (syncpool_scan_next(&scan, NULL))
 	{
+		CHECK_FOR_INTERRUPTS();
 		syncpool_scan_delete(&scan);
 		found = true;
 	}

@@ -70,9 +70,8 @@ heaviest_first(const ListCell *a, const ListCell *b)
 
 /* One that was built before its original was moved to another tablespace is built again. */
 static List *
-missing_indexes(const SyncpoolLoad *load)
+missing_indexes(const SyncpoolStage *stage)
 {
-	const SyncpoolStage *stage = load->stage;
 	List *missing = NIL;
 	ListCell *cell;
 
@@ -86,12 +85,32 @@ missing_indexes(const SyncpoolLoad *load)
 			syncpool_storage_drop(built);
 		missing = lappend_oid(missing, lfirst_oid(cell));
 	}
-	syncpool_member_expect_builds(load->counters, list_length(stage->leaves), list_length(missing));
 	return missing;
 }
 
+static List *
+indexes_to_build(const SyncpoolLoad *load)
+{
+	List *missing = missing_indexes(load->stage);
+
+	syncpool_member_expect_builds(load->counters, list_length(load->stage->leaves),
+								  list_length(missing));
+	return missing;
+}
+
+bool
+syncpool_indexes_are_built(const SyncpoolStage *stage)
+{
+	bool built;
+
+	syncpool_xact_begin();
+	built = missing_indexes(stage) == NIL;
+	syncpool_xact_commit();
+	return built;
+}
+
 void
-syncpool_indexes_build(const SyncpoolLoad *load)
+syncpool_indexes_build(const SyncpoolLoad *load, TimestampTz deadline)
 {
 	MemoryContext caller = CurrentMemoryContext;
 	List *missing;
@@ -101,17 +120,17 @@ syncpool_indexes_build(const SyncpoolLoad *load)
 	{
 		syncpool_xact_begin();
 		MemoryContextSwitchTo(caller);
-		missing = missing_indexes(load);
+		missing = indexes_to_build(load);
 		list_sort(missing, heaviest_first);
 		syncpool_xact_commit();
 		syncpool_job_run(list_make5(makeBoolean(false), makeString(load->source.nspname),
 									makeString(load->source.relname), missing,
 									makeBoolean(load->direct)),
-						 syncpool_indexes_build_one, load->counters, 0);
+						 syncpool_indexes_build_one, load, deadline);
 	}
 	else
 	{
-		foreach(cell, missing_indexes(load))
+		foreach(cell, indexes_to_build(load))
 			build(lfirst_oid(cell), load->direct, load->counters);
 	}
 	SYNCPOOL_STOP_POINT("after-index-build", NULL);

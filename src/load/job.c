@@ -123,18 +123,18 @@ take_part(Oid relid)
 }
 
 void
-syncpool_job_run(List *job, SyncpoolPartDoer doer, SyncpoolAssigned *table, TimestampTz deadline)
+syncpool_job_run(List *job, SyncpoolPartDoer doer, const SyncpoolLoad *load, TimestampTz deadline)
 {
 	int nparts = list_length(list_nth(job, SYNCPOOL_JOB_PARTS));
 
 	if (nparts == 0)
 		return;
 
-	syncpool_job_open(nodeToString(job), nparts);
-	for (int part = 0; part != SYNCPOOL_JOB_DONE; part = take_part(table->item.relid))
+	syncpool_job_open(nodeToString(job), nparts, load->shared);
+	for (int part = 0; part != SYNCPOOL_JOB_DONE; part = take_part(load->relid))
 	{
 		syncpool_xact_begin();
-		(void) doer(job, part, table, false);
+		(void) doer(job, part, load->counters, false);
 		commit_part();
 		if (deadline != 0 && syncpool_until(deadline) == 0)
 			syncpool_job_curtail();

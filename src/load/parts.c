@@ -303,7 +303,7 @@ syncpool_ranges_fill(const SyncpoolLoad *load, List *ranges, TimestampTz deadlin
 	SYNCPOOL_STOP_POINT("after-split-record", NULL);
 
 	syncpool_job_run(describe_job(load, ranges, PQgetvalue(snapshot, 0, 0)), syncpool_range_copy,
-					 load->counters, deadline);
+					 load, deadline);
 
 	SYNCPOOL_STOP_POINT("after-parts", NULL);
 	syncpool_xact_begin();

@@ -4,7 +4,8 @@
  *
  * There are two ways, with the same result.  The ordinary one is the server's
  * own NextCopyFrom() and table_multi_insert().  The direct one decodes binary
- * rows in place and writes whole pages.
+ * rows in place and writes whole pages.  Into a stage that has its indexes, rows
+ * are inserted one by one, and are not frozen.
  */
 #include "postgres.h"
 
@@ -38,6 +39,7 @@ typedef struct Sink
 	int64 rows;
 	SyncpoolPages *pages;	/* the direct way */
 	TupleTableSlot **slots; /* the ordinary way; made as they are needed */
+	ResultRelInfo *indexed; /* if the stage has its indexes */
 } Sink;
 
 typedef struct Sinks
@@ -47,6 +49,7 @@ typedef struct Sinks
 	HTAB *by_leaf;
 	Sink *current;
 	BufferAccessStrategy strategy;
+	EState *estate;
 
 	/* The ordinary way collects rows for the current leaf only. */
 	BulkInsertState bulk;
@@ -81,7 +84,13 @@ sink_for(Sinks *sinks, Oid leaf)
 	if (OidIsValid(sink->storage->rd_rel->reltoastrelid))
 		table_close(open_at_end(sink->storage->rd_rel->reltoastrelid), NoLock);
 
-	if (sinks->load->direct)
+	if (sinks->load->indexed)
+	{
+		sink->indexed = makeNode(ResultRelInfo);
+		InitResultRelInfo(sink->indexed, sink->storage, 0, NULL, 0);
+		ExecOpenIndices(sink->indexed, false);
+	}
+	else if (sinks->load->direct)
 		sink->pages =
 			syncpool_pages_begin(sink->storage,
 								 Min(PAGES_IN_ALL / list_length(stage->leaves) + 1, PAGES_PER_LEAF),
@@ -117,6 +126,12 @@ store_row(Sinks *sinks, Oid leaf, TupleTableSlot *row)
 		sink = sinks->current = sink_for(sinks, leaf);
 	}
 	sink->rows++;
+	if (sink->indexed)
+	{
+		simple_table_tuple_insert(sink->storage, row);
+		(void) syncpool_insert_index_entries(sink->indexed, row, sinks->estate);
+		return;
+	}
 	if (sink->pages)
 	{
 		syncpool_pages_add(sink->pages, row->tts_values, row->tts_isnull);
@@ -168,6 +183,8 @@ close_sinks(Sinks *sinks)
 	hash_seq_init(&status, sinks->by_leaf);
 	while ((sink = hash_seq_search(&status)) != NULL)
 	{
+		if (sink->indexed)
+			ExecCloseIndices(sink->indexed);
 		if (sink->pages)
 			syncpool_pages_flush(sink->pages);
 		for (int i = 0; sink->slots && i < sinks->max_slots && sink->slots[i]; i++)
@@ -205,10 +222,12 @@ syncpool_rows_stage(SyncpoolLoad *load, CopyFromState copy, Relation rel)
 	ExprContext *context;
 	Sinks sinks;
 
-	syncpool_member_expect_builds(load->counters, list_length(load->stage->leaves),
-								  list_length(syncpool_leaf_indexes(load->stage->leaves)));
+	if (!load->indexed)
+		syncpool_member_expect_builds(load->counters, list_length(load->stage->leaves),
+									  list_length(syncpool_leaf_indexes(load->stage->leaves)));
 	open_sinks(&sinks, load);
 	syncpool_router_begin(&router, rel);
+	sinks.estate = router.estate;
 	context = GetPerTupleExprContext(router.estate);
 	error_context_stack = &callback;
 	for (part.rows = 0;; part.rows++)

@@ -56,6 +56,16 @@ static const SyncpoolField fields[] = {
 
 static SyncpoolStore store = {"stage_catalog", fields, sizeof(SyncpoolStageRecord)};
 
+static const SyncpoolField key_fields[] = {
+	SYNCPOOL_FIELD(32, SyncpoolKeyRecord, relid),
+	SYNCPOOL_FIELD(32, SyncpoolKeyRecord, hash),
+	SYNCPOOL_FIELD(32, SyncpoolKeyRecord, removals),
+	SYNCPOOL_FIELD(TEXT, SyncpoolKeyRecord, key),
+	{SYNCPOOL_FIELD_END, 0},
+};
+
+SyncpoolStore syncpool_key_store = {"key_catalog", key_fields, sizeof(SyncpoolKeyRecord)};
+
 char *
 syncpool_stage_name(Oid subid, Oid original)
 {
@@ -238,6 +248,7 @@ remember(SyncpoolStage *stage, const SyncpoolStageRecord *record)
 							 memcpy(palloc(sizeof(*record)), record, sizeof(*record)));
 	if (record->kind == SYNCPOOL_STAGE_LEAF)
 		stage->leaves = lappend_oid(stage->leaves, record->object);
+	stage->removals += record->kind == SYNCPOOL_STAGE_REMOVAL;
 	MemoryContextSwitchTo(caller);
 }
 
@@ -257,6 +268,7 @@ syncpool_stage_reload(SyncpoolStage *stage)
 
 	list_free_deep(stage->records);
 	stage->records = stage->leaves = NIL;
+	stage->removals = 0;
 	foreach(cell, syncpool_store_rows(&store, stage->subid, stage->relid))
 		remember(stage, lfirst(cell));
 }
@@ -300,8 +312,10 @@ syncpool_stage_drop(SyncpoolStage *stage)
 		if (OidIsValid(storage))
 			syncpool_storage_drop(storage);
 	}
-	if (stage->durable)
-		syncpool_store_delete(&store, stage->subid, stage->relid);
+	if (!stage->durable)
+		return;
+	syncpool_store_delete(&store, stage->subid, stage->relid);
+	syncpool_store_delete(&syncpool_key_store, stage->subid, stage->relid);
 }
 
 /* NULL if there is none.  Waits for helpers of an earlier attempt, which may still commit. */
@@ -348,6 +362,17 @@ syncpool_staged_tables(Oid subid)
 	return relids;
 }
 
+int
+syncpool_stage_count(const SyncpoolStage *stage, char kind)
+{
+	int count = 0;
+	ListCell *cell;
+
+	foreach(cell, stage->records)
+		count += ((SyncpoolStageRecord *) lfirst(cell))->kind == kind;
+	return count;
+}
+
 int64
 syncpool_stage_rows(const SyncpoolStage *stage, Oid leaf)
 {
@@ -375,6 +400,15 @@ syncpool_stage_bytes(const SyncpoolStage *stage)
 	return bytes;
 }
 
+void
+syncpool_stage_totals(Oid subid, Oid relid, int64 *rows, int64 *bytes)
+{
+	SyncpoolStage stage = {.records = syncpool_store_rows(&store, subid, relid)};
+
+	*rows = syncpool_stage_rows(&stage, InvalidOid);
+	*bytes = syncpool_stage_bytes(&stage);
+}
+
 List *
 syncpool_stage_writers(const SyncpoolStage *stage)
 {
@@ -385,7 +419,7 @@ syncpool_stage_writers(const SyncpoolStage *stage)
 	{
 		const SyncpoolStageRecord *record = lfirst(cell);
 
-		if (record->kind == SYNCPOOL_STAGE_PART)
+		if (record->kind == SYNCPOOL_STAGE_PART && TransactionIdIsValid(record->writer))
 			xids = lappend_oid(xids, record->writer);
 	}
 	return xids;

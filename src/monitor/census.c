@@ -18,6 +18,7 @@
 
 #include "catalog/records.h"
 #include "compat.h"
+#include "load/stage.h"
 #include "monitor/monitor.h"
 
 static int
@@ -122,7 +123,7 @@ merge_record(SyncpoolRecord *record, void *arg)
 		return;
 
 	table->counted = true;
-	table->copied = record->state != SYNCPOOL_QUEUED;
+	table->copied = record->state != SYNCPOOL_QUEUED && record->state != SYNCPOOL_STAGED;
 	table->source_bytes = record->source_bytes;
 	table->attempts = record->attempts;
 	if (table->copied)
@@ -130,6 +131,8 @@ merge_record(SyncpoolRecord *record, void *arg)
 		table->rows = record->rows_copied;
 		table->bytes = record->bytes_copied;
 	}
+	else if (record->state == SYNCPOOL_STAGED)
+		syncpool_stage_totals(record->subid, record->relid, &table->rows, &table->bytes);
 	if (NameStr(record->slot_name)[0] != '\0')
 		table->slot_name = MemoryContextStrdup(merge->context, NameStr(record->slot_name));
 
@@ -164,8 +167,8 @@ merge_batch(SyncpoolCensus *census, const SyncpoolSeenWorker *worker)
 
 		if (!table->copied)
 		{
-			table->rows = live->rows;
-			table->bytes = live->bytes;
+			table->rows = Max(table->rows, live->rows);
+			table->bytes = Max(table->bytes, live->bytes);
 			table->rows_expected = live->rows_expected;
 		}
 	}

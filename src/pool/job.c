@@ -11,7 +11,7 @@
 #include "pool/member.h"
 
 void
-syncpool_job_open(const char *description, int nparts)
+syncpool_job_open(const char *description, int nparts, bool shared_out)
 {
 	SyncpoolJob *job = &syncpool_me->job;
 	size_t size = strlen(description) + 1;
@@ -23,7 +23,7 @@ syncpool_job_open(const char *description, int nparts)
 	Assert(!job->open);
 	job->serial++;
 	job->open = true;
-	job->declined = false;
+	job->declined = !shared_out;
 	job->description = shared;
 	job->nparts = nparts;
 	job->next_part = 1;

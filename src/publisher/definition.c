@@ -48,6 +48,16 @@ oid_array(List *definitions)
 	return psprintf("'{%s}'::oid[]", sql.data);
 }
 
+List *
+syncpool_definition_members(const SyncpoolDefinition *definition)
+{
+	List *oids = NIL;
+
+	for (const char *item = definition->members; item; item = strchr(item + 1, ' '))
+		oids = lappend_oid(oids, atooid(item));
+	return oids;
+}
+
 /* A condition on table l: is it in an earlier reading, or is there none? */
 static char *
 is_known(List *definitions)

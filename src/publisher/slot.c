@@ -71,14 +71,14 @@ syncpool_slot_vacate(SyncpoolConn *conn, const char *name, int spared_pid)
 
 	for (long pause = 1;; pause = Min(pause * 2, VACATE_GRACE_MS))
 	{
-		PGresult *result =
-			syncpool_conn_query(conn,
-								as_session_user(psprintf("SELECT pid, %s%s",
-														 syncpool_since(start) >= VACATE_GRACE_MS ?
-															 "pg_terminate_backend(pid)" :
-															 "false",
-														 occupants)),
-								"* iB");
+		PGresult *result = syncpool_conn_query(
+			conn,
+			as_session_user(psprintf("SELECT pg_stat_clear_snapshot(); SELECT pid, %s%s",
+									 syncpool_since(start) >= VACATE_GRACE_MS ?
+										 "pg_terminate_backend(pid)" :
+										 "false",
+									 occupants)),
+			"* iB");
 
 		if (PQntuples(result) == 0)
 			return;

@@ -227,7 +227,8 @@ append_publication_query(StringInfo sql, SyncpoolConn *conn, const char *from, L
 
 	appendStringInfo(
 		sql,
-		"SELECT t.i, r.prattrs, pg_get_expr(r.prqual, c.oid), %s %s"
+		"SELECT t.i, r.prattrs, pg_get_expr(r.prqual, c.oid), %s,"
+		" NOT (p.pubinsert AND p.pubupdate AND p.pubdelete) %s"
 		" CROSS JOIN pg_publication p LEFT JOIN LATERAL (%s) r ON true"
 		" WHERE pg_relation_is_publishable(c.oid) AND CASE WHEN p.puballtables AND p.pubviaroot THEN NOT c.relispartition"
 		"  WHEN p.puballtables THEN c.relkind <> 'p'"
@@ -279,6 +280,7 @@ read_publications(const PGresult *result, const PGresult *attributes, List *sour
 		if (source->published && !bms_equal(chosen, columns->chosen))
 			source->columns_conflict = true;
 		source->published = true;
+		source->partly_published |= syncpool_result_bool(result, row, 4);
 		columns->chosen = chosen;
 
 		columns->unfiltered |= PQgetisnull(result, row, 2);
@@ -360,6 +362,7 @@ syncpool_sources_describe(SyncpoolConn *conn, List *sources, List *publications)
 
 		source->changed = true; /* unless it is found */
 		source->published = source->columns_conflict = source->has_generated = false;
+		source->partly_published = false;
 		source->natts = 0;
 		source->attkeys = NULL;
 		source->filter = NULL;
@@ -410,7 +413,7 @@ syncpool_sources_describe(SyncpoolConn *conn, List *sources, List *publications)
 		if (own->nrows++ == 0)
 			own->first_row = row;
 	}
-	read_publications(syncpool_conn_expect(conn, "* iTTb"), attributes, sources, columns);
+	read_publications(syncpool_conn_expect(conn, "* iTTbb"), attributes, sources, columns);
 	(void) syncpool_conn_finish(conn, NULL);
 
 	foreach(cell, sources)

@@ -337,6 +337,8 @@ note_relation(SyncpoolStream *stream)
 										body.len);
 	relation->resolved_for = 0;
 	relation->target = NULL;
+	if (stream->on_relation)
+		stream->on_relation(described, stream->on_relation_arg);
 	stream->described = described->remoteid;
 }
 

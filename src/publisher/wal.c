@@ -109,6 +109,12 @@ end_of_wal(const SyncpoolWal *wal)
 							   0, 0);
 }
 
+bool
+syncpool_wal_is_flushed(const SyncpoolWal *wal, XLogRecPtr position)
+{
+	return flush_position(wal) >= position;
+}
+
 void
 syncpool_wal_flush(const SyncpoolWal *wal, XLogRecPtr position)
 {

@@ -16,19 +16,14 @@
 
 static SyncpoolSession *const session = &syncpool_session;
 
-SyncpoolStream *
-syncpool_session_stream(const char *slot_name, XLogRecPtr position)
+static SyncpoolStream *
+start_stream(const char *slot_name, XLogRecPtr position, const Subscription *sub)
 {
-	SyncpoolStream *stream = session->stream;
+	SyncpoolStream *stream = syncpool_session_fresh_stream();
 	SyncpoolSlotState slot;
 
-	if (stream && strcmp(NameStr(stream->slot_name), slot_name) == 0 &&
-		stream->position <= position && syncpool_stream_resume(stream))
-		return stream;
-
-	stream = syncpool_session_fresh_stream();
 	syncpool_slot_vacate(session->conn, NameStr(session->slot_name), syncpool_session_stream_pid());
-	syncpool_stream_start(stream, slot_name, position, MySubscription);
+	syncpool_stream_start(stream, slot_name, position, sub);
 	session->stream_start = position;
 
 	/*
@@ -42,6 +37,28 @@ syncpool_session_stream(const char *slot_name, XLogRecPtr position)
 				errmsg("replication slot \"%s\" can no longer stream from %X/%X", slot_name,
 					   LSN_FORMAT_ARGS(position)));
 	return stream;
+}
+
+SyncpoolStream *
+syncpool_session_stream(const char *slot_name, XLogRecPtr position)
+{
+	SyncpoolStream *stream = session->stream;
+
+	if (stream && strcmp(NameStr(stream->slot_name), slot_name) == 0 &&
+		stream->position <= position && syncpool_stream_resume(stream))
+		return stream;
+	return start_stream(slot_name, position, MySubscription);
+}
+
+SyncpoolStream *
+syncpool_session_key_stream(XLogRecPtr position)
+{
+	Subscription sub = *MySubscription;
+
+	sub.binary = false;
+	if (SYNCPOOL_GUARD("any-origin"))
+		syncpool_sub_set_any_origin(&sub);
+	return start_stream(NameStr(session->slot_name), position, &sub);
 }
 
 void

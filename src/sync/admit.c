@@ -23,6 +23,13 @@
 /* For a table that cannot be locked with NOWAIT, and is therefore alone. */
 #define LOCK_TIMEOUT_MS 50
 
+/* The state of the tables that need a snapshot.  One that has a stage is alone. */
+static SyncpoolSyncState
+candidate(const SyncpoolBatch *batch)
+{
+	return batch->tables[0].record.state == SYNCPOOL_STAGED ? SYNCPOOL_RESUMING : SYNCPOOL_CLAIMED;
+}
+
 static void
 check_source(void *source)
 {
@@ -44,20 +51,20 @@ fail_if_unfit(SyncpoolBatch *batch, SyncpoolTable *table)
 static List *
 find_tables(SyncpoolBatch *batch)
 {
-	List *tables = syncpool_batch_tables(batch, SYNCPOOL_CLAIMED);
+	List *tables = syncpool_batch_tables(batch, candidate(batch));
 	SyncpoolObstacle *obstacles;
 	ListCell *cell;
 	bool moved;
 
 	syncpool_sources_locate(syncpool_session.conn, syncpool_sources_in(tables, SyncpoolTable));
-	syncpool_foreach_in(table, batch, SYNCPOOL_CLAIMED)
+	syncpool_foreach_in(table, batch, candidate(batch))
 	{
 		if (!OidIsValid(table->source.oid))
 			fail_if_unfit(batch, table);
 		else if (!table->source.lockable && batch->kind == SYNCPOOL_SHARED_BATCH)
 			syncpool_table_return_alone(table);
 	}
-	if ((tables = syncpool_batch_tables(batch, SYNCPOOL_CLAIMED)) == NIL)
+	if ((tables = syncpool_batch_tables(batch, candidate(batch))) == NIL)
 		return NIL;
 
 	obstacles = syncpool_suspects_obstacles(syncpool_session.suspects,
@@ -73,7 +80,7 @@ find_tables(SyncpoolBatch *batch)
 									obstacle->is_lock ? SYNCPOOL_LOCKED : SYNCPOOL_WAITING,
 									obstacle->sentence);
 	}
-	return syncpool_batch_tables(batch, SYNCPOOL_CLAIMED);
+	return syncpool_batch_tables(batch, candidate(batch));
 }
 
 /* LOCK TABLE needs more than column privileges; preparing a query, which plans nothing, does not.
@@ -197,7 +204,7 @@ admit_tables(SyncpoolBatch *batch)
 {
 	int64 room = SYNCPOOL_BATCH_BYTES * OVERRUN_FACTOR;
 
-	syncpool_foreach_in(table, batch, SYNCPOOL_CLAIMED)
+	syncpool_foreach_in(table, batch, candidate(batch))
 	{
 		const SyncpoolSource *source = &table->source;
 
@@ -212,10 +219,13 @@ admit_tables(SyncpoolBatch *batch)
 		else
 			fail_if_unfit(batch, table);
 
-		if (!syncpool_table_is_active(table))
-			continue;
-		table->fingerprint = syncpool_fingerprint_take(&table->reading);
-		syncpool_table_advance(table, SYNCPOOL_ADMITTED);
+		if (table->state == SYNCPOOL_RESUMING)
+			syncpool_table_advance(table, SYNCPOOL_STAGING);
+		else if (table->state == SYNCPOOL_CLAIMED)
+		{
+			table->fingerprint = syncpool_fingerprint_take(&table->reading);
+			syncpool_table_advance(table, SYNCPOOL_ADMITTED);
+		}
 	}
 }
 
@@ -230,7 +240,8 @@ syncpool_batch_admit(SyncpoolBatch *batch)
 	syncpool_sources_describe(syncpool_session.conn, syncpool_sources_in(tables, SyncpoolTable),
 							  MySubscription->publications);
 	admit_tables(batch);
-	if (syncpool_batch_tables(batch, SYNCPOOL_ADMITTED) != NIL)
+	if (syncpool_batch_tables(batch, SYNCPOOL_ADMITTED) != NIL ||
+		batch->tables[0].state == SYNCPOOL_STAGING)
 		return true;
 
 	syncpool_conn_command(syncpool_session.conn, "ROLLBACK");

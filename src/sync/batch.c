@@ -98,6 +98,19 @@ syncpool_table_lock(SyncpoolBatch *batch, SyncpoolTable *table)
 	return tree != NIL && syncpool_table_keeps_name(table) ? tree : NIL;
 }
 
+SyncpoolLoad
+syncpool_table_load(const SyncpoolTable *table)
+{
+	return (SyncpoolLoad){
+		.relid = table->relid,
+		.source = table->source,
+		.counters = table->assigned,
+		.stage = table->stage,
+		.direct = syncpool_direct_load,
+		.shared = syncpool_threshold_reached(syncpool_split_threshold, table->record.source_bytes),
+	};
+}
+
 static void
 call(void *arg)
 {

@@ -83,10 +83,12 @@ syncpool_batch_end_remote(SyncpoolBatch *batch)
 
 	if (flushed < batch->point.end && SYNCPOOL_GUARD("publisher-flush"))
 		syncpool_wal_flush(wal, batch->point.end);
-	syncpool_readings_refresh(batch,
-							  list_concat(syncpool_batch_tables(batch, SYNCPOOL_ADMITTED),
-										  syncpool_batch_tables(batch, SYNCPOOL_LOADED)),
-							  snapshot, NULL);
+	syncpool_readings_refresh(
+		batch,
+		list_concat(syncpool_batch_tables(batch, SYNCPOOL_ADMITTED),
+					list_concat(syncpool_batch_tables(batch, SYNCPOOL_STAGING),
+								syncpool_batch_tables(batch, SYNCPOOL_LOADED))),
+		snapshot, NULL);
 }
 
 /* Takes out the tables whose sources have changed during the copy.  Returns whether any has. */
@@ -104,8 +106,6 @@ any_is_outdated(SyncpoolBatch *batch)
 		/* If that goes on, it is not to cost the others their copies each time. */
 		table->assigned->item.alone = true;
 		syncpool_table_outdate(batch, table, reason);
-		ereport(LOG, errmsg("table \"%s.%s\" will be copied again, as %s", table->source.nspname,
-							table->source.relname, reason));
 		found = true;
 	}
 	return found;
@@ -182,6 +182,8 @@ record_copy(SyncpoolBatch *batch, SyncpoolTable *table)
 	syncpool_fingerprint_add_target(table->fingerprint, table->relid);
 	MemoryContextSwitchTo(caller);
 
+	if (record->state == SYNCPOOL_STAGED)
+		syncpool_copy_record_delete(record->subid, table->relid);
 	if (table->writers == NIL)
 		table->writers = list_make1_oid(GetTopTransactionId());
 	foreach(cell, table->writers)
@@ -207,10 +209,14 @@ void
 syncpool_batch_commit_copies(SyncpoolBatch *batch)
 {
 	batch->current = NULL;
+	if (batch->tables[0].state == SYNCPOOL_STAGED)
+	{
+		syncpool_xact_commit();
+		return;
+	}
 	if (any_is_outdated(batch))
 	{
 		syncpool_xact_abort();
-		LockReleaseSession(DEFAULT_LOCKMETHOD);
 		syncpool_foreach_in(table, batch, SYNCPOOL_LOADED)
 			syncpool_table_return(table);
 		return;
@@ -226,7 +232,7 @@ syncpool_batch_commit_copies(SyncpoolBatch *batch)
 	SYNCPOOL_STOP_POINT("before-copy-commit", NULL);
 	syncpool_xact_commit();
 
-	/* A split copy holds its locks across transactions. */
+	/* A copy in parts holds its locks across transactions. */
 	LockReleaseSession(DEFAULT_LOCKMETHOD);
 	SYNCPOOL_STOP_POINT("after-copy-commit", NULL);
 	syncpool_subscription_check();

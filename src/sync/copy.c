@@ -20,6 +20,7 @@
 #include "load/parts.h"
 #include "load/reader.h"
 #include "publisher/setup.h"
+#include "sync/rounds.h"
 #include "sync/state.h"
 #include "target/scope.h"
 #include "target/table.h"
@@ -76,44 +77,78 @@ create_stage(Copy *copy, bool durable)
 }
 
 /*
- * Loads and indexes the table in a durable stage, if that is possible and worth
- * it.  Then it ends the publisher's transaction, leaves the table locked for the
- * session, and returns true.  Outside a transaction.
+ * Creates a durable stage, if that is possible and lets other workers help or the
+ * copy be resumed.  Then the table stays locked for the session.
+ */
+static void
+create_durable_stage(SyncpoolBatch *batch, Copy *copy, List **ranges)
+{
+	SyncpoolTable *table = copy->table;
+	bool in_rounds;
+	ListCell *cell;
+
+	if (!syncpool_stage_can_be_durable() ||
+		(copy->tree = syncpool_table_lock(batch, table)) == NIL || !wants_stage(copy))
+		return;
+
+	in_rounds = syncpool_rounds_choose_key(batch, table);
+	if (!(in_rounds || copy->load.shared) ||
+		!syncpool_ranges_plan(&copy->load, in_rounds ? syncpool_rounds_part_bytes(table) : 0,
+							  ranges))
+		return;
+
+	begin_step(copy);
+	create_stage(copy, true);
+	foreach(cell, copy->tree)
+		LockRelationIdForSession(&(LockRelId){lfirst_oid(cell), MyDatabaseId}, RowExclusiveLock);
+	if (in_rounds)
+		syncpool_rounds_begin(batch, &copy->load, *ranges);
+}
+
+/*
+ * Loads and indexes a large table in a durable stage, or does a round of that.
+ * Then it ends the publisher's transaction and returns true.  Outside a transaction.
  */
 static bool
 load_in_parts(SyncpoolBatch *batch, Copy *copy)
 {
 	MemoryContext caller = CurrentMemoryContext;
 	SyncpoolLoad *load = &copy->load;
+	int leaves = load->source.relations - 1;
 	List *ranges = NIL;
-	ListCell *cell;
 
 	if (!syncpool_rows_estimate(load) ||
-		!reaches(syncpool_split_threshold, load->source.bytes, load->source.relations - 1))
+		!reaches((int) (syncpool_large_bytes() / 1024), load->source.bytes, leaves))
 		return false;
 
 	syncpool_xact_begin();
 	MemoryContextSwitchTo(caller);
-	if (syncpool_stage_can_be_durable() &&
-		(copy->tree = syncpool_table_lock(batch, copy->table)) != NIL && wants_stage(copy) &&
-		syncpool_ranges_plan(load, 0, &ranges))
-	{
-		begin_step(copy);
-		create_stage(copy, true);
-		foreach(cell, copy->tree)
-			LockRelationIdForSession(&(LockRelId){lfirst_oid(cell), MyDatabaseId},
-									 RowExclusiveLock);
-	}
+	create_durable_stage(batch, copy, &ranges);
 	syncpool_xact_commit();
 	if (load->stage == NULL)
 		return false;
 
+	if (copy->table->state == SYNCPOOL_STAGING)
+	{
+		syncpool_rounds_run_first(batch, load, ranges);
+		return true;
+	}
 	syncpool_ranges_fill(load, ranges, 0);
 	syncpool_batch_end_remote(batch);
-	load->rows = syncpool_stage_rows(load->stage, InvalidOid);
 	syncpool_batch_focus(batch, copy->table, SYNCPOOL_PHASE_INDEXING);
-	syncpool_indexes_build(load);
+	syncpool_indexes_build(load, 0);
 	return true;
+}
+
+/* Likewise for a later round. */
+static void
+go_on_in_parts(SyncpoolBatch *batch, Copy *copy)
+{
+	syncpool_xact_begin();
+	copy->tree = syncpool_table_tree(copy->table->relid, RowExclusiveLock);
+	begin_step(copy);
+	syncpool_xact_commit();
+	syncpool_rounds_run_next(batch, &copy->load);
 }
 
 /*
@@ -169,7 +204,7 @@ load_step(void *arg)
 static void
 index_step(void *copy)
 {
-	syncpool_indexes_build(&((Copy *) copy)->load);
+	syncpool_indexes_build(&((Copy *) copy)->load, 0);
 }
 
 /* Sends the statements for the tables from this one on. */
@@ -257,14 +292,21 @@ note_loaded(const Copy *copy)
 	MemoryContext caller = MemoryContextSwitchTo(copy->context);
 	SyncpoolTable *table = copy->table;
 
-	table->record.rows_held = copy->load.rows;
 	table->stage = copy->load.stage;
+	table->record.rows_held = table->stage ? syncpool_stage_rows(table->stage, InvalidOid) :
+											 copy->load.rows;
 	if (table->stage)
 		table->writers = syncpool_stage_writers(table->stage);
 	else if (TransactionIdIsValid(copy->load.writer))
 		table->writers = list_make1_oid(copy->load.writer);
 	syncpool_table_advance(table, SYNCPOOL_LOADED);
 	MemoryContextSwitchTo(caller);
+}
+
+static bool
+has_snapshot(const SyncpoolTable *table)
+{
+	return table->state == SYNCPOOL_ADMITTED || table->state == SYNCPOOL_STAGING;
 }
 
 void
@@ -274,22 +316,24 @@ syncpool_batch_copy(SyncpoolBatch *batch)
 	bool in_parts = false;
 	ListCell *cell;
 
-	syncpool_foreach_in(table, batch, SYNCPOOL_ADMITTED)
+	syncpool_foreach_table(table, batch)
 	{
-		Copy *copy = palloc(sizeof(Copy));
+		Copy *copy;
 
-		*copy = (Copy){.table = table,
-					   .context = batch->context,
-					   .load = {.relid = table->relid,
-								.source = table->source,
-								.counters = table->assigned,
-								.direct = syncpool_direct_load}};
+		if (!has_snapshot(table))
+			continue;
+		copy = palloc(sizeof(Copy));
+		*copy =
+			(Copy){.table = table, .context = batch->context, .load = syncpool_table_load(table)};
 		copies = lappend(copies, copy);
 	}
 	if (batch->kind != SYNCPOOL_SHARED_BATCH)
 	{
 		syncpool_batch_focus(batch, batch->tables, SYNCPOOL_PHASE_COPYING);
-		in_parts = load_in_parts(batch, linitial(copies));
+		if ((in_parts = batch->tables[0].state == SYNCPOOL_STAGING))
+			go_on_in_parts(batch, linitial(copies));
+		else
+			in_parts = load_in_parts(batch, linitial(copies));
 	}
 
 	SYNCPOOL_STOP_POINT("after-split-choice", NULL);
@@ -298,7 +342,7 @@ syncpool_batch_copy(SyncpoolBatch *batch)
 		load_whole(batch, copies);
 	foreach(cell, copies)
 	{
-		if (((Copy *) lfirst(cell))->table->state == SYNCPOOL_ADMITTED)
+		if (has_snapshot(((Copy *) lfirst(cell))->table))
 			note_loaded(lfirst(cell));
 	}
 }

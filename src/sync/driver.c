@@ -12,6 +12,7 @@
 #include "base/xact.h"
 #include "compat.h"
 #include "sync/cutover.h"
+#include "sync/rounds.h"
 #include "sync/state.h"
 
 static void
@@ -38,11 +39,12 @@ sync_tables(void *arg)
 	syncpool_batch_resume(batch);
 	syncpool_batch_start_over(batch);
 	syncpool_batch_gate(batch);
+	syncpool_batch_reopen_stage(batch);
 
 	/* 2. Admit those that one snapshot can serve. */
 	if (syncpool_batch_admit(batch))
 	{
-		/* 3. Copy them. */
+		/* 3. Copy them.  A large table may leave after a round of that, and come back. */
 		syncpool_batch_copy(batch);
 		syncpool_batch_commit_copies(batch);
 	}

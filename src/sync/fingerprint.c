@@ -528,8 +528,8 @@ compare_members(SyncpoolFingerprint *then, const SyncpoolReading *now, bool colu
 			continue;
 
 		*reason = "it was rewritten or truncated on the publisher";
-		if (!agree(member, before, MEMBER_TOAST) || !agree(member, before, MEMBER_PERSISTENCE) ||
-			(columns_altered && !has_toast))
+		if (now->by_blocks || !agree(member, before, MEMBER_TOAST) ||
+			!agree(member, before, MEMBER_PERSISTENCE) || (columns_altered && !has_toast))
 			return SYNCPOOL_HARMFUL;
 		if (!is_truncated(truncates, member) && !(has_toast && *then->identity == RELKIND_RELATION))
 			likeness = SYNCPOOL_UNEXPLAINED;
@@ -621,7 +621,7 @@ syncpool_fingerprint_compare(SyncpoolFingerprint *fingerprint, const SyncpoolRea
 	if (strcmp(fingerprint->members, now->source.members) != 0)
 		likeness = compare_members(fingerprint, now, columns_altered, reason);
 	if (likeness != SYNCPOOL_HARMLESS)
-		return now->caught_up ? SYNCPOOL_HARMFUL : likeness;
+		return now->caught_up || now->by_blocks ? SYNCPOOL_HARMFUL : likeness;
 
 	return *fingerprint->target_leaves ? compare_target(fingerprint, now, reason) :
 										 SYNCPOOL_HARMLESS;

@@ -14,11 +14,11 @@
 void
 syncpool_item_update(SyncpoolItem *item, const SyncpoolRecord *record)
 {
-	bool tied = record->state == SYNCPOOL_COPIED;
+	bool tied = syncpool_record_has_position(record);
 
 	item->key = (int16) (tied ? syncpool_slot_key(record->subid, NameStr(record->slot_name)) :
 								SYNCPOOL_NO_KEY);
-	item->alone |= tied && item->key == SYNCPOOL_NO_KEY;
+	item->alone |= (tied && item->key == SYNCPOOL_NO_KEY) || record->state == SYNCPOOL_STAGED;
 	item->half_done = syncpool_record_is_copied(record);
 	item->failing = record->failures > 0;
 	item->priority = record->priority;

@@ -78,6 +78,8 @@ syncpool_table_compare(SyncpoolBatch *batch, SyncpoolTable *table, bool caught_u
 	SyncpoolLikeness likeness;
 
 	table->reading.caught_up = caught_up;
+	table->reading.by_blocks = table->state == SYNCPOOL_RESUMING ||
+							   table->state == SYNCPOOL_STAGING;
 	table->reading.rows_held = table->record.rows_held;
 	likeness = syncpool_fingerprint_compare(table->fingerprint, &table->reading, reason);
 	MemoryContextSwitchTo(caller);

@@ -1,6 +1,6 @@
 /*
  * resume.c
- *	  Finds out whether the tables that an earlier attempt copied can catch up.
+ *	  Finds out whether the tables that an earlier attempt copied or staged can go on.
  */
 #include "postgres.h"
 
@@ -108,6 +108,7 @@ syncpool_batch_resume(SyncpoolBatch *batch)
 	SyncpoolSlotState slot;
 	XLogRecPtr present;
 	List *tables;
+	ListCell *cell;
 
 	syncpool_foreach_in(table, batch, SYNCPOOL_CATCHING_UP)
 	{
@@ -117,7 +118,9 @@ syncpool_batch_resume(SyncpoolBatch *batch)
 		else if (!OidIsValid(table->record.source_oid))
 			syncpool_table_attempt(batch, table, find_source);
 	}
-	if ((tables = syncpool_batch_tables(batch, SYNCPOOL_CATCHING_UP)) == NIL)
+	tables = list_concat(syncpool_batch_tables(batch, SYNCPOOL_CATCHING_UP),
+						 syncpool_batch_tables(batch, SYNCPOOL_RESUMING));
+	if (tables == NIL)
 		return;
 
 	batch->has_private_stream = batch->kind == SYNCPOOL_CORE_BATCH ||
@@ -132,7 +135,7 @@ syncpool_batch_resume(SyncpoolBatch *batch)
 
 	syncpool_xact_begin();
 	syncpool_subscription_lock();
-	syncpool_foreach_in(table, batch, SYNCPOOL_CATCHING_UP)
-		resume_table(batch, table, &slot, present);
+	foreach(cell, tables)
+		resume_table(batch, lfirst(cell), &slot, present);
 	syncpool_xact_commit();
 }

@@ -188,6 +188,7 @@ syncpool_batch_settle(SyncpoolBatch *batch, ErrorData *error)
 	bool disable = general_error && syncpool_error_report(general_error);
 
 	LockTimeout = 0;
+	LockReleaseSession(DEFAULT_LOCKMETHOD);
 	if (error)
 	{
 		syncpool_session_reset();

@@ -2,16 +2,19 @@
  * state.c
  *	  The state machine of a table's sync.
  *
- *	QUEUED -> CLAIMED -> ADMITTED -> LOADED
- *	             ^                     |
- *	             |                     v
- *	             |     COPIED --> CATCHING_UP <--> CUTTING_OVER -> SYNCED
- *	             |                     |                |
- *	       STARTING_OVER <--------- STALE <-------------+
+ *	QUEUED --> CLAIMED --> ADMITTED --> LOADED --> CATCHING_UP <--> CUTTING_OVER --> SYNCED
+ *	              ^            |          ^          ^    |              |
+ *	              |            v          |          |    v              |
+ *	              |         STAGING ------+       COPIED  STALE <--------+
+ *	              |          |   ^                          |
+ *	              |          v   |                          |
+ *	              |     STAGED -> RESUMING                  |
+ *	              |                                         |
+ *	              +------------- STARTING_OVER <------------+
  *
- * QUEUED, COPIED, STALE and SYNCED are stored.  The others exist only in a
- * worker's memory, and each falls back to a stored one when the table leaves its
- * batch or the worker dies.  The apply worker then takes SYNCED on to READY.
+ * QUEUED, STAGED, COPIED, STALE and SYNCED are stored.  The others exist only in
+ * a worker's memory, and each falls back to a stored one when the table leaves
+ * its batch or the worker dies.  The apply worker takes SYNCED on to READY.
  *
  * This is the only file that changes a table's state, in memory, in our catalog
  * or in pg_subscription_rel.
@@ -41,6 +44,14 @@ static const struct
 	{SYNCPOOL_CATCHING_UP, SYNCPOOL_CUTTING_OVER},
 	{SYNCPOOL_CUTTING_OVER, SYNCPOOL_SYNCED},
 
+	/* A copy in rounds, and giving up its stage. */
+	{SYNCPOOL_ADMITTED, SYNCPOOL_STAGING},
+	{SYNCPOOL_STAGED, SYNCPOOL_RESUMING},
+	{SYNCPOOL_RESUMING, SYNCPOOL_STAGING},
+	{SYNCPOOL_STAGING, SYNCPOOL_LOADED},
+	{SYNCPOOL_RESUMING, SYNCPOOL_QUEUED},
+	{SYNCPOOL_STAGING, SYNCPOOL_QUEUED},
+
 	/* A cutover that takes too long. */
 	{SYNCPOOL_CUTTING_OVER, SYNCPOOL_CATCHING_UP},
 
@@ -48,6 +59,9 @@ static const struct
 	{SYNCPOOL_CLAIMED, SYNCPOOL_QUEUED},
 	{SYNCPOOL_ADMITTED, SYNCPOOL_QUEUED},
 	{SYNCPOOL_LOADED, SYNCPOOL_QUEUED},
+	{SYNCPOOL_LOADED, SYNCPOOL_STAGED},
+	{SYNCPOOL_RESUMING, SYNCPOOL_STAGED},
+	{SYNCPOOL_STAGING, SYNCPOOL_STAGED},
 	{SYNCPOOL_CATCHING_UP, SYNCPOOL_COPIED},
 	{SYNCPOOL_CUTTING_OVER, SYNCPOOL_COPIED},
 	{SYNCPOOL_STARTING_OVER, SYNCPOOL_STALE},
@@ -64,14 +78,18 @@ static const struct
 
 /* The state that is stored for a table in this one. */
 static SyncpoolSyncState
-stored_as(SyncpoolSyncState state)
+stored_as(const SyncpoolTable *table, SyncpoolSyncState state)
 {
 	switch (state)
 	{
 		case SYNCPOOL_CLAIMED:
 		case SYNCPOOL_ADMITTED:
-		case SYNCPOOL_LOADED:
 			return SYNCPOOL_QUEUED;
+		case SYNCPOOL_RESUMING:
+		case SYNCPOOL_STAGING:
+			return SYNCPOOL_STAGED;
+		case SYNCPOOL_LOADED:
+			return table->record.state == SYNCPOOL_STAGED ? SYNCPOOL_STAGED : SYNCPOOL_QUEUED;
 		case SYNCPOOL_CATCHING_UP:
 		case SYNCPOOL_CUTTING_OVER:
 			return SYNCPOOL_COPIED;
@@ -86,7 +104,7 @@ stored_as(SyncpoolSyncState state)
 static char
 substate_of(const SyncpoolRecord *record)
 {
-	if (record->state == SYNCPOOL_QUEUED)
+	if (record->state == SYNCPOOL_QUEUED || record->state == SYNCPOOL_STAGED)
 		return SUBREL_STATE_DATASYNC;
 	return record->state == SYNCPOOL_SYNCED ? SUBREL_STATE_SYNCDONE : SUBREL_STATE_FINISHEDCOPY;
 }
@@ -146,6 +164,7 @@ syncpool_table_claim(SyncpoolTable *table, char substate)
 {
 	table->state = table->record.state;
 	set_state(table, table->state == SYNCPOOL_QUEUED ? SYNCPOOL_CLAIMED :
+					 table->state == SYNCPOOL_STAGED ? SYNCPOOL_RESUMING :
 					 table->state == SYNCPOOL_COPIED ? SYNCPOOL_CATCHING_UP :
 													   SYNCPOOL_STARTING_OVER);
 	table->claimed = true;
@@ -159,11 +178,11 @@ syncpool_table_advance(SyncpoolTable *table, SyncpoolSyncState to)
 	char old_substate = substate_of(record);
 
 	set_state(table, to);
-	if ((char) stored_as(to) == record->state)
+	if ((char) stored_as(table, to) == record->state)
 		return;
 
-	record->state = (char) stored_as(to);
-	if (!syncpool_record_is_copied(record))
+	record->state = (char) stored_as(table, to);
+	if (record->state == SYNCPOOL_QUEUED || record->state == SYNCPOOL_SYNCED)
 		syncpool_copy_record_delete(record->subid, record->relid);
 	store(table, old_substate);
 }
@@ -171,7 +190,7 @@ syncpool_table_advance(SyncpoolTable *table, SyncpoolSyncState to)
 void
 syncpool_table_save(SyncpoolTable *table)
 {
-	Assert((char) stored_as(table->state) == table->record.state);
+	Assert((char) stored_as(table, table->state) == table->record.state);
 	store(table, substate_of(&table->record));
 }
 
@@ -180,7 +199,7 @@ static void
 leave(SyncpoolTable *table, SyncpoolExit exit)
 {
 	if (syncpool_table_is_active(table))
-		set_state(table, stored_as(table->state));
+		set_state(table, stored_as(table, table->state));
 	table->exit = exit;
 }
 
@@ -218,13 +237,29 @@ syncpool_table_outdate(SyncpoolBatch *batch, SyncpoolTable *table, const char *r
 	char *message = psprintf("table \"%s.%s\"" STALE_WORDS "%s", table->source.nspname,
 							 table->source.relname, reason);
 
-	if (stored_as(table->state) == SYNCPOOL_COPIED)
+	if (stored_as(table, table->state) == SYNCPOOL_COPIED)
 	{
 		table->record.last_error = MemoryContextStrdup(batch->context, message);
 		NameStr(table->record.slot_name)[0] = '\0';
 		syncpool_table_advance(table, SYNCPOOL_STALE);
 	}
+	else if (table->state == SYNCPOOL_RESUMING || table->state == SYNCPOOL_STAGING)
+	{
+		table->record.source_oid = InvalidOid;
+		syncpool_table_advance(table, SYNCPOOL_QUEUED);
+	}
+
+	/* A stale copy is reported when it has been removed. */
+	if (table->state != SYNCPOOL_STALE)
+		ereport(LOG, errmsg("table \"%s.%s\" will be copied again, as %s", table->source.nspname,
+							table->source.relname, reason));
 	syncpool_table_postpone(batch, table, SYNCPOOL_OUTDATED, message);
+}
+
+bool
+syncpool_record_was_outdated(const SyncpoolRecord *record)
+{
+	return record->last_error && strstr(record->last_error, STALE_WORDS);
 }
 
 const char *

@@ -1,0 +1,25 @@
+/*
+ * refetch.h
+ *	  Replacing the changed rows of a stage.
+ *
+ * Both run transactions of their own.  The session must hold RowExclusiveLock on
+ * the table's tree.
+ */
+#ifndef SYNCPOOL_REFETCH_H
+#define SYNCPOOL_REFETCH_H
+
+#include "load/changed.h"
+#include "load/load.h"
+
+/* Deletes the stage's rows that have one of the keys.  The keys stay. */
+extern void syncpool_changed_remove(SyncpoolChanged *changed);
+
+/*
+ * After that, copies the rows with those keys under the publisher's snapshot into
+ * the stage and its indexes, and forgets the keys.  Begins no further group of
+ * keys after the deadline (0 for none).  Returns whether it got through them all.
+ */
+extern bool syncpool_changed_fetch(SyncpoolChanged *changed, const SyncpoolLoad *load,
+								   TimestampTz deadline);
+
+#endif /* SYNCPOOL_REFETCH_H */

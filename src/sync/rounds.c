@@ -1,0 +1,382 @@
+/*
+ * rounds.c
+ *	  Copying one large table under as many snapshots as it takes.
+ *
+ * A row that nobody changes stays in its block.  So block ranges can be copied
+ * under different snapshots, and only changed rows can then be missing, doubled
+ * or stale.  The stream names their keys.  docs/design.md has the proof.
+ *
+ * Each round is a batch of its own, and ends after about max_snapshot_age, so a
+ * round after a crash is like any other.  It first collects the keys up to the
+ * present, which lets the slot move on, and then does the first of these that
+ * remains to be done:
+ *
+ * 1. Fill ranges, under a new snapshot.
+ * 2. Remove the changed rows, and build indexes.
+ * 3. Under a new snapshot, collect the keys up to it, remove their rows, and
+ *    fetch them.  If none is left, the stage equals the table at that snapshot.
+ *
+ * A table that gets through 1 and 2 in its first round has no keys to collect.
+ */
+#include "postgres.h"
+
+#include "storage/lmgr.h"
+#include "utils/timestamp.h"
+
+#include "base/stop_point.h"
+#include "base/xact.h"
+#include "load/parts.h"
+#include "load/refetch.h"
+#include "sync/rounds.h"
+#include "sync/state.h"
+
+/* An interruption costs the parts under way, and a round ends only between parts. */
+#define LEAST_PARTS 64
+#define SMALLEST_PART_BYTES (INT64CONST(64) * 1024)
+#define LARGEST_PART_BYTES (INT64CONST(256) * 1024 * 1024)
+#define PARTS_PER_ROUND 4
+#define ASSUMED_BYTES_PER_SECOND (INT64CONST(8) * 1024 * 1024)
+
+/* DDL gets in between rounds.  After this many attempts, a table's snapshot keeps it out. */
+#define ATTEMPTS_BEFORE_HOLDING_ON 4
+
+/* What a collection is to store as the table's position. */
+typedef struct Progress
+{
+	SyncpoolTable *table;
+	XLogRecPtr limit;
+} Progress;
+
+/* When the round's snapshot or index builds should end; 0 for never. */
+static TimestampTz
+round_deadline(const SyncpoolTable *table)
+{
+	if (syncpool_max_snapshot_age < 0 || (table->record.attempts > ATTEMPTS_BEFORE_HOLDING_ON &&
+										  syncpool_record_was_outdated(&table->record)))
+		return 0;
+	return syncpool_after(syncpool_max_snapshot_age);
+}
+
+int64
+syncpool_rounds_part_bytes(const SyncpoolTable *table)
+{
+	int64 rate = ASSUMED_BYTES_PER_SECOND;
+	int64 bytes = Min(table->source.bytes / LEAST_PARTS, LARGEST_PART_BYTES);
+
+	if (syncpool_max_rate > 0)
+		rate = Min(rate, syncpool_max_rate / syncpool_usable_workers());
+	if (syncpool_max_snapshot_age >= 0)
+		bytes = Min(bytes, rate * syncpool_max_snapshot_age / 1000 / PARTS_PER_ROUND);
+	return Max(bytes, SMALLEST_PART_BYTES);
+}
+
+bool
+syncpool_rounds_choose_key(SyncpoolBatch *batch, SyncpoolTable *table)
+{
+	MemoryContext caller = MemoryContextSwitchTo(batch->context);
+	SyncpoolChanged *changed = palloc0(sizeof(SyncpoolChanged));
+
+	if (syncpool_max_snapshot_age >= 0 && syncpool_key_choose(syncpool_session.conn, &table->source,
+															  table->relid, &changed->key) == NULL)
+		table->changed_keys = changed;
+	MemoryContextSwitchTo(caller);
+	return table->changed_keys != NULL;
+}
+
+/*
+ * Any row beyond the blocks that a leaf had at the first snapshot has changed, and
+ * will be fetched by its key.  Recording them as done gives the copy an end.
+ */
+static void
+leave_out_later_blocks(SyncpoolStage *stage, List *ranges)
+{
+	ListCell *cell;
+
+	foreach(cell, ranges)
+	{
+		const SyncpoolRange *range = lfirst(cell);
+		const ListCell *next = lnext(ranges, cell);
+
+		if (next == NULL || ((SyncpoolRange *) lfirst(next))->leaf != range->leaf)
+			syncpool_stage_record(stage, (SyncpoolStageRecord){.kind = SYNCPOOL_STAGE_PART,
+															   .object = range->leaf,
+															   .first = range->end,
+															   .end = MaxBlockNumber});
+	}
+}
+
+void
+syncpool_rounds_begin(SyncpoolBatch *batch, SyncpoolLoad *load, List *ranges)
+{
+	SyncpoolTable *table = batch->tables;
+	SyncpoolRecord *record = &table->record;
+
+	table->stage = table->changed_keys->stage = load->stage;
+	syncpool_stage_record(load->stage,
+						  (SyncpoolStageRecord){
+							  .kind = SYNCPOOL_STAGE_KEY,
+							  .first = syncpool_key_signature(&table->changed_keys->key),
+						  });
+	leave_out_later_blocks(load->stage, ranges);
+
+	syncpool_subscription_lock();
+	record->slot_name = syncpool_session.slot_name;
+	record->source_oid = table->source.oid;
+	record->publisher_id = syncpool_session.publisher_id;
+	record->timeline = syncpool_session.timeline;
+	record->position = batch->point.position;
+	record->snapshot = NULL;
+	record->snapshot_lsn = InvalidXLogRecPtr;
+	record->rows_held = 0;
+	syncpool_copy_record_set_fingerprint(record->subid, table->relid,
+										 syncpool_fingerprint_out(table->fingerprint));
+	syncpool_table_advance(table, SYNCPOOL_STAGING);
+}
+
+/* Ends a round after which more is to be done. */
+static void
+end_round(SyncpoolTable *table)
+{
+	syncpool_xact_begin();
+	syncpool_subscription_lock();
+	table->record.failures = 0;
+	syncpool_table_save(table);
+	syncpool_xact_commit();
+	syncpool_table_return(table);
+	SYNCPOOL_STOP_POINT("after-round", NULL);
+}
+
+/* The stage cannot be made exact.  It is dropped when the batch is settled. */
+static void
+give_up_stage(SyncpoolBatch *batch, const char *reason)
+{
+	if (PQtransactionStatus(syncpool_session.conn->pg) != PQTRANS_IDLE)
+		syncpool_conn_command(syncpool_session.conn, "ROLLBACK");
+	syncpool_xact_begin();
+	syncpool_subscription_lock();
+	syncpool_table_outdate(batch, batch->tables, reason);
+	syncpool_xact_commit();
+}
+
+/*
+ * The snapshot can see asynchronous commits.  Were the publisher to lose one after
+ * we had committed its rows, no stream would name them.  Our own connection is in
+ * a read-only transaction, and cannot ask for a flush.
+ */
+static void
+flush_snapshot(const SyncpoolBatch *batch)
+{
+	SyncpoolWal other = {NULL, false};
+
+	if (!SYNCPOOL_GUARD("flush-before-parts") ||
+		syncpool_wal_is_flushed(&syncpool_session.wal, batch->point.end))
+		return;
+	other.conn = syncpool_session_fresh_stream()->conn;
+	syncpool_wal_flush(&other, batch->point.end);
+	syncpool_stream_rest(syncpool_session.stream);
+}
+
+static void
+store_position(XLogRecPtr position, void *arg)
+{
+	Progress *progress = arg;
+
+	syncpool_subscription_lock();
+	progress->table->record.position = Min(position, progress->limit);
+	syncpool_table_save(progress->table);
+}
+
+/*
+ * Collects the changed keys up to the target, but stores no position beyond the
+ * limit.  Returns false if the table has had to leave the batch.
+ */
+static bool
+collect_keys(SyncpoolBatch *batch, XLogRecPtr target, XLogRecPtr limit)
+{
+	SyncpoolTable *table = batch->tables;
+	Progress progress = {table, limit};
+	SyncpoolCollection collection = {table->changed_keys, table->record.source_oid,
+									 syncpool_definition_members(&table->reading.source),
+									 store_position, &progress};
+	const char *trouble = NULL;
+
+	if (table->record.position < target)
+		trouble = syncpool_changed_collect(&collection, table->record.position, target);
+	else if (table->record.position > limit)
+	{
+		syncpool_xact_begin();
+		store_position(limit, &progress);
+		syncpool_xact_commit();
+	}
+
+	if (trouble)
+		give_up_stage(batch, trouble);
+	return trouble == NULL;
+}
+
+/* Returns true if all the ranges are done. */
+static bool
+fill(SyncpoolBatch *batch, SyncpoolLoad *load, List *ranges, TimestampTz deadline, bool is_first)
+{
+	SyncpoolStage *stage = load->stage;
+	int before = syncpool_stage_count(stage, SYNCPOOL_STAGE_PART);
+
+	flush_snapshot(batch);
+	syncpool_ranges_fill(load, ranges, deadline);
+	if (syncpool_stage_count(stage, SYNCPOOL_STAGE_PART) - before < list_length(ranges))
+		return false;
+
+	/* Rows that are all of one snapshot can be indexed as they are. */
+	syncpool_xact_begin();
+	syncpool_stage_record(stage, (SyncpoolStageRecord){.kind = SYNCPOOL_STAGE_FILLED});
+	if (is_first)
+		syncpool_stage_record(stage, (SyncpoolStageRecord){.kind = SYNCPOOL_STAGE_REMOVAL});
+	syncpool_xact_commit();
+	return true;
+}
+
+/* Returns true if all the indexes are built. */
+static bool
+build_indexes(SyncpoolBatch *batch, const SyncpoolLoad *load)
+{
+	syncpool_batch_focus(batch, batch->tables, SYNCPOOL_PHASE_INDEXING);
+	syncpool_indexes_build(load, round_deadline(batch->tables));
+	return syncpool_indexes_are_built(load->stage);
+}
+
+void
+syncpool_rounds_run_first(SyncpoolBatch *batch, SyncpoolLoad *load, List *ranges)
+{
+	bool filled = fill(batch, load, ranges, round_deadline(batch->tables), true);
+
+	syncpool_batch_end_remote(batch);
+	if (!filled || !build_indexes(batch, load))
+		end_round(batch->tables);
+}
+
+/*
+ * Transactions that the snapshot does not see commit from its position on, and we
+ * collect past that.  Their keys are fetched too early, so the next round, like
+ * catch-up, must read on from that position.
+ */
+static void
+fetch(SyncpoolBatch *batch, SyncpoolLoad *load, TimestampTz deadline)
+{
+	SyncpoolTable *table = batch->tables;
+	bool done;
+
+	flush_snapshot(batch);
+	if (SYNCPOOL_GUARD("last-keys") &&
+		!collect_keys(batch, batch->point.end,
+					  SYNCPOOL_GUARD("key-position") ? batch->point.position : PG_UINT64_MAX))
+		return;
+
+	syncpool_changed_remove(table->changed_keys);
+	done = syncpool_changed_fetch(table->changed_keys, load, deadline);
+	syncpool_batch_end_remote(batch);
+	if (!done)
+		end_round(table);
+}
+
+void
+syncpool_rounds_run_next(SyncpoolBatch *batch, SyncpoolLoad *load)
+{
+	SyncpoolTable *table = batch->tables;
+	TimestampTz deadline = round_deadline(table);
+	bool filled = syncpool_stage_count(table->stage, SYNCPOOL_STAGE_FILLED) > 0;
+	List *ranges = NIL;
+	const char *reason;
+	bool harmful;
+
+	syncpool_xact_begin();
+	harmful = syncpool_table_compare(batch, table, false, &reason) == SYNCPOOL_HARMFUL;
+	syncpool_xact_commit();
+
+	if (harmful)
+		give_up_stage(batch, reason);
+	else if (!syncpool_rows_estimate(load) ||
+			 (!filled && !syncpool_ranges_plan(load, syncpool_rounds_part_bytes(table), &ranges)))
+		give_up_stage(batch, "it can no longer be read in parts");
+	else if (filled)
+		fetch(batch, load, deadline);
+	else
+	{
+		(void) fill(batch, load, ranges, deadline, false);
+		syncpool_conn_command(syncpool_session.conn, "ROLLBACK");
+		end_round(table);
+	}
+}
+
+/* Leaves the table locked for the session.  Returns why the stage is of no use, or NULL. */
+static const char *
+reopen(SyncpoolBatch *batch, SyncpoolTable *table, List *tree)
+{
+	SyncpoolChanged *changed = palloc0(sizeof(SyncpoolChanged));
+	const char *why;
+	ListCell *cell;
+
+	table->stage = syncpool_stage_reopen(syncpool_session.subid, tree, batch->context, &why);
+	if (table->stage == NULL)
+		return why ? why : "its stage has been dropped";
+	if ((why = syncpool_key_find(syncpool_session.conn, table->record.source_oid, table->relid,
+								 &changed->key)) != NULL)
+		return why;
+
+	foreach(cell, table->stage->records)
+	{
+		const SyncpoolStageRecord *record = lfirst(cell);
+
+		if (record->kind == SYNCPOOL_STAGE_KEY &&
+			record->first != syncpool_key_signature(&changed->key))
+			return "its key has changed";
+	}
+
+	foreach(cell, tree)
+		LockRelationIdForSession(&(LockRelId){lfirst_oid(cell), MyDatabaseId}, RowExclusiveLock);
+	changed->stage = table->stage;
+	table->changed_keys = changed;
+	pg_atomic_write_u64(&table->assigned->rows, syncpool_stage_rows(table->stage, InvalidOid));
+	pg_atomic_write_u64(&table->assigned->bytes, syncpool_stage_bytes(table->stage));
+	return NULL;
+}
+
+void
+syncpool_batch_reopen_stage(SyncpoolBatch *batch)
+{
+	SyncpoolTable *table = batch->tables;
+	const char *why = NULL;
+	SyncpoolLoad load;
+	List *tree;
+	bool indexed;
+
+	if (table->state != SYNCPOOL_RESUMING)
+		return;
+
+	syncpool_batch_focus(batch, table, SYNCPOOL_PHASE_COPYING);
+	syncpool_xact_begin();
+	MemoryContextSwitchTo(batch->context);
+	if ((tree = syncpool_table_lock(batch, table)) != NIL)
+		why = reopen(batch, table, tree);
+	syncpool_xact_commit();
+	if (why)
+		give_up_stage(batch, why);
+
+	if (table->state != SYNCPOOL_RESUMING ||
+		!collect_keys(batch, syncpool_wal_position(&syncpool_session.wal), PG_UINT64_MAX) ||
+		syncpool_stage_count(table->stage, SYNCPOOL_STAGE_FILLED) == 0)
+		return;
+
+	/*
+	 * Without an index a removal reads the whole stage, so it is repeated between
+	 * builds only after a failure, which a change on the publisher may have cured.
+	 */
+	indexed = syncpool_indexes_are_built(table->stage);
+	if (indexed || table->stage->removals == 0 || table->record.failures > 0)
+		syncpool_changed_remove(table->changed_keys);
+	if (indexed)
+		return;
+
+	load = syncpool_table_load(table);
+	(void) build_indexes(batch, &load);
+	end_round(table);
+}
