@@ -47,7 +47,7 @@ typedef struct SyncpoolSeenSub
 	TimestampTz started_at;
 	char short_of[SYNCPOOL_SENTENCE];
 	char waiting_for[SYNCPOOL_SENTENCE];
-	char setback[SYNCPOOL_SENTENCE];
+	char last_failure[SYNCPOOL_SENTENCE];
 
 	/* The present moment, then the launcher's samples. */
 	SyncpoolSample samples[1 + SYNCPOOL_SAMPLES];

@@ -36,8 +36,8 @@ extern void syncpool_member_finish(void);
 /* Takes no more tasks. */
 extern void syncpool_member_resign(void);
 
-/* Our slot was needed as of this epoch.  If that is past at exit, a survey follows. */
-extern void syncpool_member_keep_slot(uint32 epoch);
+/* Our slot was needed at this change count.  If it has gone up at exit, a survey follows. */
+extern void syncpool_member_keep_slot(uint32 change_count);
 
 /* Exits, having left nothing for a survey to do. */
 extern void syncpool_member_exit(void) __attribute__((noreturn));
@@ -49,11 +49,11 @@ extern void syncpool_member_quit(void) __attribute__((noreturn));
 extern void syncpool_member_abandon(void) __attribute__((noreturn));
 
 /* The task failed through no table's fault: rest before the next one. */
-extern void syncpool_member_setback(const char *why);
+extern void syncpool_member_back_off(const char *why);
 extern void syncpool_member_request_survey(void);
 extern void syncpool_member_shrink_batches(void);
-extern uint32 syncpool_member_epoch(void);
-extern bool syncpool_member_as_founded(void);
+extern uint32 syncpool_member_change_count(void);
+extern bool syncpool_member_as_created(void);
 extern bool syncpool_member_sync_is_over(void);
 
 /* May another failure be logged?  *last says that the next few may not. */

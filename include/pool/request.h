@@ -13,7 +13,7 @@
 #define SYNCPOOL_REQUEST_STOP 0x08	  /* its workers are to exit */
 #define SYNCPOOL_REQUEST_SURVEY 0x10  /* its queue is out of date */
 
-#define SYNCPOOL_REQUEST_FOUNDED 0x20 /* it has just been created, with its slot */
+#define SYNCPOOL_REQUEST_CREATED 0x20 /* it has just been created, with its slot */
 
 /* For a subscription of this database.  Cannot fail, and does not wait. */
 extern void syncpool_request(Oid subid, int flags);

@@ -52,8 +52,8 @@ typedef struct SyncpoolSub
 	Oid subid; /* invalid if the entry is free */
 	Oid dbid;
 
-	uint32 epoch;	 /* goes up whenever a command changes its tables */
-	bool as_founded; /* no command has done so since its slot was created */
+	uint32 change_count; /* goes up whenever a command changes its tables */
+	bool as_created;	 /* no command has done so since its slot was created */
 	bool needs_survey;
 	bool end_backoff;  /* the next survey makes failing tables due */
 	Oid culprit;	   /* the table at hand when a worker last died */
@@ -64,7 +64,7 @@ typedef struct SyncpoolSub
 	bool costly_batches; /* each batch has a long wait: make them large */
 	bool last_was_large;
 
-	int setbacks;				/* failures running that were no table's fault */
+	int failures;				/* failures running that were no table's fault */
 	TimestampTz launch_after;	/* no new worker before this */
 	TimestampTz held_until;		/* no new assignment before this */
 	TimestampTz draining_until; /* no table is begun before this */
@@ -73,9 +73,9 @@ typedef struct SyncpoolSub
 	bool starvation_logged;
 
 	/* Sentences for waiting_for; empty if they do not apply. */
-	char short_of[SYNCPOOL_SENTENCE];	 /* why it gets no (more) workers */
-	char waiting_for[SYNCPOOL_SENTENCE]; /* why tables were last put back */
-	char setback[SYNCPOOL_SENTENCE];	 /* the last of the setbacks */
+	char short_of[SYNCPOOL_SENTENCE];	  /* why it gets no (more) workers */
+	char waiting_for[SYNCPOOL_SENTENCE];  /* why tables were last put back */
+	char last_failure[SYNCPOOL_SENTENCE]; /* the last of those failures */
 
 	TimestampTz log_window; /* failures are logged at a limited rate */
 	int log_count;
@@ -136,7 +136,7 @@ typedef struct SyncpoolWorker
 	int key; /* which of the subscription's replication slots is its own */
 	TimestampTz launched_at;
 	TimestampTz idle_since;
-	TimestampTz resting_until; /* after a setback */
+	TimestampTz resting_until; /* after a failure that was no table's fault */
 
 	bool dismissed;		  /* to exit once it has no task */
 	bool terminated;	  /* the terminate signal came from us */
@@ -144,7 +144,7 @@ typedef struct SyncpoolWorker
 
 	SyncpoolTask task;
 	TimestampTz yield_by; /* set if its analysis is to make way */
-	uint32 task_epoch;
+	uint32 task_change_count;
 	bool task_is_large;
 	int ntables;
 	SyncpoolAssigned tables[SYNCPOOL_MAX_BATCH];
@@ -217,7 +217,7 @@ extern SyncpoolSub *syncpool_sub_find(Oid subid);
 extern SyncpoolSub *syncpool_sub_enter(Oid dbid, Oid subid);
 extern void syncpool_sub_remove(SyncpoolSub *sub);
 extern SyncpoolItem *syncpool_sub_items(const SyncpoolSub *sub);
-extern void syncpool_sub_setback(SyncpoolSub *sub, const char *why);
+extern void syncpool_sub_back_off(SyncpoolSub *sub, const char *why);
 
 extern void syncpool_sentence_set(char *field, const char *sentence);
 

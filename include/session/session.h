@@ -25,7 +25,7 @@ typedef struct SyncpoolSession
 	XLogRecPtr stream_start;	/* the position from which it was started */
 	SyncpoolSuspects *suspects; /* set, with what follows, once the slot is ready for use */
 	SyncpoolWal wal;
-	uint32 epoch; /* of the tables that the suspects cover */
+	uint32 change_count; /* of the tables that the suspects cover */
 	int64 publisher_id;
 	int32 timeline;
 	bool publisher_is_ahead; /* of the apply worker; see gate.c */

@@ -90,7 +90,7 @@ creates_slot(Node *statement)
 static void
 after_subscription_command(Node *statement, const char *name, List *tables_before)
 {
-	int flags = SYNCPOOL_REQUEST_RETRY | (creates_slot(statement) ? SYNCPOOL_REQUEST_FOUNDED : 0);
+	int flags = SYNCPOOL_REQUEST_RETRY | (creates_slot(statement) ? SYNCPOOL_REQUEST_CREATED : 0);
 	List *removed = NIL;
 	Subscription *sub;
 

@@ -66,7 +66,7 @@ copy_sub(SyncpoolSub *sub)
 	copy->started_at = sub->started_at;
 	strlcpy(copy->short_of, sub->short_of, SYNCPOOL_SENTENCE);
 	strlcpy(copy->waiting_for, sub->waiting_for, SYNCPOOL_SENTENCE);
-	strlcpy(copy->setback, sub->setback, SYNCPOOL_SENTENCE);
+	strlcpy(copy->last_failure, sub->last_failure, SYNCPOOL_SENTENCE);
 
 	copy->samples[0].at = GetCurrentTimestamp();
 	copy->samples[0].bytes = pg_atomic_read_u64(&sub->bytes_read);

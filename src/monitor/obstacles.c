@@ -283,7 +283,7 @@ add_sync_reasons(List **reasons, const SyncpoolWatched *sub, const SyncpoolCensu
 		/* A table that gave up waiting has the same words in its error. */
 		if (!backoff || !strstr(backoff, sub->shared->waiting_for))
 			add_reason(reasons, sub->shared->waiting_for);
-		add_reason(reasons, sub->shared->setback);
+		add_reason(reasons, sub->shared->last_failure);
 		if (!busy)
 			add_reason(reasons, sub->shared->short_of);
 	}

@@ -192,7 +192,7 @@ syncpool_offer_give(const SyncpoolOffer *offer, SyncpoolWorker *worker)
 	Assert(worker->task == SYNCPOOL_TASK_NONE);
 
 	worker->task = offer->task;
-	worker->task_epoch = sub->epoch;
+	worker->task_change_count = sub->change_count;
 	worker->task_is_large = offer->task == SYNCPOOL_TASK_PART;
 	worker->phase = SYNCPOOL_PHASE_STARTING;
 	worker->ntables = offer->npicked;

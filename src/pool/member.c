@@ -23,7 +23,7 @@ SyncpoolWorker *syncpool_me = NULL;
 
 static bool leaving_in_order = false;
 static bool slot_kept = false;
-static uint32 slot_kept_epoch;
+static uint32 slot_kept_change_count;
 
 /*
  * This runs after the server has rolled back our transaction and released our
@@ -34,7 +34,7 @@ member_exit(int code, Datum arg)
 {
 	LWLockReleaseAll();
 	syncpool_state_lock(LW_EXCLUSIVE);
-	if (slot_kept && slot_kept_epoch != syncpool_me->sub->epoch)
+	if (slot_kept && slot_kept_change_count != syncpool_me->sub->change_count)
 		syncpool_me->sub->needs_survey = true;
 	syncpool_worker_vacate(syncpool_me, leaving_in_order);
 	syncpool_state_unlock();
@@ -111,10 +111,10 @@ syncpool_member_resign(void)
 }
 
 void
-syncpool_member_keep_slot(uint32 epoch)
+syncpool_member_keep_slot(uint32 change_count)
 {
 	slot_kept = true;
-	slot_kept_epoch = epoch;
+	slot_kept_change_count = change_count;
 }
 
 void
@@ -145,10 +145,10 @@ syncpool_member_abandon(void)
 }
 
 void
-syncpool_member_setback(const char *why)
+syncpool_member_back_off(const char *why)
 {
 	syncpool_state_lock(LW_EXCLUSIVE);
-	syncpool_sub_setback(syncpool_me->sub, why);
+	syncpool_sub_back_off(syncpool_me->sub, why);
 	syncpool_me->resting_until = syncpool_me->sub->launch_after;
 	syncpool_state_unlock();
 }
@@ -172,25 +172,25 @@ syncpool_member_shrink_batches(void)
 }
 
 uint32
-syncpool_member_epoch(void)
+syncpool_member_change_count(void)
 {
-	uint32 epoch;
+	uint32 change_count;
 
 	syncpool_state_lock(LW_SHARED);
-	epoch = syncpool_me->sub->epoch;
+	change_count = syncpool_me->sub->change_count;
 	syncpool_state_unlock();
-	return epoch;
+	return change_count;
 }
 
 bool
-syncpool_member_as_founded(void)
+syncpool_member_as_created(void)
 {
-	bool as_founded;
+	bool as_created;
 
 	syncpool_state_lock(LW_SHARED);
-	as_founded = syncpool_me->sub->as_founded;
+	as_created = syncpool_me->sub->as_created;
 	syncpool_state_unlock();
-	return as_founded;
+	return as_created;
 }
 
 /* Is no table left to sync, not even one that is failing? */
@@ -340,10 +340,10 @@ syncpool_member_report_synced(int tables, int64 rows)
 	syncpool_me->tables_done += tables;
 	sub->tables_done += tables;
 	sub->rows_done += rows;
-	sub->setbacks = 0;
+	sub->failures = 0;
 	sub->waiting_for[0] = '\0';
 	if (sub->launch_after <= GetCurrentTimestamp())
-		sub->setback[0] = '\0';
+		sub->last_failure[0] = '\0';
 	syncpool_state_unlock();
 }
 

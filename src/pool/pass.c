@@ -14,7 +14,7 @@
 #define TICK_MS 1000
 
 /* Tidying up after a disabled subscription is left to the next command then. */
-#define MAX_DISABLED_SETBACKS 10
+#define MAX_DISABLED_FAILURES 10
 
 /*
  * Says in the views why the subscription gets no more workers, and logs it once
@@ -104,7 +104,7 @@ follow_progress(SyncpoolPass *pass, const SyncpoolClient *client)
 				 NameStr(client->info->name), (long long) sub->tables_done,
 				 (long long) sub->rows_done, (double) syncpool_since(sub->started_at) / 1000));
 	sub->started_at = 0;
-	sub->waiting_for[0] = sub->setback[0] = '\0';
+	sub->waiting_for[0] = sub->last_failure[0] = '\0';
 
 	/* Those that stay for the statistics drop their replication slots now. */
 	syncpool_foreach_worker(worker)
@@ -123,7 +123,7 @@ is_finished(const SyncpoolClient *client)
 	if (syncpool_sub_worker_count(sub) > 0)
 		return false;
 	if (!client->info->enabled)
-		return !sub->needs_survey || sub->setbacks >= MAX_DISABLED_SETBACKS;
+		return !sub->needs_survey || sub->failures >= MAX_DISABLED_FAILURES;
 	return !sub->needs_survey && !syncpool_sub_needs(sub, SYNCPOOL_NEED_SYNC) &&
 		   !syncpool_sub_needs(sub, SYNCPOOL_NEED_ANALYZE);
 }

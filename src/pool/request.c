@@ -28,12 +28,12 @@ syncpool_request(Oid subid, int flags)
 	{
 		sub->needs_survey = true;
 		sub->held_until = sub->draining_until = sub->launch_after = 0;
-		sub->setbacks = 0;
-		sub->epoch += (flags & SYNCPOOL_REQUEST_CHANGED) != 0;
+		sub->failures = 0;
+		sub->change_count += (flags & SYNCPOOL_REQUEST_CHANGED) != 0;
 		sub->end_backoff |= (flags & SYNCPOOL_REQUEST_RETRY) != 0;
 	}
-	if (sub && (flags & (SYNCPOOL_REQUEST_FOUNDED | SYNCPOOL_REQUEST_CHANGED)))
-		sub->as_founded = sub->epoch == 0;
+	if (sub && (flags & (SYNCPOOL_REQUEST_CREATED | SYNCPOOL_REQUEST_CHANGED)))
+		sub->as_created = sub->change_count == 0;
 	syncpool_foreach_worker(worker)
 	{
 		if (worker->sub != sub)

@@ -26,7 +26,7 @@
 #define SPARE_SUBS 16
 
 /* A publisher that is back should not have to wait minutes for us. */
-#define MAX_SETBACK_DOUBLINGS 2
+#define MAX_BACKOFF_DOUBLINGS 2
 
 SyncpoolState *syncpool_state = NULL;
 
@@ -221,13 +221,13 @@ syncpool_sentence_set(char *field, const char *sentence)
 
 /* Counts a failure that was no table's fault, and delays the next worker accordingly. */
 void
-syncpool_sub_setback(SyncpoolSub *sub, const char *why)
+syncpool_sub_back_off(SyncpoolSub *sub, const char *why)
 {
-	sub->setbacks++;
+	sub->failures++;
 	sub->launch_after =
 		syncpool_after(syncpool_backoff(wal_retrieve_retry_interval,
-										Min(sub->setbacks, MAX_SETBACK_DOUBLINGS + 1)));
-	syncpool_sentence_set(sub->setback, why);
+										Min(sub->failures, MAX_BACKOFF_DOUBLINGS + 1)));
+	syncpool_sentence_set(sub->last_failure, why);
 }
 
 /*
@@ -334,7 +334,7 @@ void
 syncpool_worker_end_task(SyncpoolWorker *worker)
 {
 	/* A survey passes over assigned tables, and so may have missed a change. */
-	if (worker->ntables > 0 && worker->task_epoch != worker->sub->epoch)
+	if (worker->ntables > 0 && worker->task_change_count != worker->sub->change_count)
 		worker->sub->needs_survey = true;
 
 	if (worker->task == SYNCPOOL_TASK_PART && syncpool_worker_helps(worker, worker->job_owner))
@@ -366,7 +366,7 @@ syncpool_worker_vacate(SyncpoolWorker *worker, bool orderly)
 	if (!orderly && !worker->terminated)
 	{
 		sub->culprit = worker->task == SYNCPOOL_TASK_BATCH ? worker->relid : InvalidOid;
-		syncpool_sub_setback(
+		syncpool_sub_back_off(
 			sub, "a new pool worker, as the last one was terminated (see the server log)");
 	}
 

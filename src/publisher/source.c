@@ -9,6 +9,7 @@
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "catalog/pg_class.h"
 #include "utils/builtins.h"
 
@@ -16,6 +17,10 @@
 #include "publisher/planning.h"
 #include "publisher/quote.h"
 #include "publisher/source.h"
+
+/* Sizes only guide the plan.  These limits keep their sums from overflowing. */
+#define MOST_RELATIONS 1000000
+#define MOST_BYTES (INT64CONST(1) << 46)
 
 #define SIZE_SHAPE "* iiIb"
 
@@ -156,8 +161,8 @@ read_sizes(const PGresult *result, List *sources)
 	{
 		SyncpoolSource *source = list_nth(sources, place_of(result, row, sources));
 
-		source->relations = (int) syncpool_result_int(result, row, 1);
-		source->bytes = syncpool_result_int(result, row, 2);
+		source->relations = (int) Min(Max(syncpool_result_int(result, row, 1), 1), MOST_RELATIONS);
+		source->bytes = Min(Max(syncpool_result_int(result, row, 2), 0), MOST_BYTES);
 		source->changed = syncpool_result_bool(result, row, 3);
 	}
 }
@@ -238,6 +243,16 @@ append_publication_query(StringInfo sql, SyncpoolConn *conn, const char *from, L
 		member, ancestor, syncpool_quote_array(publications));
 }
 
+/* A set of these takes memory in proportion to the largest. */
+static int
+attribute_number(int64 number)
+{
+	if (number < 1 || number > MaxHeapAttributeNumber)
+		ereport(ERROR, errcode(ERRCODE_PROTOCOL_VIOLATION),
+				errmsg("the publisher described a column with an invalid number"));
+	return (int) number;
+}
+
 /* The attribute numbers in a column list, or those that no list stands for. */
 static Bitmapset *
 published_columns(const PGresult *attributes, const Columns *columns, const char *list,
@@ -249,7 +264,7 @@ published_columns(const PGresult *attributes, const Columns *columns, const char
 	if (*list != '\0')
 	{
 		for (long n; (n = strtol(list, &end, 10)) > 0; list = end)
-			chosen = bms_add_member(chosen, (int) n);
+			chosen = bms_add_member(chosen, attribute_number(n));
 		return chosen;
 	}
 
@@ -259,7 +274,8 @@ published_columns(const PGresult *attributes, const Columns *columns, const char
 		char generated = PQgetvalue(attributes, row, 4)[0];
 
 		if (generated == '\0' || (with_stored && generated == ATTRIBUTE_GENERATED_STORED))
-			chosen = bms_add_member(chosen, (int) syncpool_result_int(attributes, row, 1));
+			chosen = bms_add_member(chosen,
+									attribute_number(syncpool_result_int(attributes, row, 1)));
 	}
 	return chosen;
 }

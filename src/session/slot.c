@@ -92,7 +92,7 @@ prepare_slot(void)
 void
 syncpool_session_open_slot(void)
 {
-	uint32 epoch = syncpool_member_epoch();
+	uint32 change_count = syncpool_member_change_count();
 	const char *name = NameStr(session->slot_name);
 
 	syncpool_session_open_origin();
@@ -109,16 +109,16 @@ syncpool_session_open_slot(void)
 		caller = MemoryContextSwitchTo(session->context);
 		session->wal.conn = session->conn;
 		session->suspects = syncpool_suspects_create(&session->wal, MySubscription->publications,
-													 syncpool_member_as_founded() ?
+													 syncpool_member_as_created() ?
 														 MySubscription->slotname :
 														 NULL);
 		MemoryContextSwitchTo(caller);
 		if (session->next_advance == 0)
 			session->next_advance = syncpool_after(ADVANCE_INTERVAL_MS);
 	}
-	else if (session->epoch != epoch)
+	else if (session->change_count != change_count)
 		syncpool_suspects_widen(session->suspects);
-	session->epoch = epoch;
+	session->change_count = change_count;
 	syncpool_slot_keep(session->conn, name);
 }
 
@@ -249,7 +249,7 @@ void
 syncpool_session_release(void)
 {
 	const char *name = NameStr(session->slot_name);
-	uint32 epoch = syncpool_member_epoch();
+	uint32 change_count = syncpool_member_change_count();
 
 	bool recorded = false;
 	ListCell *cell;
@@ -268,7 +268,7 @@ syncpool_session_release(void)
 	syncpool_session_spare_origin(name);
 	if (!XLogRecPtrIsInvalid(slot_needed_from()))
 	{
-		syncpool_member_keep_slot(epoch);
+		syncpool_member_keep_slot(change_count);
 		return;
 	}
 

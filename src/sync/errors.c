@@ -112,9 +112,9 @@ syncpool_subscription_disable(void)
 void
 syncpool_worker_back_off(const ErrorData *error)
 {
-	syncpool_member_setback(psprintf("another try after this error: %s%s%s%s", error->message,
-									 error->hint ? " (" : "", error->hint ? error->hint : "",
-									 error->hint ? ")" : ""));
+	syncpool_member_back_off(psprintf("another try after this error: %s%s%s%s", error->message,
+									  error->hint ? " (" : "", error->hint ? error->hint : "",
+									  error->hint ? ")" : ""));
 }
 
 void
