@@ -20,6 +20,7 @@ typedef struct SyncpoolSequence
 	bool has_counterpart;
 	const char *problem; /* a sentence on why the publisher's value is unknown, or NULL */
 	SyncpoolSequenceValue remote;
+	SyncpoolSequenceValue local; /* set by syncpool_sequence_compare() */
 } SyncpoolSequence;
 
 typedef struct SyncpoolSequences
@@ -28,12 +29,17 @@ typedef struct SyncpoolSequences
 	List *unpaired; /* the quoted names of those that only the publisher has */
 } SyncpoolSequences;
 
+typedef void (*SyncpoolSequenceVisitor)(SyncpoolSequence *sequence, void *arg);
+
 /*
  * pairing.c.  Takes the sequences that go with the subscription's tables, with
- * unlogged tables and with no table; or else all that are no extension's.
+ * unlogged tables and with no table; or else all that are no extension's.  The
+ * visitor is called for each as soon as the publisher's value has come, while the
+ * publisher reads on.
  */
 extern SyncpoolSequences syncpool_sequences_fetch(SyncpoolConn *conn, const Subscription *sub,
-												  bool all);
+												  bool all, SyncpoolSequenceVisitor visit,
+												  void *arg);
 
 typedef enum SyncpoolSequenceOrder
 {
@@ -44,7 +50,6 @@ typedef enum SyncpoolSequenceOrder
 } SyncpoolSequenceOrder;
 
 /* sequences.c.  Reads the local value, whatever the caller's privileges, and keeps no lock. */
-extern SyncpoolSequenceOrder syncpool_sequence_compare(const SyncpoolSequence *sequence,
-													   SyncpoolSequenceValue *local);
+extern SyncpoolSequenceOrder syncpool_sequence_compare(SyncpoolSequence *sequence);
 
 #endif /* SYNCPOOL_SEQUENCES_H */

@@ -33,6 +33,9 @@
 /* Each is locked on the publisher until its transaction ends. */
 #define SEQUENCES_PER_TRANSACTION 250
 
+/* What follows a statement that fails has to be sent again. */
+#define STATEMENTS_PER_MESSAGE (8 * SEQUENCES_PER_TRANSACTION)
+
 /*
  * Both servers list their sequences with this.  Subqueries, not joins, keep the
  * cost linear when the catalogs' statistics are out of date.
@@ -80,11 +83,16 @@ typedef struct Listed
 	bool may_select;
 	bool may_use;
 	bool published;
-	bool paired;
 	bool has_value;
-	const char *problem;
-	SyncpoolSequenceValue value;
+	List *counterparts; /* the SyncpoolSequences that it is paired with */
 } Listed;
+
+typedef struct Reader
+{
+	SyncpoolConn *conn;
+	SyncpoolSequenceVisitor visit;
+	void *arg;
+} Reader;
 
 /* Three quoted names and two dots. */
 #define KEY_SIZE (3 * (2 * NAMEDATALEN + 3))
@@ -287,7 +295,7 @@ find_entry(HTAB *entries, const char *key)
 	return entry ? entry->remote : NULL;
 }
 
-/* Returns a List with each local sequence's counterpart, or NULL in its place. */
+/* Returns a SyncpoolSequence for each of the local ones. */
 static List *
 pair_sequences(List *locals, List *remotes, bool only_published)
 {
@@ -296,7 +304,7 @@ pair_sequences(List *locals, List *remotes, bool only_published)
 					   .hcxt = CurrentMemoryContext};
 	HTAB *entries = hash_create("syncpool sequences", 256, &control,
 								HASH_ELEM | HASH_STRINGS | HASH_CONTEXT);
-	List *counterparts = NIL;
+	List *sequences = NIL;
 	ListCell *cell;
 
 	foreach(cell, remotes)
@@ -311,17 +319,61 @@ pair_sequences(List *locals, List *remotes, bool only_published)
 	{
 		const Listed *local = lfirst(cell);
 		Listed *remote = find_entry(entries, local->column);
+		SyncpoolSequence *sequence = palloc0(sizeof(SyncpoolSequence));
 
 		if (remote == NULL)
 			remote = find_entry(entries, local->name);
 		if (remote && only_published && !remote->published &&
 			(remote->column || !is_named_by_superuser(local->oid)))
 			remote = NULL;
+
+		sequence->relid = local->oid;
+		sequence->name = local->name;
+		sequence->has_counterpart = remote != NULL;
 		if (remote)
-			remote->paired = true;
-		counterparts = lappend(counterparts, remote);
+			remote->counterparts = lappend(remote->counterparts, sequence);
+		else
+			sequence->problem = only_published ? NOT_PUBLISHED :
+												 "The publisher has no such sequence.";
+		sequences = lappend(sequences, sequence);
 	}
-	return counterparts;
+	return sequences;
+}
+
+static void
+give_problem(const Listed *remote, const char *problem)
+{
+	ListCell *cell;
+
+	foreach(cell, remote->counterparts)
+		((SyncpoolSequence *) lfirst(cell))->problem = problem;
+}
+
+/* From a row with last_value and is_called. */
+static void
+give_value(const Reader *reader, Listed *remote, const PGresult *result, int row)
+{
+	ListCell *cell;
+
+	remote->has_value = true;
+	foreach(cell, remote->counterparts)
+	{
+		SyncpoolSequence *sequence = lfirst(cell);
+
+		CHECK_FOR_INTERRUPTS();
+		sequence->remote.last_value = syncpool_result_int(result, row, 0);
+		sequence->remote.is_called = syncpool_result_bool(result, row, 1);
+		reader->visit(sequence, reader->arg);
+	}
+}
+
+/* A failure leaves its transaction open. */
+static void
+end_message(SyncpoolConn *conn)
+{
+	(void) syncpool_conn_finish(conn, NULL);
+	if (PQtransactionStatus(conn->pg) != PQTRANS_IDLE)
+		syncpool_conn_command(conn, "ROLLBACK");
 }
 
 /*
@@ -329,8 +381,9 @@ pair_sequences(List *locals, List *remotes, bool only_published)
  * those that have not been called, and all from one that fails on.
  */
 static void
-read_by_function(SyncpoolConn *conn, List *remotes)
+read_by_function(const Reader *reader, List *remotes)
 {
+	SyncpoolConn *conn = reader->conn;
 	int count = list_length(remotes);
 	StringInfoData sql;
 
@@ -364,23 +417,18 @@ read_by_function(SyncpoolConn *conn, List *remotes)
 					errmsg("the publisher sent the values of the wrong number of sequences"));
 		for (int row = 0; row < PQntuples(result); row++)
 		{
-			Listed *remote = list_nth(remotes, first + row);
-
-			remote->has_value = !PQgetisnull(result, row, 0);
-			remote->value.last_value = syncpool_result_int(result, row, 0);
-			remote->value.is_called = syncpool_result_bool(result, row, 1);
+			if (!PQgetisnull(result, row, 0))
+				give_value(reader, list_nth(remotes, first + row), result, row);
 		}
 	}
-	(void) syncpool_conn_finish(conn, NULL);
-	if (PQtransactionStatus(conn->pg) != PQTRANS_IDLE)
-		syncpool_conn_command(conn, "ROLLBACK");
+	end_message(conn);
 }
 
 /* Returns how many it has dealt with: the publisher stops at an error. */
 static int
-read_by_statement(SyncpoolConn *conn, List *remotes, int first)
+read_by_statement(const Reader *reader, List *remotes, int first)
 {
-	int count = Min(list_length(remotes) - first, SEQUENCES_PER_TRANSACTION);
+	int count = Min(list_length(remotes) - first, STATEMENTS_PER_MESSAGE);
 	int done = 0;
 	bool failed = false;
 	StringInfoData sql;
@@ -390,38 +438,39 @@ read_by_statement(SyncpoolConn *conn, List *remotes, int first)
 	{
 		const Listed *remote = list_nth(remotes, first + i);
 
+		if (i % SEQUENCES_PER_TRANSACTION == 0)
+			appendStringInfoString(&sql, i > 0 ? "COMMIT; BEGIN;" : "BEGIN;");
+
 		/* USAGE alone shows the value of a sequence that has been called. */
 		if (remote->may_select)
 			appendStringInfo(&sql, "SELECT last_value, is_called FROM %s;", remote->name);
 		else
 			appendStringInfo(&sql, "SELECT pg_sequence_last_value(%u), true;", remote->oid);
 	}
+	appendStringInfoString(&sql, "COMMIT");
 
-	syncpool_conn_send(conn, sql.data);
+	syncpool_conn_send(reader->conn, sql.data);
 	while (done < count && !failed)
 	{
 		Listed *remote = list_nth(remotes, first + done++);
-		PGresult *result = syncpool_conn_next(conn, "1 Ib");
+		PGresult *result = syncpool_conn_next(reader->conn, "1 Ib");
 
 		failed = syncpool_result_failed(result);
 		if (failed)
-			remote->problem = psprintf("The publisher's could not be read: %s.",
-									   syncpool_result_message(result));
+			give_problem(remote, psprintf("The publisher's could not be read: %s.",
+										  syncpool_result_message(result)));
 		else if (PQgetisnull(result, 0, 0))
-			remote->problem = NO_PRIVILEGE;
+			give_problem(remote, NO_PRIVILEGE);
 		else
-		{
-			remote->value.last_value = syncpool_result_int(result, 0, 0);
-			remote->value.is_called = syncpool_result_bool(result, 0, 1);
-		}
+			give_value(reader, remote, result, 0);
 	}
-	(void) syncpool_conn_finish(conn, NULL);
+	end_message(reader->conn);
 	return done;
 }
 
 /* Gives each paired sequence a value or a problem. */
 static void
-read_values(SyncpoolConn *conn, List *remotes)
+read_values(const Reader *reader, List *remotes)
 {
 	List *wanted = NIL;
 	List *left = NIL;
@@ -432,11 +481,11 @@ read_values(SyncpoolConn *conn, List *remotes)
 		Listed *remote = lfirst(cell);
 
 		if (!remote->may_use)
-			remote->problem = NO_PRIVILEGE;
-		else if (remote->paired)
+			give_problem(remote, NO_PRIVILEGE);
+		else if (remote->counterparts)
 			wanted = lappend(wanted, remote);
 	}
-	read_by_function(conn, wanted);
+	read_by_function(reader, wanted);
 
 	foreach(cell, wanted)
 	{
@@ -444,7 +493,7 @@ read_values(SyncpoolConn *conn, List *remotes)
 			left = lappend(left, lfirst(cell));
 	}
 	for (int next = 0; next < list_length(left);)
-		next += read_by_statement(conn, left, next);
+		next += read_by_statement(reader, left, next);
 }
 
 static bool
@@ -466,13 +515,14 @@ owner_is_subscribed(const Listed *remote, Oid subid)
 }
 
 SyncpoolSequences
-syncpool_sequences_fetch(SyncpoolConn *conn, const Subscription *sub, bool all)
+syncpool_sequences_fetch(SyncpoolConn *conn, const Subscription *sub, bool all,
+						 SyncpoolSequenceVisitor visit, void *arg)
 {
+	Reader reader = {conn, visit, arg};
 	bool only_published = !superuser();
 	SyncpoolSequences sequences = {0};
 	List *locals;
 	List *remotes;
-	List *counterparts;
 	ListCell *cell;
 
 	/* The two servers list theirs at the same time. */
@@ -482,33 +532,14 @@ syncpool_sequences_fetch(SyncpoolConn *conn, const Subscription *sub, bool all)
 
 	if (only_published)
 		mark_published(conn, sub, remotes);
-	counterparts = pair_sequences(locals, remotes, only_published);
-	read_values(conn, remotes);
+	sequences.paired = pair_sequences(locals, remotes, only_published);
+	read_values(&reader, remotes);
 
-	foreach(cell, locals)
-	{
-		const Listed *local = lfirst(cell);
-		const Listed *remote = list_nth(counterparts, foreach_current_index(cell));
-		SyncpoolSequence *sequence = palloc0(sizeof(SyncpoolSequence));
-
-		sequence->relid = local->oid;
-		sequence->name = local->name;
-		sequence->has_counterpart = remote != NULL;
-		if (remote)
-		{
-			sequence->problem = remote->problem;
-			sequence->remote = remote->value;
-		}
-		else
-			sequence->problem = only_published ? NOT_PUBLISHED :
-												 "The publisher has no such sequence.";
-		sequences.paired = lappend(sequences.paired, sequence);
-	}
 	foreach(cell, remotes)
 	{
 		const Listed *remote = lfirst(cell);
 
-		if (!remote->paired && (remote->published || !only_published) &&
+		if (!remote->counterparts && (remote->published || !only_published) &&
 			(is_wanted_anyway(remote, all) ||
 			 (remote->column && owner_is_subscribed(remote, sub->oid))))
 			sequences.unpaired = lappend(sequences.unpaired, remote->name);

@@ -9,17 +9,16 @@
 
 #include "access/htup_details.h"
 #include "access/relation.h"
-#include "access/tableam.h"
 #include "catalog/pg_sequence.h"
 #include "commands/sequence.h"
 #include "common/int.h"
-#include "executor/tuptable.h"
 #include "funcapi.h"
+#include "storage/bufmgr.h"
 #include "storage/lmgr.h"
 #include "tcop/utility.h"
 #include "utils/fmgrprotos.h"
+#include "utils/rel.h"
 #include "utils/resowner.h"
-#include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
 #include "compat.h"
@@ -32,7 +31,6 @@
 /* One call of syncpool.sync_sequences(). */
 typedef struct Run
 {
-	ReturnSetInfo *result;
 	bool allow_decrease;
 	int count; /* of sequences that were set */
 } Run;
@@ -53,20 +51,23 @@ get_parameters(Oid relid, FormData_pg_sequence *parameters)
 	return true;
 }
 
+/* A sequence is one row on one page.  A scan would cost several times as much. */
 static SyncpoolSequenceValue
 read_value(Relation rel)
 {
-	TupleTableSlot *slot = table_slot_create(rel, NULL);
-	TableScanDesc scan = table_beginscan(rel, GetActiveSnapshot(), 0, NULL);
+	Buffer buffer = ReadBuffer(rel, 0);
+	Page page = BufferGetPage(buffer);
+	HeapTupleData tuple;
+	const FormData_pg_sequence_data *row;
 	SyncpoolSequenceValue value;
-	bool isnull;
 
-	if (!table_scan_getnextslot(scan, ForwardScanDirection, slot))
+	LockBuffer(buffer, BUFFER_LOCK_SHARE);
+	if (PageGetMaxOffsetNumber(page) < FirstOffsetNumber)
 		elog(ERROR, "sequence \"%s\" has no row", RelationGetRelationName(rel));
-	value.last_value = DatumGetInt64(slot_getattr(slot, SEQ_COL_LASTVAL, &isnull));
-	value.is_called = DatumGetBool(slot_getattr(slot, SEQ_COL_CALLED, &isnull));
-	ExecDropSingleTupleTableSlot(slot);
-	table_endscan(scan);
+	tuple.t_data = (HeapTupleHeader) PageGetItem(page, PageGetItemId(page, FirstOffsetNumber));
+	row = (const FormData_pg_sequence_data *) GETSTRUCT(&tuple);
+	value = (SyncpoolSequenceValue){row->last_value, row->is_called};
+	UnlockReleaseBuffer(buffer);
 	return value;
 }
 
@@ -96,7 +97,7 @@ order_of(SyncpoolSequenceValue local, SyncpoolSequenceValue remote, int64 increm
 }
 
 SyncpoolSequenceOrder
-syncpool_sequence_compare(const SyncpoolSequence *sequence, SyncpoolSequenceValue *local)
+syncpool_sequence_compare(SyncpoolSequence *sequence)
 {
 	Relation rel = try_relation_open(sequence->relid, AccessShareLock);
 	FormData_pg_sequence parameters;
@@ -106,8 +107,8 @@ syncpool_sequence_compare(const SyncpoolSequence *sequence, SyncpoolSequenceValu
 		return order;
 	if (get_parameters(sequence->relid, &parameters))
 	{
-		*local = read_value(rel);
-		order = order_of(*local, sequence->remote, parameters.seqincrement);
+		sequence->local = read_value(rel);
+		order = order_of(sequence->local, sequence->remote, parameters.seqincrement);
 	}
 	relation_close(rel, AccessShareLock);
 	return order;
@@ -122,7 +123,7 @@ has_too_many_locks(const Run *run)
 /*
  * setval() locks a sequence until the end of the transaction, and the lock table
  * has no room for thousands.  It takes effect at once, so the lock can go.  The
- * session then has to forget that it had the lock; see set_sequences().
+ * session then has to forget that it had the lock; see fetch_and_set().
  */
 static void
 set_value(Run *run, Oid relid, SyncpoolSequenceValue value)
@@ -153,18 +154,15 @@ is_to_be_set(const Run *run, SyncpoolSequenceOrder order)
 		   (order != SYNCPOOL_SEQUENCE_DROPPED && run->allow_decrease);
 }
 
-/* Returns why the sequence cannot be set, or NULL and the value that it now has. */
+/* Returns why the sequence cannot be set, or NULL; its local value is then up to date. */
 static const char *
-set_sequence(Run *run, const SyncpoolSequence *sequence, int64 *last_value)
+set_sequence(Run *run, SyncpoolSequence *sequence)
 {
-	SyncpoolSequenceValue value = {0};
 	SyncpoolSequenceOrder order;
 	FormData_pg_sequence bounds;
 	int64 wanted = sequence->remote.last_value;
 	bool locked;
 
-	if (sequence->problem)
-		return sequence->problem;
 	if (!get_parameters(sequence->relid, &bounds))
 		return "It was dropped.";
 	if (pg_class_aclcheck(sequence->relid, GetUserId(), ACL_UPDATE) != ACLCHECK_OK)
@@ -172,24 +170,24 @@ set_sequence(Run *run, const SyncpoolSequence *sequence, int64 *last_value)
 
 	/* Wait for the sequence's users only if it has to be set. */
 	locked = ConditionalLockRelationOid(sequence->relid, SET_LOCK);
-	order = syncpool_sequence_compare(sequence, &value);
+	order = syncpool_sequence_compare(sequence);
 	if (!locked && is_to_be_set(run, order))
 	{
 		LockRelationOid(sequence->relid, SET_LOCK);
 		locked = true;
-		order = syncpool_sequence_compare(sequence, &value);
+		order = syncpool_sequence_compare(sequence);
 	}
 	if (is_to_be_set(run, order) && wanted >= bounds.seqmin && wanted <= bounds.seqmax)
 	{
-		value = sequence->remote;
-		set_value(run, sequence->relid, value);
+		set_value(run, sequence->relid, sequence->remote);
+		sequence->local = sequence->remote;
 	}
 	if (locked)
 		UnlockRelationOid(sequence->relid, SET_LOCK);
 
 	if (order == SYNCPOOL_SEQUENCE_DROPPED)
 		return "It was dropped.";
-	if (is_to_be_set(run, order) && value.last_value != wanted)
+	if (is_to_be_set(run, order) && sequence->local.last_value != wanted)
 		return psprintf("The publisher's value, %lld, is outside its bounds (%lld to %lld).",
 						(long long) wanted, (long long) bounds.seqmin, (long long) bounds.seqmax);
 
@@ -197,40 +195,27 @@ set_sequence(Run *run, const SyncpoolSequence *sequence, int64 *last_value)
 		ereport(WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("sequence %s is ahead of the publisher's, and was left as it is",
 					   sequence->name),
-				errdetail("It is at %lld here and at %lld there.", (long long) value.last_value,
-						  (long long) wanted),
+				errdetail("It is at %lld here and at %lld there.",
+						  (long long) sequence->local.last_value, (long long) wanted),
 				errhint("To set it back, pass allow_decrease => true."));
-	*last_value = value.last_value;
 	return NULL;
 }
 
 static void
-put_sequence(Run *run, const SyncpoolSequence *sequence)
+visit_sequence(SyncpoolSequence *sequence, void *run)
 {
-	int64 last_value = 0;
-	const char *problem = set_sequence(run, sequence, &last_value);
-	Datum values[] = {ObjectIdGetDatum(sequence->relid), Int64GetDatum(last_value)};
-	bool nulls[] = {false, problem != NULL};
-
-	if (problem)
-		ereport(WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("could not set sequence %s", sequence->name),
-				errdetail_internal("%s", problem));
-	tuplestore_putvalues(run->result->setResult, run->result->setDesc, values, nulls);
+	sequence->problem = set_sequence(run, sequence);
 }
 
+/* If it fails half way, the sequences that were set stay so, as after setval(). */
 static void
-set_sequences(Run *run, List *sequences)
+fetch_and_set(Run *run, const Subscription *sub, bool all, SyncpoolSequences *sequences)
 {
+	SyncpoolConn *conn = syncpool_conn_open(syncpool_address_of(sub), "syncpool sequences", false);
+
 	PG_TRY();
 	{
-		ListCell *cell;
-
-		foreach(cell, sequences)
-		{
-			CHECK_FOR_INTERRUPTS();
-			put_sequence(run, lfirst(cell));
-		}
+		*sequences = syncpool_sequences_fetch(conn, sub, all, visit_sequence, run);
 	}
 	PG_FINALLY();
 	{
@@ -238,6 +223,20 @@ set_sequences(Run *run, List *sequences)
 			ResetSequenceCaches();
 	}
 	PG_END_TRY();
+	syncpool_conn_close(conn);
+}
+
+static void
+put_sequence(ReturnSetInfo *result, const SyncpoolSequence *sequence)
+{
+	Datum values[] = {ObjectIdGetDatum(sequence->relid), Int64GetDatum(sequence->local.last_value)};
+	bool nulls[] = {false, sequence->problem != NULL};
+
+	if (sequence->problem)
+		ereport(WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("could not set sequence %s", sequence->name),
+				errdetail_internal("%s", sequence->problem));
+	tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
 }
 
 /*
@@ -270,23 +269,17 @@ Datum
 syncpool_sync_sequences(PG_FUNCTION_ARGS)
 {
 	Subscription *sub = owned_subscription(fcinfo);
-	Run run = {.result = (ReturnSetInfo *) fcinfo->resultinfo,
-			   .allow_decrease = flag_argument(fcinfo, 1, "allow_decrease")};
+	Run run = {.allow_decrease = flag_argument(fcinfo, 1, "allow_decrease")};
 	bool all = flag_argument(fcinfo, 2, "include_unsubscribed");
 	SyncpoolSequences sequences;
-	SyncpoolConn *conn;
 	ListCell *cell;
 
 	PreventCommandIfReadOnly("syncpool.sync_sequences()");
 	InitMaterializedSRF(fcinfo, 0);
 
-	/* setval() cannot be rolled back, so first do all that may fail. */
-	conn = syncpool_conn_open(syncpool_address_of(sub), "syncpool sequences", false);
-	conn->patient = true;
-	sequences = syncpool_sequences_fetch(conn, sub, all);
-	syncpool_conn_close(conn);
-
-	set_sequences(&run, sequences.paired);
+	fetch_and_set(&run, sub, all, &sequences);
+	foreach(cell, sequences.paired)
+		put_sequence((ReturnSetInfo *) fcinfo->resultinfo, lfirst(cell));
 
 	/* An application that is switched over would miss these. */
 	foreach(cell, sequences.unpaired)
