@@ -50,6 +50,7 @@ my $schema = <<~'SQL';
 		EXECUTE FUNCTION stamp();
 	CREATE TRIGGER stamp BEFORE UPDATE ON "json_table" FOR EACH ROW EXECUTE FUNCTION stamp();
 	CREATE RULE note AS ON DELETE TO big DO INSTEAD DELETE FROM orders WHERE id = OLD.id;
+	CREATE RULE alias AS ON UPDATE TO big DO INSTEAD UPDATE orders AS o SET amount = 1 WHERE o.id = OLD.id;
 	CREATE POLICY own ON orders TO alice USING (id IN (SELECT order_id FROM app.lines));
 	CREATE FOREIGN DATA WRAPPER nothing;
 	CREATE SERVER far FOREIGN DATA WRAPPER nothing OPTIONS (password 'hush');

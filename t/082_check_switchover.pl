@@ -95,6 +95,13 @@ wait_sql($sub, 'SELECT health FROM syncpool.status', 'streaming');
 findings_are('a partition on both', qr/unsubscribed\|error\|part2\|.*REFRESH PUBLICATION/);
 refresh();
 
+# The stream says nothing when a table is swapped for another.
+sql($pub, "DROP TABLE part2; $part2");
+findings_are('a table that was created again', qr/replaced\|error\|part2\|.*resync/);
+sql($sub, "SELECT syncpool.resync('sub', 'part2')");
+wait_ready($sub);
+sql($pub, 'INSERT INTO parted VALUES (11)');
+
 # What replication does not carry.
 both(<<~'SQL');
 	CREATE UNLOGGED TABLE scratch (id serial, note text, at timestamptz, data bytea);
@@ -250,6 +257,12 @@ like(
 	sql_error($sub, "SELECT syncpool.check_switchover('sub', '{lags}')"),
 	qr/cannot skip findings with code "lags"\nHINT: .*lag/,
 	'an unknown code');
+
+sql($sub, 'CREATE ROLE watcher IN ROLE pg_monitor');
+like(
+	sql_error($sub, "SET ROLE watcher; SELECT syncpool.$_('sub')"),
+	qr/must be owner/,
+	"$_ is the owner's") for qw(check_switchover compare_schema);
 
 $pub->stop;
 like(findings('apply_worker'), qr/^publisher\|error\|\|could not connect/m, 'no publisher');

@@ -9,6 +9,7 @@
 
 /* coverage.c.  Each reports findings with the code that it is named after. */
 extern void syncpool_check_unsubscribed(SyncpoolCheck *check);
+extern void syncpool_check_replaced(SyncpoolCheck *check);
 extern void syncpool_check_partial(SyncpoolCheck *check);
 extern void syncpool_check_unpublished(SyncpoolCheck *check);
 extern void syncpool_check_unlogged(SyncpoolCheck *check);

@@ -16,6 +16,7 @@
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
+#include "catalog/records.h"
 #include "check/local.h"
 #include "check/switchover.h"
 #include "compat.h"
@@ -72,6 +73,41 @@ syncpool_check_unsubscribed(SyncpoolCheck *check)
 				"Run ALTER SUBSCRIPTION ... REFRESH PUBLICATION, and wait for its sync." :
 				"Create it, then run ALTER SUBSCRIPTION ... REFRESH PUBLICATION.");
 	}
+}
+
+/* Returns true if that is not known: a managed service may hide it. */
+static bool
+may_be_publisher(SyncpoolCheck *check, int64 system_id)
+{
+	PGresult *result = syncpool_conn_try(syncpool_check_conn(check),
+										 "SELECT system_identifier FROM pg_control_system()",
+										 "1 i");
+
+	return syncpool_result_failed(result) || syncpool_result_int(result, 0, 0) == system_id;
+}
+
+/* The stream goes by name, and tells nothing of a table that is dropped or swapped for another. */
+static void
+check_source(SyncpoolRecord *record, void *arg)
+{
+	SyncpoolCheck *check = arg;
+	const char *relname = get_rel_name(record->relid);
+	const char *nspname = get_namespace_name(get_rel_namespace(record->relid));
+	const SyncpoolRemoteTable *table =
+		relname && nspname ? syncpool_inventory_find(check->inventory, nspname, relname) : NULL;
+
+	if (record->state == SYNCPOOL_SYNCED && OidIsValid(record->source_oid) && table &&
+		table->listings != NIL && table->oid != record->source_oid &&
+		is_subscribed(check, record->relid) && may_be_publisher(check, record->publisher_id))
+		syncpool_check_report(check, SYNCPOOL_ERROR, "replaced", record->relid,
+							  "the publisher's table of this name is not the one that was copied",
+							  "Copy it again with syncpool.resync().");
+}
+
+void
+syncpool_check_replaced(SyncpoolCheck *check)
+{
+	syncpool_records_visit(check->sub->oid, check_source, check);
 }
 
 /* What the publications leave out of a table with storage, or NULL. */
@@ -310,44 +346,44 @@ cycles(Oid relid)
 	return result;
 }
 
+static void
+compare_sequence(SyncpoolSequence *sequence, void *check)
+{
+	SyncpoolSequenceOrder order = syncpool_sequence_compare(sequence);
+
+	if (order == SYNCPOOL_SEQUENCE_BEHIND)
+		syncpool_check_report(
+			check, SYNCPOOL_ERROR, "sequence", sequence->relid,
+			psprintf("sequence \"%s\" is behind the publisher's, which is at %lld",
+					 syncpool_table_label(sequence->relid),
+					 (long long) sequence->remote.last_value),
+			"Stop writes, then call syncpool.sync_sequences() with "
+			"include_unsubscribed => true.");
+	else if (order == SYNCPOOL_SEQUENCE_AHEAD && cycles(sequence->relid))
+		syncpool_check_report(check, SYNCPOOL_WARNING, "sequence", sequence->relid,
+							  psprintf("sequence \"%s\" cycles, and the publisher's is at an "
+									   "earlier value, %lld",
+									   syncpool_table_label(sequence->relid),
+									   (long long) sequence->remote.last_value),
+							  "If that one has wrapped around, call syncpool.sync_sequences() "
+							  "with allow_decrease => true.");
+}
+
 /* A sequence that one side lacks is a difference between the schemas. */
 void
 syncpool_check_sequence(SyncpoolCheck *check)
 {
+	SyncpoolSequences sequences = syncpool_sequences_fetch(syncpool_check_conn(check), check->sub,
+														   true, compare_sequence, check);
 	ListCell *cell;
 
-	foreach(cell, syncpool_sequences_fetch(syncpool_check_conn(check), check->sub, true).paired)
+	foreach(cell, sequences.paired)
 	{
 		const SyncpoolSequence *sequence = lfirst(cell);
-		SyncpoolSequenceValue local = {0};
-		SyncpoolSequenceOrder order;
 
-		if (!sequence->has_counterpart)
-			continue;
-		if (sequence->problem)
-		{
+		if (sequence->has_counterpart && sequence->problem)
 			syncpool_check_report(check, SYNCPOOL_ERROR, "sequence", sequence->relid,
 								  "the sequence could not be compared with the publisher's",
 								  sequence->problem);
-			continue;
-		}
-
-		order = syncpool_sequence_compare(sequence, &local);
-		if (order == SYNCPOOL_SEQUENCE_BEHIND)
-			syncpool_check_report(
-				check, SYNCPOOL_ERROR, "sequence", sequence->relid,
-				psprintf("sequence \"%s\" is behind the publisher's, which is at %lld",
-						 syncpool_table_label(sequence->relid),
-						 (long long) sequence->remote.last_value),
-				"Stop writes, then call syncpool.sync_sequences() with "
-				"include_unsubscribed => true.");
-		else if (order == SYNCPOOL_SEQUENCE_AHEAD && cycles(sequence->relid))
-			syncpool_check_report(check, SYNCPOOL_WARNING, "sequence", sequence->relid,
-								  psprintf("sequence \"%s\" cycles, and the publisher's is at an "
-										   "earlier value, %lld",
-										   syncpool_table_label(sequence->relid),
-										   (long long) sequence->remote.last_value),
-								  "If that one has wrapped around, call syncpool.sync_sequences() "
-								  "with allow_decrease => true.");
 	}
 }

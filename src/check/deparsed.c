@@ -8,6 +8,7 @@
  * is brought into a form that is free of those differences:
  *
  * - Quotes around a name, which depend on the version's key words, are dropped.
+ * - So are the AS before an alias and XMLSERIALIZE's NO INDENT, which are optional.
  * - ((a AND b) AND c), which BETWEEN gives, becomes (a AND b AND c).
  * - (ARRAY[a, b])::t[], which IN gives, becomes ARRAY[(a)::t, (b)::t].
  *
@@ -159,6 +160,19 @@ is_name(const SyncpoolToken *token)
 		   (token->kind == SYNCPOOL_TOKEN_WORD && (token->text[0] < 'A' || token->text[0] > 'Z'));
 }
 
+static bool
+is_noise(List *tokens, int position)
+{
+	if (is_name(list_nth(tokens, position)))
+		return false;
+	if (syncpool_token_at(tokens, position, "AS"))
+		return position + 1 < list_length(tokens) && is_name(list_nth(tokens, position + 1));
+	return (syncpool_token_at(tokens, position, "NO") &&
+			syncpool_token_at(tokens, position + 1, "INDENT")) ||
+		   (syncpool_token_at(tokens, position, "INDENT") &&
+			syncpool_token_at(tokens, position - 1, "NO"));
+}
+
 /* Reads up to the closing bracket, or the end, and advances *next past it. */
 static List *
 read_items(List *tokens, int *next)
@@ -177,7 +191,8 @@ read_items(List *tokens, int *next)
 		if (syncpool_token_at(tokens, position, "(") || syncpool_token_at(tokens, position, "["))
 			item->inner = read_items(tokens, next);
 		item->is_name = is_name(token);
-		items = lappend(items, item);
+		if (!is_noise(tokens, position))
+			items = lappend(items, item);
 	}
 	return distribute_array_casts(flatten(flatten(items, "AND"), "OR"));
 }

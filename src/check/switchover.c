@@ -213,6 +213,7 @@ static const Step steps[] = {
 	{"apply_worker", NEEDS_NOTHING, check_apply_worker},
 	{"not_ready", NEEDS_NOTHING, check_not_ready},
 	{"unsubscribed", NEEDS_PUBLISHER, syncpool_check_unsubscribed},
+	{"replaced", NEEDS_PUBLISHER, syncpool_check_replaced},
 	{"partial", NEEDS_PUBLISHER, syncpool_check_partial},
 	{"unpublished", NEEDS_SUPERUSER, syncpool_check_unpublished},
 	{"unlogged", NEEDS_SUPERUSER, syncpool_check_unlogged},
@@ -293,6 +294,7 @@ run_step(void *arg)
 	const Step *step = switchover->step;
 	ListCell *cell;
 
+	syncpool_use_print_settings();
 	if (step->function)
 	{
 		step->function(&switchover->check);

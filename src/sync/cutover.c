@@ -310,6 +310,7 @@ mark_synced(SyncpoolTable *table, XLogRecPtr position)
 		.relid = record->relid,
 		.state = record->state,
 		.source_bytes = record->source_bytes,
+		.source_oid = record->source_oid, /* for syncpool.check_switchover() */
 		.publisher_id = syncpool_session.publisher_id,
 		.timeline = syncpool_session.timeline,
 		.position = position,
