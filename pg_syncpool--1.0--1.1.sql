@@ -178,6 +178,36 @@ RETURNS TABLE (key jsonb, difference text)
 AS 'MODULE_PATHNAME', 'syncpool_diff' LANGUAGE C;
 COMMENT ON FUNCTION syncpool.diff IS 'Lists the rows of a table that are missing, extra or changed here';
 
+CREATE MATERIALIZED VIEW syncpool.repair_catalog USING heap AS
+SELECT NULL::bigint AS system_id,
+       NULL::oid AS dbid,
+       NULL::oid AS subid,
+       NULL::oid AS relid,
+       NULL::bigint AS inserted,
+       NULL::bigint AS updated,
+       NULL::bigint AS deleted,
+       NULL::name AS lossy_column
+WHERE false;
+CREATE INDEX repair_catalog_index ON syncpool.repair_catalog (system_id, dbid, relid, subid);
+
+COMMENT ON MATERIALIZED VIEW syncpool.repair_catalog IS
+    'Internal: tables that were last queued by repair(), and what it has written';
+COMMENT ON COLUMN syncpool.repair_catalog.system_id IS
+    'System identifier of the cluster that wrote the row';
+COMMENT ON COLUMN syncpool.repair_catalog.dbid IS 'Database in which the row was written';
+COMMENT ON COLUMN syncpool.repair_catalog.subid IS 'Subscription';
+COMMENT ON COLUMN syncpool.repair_catalog.relid IS 'Target table';
+COMMENT ON COLUMN syncpool.repair_catalog.inserted IS 'Rows that were missing';
+COMMENT ON COLUMN syncpool.repair_catalog.updated IS 'Rows that had other values';
+COMMENT ON COLUMN syncpool.repair_catalog.deleted IS 'Rows that the publisher lacked';
+COMMENT ON COLUMN syncpool.repair_catalog.lossy_column IS
+    'A column that could not hold one of the publisher''s values';
+
+CREATE FUNCTION syncpool.repair(subname name, VARIADIC tables regclass[])
+RETURNS TABLE (relid regclass, inserted bigint, updated bigint, deleted bigint)
+AS 'MODULE_PATHNAME', 'syncpool_repair' LANGUAGE C;
+COMMENT ON FUNCTION syncpool.repair IS 'Makes these tables equal to the publisher''s by writing only the rows that differ';
+
 --
 -- Sequences.
 --
@@ -215,6 +245,7 @@ END
 $$;
 
 GRANT EXECUTE ON FUNCTION syncpool.diff TO PUBLIC;
+GRANT EXECUTE ON FUNCTION syncpool.repair TO PUBLIC;
 GRANT SELECT ON syncpool.status TO PUBLIC;
 GRANT EXECUTE ON FUNCTION syncpool.get_status, syncpool.check, syncpool.compare_schema,
     syncpool.check_switchover, syncpool.sync_sequences TO PUBLIC;

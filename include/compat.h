@@ -87,6 +87,9 @@
 #include "utils/usercontext.h"
 
 #define SYNCPOOL_HAS_APPLY_DISPATCH 1
+#define syncpool_updated_columns(estate) \
+	(((RTEPermissionInfo *) linitial((estate)->es_rteperminfos))->updatedCols)
+#define syncpool_recheck_init(state, estate) EvalPlanQualInit(state, estate, NULL, NIL, -1, NIL)
 #define syncpool_copy_default(copy, i) ((copy)->defexprs[(copy)->defmap[i]])
 #define syncpool_sub_origin(sub) ((const char *) (sub)->origin)
 #define syncpool_sub_set_any_origin(sub) ((sub)->origin = "any")
@@ -98,6 +101,8 @@
 #define syncpool_streaming_option(options) ((options)->proto.logical.streaming_str)
 #else
 #define SYNCPOOL_HAS_APPLY_DISPATCH 0
+#define syncpool_updated_columns(estate) (exec_rt_fetch(1, estate)->updatedCols)
+#define syncpool_recheck_init(state, estate) EvalPlanQualInit(state, estate, NULL, NIL, -1)
 #define syncpool_copy_default(copy, i) ((copy)->defexprs[i])
 #define syncpool_sub_origin(sub) "any"
 #define syncpool_sub_set_any_origin(sub) ((void) (sub))

@@ -7,6 +7,7 @@
 
 #include "access/htup.h"
 #include "nodes/pg_list.h"
+#include "utils/relcache.h"
 #include "utils/snapshot.h"
 
 typedef struct SyncpoolXidSet
@@ -30,6 +31,9 @@ extern int64 syncpool_rows_delete(Oid relid, const SyncpoolXidSet *set, Snapshot
  * others.  Fires no trigger.  The tree must be locked for writing.
  */
 extern void syncpool_rows_remove(List *tree, List *xids);
+
+/* Gives a table new, empty storage, unseen by logical decoding.  Needs AccessExclusiveLock. */
+extern void syncpool_storage_discard(Relation rel);
 
 /* Gives a table that has only dead rows new storage, if nobody is using it. */
 extern bool syncpool_dead_rows_discard(Oid relid);

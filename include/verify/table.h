@@ -95,6 +95,7 @@ extern bool syncpool_compared_choose_columns(SyncpoolCompared *table,
 /* describe.c */
 extern SyncpoolCompared *syncpool_compared_create(Oid relid);
 extern void syncpool_verifier_survey(SyncpoolVerifier *verifier, List *tables);
+extern bool syncpool_compared_plan(SyncpoolVerifier *verifier, SyncpoolCompared *table);
 extern List *syncpool_verifier_plan(SyncpoolVerifier *verifier, List *tables);
 extern bool syncpool_compared_source_unchanged(SyncpoolCompared *table);
 

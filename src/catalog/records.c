@@ -15,6 +15,7 @@
 #include "utils/lsyscache.h"
 
 #include "catalog/records.h"
+#include "catalog/repairs.h"
 
 /* A row of syncpool.copy_catalog. */
 typedef struct CopyRow
@@ -217,6 +218,7 @@ void
 syncpool_records_delete(Oid subid, Oid relid)
 {
 	syncpool_copy_record_delete(subid, relid);
+	syncpool_repair_records_delete(subid, relid);
 	syncpool_store_delete(&tables, subid, relid);
 }
 

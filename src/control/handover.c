@@ -16,6 +16,7 @@
 #include "utils/timestamp.h"
 
 #include "base/stop_point.h"
+#include "catalog/repairs.h"
 #include "compat.h"
 #include "pool/launcher.h"
 #include "pool/request.h"
@@ -132,6 +133,29 @@ note_copied(SyncpoolRecord *record, void *relid)
 		*(Oid *) relid = record->relid;
 }
 
+/* Core would copy all the rows into a table that has them already. */
+static void
+refuse_during_repair(Oid subid)
+{
+	ListCell *cell;
+
+	foreach(cell, syncpool_repair_records(subid, InvalidOid))
+	{
+		Oid relid = ((SyncpoolRepairRecord *) lfirst(cell))->relid;
+		SyncpoolRecord record;
+
+		(void) syncpool_record_get(subid, relid, &record);
+		if (record.state != SYNCPOOL_SYNCED)
+			ereport(
+				ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("cannot hand subscription \"%s\" back to core's table synchronization yet",
+					   get_subscription_name(subid, false)),
+				errdetail("Table \"%s\" is being repaired.", get_rel_name(relid)),
+				errhint(
+					"Try again once syncpool.tables shows it as synced, or start it over with syncpool.resync()."));
+	}
+}
+
 void
 syncpool_await_handover(Oid subid)
 {
@@ -142,6 +166,7 @@ syncpool_await_handover(Oid subid)
 		Oid copied = InvalidOid;
 
 		syncpool_lock_subscription(subid);
+		refuse_during_repair(subid);
 		syncpool_records_visit(subid, note_copied, &copied);
 		if (!OidIsValid(copied))
 			return;

@@ -9,6 +9,7 @@
 #include "base/stop_point.h"
 #include "base/xact.h"
 #include "compat.h"
+#include "sync/repair.h"
 #include "sync/state.h"
 
 /* Returns false, with the item corrected, if the queue was out of date. */
@@ -75,6 +76,7 @@ syncpool_batch_claim(SyncpoolBatch *batch)
 
 	syncpool_foreach_table(table, batch)
 		claim_table(batch, table);
+	syncpool_batch_part_with_repairs(batch);
 
 	SYNCPOOL_STOP_SCOPE(NULL);
 	syncpool_foreach_active(table, batch)

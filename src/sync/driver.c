@@ -12,6 +12,7 @@
 #include "base/xact.h"
 #include "compat.h"
 #include "sync/cutover.h"
+#include "sync/repair.h"
 #include "sync/rounds.h"
 #include "sync/state.h"
 
@@ -44,8 +45,9 @@ sync_tables(void *arg)
 	/* 2. Admit those that one snapshot can serve. */
 	if (syncpool_batch_admit(batch))
 	{
-		/* 3. Copy them.  A large table may leave after a round of that, and come back. */
-		syncpool_batch_copy(batch);
+		/* 3. Copy or repair them.  A large table may leave after a round of that, and come back. */
+		if (!syncpool_batch_repair(batch))
+			syncpool_batch_copy(batch);
 		syncpool_batch_commit_copies(batch);
 	}
 

@@ -11,6 +11,7 @@
 
 #include "base/stop_point.h"
 #include "base/xact.h"
+#include "catalog/repairs.h"
 #include "compat.h"
 #include "load/legacy.h"
 #include "load/load.h"
@@ -63,7 +64,8 @@ remove_copy(SyncpoolTable *table, List *tree)
 	};
 	const char *why;
 
-	if (syncpool_tree_is_empty(tree))
+	/* A repair begins again from whatever the table holds. */
+	if (syncpool_tree_is_empty(tree) || syncpool_repair_records(record->subid, table->relid) != NIL)
 		return;
 	if ((why = side_effect(tree)) != NULL || (why = syncpool_own_rows_remove(tree, &own)) != NULL)
 		needs_resync(table, why);

@@ -7,6 +7,7 @@
 #include "access/heapam.h"
 #include "access/tableam.h"
 #include "access/xact.h"
+#include "pgstat.h"
 #include "storage/bufmgr.h"
 #include "storage/lmgr.h"
 #include "storage/predicate.h"
@@ -71,6 +72,25 @@ holds_nothing_else(Relation rel, const SyncpoolXidSet *set)
 	return nothing;
 }
 
+void
+syncpool_storage_discard(Relation rel)
+{
+	ReindexParams params = {0};
+
+	CheckTableNotInUse(rel, "TRUNCATE");
+	CheckTableForSerializableConflictIn(rel);
+	RelationSetNewRelfilenumber(rel, rel->rd_rel->relpersistence);
+	if (OidIsValid(rel->rd_rel->reltoastrelid))
+	{
+		Relation toast = table_open(rel->rd_rel->reltoastrelid, AccessExclusiveLock);
+
+		RelationSetNewRelfilenumber(toast, toast->rd_rel->relpersistence);
+		table_close(toast, NoLock);
+	}
+	(void) reindex_relation(NULL, RelationGetRelid(rel), REINDEX_REL_PROCESS_TOAST, &params);
+	pgstat_count_truncate(rel);
+}
+
 /*
  * Gives the table new, empty storage if it holds nothing but dead rows and
  * those of the set, and if nobody is kept waiting while we find that out.
@@ -78,7 +98,6 @@ holds_nothing_else(Relation rel, const SyncpoolXidSet *set)
 static bool
 try_discard_storage(Oid relid, const SyncpoolXidSet *set)
 {
-	ReindexParams params = {0};
 	Relation rel;
 	bool discard;
 
@@ -88,19 +107,7 @@ try_discard_storage(Oid relid, const SyncpoolXidSet *set)
 	rel = table_open(relid, NoLock);
 	discard = rel->rd_tableam == GetHeapamTableAmRoutine() && holds_nothing_else(rel, set);
 	if (discard)
-	{
-		CheckTableNotInUse(rel, "TRUNCATE");
-		CheckTableForSerializableConflictIn(rel);
-		RelationSetNewRelfilenumber(rel, rel->rd_rel->relpersistence);
-		if (OidIsValid(rel->rd_rel->reltoastrelid))
-		{
-			Relation toast = table_open(rel->rd_rel->reltoastrelid, AccessExclusiveLock);
-
-			RelationSetNewRelfilenumber(toast, toast->rd_rel->relpersistence);
-			table_close(toast, NoLock);
-		}
-		(void) reindex_relation(NULL, relid, REINDEX_REL_PROCESS_TOAST, &params);
-	}
+		syncpool_storage_discard(rel);
 	table_close(rel, discard ? NoLock : AccessExclusiveLock);
 	return discard;
 }

@@ -57,7 +57,7 @@ refuse_foreign(Oid relid)
 			errhint("Detach it first."));
 }
 
-/* All that TRUNCATE does for one table, but row by row. */
+/* All that TRUNCATE does for one table.  Logical decoding sees deletions instead. */
 static void
 truncate_by_deleting(Relation rel, bool restart_sequences, bool as_table_owner)
 {
@@ -83,7 +83,11 @@ truncate_by_deleting(Relation rel, bool restart_sequences, bool as_table_owner)
 	AfterTriggerBeginQuery();
 	ExecBSTruncateTriggers(estate, info);
 	if (rel->rd_rel->relkind == RELKIND_RELATION)
-		(void) syncpool_rows_delete(RelationGetRelid(rel), NULL, NULL);
+	{
+		if (RelationIsLogicallyLogged(rel))
+			(void) syncpool_rows_delete(RelationGetRelid(rel), NULL, NULL);
+		syncpool_storage_discard(rel);
+	}
 	foreach(cell, sequences)
 	{
 		LockRelationOid(lfirst_oid(cell), AccessExclusiveLock);

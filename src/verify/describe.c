@@ -130,8 +130,9 @@ syncpool_compared_source_unchanged(SyncpoolCompared *table)
 	return !table->source.changed;
 }
 
-static bool
-plan_table(SyncpoolVerifier *verifier, SyncpoolCompared *table)
+/* Decides how a table that has been described is read, anew after a query has failed. */
+bool
+syncpool_compared_plan(SyncpoolVerifier *verifier, SyncpoolCompared *table)
 {
 	const SyncpoolSource *source = &table->source;
 	bool large = source->bytes >= SYNCPOOL_PIECEWISE_BYTES;
@@ -187,7 +188,7 @@ syncpool_verifier_plan(SyncpoolVerifier *verifier, List *tables)
 					tables);
 	foreach(cell, tables)
 	{
-		if (plan_table(verifier, lfirst(cell)))
+		if (syncpool_compared_plan(verifier, lfirst(cell)))
 			planned = lappend(planned, lfirst(cell));
 	}
 	return planned;

@@ -61,6 +61,7 @@ typedef struct Pass
 {
 	Oid subid;
 	char snapshot_name[NAMEDATALEN];
+	char lock[6 * NAMEDATALEN]; /* a statement for a further session to begin with */
 	int nleaves;
 	int ncommits;
 	int nendings;
@@ -288,10 +289,14 @@ join_snapshot(const Pass *pass)
 	if (conn == NULL)
 		return NULL;
 
-	conn->patient = true;
 	syncpool_conn_command(conn, psprintf("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;"
 										 " SET TRANSACTION SNAPSHOT %s",
 										 quote_literal_cstr(pass->snapshot_name)));
+	if (pass->lock[0] != '\0' && syncpool_result_failed(syncpool_conn_try(conn, pass->lock, NULL)))
+	{
+		syncpool_conn_close(conn);
+		return NULL;
+	}
 	syncpool_output_settings_send(conn);
 	return conn;
 }
@@ -456,6 +461,11 @@ run_pass(Lane *lane, const SyncpoolCompared *table, SyncpoolSetback *setback)
 	pg_atomic_init_u32(&pass.stopped, 0);
 	if (table->blocks > 0 && verifier->snapshot_name)
 		strlcpy(pass.snapshot_name, verifier->snapshot_name, NAMEDATALEN);
+
+	/* It must not queue behind somebody who waits for the first session, which waits for it. */
+	if (verifier->holds_locks)
+		snprintf(pass.lock, sizeof(pass.lock), "LOCK TABLE %s IN ACCESS SHARE MODE NOWAIT",
+				 syncpool_source_from(&table->source));
 
 	SYNCPOOL_STOP_POINT("verify-scan", table->source.relname);
 	lane->pass = &pass;

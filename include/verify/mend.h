@@ -1,0 +1,27 @@
+/*
+ * mend.h
+ *	  Making a table what the publisher's is under a snapshot, row by row.
+ */
+#ifndef SYNCPOOL_VERIFY_MEND_H
+#define SYNCPOOL_VERIFY_MEND_H
+
+#include "catalog/repairs.h"
+#include "publisher/connection.h"
+
+typedef struct SyncpoolMending SyncpoolMending;
+
+/* Raises an error, with the reason, if one of the tables cannot or must not be repaired. */
+extern void syncpool_mending_check(Subscription *sub, List *relids);
+
+/*
+ * Finds what must be written, under the snapshot of the connection's open
+ * transaction, which has the table locked.  So must ours.  Nothing else may
+ * replicate into the table.  *rows is how many the table is to have.
+ */
+extern SyncpoolMending *syncpool_mending_find(Subscription *sub, SyncpoolConn *conn, Oid relid,
+											  int max_lanes, int64 *rows);
+
+/* Writes it, in the same transaction, and adds to the record's counts. */
+extern void syncpool_mending_apply(SyncpoolMending *mending, SyncpoolRepairRecord *record);
+
+#endif /* SYNCPOOL_VERIFY_MEND_H */

@@ -1,0 +1,43 @@
+/*
+ * repairs.c
+ *	  Which tables are repaired rather than copied, and what that has written.
+ */
+#include "postgres.h"
+
+#include "catalog/repairs.h"
+#include "catalog/store.h"
+
+static const SyncpoolField repair_fields[] = {
+	SYNCPOOL_FIELD(32, SyncpoolRepairRecord, relid),
+	SYNCPOOL_FIELD(64, SyncpoolRepairRecord, inserted),
+	SYNCPOOL_FIELD(64, SyncpoolRepairRecord, updated),
+	SYNCPOOL_FIELD(64, SyncpoolRepairRecord, deleted),
+	SYNCPOOL_FIELD(NAME, SyncpoolRepairRecord, lossy_column),
+	{SYNCPOOL_FIELD_END, 0},
+};
+
+static SyncpoolStore repairs = {"repair_catalog", repair_fields, sizeof(SyncpoolRepairRecord)};
+
+List *
+syncpool_repair_records(Oid subid, Oid relid)
+{
+	return syncpool_store_exists(&repairs) ? syncpool_store_rows(&repairs, subid, relid) : NIL;
+}
+
+void
+syncpool_repair_records_delete(Oid subid, Oid relid)
+{
+	if (syncpool_store_exists(&repairs))
+		syncpool_store_delete(&repairs, subid, relid);
+}
+
+void
+syncpool_repair_record_put(Oid subid, const SyncpoolRepairRecord *record)
+{
+	SyncpoolScan scan;
+
+	syncpool_scan_begin(&scan, &repairs, subid, record->relid);
+	(void) syncpool_scan_next(&scan, NULL);
+	syncpool_scan_write(&scan, record);
+	syncpool_scan_end(&scan, true);
+}

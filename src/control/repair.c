@@ -1,0 +1,358 @@
+/*
+ * repair.c
+ *	  syncpool.repair(): sends tables back through the pool, with their rows.
+ *
+ * The tables are queued as resync() queues them, but are not emptied, and get a
+ * repair record.  That has to be committed before the pool can begin, and a
+ * function cannot commit.  So a short-lived background worker does it, and the
+ * caller waits for the pool.  src/sync/repair.c has the pool's part.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "funcapi.h"
+#include "mb/pg_wchar.h"
+#include "postmaster/bgworker.h"
+#include "storage/dsm.h"
+#include "storage/lmgr.h"
+#include "tcop/tcopprot.h"
+#include "tcop/utility.h"
+#include "utils/inval.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
+
+#include "base/settings.h"
+#include "base/stop_point.h"
+#include "base/xact.h"
+#include "catalog/repairs.h"
+#include "compat.h"
+#include "control/handover.h"
+#include "pool/request.h"
+#include "sql/access.h"
+#include "sync/state.h"
+#include "target/table.h"
+#include "verify/mend.h"
+
+#define FIRST_REPORT_MS 2000
+#define REPORT_INTERVAL_MS 3000
+#define MIN_POLL_MS 5
+#define MAX_POLL_MS 200
+
+/* The pool's own workers may have taken all there are, for a while. */
+#define WORKER_PATIENCE_MS 15000
+
+PGDLLEXPORT void syncpool_repair_main(Datum argument);
+PG_FUNCTION_INFO_V1(syncpool_repair);
+
+/* In dynamic shared memory. */
+typedef struct Request
+{
+	Oid dbid;
+	Oid subid;
+
+	/* Set by the background worker. */
+	bool committed;
+	int sqlerrcode;
+	char message[1024];
+
+	int ntables;
+	Oid relids[FLEXIBLE_ARRAY_MEMBER];
+} Request;
+
+/* What must hold both when the caller asks and under the subscription's lock. */
+static void
+check_subscription(const Subscription *sub)
+{
+	if (!syncpool_is_pooled(sub->oid))
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("subscription \"%s\" is synced by core, not by the pool", sub->name),
+				errhint("Hand it to the pool with syncpool.set_enabled()."));
+	if (syncpool_max_workers == 0)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("cannot repair tables while \"syncpool.max_workers\" is 0"),
+				errhint("Raise it and restart the server."));
+	if (sub->twophasestate == LOGICALREP_TWOPHASE_STATE_ENABLED)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("cannot repair tables of subscription \"%s\" while two_phase is enabled",
+					   sub->name),
+				errdetail("Transactions that are prepared during the repair would be lost."));
+
+	/* One that a conflict has disabled cannot be enabled until its table is queued. */
+	if (!sub->enabled && !sub->disableonerr)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("cannot repair tables of subscription \"%s\" while it is disabled",
+					   sub->name),
+				errhint("Enable it first, if its publisher is still the source of the data."));
+}
+
+static void
+queue_tables(void *arg)
+{
+	Request *request = arg;
+	List *relids = NIL;
+
+	syncpool_xact_begin();
+	syncpool_lock_subscription(request->subid);
+	if (GetSubscription(request->subid, true) == NULL)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT), errmsg("the subscription was dropped"));
+	check_subscription(GetSubscription(request->subid, false));
+	for (int i = 0; i < request->ntables; i++)
+	{
+		XLogRecPtr lsn;
+
+		if (GetSubscriptionRelState(request->subid, request->relids[i], &lsn) ==
+			SUBREL_STATE_UNKNOWN)
+			ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+					errmsg("a table has left the subscription"));
+		relids = lappend_oid(relids, request->relids[i]);
+	}
+
+	/* The apply worker remembers for good that a table is ready. */
+	if (SYNCPOOL_GUARD("repair-stops-apply"))
+		syncpool_stop_core_workers(request->subid);
+	syncpool_forget_tables(request->subid, relids);
+	for (int i = 0; i < request->ntables; i++)
+	{
+		syncpool_table_requeue(request->subid, request->relids[i]);
+		syncpool_repair_record_put(request->subid,
+								   &(SyncpoolRepairRecord){.relid = request->relids[i]});
+	}
+	syncpool_request_at_commit(request->subid, SYNCPOOL_REQUEST_WORK | SYNCPOOL_REQUEST_CHANGED);
+	SYNCPOOL_STOP_POINT("before-repair-queued", NULL);
+	syncpool_xact_commit();
+}
+
+/* It runs nobody's code and writes only catalogs, so it needs no role of the caller's. */
+void
+syncpool_repair_main(Datum argument)
+{
+	dsm_segment *segment;
+	Request *request;
+	ErrorData *error;
+
+	pqsignal(SIGTERM, die);
+	BackgroundWorkerUnblockSignals();
+	if ((segment = dsm_attach(DatumGetUInt32(argument))) == NULL)
+		return;
+	request = dsm_segment_address(segment);
+	BackgroundWorkerInitializeConnectionByOid(request->dbid, InvalidOid, 0);
+	syncpool_disable_timeouts();
+
+	error = syncpool_attempt(queue_tables, request);
+	request->committed = error == NULL;
+	if (error == NULL)
+		return;
+	request->sqlerrcode = error->sqlerrcode;
+	memcpy(request->message, error->message,
+		   pg_mbcliplen(error->message, (int) strlen(error->message),
+						sizeof(request->message) - 1));
+}
+
+static BackgroundWorkerHandle *
+start_worker(dsm_segment *segment)
+{
+	TimestampTz deadline = syncpool_after(WORKER_PATIENCE_MS);
+	BackgroundWorker worker = {
+		.bgw_name = "syncpool repair",
+		.bgw_type = "syncpool repair",
+		.bgw_flags = BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION,
+		.bgw_start_time = BgWorkerStart_RecoveryFinished,
+		.bgw_restart_time = BGW_NEVER_RESTART,
+		.bgw_library_name = "pg_syncpool",
+		.bgw_function_name = "syncpool_repair_main",
+		.bgw_main_arg = UInt32GetDatum(dsm_segment_handle(segment)),
+		.bgw_notify_pid = MyProcPid,
+	};
+	BackgroundWorkerHandle *handle;
+
+	while (!RegisterDynamicBackgroundWorker(&worker, &handle))
+	{
+		if (syncpool_until(deadline) == 0)
+			ereport(ERROR, errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+					errmsg("could not start a background worker for the repair"),
+					errhint("Raise \"max_worker_processes\", or try again later."));
+		syncpool_sleep(SYNCPOOL_WAIT_WORKERS, MAX_POLL_MS);
+	}
+	return handle;
+}
+
+/* Has the tables queued, all or none. */
+static void
+delegate(const Subscription *sub, List *relids)
+{
+	Size size = offsetof(Request, relids) + list_length(relids) * sizeof(Oid);
+	dsm_segment *segment = dsm_create(size, 0);
+	Request *request = memset(dsm_segment_address(segment), 0, size);
+	BackgroundWorkerHandle *handle;
+	ListCell *cell;
+
+	request->dbid = MyDatabaseId;
+	request->subid = sub->oid;
+	foreach(cell, relids)
+		request->relids[request->ntables++] = lfirst_oid(cell);
+
+	handle = start_worker(segment);
+	PG_TRY();
+	{
+		(void) WaitForBackgroundWorkerShutdown(handle);
+	}
+	PG_FINALLY();
+	{
+		TerminateBackgroundWorker(handle);
+	}
+	PG_END_TRY();
+
+	if (request->sqlerrcode != 0)
+		ereport(ERROR, errcode(request->sqlerrcode), errmsg_internal("%s", request->message));
+	if (!request->committed)
+		ereport(ERROR, errcode(ERRCODE_ADMIN_SHUTDOWN),
+				errmsg("the background worker that was to begin the repair was terminated"),
+				errhint("Call syncpool.repair() again."));
+	dsm_detach(segment);
+}
+
+/* We wait outside the lock manager, so it would not see the deadlock. */
+static void
+check_own_locks(const Subscription *sub, List *tree)
+{
+	bool held = false;
+	LOCKTAG tag;
+	ListCell *cell;
+
+	SET_LOCKTAG_OBJECT(tag, InvalidOid, SubscriptionRelationId, sub->oid, 0);
+	for (LOCKMODE mode = AccessShareLock; mode <= AccessExclusiveLock; mode++)
+		held |= LockHeldByMe(&tag, mode, false);
+	foreach(cell, tree)
+	{
+		SET_LOCKTAG_RELATION(tag, MyDatabaseId, lfirst_oid(cell));
+		for (LOCKMODE mode = RowShareLock; mode <= AccessExclusiveLock; mode++)
+			held |= LockHeldByMe(&tag, mode, false);
+	}
+	if (held)
+		ereport(ERROR, errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
+				errmsg(
+					"cannot repair a table in a transaction that has changed it or its subscription"),
+				errdetail("The repair runs in transactions of its own, which would wait for this one."),
+				errhint("Commit first, or send syncpool.repair() as a separate command."));
+}
+
+static void
+check_table(const Subscription *sub, Oid relid)
+{
+	syncpool_table_check_access(relid, ACL_INSERT);
+	syncpool_table_check_access(relid, ACL_UPDATE);
+	syncpool_table_check_access(relid, ACL_DELETE);
+	check_own_locks(sub, syncpool_table_tree(relid, NoLock));
+}
+
+/* Fills *result and returns true once the table is the apply worker's again. */
+static bool
+is_repaired(const Subscription *sub, Oid relid, SyncpoolRepairRecord *result)
+{
+	const Subscription *now = GetSubscription(sub->oid, true);
+	const char *name = get_rel_name(relid);
+	SyncpoolRecord record;
+	List *repairs;
+
+	/* In this order, since the counts are committed before the state. */
+	(void) syncpool_record_get(sub->oid, relid, &record);
+	repairs = syncpool_repair_records(sub->oid, relid);
+	if (repairs == NIL || now == NULL || name == NULL)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("the repair was given up, as its table was resynced or left the subscription"));
+
+	*result = *(SyncpoolRepairRecord *) linitial(repairs);
+	if (record.state == SYNCPOOL_SYNCED)
+		return true;
+
+	if ((record.failures > 0 && record.last_error) || !now->enabled)
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("could not repair table \"%s\" yet: %s", name,
+				   record.last_error ? record.last_error : "the subscription was disabled"),
+			errdetail("The pool goes on trying. Until it succeeds, the table receives no changes."),
+			errhint("Remove the cause and call syncpool.retry(), or call syncpool.resync()."));
+	return false;
+}
+
+/* Polls our catalog, which is read with a new snapshot each time and keeps no lock. */
+static SyncpoolRepairRecord
+await_table(const Subscription *sub, List *relids, int place, TimestampTz *next_report)
+{
+	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "syncpool repair",
+												  ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	TimestampTz start = GetCurrentTimestamp();
+	SyncpoolRepairRecord result;
+
+	for (;;)
+	{
+		AcceptInvalidationMessages();
+		if (is_repaired(sub, list_nth_oid(relids, place), &result))
+			break;
+
+		if (syncpool_until(*next_report) == 0)
+		{
+			ereport(NOTICE, errmsg("repairing table \"%s\", %d of %d",
+								   get_rel_name(result.relid), place + 1, list_length(relids)));
+			*next_report = syncpool_after(REPORT_INTERVAL_MS);
+		}
+		MemoryContextReset(context);
+		syncpool_sleep(SYNCPOOL_WAIT_SYNC,
+					   Min(MIN_POLL_MS + syncpool_since(start) / 100, MAX_POLL_MS));
+	}
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(context);
+	return result;
+}
+
+static void
+put_result(ReturnSetInfo *set, const SyncpoolRepairRecord *result, bool finished)
+{
+	Datum values[] = {ObjectIdGetDatum(result->relid), Int64GetDatum(result->inserted),
+					  Int64GetDatum(result->updated), Int64GetDatum(result->deleted)};
+	bool nulls[] = {false, !finished, !finished, !finished};
+
+	tuplestore_putvalues(set->setResult, set->setDesc, values, nulls);
+	if (NameStr(result->lossy_column)[0] != '\0')
+		ereport(WARNING,
+				errmsg("table \"%s\" still differs, as column \"%s\" loses part of a value",
+					   get_rel_name(result->relid), NameStr(result->lossy_column)),
+				errhint("Give the column the publisher's type, and repair the table again."));
+}
+
+Datum
+syncpool_repair(PG_FUNCTION_ARGS)
+{
+	Subscription *sub = syncpool_arg_owned_subscription(fcinfo);
+	List *relids = syncpool_arg_tables(fcinfo, 1, sub);
+	TimestampTz next_report = syncpool_after(FIRST_REPORT_MS);
+	ListCell *cell;
+
+	PreventCommandIfReadOnly("syncpool.repair()");
+	InitMaterializedSRF(fcinfo, 0);
+	check_subscription(sub);
+	if (relids == NIL)
+		return (Datum) 0;
+	foreach(cell, relids)
+		check_table(sub, lfirst_oid(cell));
+	syncpool_mending_check(sub, relids);
+
+	delegate(sub, relids);
+	if (!sub->enabled)
+		ereport(WARNING,
+				errmsg("the repair is queued, and begins once subscription \"%s\" is enabled",
+					   sub->name),
+				errhint("Enable it, then call syncpool.wait()."));
+
+	foreach(cell, relids)
+	{
+		SyncpoolRepairRecord result = {.relid = lfirst_oid(cell)};
+
+		if (sub->enabled)
+			result = await_table(sub, relids, foreach_current_index(cell), &next_report);
+		put_result((ReturnSetInfo *) fcinfo->resultinfo, &result, sub->enabled);
+	}
+	return (Datum) 0;
+}

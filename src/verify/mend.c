@@ -1,0 +1,367 @@
+/*
+ * mend.c
+ *	  Makes a table what the publisher's is under a snapshot, row by row.
+ *
+ * The apply worker has been taken off the table, so there is no cut to find: the
+ * local table stands still, and whatever differs from the snapshot is written.
+ * That includes the rows whose changes the apply worker had yet to apply.
+ */
+#include "postgres.h"
+
+#include <limits.h>
+
+#include "access/table.h"
+#include "utils/builtins.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+#include "utils/tuplestore.h"
+
+#include "base/xact.h"
+#include "compat.h"
+#include "server/modify.h"
+#include "verify/differences.h"
+#include "verify/mend.h"
+
+/* Fetching this much costs less than another pass. */
+#define SPARE_BYTES (4 * 1024 * 1024)
+
+/* Rows that spill to disk, and a slot for each direction. */
+typedef struct Spool
+{
+	Tuplestorestate *store;
+	TupleTableSlot *in;
+	TupleTableSlot *out;
+} Spool;
+
+struct SyncpoolMending
+{
+	SyncpoolCompared *table;
+	Snapshot snapshot; /* keeps the local rows where they are */
+	NameData lossy_column;
+
+	Spool extra;   /* positions */
+	Spool changed; /* positions ... */
+	Spool changes; /* ... and their new values, in step */
+	Spool missing; /* values */
+
+	MemoryContext row_context;
+	int64 updated;
+};
+
+static void
+refuse(const SyncpoolCompared *table, const char *reason)
+{
+	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("cannot repair table \"%s\": %s", table->source.relname, reason));
+}
+
+/* Readies the tables for comparison under the snapshot of the verifier's open transaction. */
+static List *
+plan_tables(SyncpoolVerifier *verifier, List *relids)
+{
+	List *tables = NIL;
+	ListCell *cell;
+
+	foreach(cell, relids)
+	{
+		SyncpoolCompared *table = syncpool_compared_create(lfirst_oid(cell));
+
+		if (table == NULL)
+			ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE), errmsg("the table was dropped"));
+		table->only_replicated = true;
+		tables = lappend(tables, table);
+	}
+
+	syncpool_verifier_survey(verifier, tables);
+	foreach(cell, tables)
+	{
+		SyncpoolCompared *table = lfirst(cell);
+
+		if (!OidIsValid(table->source.oid))
+			refuse(table, "the publisher has no such table");
+		if (!syncpool_compared_inspect_storage(table, verifier->sub->oid))
+			refuse(table, table->detail);
+		if (table->withheld || table->shared)
+			refuse(table, psprintf("its rows may rightly differ, as %s",
+								   table->withheld ? table->withheld : table->shared));
+	}
+
+	(void) syncpool_verifier_plan(verifier, tables);
+	foreach(cell, tables)
+	{
+		SyncpoolCompared *table = lfirst(cell);
+
+		if (table->detail || table->uncompared)
+			refuse(table, table->detail ? table->detail : table->uncompared);
+	}
+	return tables;
+}
+
+void
+syncpool_mending_check(Subscription *sub, List *relids)
+{
+	SyncpoolVerifier verifier = {.sub = sub};
+	MemoryContext caller;
+
+	verifier.context = AllocSetContextCreate(CurrentMemoryContext, "syncpool repair",
+											 ALLOCSET_DEFAULT_SIZES);
+	caller = MemoryContextSwitchTo(verifier.context);
+	syncpool_verifier_attach(
+		&verifier, syncpool_conn_open(syncpool_address_of(sub), SYNCPOOL_VERIFY_APPLICATION, false));
+	syncpool_conn_command(verifier.conn, "BEGIN READ ONLY");
+	(void) plan_tables(&verifier, relids);
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(verifier.context);
+}
+
+static Spool
+spool_create(TupleDesc desc)
+{
+	return (Spool){tuplestore_begin_heap(false, false, work_mem),
+				   MakeSingleTupleTableSlot(desc, &TTSOpsVirtual),
+				   MakeSingleTupleTableSlot(desc, &TTSOpsMinimalTuple)};
+}
+
+static void
+spool_end(Spool *spool)
+{
+	ExecDropSingleTupleTableSlot(spool->in);
+	ExecDropSingleTupleTableSlot(spool->out);
+	tuplestore_end(spool->store);
+}
+
+/* Reads the next row into spool->out, and frees what was allocated for the last. */
+static bool
+spool_next(SyncpoolMending *mending, Spool *spool)
+{
+	CHECK_FOR_INTERRUPTS();
+	ExecClearTuple(spool->out);
+	MemoryContextReset(mending->row_context);
+	return tuplestore_gettupleslot(spool->store, true, false, spool->out);
+}
+
+static void
+create_spools(SyncpoolMending *mending)
+{
+	const SyncpoolLayout *layout = mending->table->layout;
+	TupleDesc position = CreateTemplateTupleDesc(2);
+	TupleDesc values = CreateTemplateTupleDesc(layout->ncolumns);
+
+	TupleDescInitEntry(position, 1, "leaf", OIDOID, -1, 0);
+	TupleDescInitEntry(position, 2, "tid", TIDOID, -1, 0);
+	for (int i = 0; i < layout->ncolumns; i++)
+		TupleDescInitEntry(values, (AttrNumber) (i + 1), NameStr(layout->columns[i].name),
+						   layout->columns[i].type, -1, 0);
+
+	mending->extra = spool_create(position);
+	mending->changed = spool_create(position);
+	mending->changes = spool_create(values);
+	mending->missing = spool_create(values);
+}
+
+static void
+put_position(Spool *spool, const SyncpoolRow *row)
+{
+	Datum values[] = {ObjectIdGetDatum(row->leaf), PointerGetDatum(&row->tid)};
+	bool nulls[] = {false, false};
+
+	tuplestore_putvalues(spool->store, spool->in->tts_tupleDescriptor, values, nulls);
+}
+
+static Oid
+leaf_of(Spool *spool)
+{
+	slot_getallattrs(spool->out);
+	return DatumGetObjectId(spool->out->tts_values[0]);
+}
+
+static ItemPointerData
+tid_of(Spool *spool)
+{
+	slot_getallattrs(spool->out);
+	return *(ItemPointer) DatumGetPointer(spool->out->tts_values[1]);
+}
+
+static void
+put_values(SyncpoolMending *mending, Spool *spool, const SyncpoolRow *row, SyncpoolCodec *codecs)
+{
+	TupleTableSlot *slot = spool->in;
+
+	for (int i = 0; i < slot->tts_tupleDescriptor->natts; i++)
+	{
+		const SyncpoolColumn *column = codecs[i].column;
+		bool isnull = row->fields[i].data == NULL;
+		Datum value = isnull ? (Datum) 0 : syncpool_field_convert(&codecs[i], row->fields[i]);
+
+		if (column->type != column->base)
+			domain_check(value, isnull, column->type, NULL, NULL);
+		if (syncpool_hash_value(&codecs[i], value, isnull) != row->hashes[i])
+			mending->lossy_column = column->name;
+		slot->tts_values[i] = value;
+		slot->tts_isnull[i] = isnull;
+	}
+	tuplestore_putvalues(spool->store, slot->tts_tupleDescriptor, slot->tts_values,
+						 slot->tts_isnull);
+}
+
+static bool
+note_difference(const SyncpoolRow *theirs, const SyncpoolRow *ours, SyncpoolCodec *codecs,
+				void *arg)
+{
+	SyncpoolMending *mending = arg;
+
+	if (ours)
+		put_position(theirs ? &mending->changed : &mending->extra, ours);
+	if (theirs)
+		put_values(mending, ours ? &mending->changes : &mending->missing, theirs, codecs);
+	return true;
+}
+
+SyncpoolMending *
+syncpool_mending_find(Subscription *sub, SyncpoolConn *conn, Oid relid, int max_lanes, int64 *rows)
+{
+	SyncpoolMending *mending = palloc0(sizeof(SyncpoolMending));
+	SyncpoolVerifier verifier = {.sub = sub,
+								 .context = CurrentMemoryContext,
+								 .max_lanes = max_lanes,
+								 .holds_locks = true};
+	SyncpoolSearch search = {.max_buckets = INT_MAX,
+							 .max_rows = PG_INT64_MAX,
+							 .spare_bytes = SPARE_BYTES,
+							 .visit = note_difference,
+							 .arg = mending};
+	int nest_level = NewGUCNestLevel();
+	SyncpoolCompared *table;
+	SyncpoolCut cut = {0};
+
+	syncpool_output_settings_apply();
+	syncpool_verifier_attach(&verifier, conn);
+	table = mending->table = linitial(plan_tables(&verifier, list_make1_oid(relid)));
+	cut.snapshot = mending->snapshot = RegisterSnapshot(GetLatestSnapshot());
+	create_spools(mending);
+
+	for (;;)
+	{
+		SyncpoolDigest *digest = syncpool_digest_create(table);
+		SyncpoolSetback setback;
+
+		if (syncpool_pass_sum(&verifier, table, &cut, digest, false, &setback) &&
+			syncpool_differences_find(&verifier, table, &cut, digest, &search, &setback))
+		{
+			*rows = syncpool_digest_total(digest).publisher_rows;
+			break;
+		}
+		if (setback.altered)
+			refuse(table, "it was altered while it was read");
+		if (!table->planned)
+			refuse(table, psprintf("could not read the publisher's table: %s", setback.refusal));
+
+		/* Core's plain COPY may work where a query does not. */
+		table->query_failure = pstrdup(setback.refusal);
+		if (!syncpool_compared_plan(&verifier, table) || table->uncompared)
+			refuse(table, table->detail ? table->detail : table->uncompared);
+	}
+
+	AtEOXact_GUC(true, nest_level);
+	return mending;
+}
+
+/* A row that a local session has deleted since is inserted. */
+static void
+update_in_place(void *arg)
+{
+	SyncpoolMending *mending = arg;
+
+	while (spool_next(mending, &mending->changed) && spool_next(mending, &mending->changes))
+	{
+		MemoryContext caller = MemoryContextSwitchTo(mending->row_context);
+		SyncpoolUpdateResult result = syncpool_row_update(
+			leaf_of(&mending->changed), tid_of(&mending->changed), mending->changes.out);
+
+		if (result == SYNCPOOL_ROW_GONE)
+			syncpool_row_insert(mending->table->relid, mending->changes.out);
+		mending->updated += result != SYNCPOOL_ROW_UNCHANGED;
+		MemoryContextSwitchTo(caller);
+	}
+}
+
+/* Deletes all the changed rows before it inserts any again, with their local columns. */
+static void
+update_by_replacing(SyncpoolMending *mending)
+{
+	Relation rel = table_open(mending->table->relid, NoLock);
+	Spool whole = spool_create(CreateTupleDescCopy(RelationGetDescr(rel)));
+	MemoryContext caller = CurrentMemoryContext;
+
+	table_close(rel, NoLock);
+	tuplestore_rescan(mending->changed.store);
+	tuplestore_rescan(mending->changes.store);
+	mending->updated = 0;
+
+	while (spool_next(mending, &mending->changed) && spool_next(mending, &mending->changes))
+	{
+		MemoryContextSwitchTo(mending->row_context);
+		if (syncpool_row_delete(leaf_of(&mending->changed), tid_of(&mending->changed), whole.in))
+		{
+			syncpool_row_overlay(whole.in, mending->changes.out);
+			tuplestore_putvalues(whole.store, whole.in->tts_tupleDescriptor, whole.in->tts_values,
+								 whole.in->tts_isnull);
+			mending->updated++;
+		}
+		else
+			tuplestore_puttupleslot(mending->missing.store, mending->changes.out);
+		MemoryContextSwitchTo(caller);
+	}
+
+	while (spool_next(mending, &whole))
+	{
+		MemoryContextSwitchTo(mending->row_context);
+		syncpool_row_insert(mending->table->relid, whole.out);
+		MemoryContextSwitchTo(caller);
+	}
+	spool_end(&whole);
+}
+
+void
+syncpool_mending_apply(SyncpoolMending *mending, SyncpoolRepairRecord *record)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	ErrorData *error;
+
+	mending->row_context = AllocSetContextCreate(caller, "syncpool repair row",
+												 ALLOCSET_DEFAULT_SIZES);
+
+	/* An extra row may hold a unique value that another is to get. */
+	while (spool_next(mending, &mending->extra))
+	{
+		MemoryContextSwitchTo(mending->row_context);
+		record->deleted += syncpool_row_delete(leaf_of(&mending->extra), tid_of(&mending->extra),
+											   NULL);
+		MemoryContextSwitchTo(caller);
+	}
+
+	/* So may a changed one; and a row may belong in another partition. */
+	if ((error = syncpool_attempt_nested(update_in_place, mending)) != NULL)
+	{
+		if (ERRCODE_TO_CATEGORY(error->sqlerrcode) != ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION)
+			ReThrowError(error);
+		update_by_replacing(mending);
+	}
+	record->updated += mending->updated;
+
+	while (spool_next(mending, &mending->missing))
+	{
+		MemoryContextSwitchTo(mending->row_context);
+		syncpool_row_insert(mending->table->relid, mending->missing.out);
+		record->inserted++;
+		MemoryContextSwitchTo(caller);
+	}
+	record->lossy_column = mending->lossy_column;
+
+	spool_end(&mending->extra);
+	spool_end(&mending->changed);
+	spool_end(&mending->changes);
+	spool_end(&mending->missing);
+	MemoryContextDelete(mending->row_context);
+	UnregisterSnapshot(mending->snapshot);
+}
