@@ -13,15 +13,16 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import comparison
 import report
 from cluster import Cluster, conninfo, relay
 from migration import MEASURES, MigrationTrial
 from trial import Result, Trial
-from workloads import POOL, POOL_SIZES, STREAM, WORKLOADS, Workload
+from workloads import POOL, POOL_SIZES, RELEASE, RESYNC, STREAM, SYNC, WORKLOADS, Workload
 
 # Debian packages these for its own server only.
 EXTERNAL_PEERS = ("pglogical", "pgcopydb")
-POOLS = (POOL, *POOL_SIZES)
+POOLS = (POOL, *POOL_SIZES, RELEASE, SYNC, RESYNC)
 CONTENDERS = (*POOLS, "core", STREAM, *EXTERNAL_PEERS)
 
 # Only core is expected to reach a cap; for the others this ends a run that hangs.
@@ -79,6 +80,8 @@ def run_once(workload: Workload, contender: str, loaded: list[Cluster],
             subscriber.execute("CREATE EXTENSION pg_syncpool")
         cap = options.cap if contender == "core" else LONG_CAP
         trial = MigrationTrial if workload.measure in MEASURES else Trial
+        if workload.measure in comparison.MEASURES:
+            trial = comparison.ComparisonTrial
         result = trial(workload, contender, publisher, subscriber, conninfo(port), cap).run()
     for cluster in publisher, subscriber:
         shutil.rmtree(cluster.directory)
@@ -100,6 +103,8 @@ def run_workload(name: str, options: argparse.Namespace) -> dict[str, Result]:
             if results and contender != POOL and results[0].value > options.once_over:
                 continue
             bindir = options.peer_bindir if contender in EXTERNAL_PEERS else options.bindir
+            if contender == RELEASE:
+                bindir = options.release_bindir
             if bindir not in loaded:
                 loaded[bindir] = load(workload, bindir,
                                       options.directory / "loaded" / str(len(loaded)))
@@ -113,7 +118,7 @@ def run_workload(name: str, options: argparse.Namespace) -> dict[str, Result]:
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name in "--bindir", "--peer-bindir", "--relay", "--directory":
+    for name in "--bindir", "--peer-bindir", "--release-bindir", "--relay", "--directory":
         parser.add_argument(name, type=Path, required=True)
     parser.add_argument("--workloads", nargs="*", choices=WORKLOADS)
     parser.add_argument("--peers", nargs="*", choices=CONTENDERS, default=CONTENDERS)

@@ -9,6 +9,8 @@ POOL = "syncpool"
 POOL_SIZES = {"syncpool-1": 1, "syncpool-2": 2}
 # The publisher's binary COPY, thrown away: the limit for one connection.
 STREAM = "stream"
+# What verify and repair are held against: release 1.0, the pool's sync, and its resync.
+RELEASE, SYNC, RESYNC = "1.0", "sync", "resync"
 
 
 @dataclass(frozen=True)
@@ -145,6 +147,12 @@ WORKLOADS = {
                           measure="refresh", rows=0),
     "refresh": Workload("50 tables added to 10,000, after REFRESH returns", {"core": None},
                         measure="refresh", rows=0, tables=10_000, at_most=("refresh-1", 2)),
+    "verify": replace(LARGE, title="verify: 3,000,000 rows", peers={RELEASE: 3, SYNC: 1},
+                      measure="verify"),
+    "verify-1k": Workload("verify: 1,000 tables", {RELEASE: 1, SYNC: 1}, measure="verify",
+                          tables=1000),
+    "repair": replace(LARGE, title="repair: 100 rows in 3,000,000", peers={RESYNC: None},
+                      measure="repair"),
     "migrate-medium": Workload("pg_syncpool migrate: 100 tables of 30,000 rows, four indexes",
                                {"pgcopydb": 1.5}, measure="migrate", tables=100, rows=30_000,
                                shape=MEDIUM),

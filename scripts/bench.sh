@@ -6,14 +6,23 @@
 # shellcheck source=scripts/common.sh
 . "$(dirname "$0")/common.sh"
 
-read -ra peers <<<"${PEERS-syncpool-1 syncpool-2 stream core pglogical pgcopydb}"
+read -ra peers <<<"${PEERS-syncpool-1 syncpool-2 stream core pglogical pgcopydb 1.0 sync resync}"
 read -ra workloads <<<"${WORKLOADS:-}"
+release=7d42782 # 1.0
 chart=${SVG:+$(realpath "$SVG")}
 
 need_basics
 need_packages python3 python3-psycopg2
 [[ ${peers[*]} != *pglogical* ]] || need_packages "postgresql-$debian_major-pglogical"
 [[ ${peers[*]} != *pgcopydb* ]] || need_packages pgcopydb
+
+# release_bindir SERVER: build release 1.0 in a workspace of its own.
+release_bindir() (
+	WORK=${WORK:-bench}-1.0 open_workspace bench
+	REV=$release stage_source
+	STOP_POINTS=0 prepare_server "$1" >&2
+	echo "$bindir"
+)
 
 open_workspace bench
 stage_source
@@ -23,11 +32,16 @@ peer_bindir=$bindir
 
 for server in $(chosen_servers "$debian_major"); do
 	STOP_POINTS=0 prepare_server "$server"
+	old_bindir=$bindir
+	if [[ ${peers[*]} == *1.0* && ${workloads[*]:-verify} == *verify* ]]; then
+		old_bindir=$(release_bindir "$server")
+	fi
 	new_run_directory
 	cd "$run"
 	say "the pool and core on PostgreSQL $major, other peers on $debian_major; logs: $run"
 	unprivileged /usr/bin/python3 -B "$source/bench/main.py" --bindir="$bindir" \
-		--peer-bindir="$peer_bindir" --relay="$work/relay" --directory="$run" \
+		--peer-bindir="$peer_bindir" --release-bindir="$old_bindir" \
+		--relay="$work/relay" --directory="$run" \
 		--workloads "${workloads[@]}" --peers "${peers[@]}" --runs="${RUNS:-3}" \
 		--cap="${CAP:-120}" --once-over="${ONCE_OVER:-inf}" \
 		--scale="${SCALE:-1}" --settings="${SETTINGS:-}"
