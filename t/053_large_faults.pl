@@ -256,9 +256,7 @@ wait_sql($sub, 'SELECT count(*) FROM syncpool.stage_catalog', 0);
 clean_up('the library is back');
 
 # The table loses its name as the split is to begin, and has it again for a plain copy.
-for my $guarded (1, 0)
 {
-	set_stop_point($sub, 'active-only', 'off') unless $guarded;
 	hold_at($pub, $sub, 'after-snapshot');
 	sql($sub, 'ALTER SCHEMA public RENAME TO away');
 	set_stop_point($sub, 'after-split-choice');
@@ -267,10 +265,8 @@ for my $guarded (1, 0)
 	sql($sub, 'ALTER SCHEMA away RENAME TO public');
 	clear_stop_point($sub, 'after-split-choice');
 	wait_ready($sub);
-	is( sql($sub, 'SELECT count(*) FROM t1'),
-		$guarded ? $rows : 2 * $rows,
-		$guarded ? 'a table that was put back is not copied all the same' : '... or it is doubled');
-	clear_stop_point($sub, 'active-only');
+	is(sql($sub, 'SELECT count(*) FROM t1'),
+		$rows, 'a table that was put back is not copied all the same');
 	clean_up('put back');
 }
 

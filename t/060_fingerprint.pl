@@ -243,6 +243,23 @@ set_stop_point($sub, 'fingerprint', 'off');
 is((shift @outcomes)->[0], 'wrong', "unguarded: $_->{what}") for @harmful;
 clear_stop_point($sub, 'fingerprint');
 
+# pgoutput sends this update as an insert that lacks the large value.
+{
+	my $case = {
+		members => 'TABLE # WHERE (id >= 0)',
+		sql => <<~'SQL' };
+		ALTER TABLE # ALTER note SET STORAGE EXTERNAL;
+		INSERT INTO # VALUES (-1, 0, repeat('x', 5000)); UPDATE # SET id = 0 WHERE id = -1
+		SQL
+	local $shapes{plain} = 'CREATE TABLE # (id int PRIMARY KEY, n int, note text)';
+
+	started_over_ok('after-copy-commit',
+		{ %$case, what => 'a row enters the filter', why => 'a row has entered its row filter' });
+	set_stop_point($sub, 'whole-rows', 'off');
+	is((outcomes('after-copy-commit', $case))[0][0], 'wrong', 'unguarded: its value is lost');
+	clear_stop_point($sub, 'whole-rows');
+}
+
 # The fingerprint is compared by a worker that did not take it.
 {
 	my $case = { %{ $harmful[2] } };

@@ -10,7 +10,8 @@
 /*
  * Reads what follows the relation's ID in an INSERT, UPDATE or DELETE message,
  * and raises an error unless it is sound for a relation with so many columns.
+ * Returns false if the new row leaves out values that are unchanged.
  */
-extern void syncpool_change_check(StringInfo message, int type, int columns);
+extern bool syncpool_change_check(StringInfo message, int type, int columns);
 
 #endif /* SYNCPOOL_CHANGE_H */

@@ -36,6 +36,9 @@ typedef struct SyncpoolStream
 	bool in_transaction;
 	LogicalRepBeginData transaction; /* the current one, or the last */
 
+	/* False if the new row of the current change leaves out values that are unchanged. */
+	bool row_is_whole;
+
 	/* For the first change of a partition that comes as its ancestor's: that partition. */
 	LogicalRepRelId partition;
 

@@ -21,9 +21,11 @@ reject_change(const char *how)
 			errmsg("invalid change in the publisher's stream: %s", how));
 }
 
-static void
+/* Returns false if a value is left out as unchanged. */
+static bool
 check_tuple(StringInfo message, int columns)
 {
+	bool whole = true;
 	int sent = (int) pq_getmsgint(message, 2);
 
 	if (sent != columns)
@@ -35,6 +37,7 @@ check_tuple(StringInfo message, int columns)
 		const char *value;
 		int length;
 
+		whole &= kind != LOGICALREP_COLUMN_UNCHANGED;
 		if (kind == LOGICALREP_COLUMN_NULL || kind == LOGICALREP_COLUMN_UNCHANGED)
 			continue;
 		if (kind != LOGICALREP_COLUMN_TEXT && kind != LOGICALREP_COLUMN_BINARY)
@@ -45,16 +48,18 @@ check_tuple(StringInfo message, int columns)
 		if (kind == LOGICALREP_COLUMN_TEXT)
 			(void) pg_verifymbstr(value, length, false);
 	}
+	return whole;
 }
 
-void
+bool
 syncpool_change_check(StringInfo message, int type, int columns)
 {
 	int marker = pq_getmsgbyte(message);
 	bool has_old = type != LOGICAL_REP_MSG_INSERT && (marker == 'K' || marker == 'O');
+	bool whole = true;
 
 	if (has_old)
-		check_tuple(message, columns);
+		(void) check_tuple(message, columns);
 
 	if (type == LOGICAL_REP_MSG_DELETE)
 	{
@@ -65,7 +70,8 @@ syncpool_change_check(StringInfo message, int type, int columns)
 	{
 		if ((has_old ? pq_getmsgbyte(message) : marker) != 'N')
 			reject_change("the new row is missing");
-		check_tuple(message, columns);
+		whole = check_tuple(message, columns);
 	}
 	pq_getmsgend(message);
+	return whole;
 }

@@ -466,7 +466,7 @@ syncpool_stream_next(SyncpoolStream *stream, XLogRecPtr target, long millisecond
 			case LOGICAL_REP_MSG_UPDATE:
 			case LOGICAL_REP_MSG_DELETE:
 				relation = syncpool_stream_relation(stream, pq_getmsgint(&peek, 4));
-				syncpool_change_check(&peek, type, relation->natts);
+				stream->row_is_whole = syncpool_change_check(&peek, type, relation->natts);
 
 				/* pgoutput describes the ancestor, and then the partition. */
 				stream->partition = stream->described == relation->remoteid ? InvalidOid :

@@ -87,7 +87,7 @@ syncpool_table_lock(SyncpoolBatch *batch, SyncpoolTable *table)
 	List *tree;
 
 	/* Rows written for it now would be committed without its state. */
-	if (!syncpool_table_is_active(table) && SYNCPOOL_GUARD("active-only"))
+	if (!syncpool_table_is_active(table))
 		return NIL;
 
 	tree = syncpool_lock_tree(table->relid, RowExclusiveLock);

@@ -178,6 +178,16 @@ table_lacks(const SyncpoolTable *table, const LogicalRepBeginData *transaction)
 		   !SYNCPOOL_GUARD("visibility");
 }
 
+/* Takes out a table that the stream shows to be stale, in the middle of a transaction. */
+static void
+outdate(SyncpoolCatchup *catchup, SyncpoolTable *table, const char *reason)
+{
+	syncpool_catchup_begin(catchup);
+	syncpool_subscription_lock();
+	syncpool_table_outdate(catchup->batch, table, reason);
+	catchup->commit_soon = true;
+}
+
 /*
  * Was the table's source replaced by this relation before we adopted the copy?
  * Its fingerprint, being younger, would not show that.
@@ -213,13 +223,7 @@ resolve(SyncpoolCatchup *catchup, LogicalRepRelId remoteid)
 				 !table_lacks(table, &catchup->stream->transaction))
 			relation->resolved_for = 0;
 		else if (has_replaced(relation, table))
-		{
-			syncpool_catchup_begin(catchup);
-			syncpool_subscription_lock();
-			syncpool_table_outdate(batch, table,
-								   "its name has passed to another table on the publisher");
-			catchup->commit_soon = true;
-		}
+			outdate(catchup, table, "its name has passed to another table on the publisher");
 	}
 	return relation->target;
 }
@@ -333,6 +337,15 @@ apply_row_change(SyncpoolCatchup *catchup, StringInfo message, StringInfo body)
 
 	if (table == NULL)
 		return;
+
+	/* An update that brings a row into a row filter comes as an insert, without unchanged TOAST
+	 * values. */
+	if (catchup->message_type == LOGICAL_REP_MSG_INSERT && !catchup->stream->row_is_whole &&
+		SYNCPOOL_GUARD("whole-rows"))
+	{
+		outdate(catchup, table, "a row has entered its row filter without its large values");
+		return;
+	}
 
 	enter_scope(catchup, table);
 	if (!table->mapped || table->redescribed)
