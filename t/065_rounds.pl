@@ -33,7 +33,8 @@ sub begin
 	my $rows = $opt{rows} // 2000;
 
 	sql($sub, $opt{local} // $create);
-	sql($pub, "$create; INSERT INTO t SELECT g, g, repeat('x', 60) FROM generate_series(1, $rows) g");
+	sql($pub,
+		"$create; INSERT INTO t SELECT g, g, repeat('x', 60) FROM generate_series(1, $rows) g");
 	$opt{before}->() if $opt{before};
 	return hold_at($pub, $sub, $opt{point} // 'after-round', undef, with => $opt{with});
 }
@@ -49,7 +50,8 @@ sub step
 	return wait_stop_point($sub, 'after-round');
 }
 
-my $stage_indexes = "SELECT count(*) FROM pg_class WHERE relname ~ '^pg_syncpool_stage' AND relkind = 'i'";
+my $stage_indexes =
+  "SELECT count(*) FROM pg_class WHERE relname ~ '^pg_syncpool_stage' AND relkind = 'i'";
 
 # Lets rounds pass until the next is one that fetches keys.
 sub step_to_fetch
@@ -121,7 +123,8 @@ guard_ok(
 		clear_stop_point($sub, 'after-round');
 		wait_stop_point($sub, 'before-snapshot');
 		send_sql($session,
-			"BEGIN; SET LOCAL synchronous_commit = on; UPDATE t SET pad = 'new' WHERE id < 50; COMMIT");
+			"BEGIN; SET LOCAL synchronous_commit = on; UPDATE t SET pad = 'new' WHERE id < 50; COMMIT"
+		);
 		wait_sql($pub, "SELECT count(*) $stuck", '1');
 		set_stop_point($sub, 'after-round');
 		clear_stop_point($sub, 'before-snapshot');
@@ -169,7 +172,8 @@ guard_ok(
 	},
 	'key-identity');
 
-guard_ok('rows are moved by VACUUM FULL',
+guard_ok(
+	'rows are moved by VACUUM FULL',
 	sub { begin(); sql($pub, 'DELETE FROM t WHERE id < 500; VACUUM FULL t'); outcome() },
 	'fingerprint');
 
@@ -194,10 +198,12 @@ SKIP:
 
 SKIP:
 {
-	skip 'needs ICU', 2 if sql($sub, "SELECT count(*) = 0 FROM pg_collation WHERE collprovider = 'i'") eq 't';
+	skip 'needs ICU', 2
+	  if sql($sub, "SELECT count(*) = 0 FROM pg_collation WHERE collprovider = 'i'") eq 't';
 
 	sql($sub,
-		"CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level2', deterministic = false)");
+		"CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level2', deterministic = false)"
+	);
 	guard_ok(
 		'a key that only the subscriber takes for equal to that of an unchanged row',
 		sub {
@@ -215,7 +221,8 @@ SKIP:
 
 # What the view says of a table that starts over.
 for my $case (
-	[ 'TRUNCATE t; INSERT INTO t SELECT g, g FROM generate_series(1, 9000) g', 'rewritten or truncated' ],
+	[   'TRUNCATE t; INSERT INTO t SELECT g, g FROM generate_series(1, 9000) g',
+		'rewritten or truncated' ],
 	[ 'CLUSTER t USING t_pkey', 'rewritten or truncated' ],
 	[ 'ALTER TABLE t REPLICA IDENTITY FULL', 'replica identity' ],
 	[   "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name ~ 'syncpool';"
@@ -232,8 +239,10 @@ for my $case (
 	set_stop_point($sub, 'after-split-record');
 	clear_stop_point($sub, 'after-round');
 	wait_stop_point($sub, 'after-split-record');
-	like(sql($sub, 'SELECT last_error FROM syncpool.tables'),
-		qr/must be copied again, as .*$why/, "the view says why: $why");
+	like(
+		sql($sub, 'SELECT last_error FROM syncpool.tables'),
+		qr/must be copied again, as .*$why/,
+		"the view says why: $why");
 	clear_stop_point($sub, 'after-split-record');
 	is(outcome(), 'exact', '... and it ends exact');
 }
@@ -247,15 +256,19 @@ for my $case (
 	my $lsn = sql($pub, 'SELECT pg_current_wal_flush_lsn()');
 	my $worker = step();
 	is(sql($sub, 'SELECT count(*) FROM syncpool.key_catalog'), 1, 'a key is kept once');
-	is(sql($pub, "SELECT count(backend_xmin) FROM pg_stat_activity WHERE application_name ~ '^syncpool_'"),
-		0, 'no snapshot outlasts its round');
+	is( sql($pub,
+			"SELECT count(backend_xmin) FROM pg_stat_activity WHERE application_name ~ '^syncpool_'"
+		),
+		0,
+		'no snapshot outlasts its round');
 
 	# The table waits for this lock, while its worker has time for the slot.
 	my $locker = open_session($pub);
 	$locker->query_safe('BEGIN; LOCK TABLE t');
 	clear_stop_point($sub, 'after-round');
 	wait_sql($pub,
-		"SELECT confirmed_flush_lsn >= '$lsn' FROM pg_replication_slots WHERE slot_name ~ 'syncpool'");
+		"SELECT confirmed_flush_lsn >= '$lsn' FROM pg_replication_slots WHERE slot_name ~ 'syncpool'"
+	);
 	is(table_states($sub), 'd', 'the slot moves on during the copy');
 	$locker->quit;
 	wait_ready($sub);

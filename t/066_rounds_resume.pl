@@ -35,7 +35,8 @@ my %interruptions = (
 	'a crash of the publisher' => sub { $pub->stop('immediate'); $pub->start },
 	'a cut connection' => sub {
 		sql($pub,
-			"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name ~ '^syncpool_'");
+			"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name ~ '^syncpool_'"
+		);
 	},
 	'DISABLE and ENABLE' => sub {
 		sql($sub, 'ALTER SUBSCRIPTION sub DISABLE');
@@ -59,7 +60,8 @@ for my $what (sort keys %interruptions)
 	my $worker = wait_stop_point($sub, 'before-part-commit');
 	set_stop_point($sub, 'after-round');
 	$interruptions{$what}->($worker);
-	cmp_ok(sql($sub, 'SELECT rows_copied FROM syncpool.progress'), '>=', $copied, '... and keeps that');
+	cmp_ok(sql($sub, 'SELECT rows_copied FROM syncpool.progress'),
+		'>=', $copied, '... and keeps that');
 	clear_stop_point($sub, 'before-part-commit');
 	wait_stop_point($sub, 'after-round');
 }
@@ -74,11 +76,13 @@ clear_stop_point($sub, 'after-index-build');
 change_rows($pub, 't1');
 sync_ok($pub, $sub, 'after all those interruptions');
 indexes_ok($sub, 'after all those interruptions');
-is(sql($sub, "SELECT relkind FROM pg_class WHERE relfilenode = $built"), 'i', 'a finished index is kept');
+is(sql($sub, "SELECT relkind FROM pg_class WHERE relfilenode = $built"),
+	'i', 'a finished index is kept');
 
 my @ranges = slurp_file($pub->logfile, $since) =~ /ctid >= '\((\d+),0\)'/g;
 my %distinct = map { $_ => 1 } @ranges;
-cmp_ok(@ranges - keys %distinct, '<=', scalar keys %interruptions, 'each has cost one part at most');
+cmp_ok(@ranges - keys %distinct, '<=', scalar keys %interruptions,
+	'each has cost one part at most');
 is(sql($sub, $leftovers), 0, 'nothing of the stage is left');
 unsubscribe($sub);
 
@@ -182,7 +186,8 @@ my $write = 'SELECT write(:client_id) FROM generate_series(1, 5);';
 my %scripts = (
 	60 => $write,
 	30 => "BEGIN; SET LOCAL synchronous_commit = off; $write COMMIT;",
-	5 => "BEGIN; $write PREPARE TRANSACTION 'p:client_id';\n\\sleep 30 ms\nCOMMIT PREPARED 'p:client_id';",
+	5 =>
+	  "BEGIN; $write PREPARE TRANSACTION 'p:client_id';\n\\sleep 30 ms\nCOMMIT PREPARED 'p:client_id';",
 	3 => "BEGIN; $write\n\\sleep 150 ms\n$write COMMIT;",
 	2 => "VACUUM (SKIP_LOCKED) @{[ join ', ', @tables ]};");
 my @pgbench = qw(pgbench --no-vacuum --time=3600 --client=2 --rate=200);
@@ -205,7 +210,8 @@ for my $run (1 .. $ENV{SYNCPOOL_ROUNDS_RUNS} // 1)
 	local $ENV{PGOPTIONS} = '-c log_statement=none';
 	local $ENV{PGAPPNAME} = 'writer';
 	my $output = '';
-	my $writers = IPC::Run::start([ @pgbench, $pub->connstr('postgres') ], '<', \undef, '>&', \$output);
+	my $writers =
+	  IPC::Run::start([ @pgbench, $pub->connstr('postgres') ], '<', \undef, '>&', \$output);
 	my $errors_since = log_position($sub);
 
 	$since = log_position($pub);
@@ -219,8 +225,10 @@ for my $run (1 .. $ENV{SYNCPOOL_ROUNDS_RUNS} // 1)
 	sql($pub, 'DELETE FROM filtered WHERE id % 3 = 0');
 	sync_ok($pub, $sub, 'under random writes');
 	indexes_ok($sub, 'under random writes');
-	is(log_count($sub, qr/ERROR: |copied again/, $errors_since), 0, '... with no error or new start');
-	cmp_ok(log_count($pub, qr/"$_" WHERE \(.* IN \(SELECT/, $since), '>', 0, "... and $_ had keys fetched")
+	is(log_count($sub, qr/ERROR: |copied again/, $errors_since),
+		0, '... with no error or new start');
+	cmp_ok(log_count($pub, qr/"$_" WHERE \(.* IN \(SELECT/, $since),
+		'>', 0, "... and $_ had keys fetched")
 	  for @tables;
 	unsubscribe($sub);
 }
