@@ -272,6 +272,25 @@ reload_settings($sub, 'syncpool.on_unsafe_copy' => 'warning');
 %found = findings();
 like($found{doubled}, qr/^not_empty\|warning/, 'what on_unsafe_copy lets pass is a warning');
 
+# A long copy that has to keep one snapshot.
+sql($pub, <<~'SQL');
+	INSERT INTO full_jsonb SELECT '1' FROM generate_series(1, 5000);
+	INSERT INTO filter_key SELECT generate_series(1, 5000);
+	INSERT INTO filter_inserts SELECT generate_series(1, 5000);
+	SQL
+reload_settings($sub, 'syncpool.defer_indexes_threshold' => '128kB');
+%found = findings();
+is($found{full_jsonb}, undef, 'a copy that ends within one snapshot anyway');
+reload_settings($sub, 'syncpool.max_snapshot_age' => '10ms');
+%found = findings();
+like($found{full_jsonb}, qr/^snapshot\|warning\|.*one snapshot because .*key/, 'one without a key');
+like(
+	$found{filter_inserts},
+	qr/^snapshot\|warning\|.*leaves out/,
+	'one with only its inserts published');
+is($found{filter_key}, undef, 'one that can move on');
+reload_settings($sub, 'syncpool.max_snapshot_age' => '5min');
+
 # Trying the rows runs no code of the table's owner there, and none as a superuser here.
 sql($_, <<~'SQL') for $pub, $sub;
 	CREATE ROLE alice;

@@ -17,7 +17,12 @@
 #include "check/check.h"
 #include "check/local.h"
 #include "compat.h"
+#include "load/key.h"
+#include "load/stage.h"
 #include "target/table.h"
+
+/* A copy over a poor link.  At this rate the default snapshot age is enough for about 1 GB. */
+#define SLOW_BYTES_PER_SECOND 3500000
 
 /* A table, and what it and its partitions have shown so far. */
 typedef struct Target
@@ -235,6 +240,48 @@ check_keys(const Target *target)
 	}
 }
 
+/* Is it staged, and may its copy outlast syncpool.max_snapshot_age? */
+static bool
+is_long_copy(const SyncpoolSource *source)
+{
+	int64 rate = syncpool_max_rate > 0 ? Min(syncpool_max_rate, SLOW_BYTES_PER_SECOND) :
+										 SLOW_BYTES_PER_SECOND;
+
+	return syncpool_max_snapshot_age >= 0 &&
+		   source->bytes >= rate * syncpool_max_snapshot_age / 1000 &&
+		   (syncpool_threshold_reached(syncpool_defer_indexes_threshold, source->bytes) ||
+			syncpool_threshold_reached(syncpool_split_threshold, source->bytes));
+}
+
+/* Reports a long copy that cannot move on to new snapshots. */
+static void
+check_snapshots(void *arg)
+{
+	const Target *target = arg;
+	const SyncpoolCheckedTable *table = target->table;
+	SyncpoolCheck *check = target->sync->check;
+	SyncpoolKey key;
+	const char *why;
+
+	syncpool_use_print_settings();
+	if (table->source.unsafe_to_plan)
+		why = psprintf("on the publisher %s", table->source.unsafe_to_plan);
+	else if (target->has_rows)
+		why = "it is not empty here";
+	else if (!syncpool_stage_is_possible(check->sub->oid,
+										 syncpool_table_tree(table->relid, AccessShareLock)))
+		why = "it cannot be loaded in a stage";
+	else
+		why = syncpool_key_choose(syncpool_check_conn(check), &table->source, table->relid, &key);
+
+	if (why)
+		syncpool_check_report(
+			check, SYNCPOOL_WARNING, "snapshot", table->relid,
+			psprintf("the table is large, and is copied under one snapshot because %s", why),
+			"Until its copy ends, the publisher keeps dead rows and WAL, and an "
+			"interruption starts it over. Remove the cause, or leave room there.");
+}
+
 /* For the table itself, and for each of its partitions. */
 static void
 check_part(Target *target, Relation rel)
@@ -292,6 +339,7 @@ syncpool_check_target(SyncpoolSyncCheck *sync, const SyncpoolCheckedTable *table
 {
 	Relation root = open_or_report(sync->check, table->relid, table->relid);
 	Target target = {.sync = sync, .table = table, .root = root};
+	const ErrorData *error;
 	List *tree;
 	ListCell *cell;
 
@@ -321,5 +369,10 @@ syncpool_check_target(SyncpoolSyncCheck *sync, const SyncpoolCheckedTable *table
 		syncpool_trial_run(target.tests, sync, table, root);
 	if (target.has_rows)
 		report_rows(&target, tree);
+	if (table->readable && sync->check->watched->pooled && is_long_copy(&table->source) &&
+		(error = syncpool_check_attempt(check_snapshots, &target)) != NULL)
+		syncpool_check_report_error(
+			sync->check, SYNCPOOL_WARNING, "snapshot", table->relid, error,
+			"It is not known whether the copy can use short snapshots; check again.");
 	relation_close(root, AccessShareLock);
 }
