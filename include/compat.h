@@ -33,6 +33,7 @@
 #define SYNCPOOL_COPIES_GENERATED_COLUMNS true
 #define SYNCPOOL_ORIGINS_SETTING "max_active_replication_origins"
 #define syncpool_max_origins max_active_replication_origins
+#define syncpool_check_is_enforced(constraint) ((constraint)->ccenforced)
 #define syncpool_collation_is_c(collation) (pg_newlocale_from_collation(collation)->collate_is_c)
 #define syncpool_class_set_visible(class, visible, frozen) \
 	((class)->relallvisible = (int32) (visible), (class)->relallfrozen = (int32) (frozen))
@@ -42,6 +43,7 @@
 #define SYNCPOOL_COPIES_GENERATED_COLUMNS false
 #define SYNCPOOL_ORIGINS_SETTING "max_replication_slots"
 #define syncpool_max_origins max_replication_slots
+#define syncpool_check_is_enforced(constraint) true
 #define syncpool_class_set_visible(class, visible, frozen) \
 	((class)->relallvisible = (int32) (visible))
 #define syncpool_init_range_table(estate, parse) \

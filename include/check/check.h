@@ -11,12 +11,6 @@
 #include "check/identity.h"
 #include "publisher/source.h"
 
-#if PG_VERSION_NUM >= 180000
-#define syncpool_check_is_enforced(constraint) ((constraint)->ccenforced)
-#else
-#define syncpool_check_is_enforced(constraint) true
-#endif
-
 /* A local table that is subscribed, or will be after a refresh. */
 typedef struct SyncpoolCheckedTable
 {
