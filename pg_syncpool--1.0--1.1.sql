@@ -145,6 +145,32 @@ COMMENT ON COLUMN syncpool.status.apply_pid IS 'Process of the apply worker, if 
 COMMENT ON FUNCTION syncpool.wait IS
     'Waits until every table is ready and the apply worker is not failing; false on timeout';
 
+-- The view keeps its privileges, and whatever users have built on it.
+ALTER FUNCTION syncpool.get_tables RENAME TO get_old_tables;
+CREATE FUNCTION syncpool.get_tables()
+RETURNS TABLE (
+    subname name,
+    relid regclass,
+    state text,
+    slot_name name,
+    origin_name name,
+    rows_copied bigint,
+    bytes_copied bigint,
+    attempts integer,
+    last_error text,
+    next_attempt_at timestamptz,
+    pid integer,
+    source_bytes bigint,
+    stage_bytes bigint)
+AS 'MODULE_PATHNAME', 'syncpool_get_tables' LANGUAGE C;
+COMMENT ON FUNCTION syncpool.get_tables IS 'The rows of syncpool.tables';
+GRANT EXECUTE ON FUNCTION syncpool.get_tables TO PUBLIC;
+
+CREATE OR REPLACE VIEW syncpool.tables AS SELECT * FROM syncpool.get_tables();
+COMMENT ON COLUMN syncpool.tables.stage_bytes IS
+    'Disk that the stage of a large table holds, until the table takes it over';
+DROP FUNCTION syncpool.get_old_tables;
+
 --
 -- Checks.
 --

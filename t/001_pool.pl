@@ -37,9 +37,6 @@ is( sql($sub,
 	'ready|300|30000|1',
 	'syncpool.tables has the result');
 
-is(sql($sub, "SELECT pg_relation_size('t1') > 8192, pg_relation_size('t1', 'fsm')"),
-	't|0', 'filling an empty table makes no free space map');
-
 # A database without the extension.
 sql($_, 'CREATE DATABASE stock') for $pub, $sub;
 create_tables($pub, $sub, count => 2, db => 'stock');

@@ -115,8 +115,8 @@ for my $mode (@modes)
 	is(copy_statements($pub, $since, 'kinds') > 1, $name eq 'split',
 		"$name: the mode is in effect");
 	is( rebuilt_since(%files),
-		join(' ', sort keys %files),
-		"$name: every index was built afterwards");
+		join(' ', grep { !/^unlogged/ } sort keys %files),
+		"$name: every index was built afterwards, but that of an unlogged table");
 	is(sql($sub, $definitions), $defined, "$name: indexes and constraints are defined as before");
 	indexes_ok($sub, $name);
 
@@ -328,8 +328,11 @@ SKIP:
 	subscribe($pub, $sub, publication => 'plain');
 	wait_stop_point($sub, 'before-index-build');
 	ok(wait_sql($sub, "SELECT eta >= '1s' FROM syncpool.progress"), 'the eta counts index builds');
+	is(sql($sub, 'SELECT stage_bytes BETWEEN 100000 AND 1000000 FROM syncpool.tables'),
+		't', 'the view shows the size of the stage');
 	clear_stop_point($sub, 'before-index-build');
 	wait_ready($sub);
+	is(sql($sub, 'SELECT stage_bytes IS NULL FROM syncpool.tables'), 't', '... until it is gone');
 	unsubscribe($sub);
 
 	# Between the transactions of a split copy, an index can be built concurrently.

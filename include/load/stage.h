@@ -97,6 +97,9 @@ extern void syncpool_stage_discard(Oid subid, Oid relid);
 /* The tables that have a durable stage. */
 extern List *syncpool_staged_tables(Oid subid);
 
+/* The size of such a stage, less what is locked because it is being swapped or dropped. */
+extern int64 syncpool_stage_disk_bytes(Oid subid, Oid relid);
+
 /*
  * The relation that stands in for a leaf or one of its indexes, not locked.  An
  * index has none until it is built, and then one that is kept up to date by

@@ -18,7 +18,6 @@ extern List *syncpool_table_tree(Oid relid, LOCKMODE mode);
 extern List *syncpool_table_leaves(List *tree);
 
 extern bool syncpool_rel_has_rows(Relation rel, Snapshot snapshot);
-extern bool syncpool_rel_fires_triggers(Relation rel);
 
 /* These need the tree locked. */
 extern bool syncpool_tree_is_empty(List *tree);

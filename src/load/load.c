@@ -21,7 +21,6 @@
 #include "load/rows.h"
 #include "publisher/quote.h"
 #include "publisher/setup.h"
-#include "server/fill.h"
 #include "session/session.h"
 #include "target/table.h"
 
@@ -178,7 +177,7 @@ copy_rows(SyncpoolLoad *load, Relation rel)
 	(void) addRangeTableEntryForRelation(parse, rel, RowExclusiveLock, NULL, false, false);
 	copy = BeginCopyFrom(parse, rel, NULL, NULL, false, syncpool_reader_fill, columns, options);
 	load->rows = load->stage ? syncpool_rows_stage(load, copy, rel) :
-							   (int64) syncpool_copy_from(copy, rel);
+							   (int64) CopyFrom(copy);
 	load->writer = GetCurrentTransactionIdIfAny();
 	EndCopyFrom(copy);
 

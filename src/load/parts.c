@@ -23,6 +23,8 @@
 /* Each block is drawn by chance, so their number varies: by 4% at this size. */
 #define SAMPLE_BYTES (4.0 * 1024 * 1024)
 #define SMALLEST_SAMPLED_BYTES (4 * 1024 * 1024)
+#define MANY_PARTITIONS 100
+#define SMALL_PARTITION_BYTES (INT64CONST(256) * 1024)
 
 /* More parts than workers, so that a late or slow one does not hold up the end. */
 #define PARTS_PER_WORKER 8
@@ -51,6 +53,11 @@ syncpool_rows_estimate(const SyncpoolLoad *load)
 	PGresult *result;
 
 	if (!source->lockable || source->unsafe_to_plan || source->row_security)
+		return false;
+
+	/* A query over very many small partitions costs nearly as much as their COPY. */
+	if (source->relations > MANY_PARTITIONS &&
+		source->bytes / source->relations < SMALL_PARTITION_BYTES)
 		return false;
 	if (source->bytes < SMALLEST_SAMPLED_BYTES &&
 		!syncpool_threshold_reached(syncpool_split_threshold, source->bytes))

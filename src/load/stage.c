@@ -22,6 +22,7 @@
 #include "storage/bufmgr.h"
 #include "storage/lmgr.h"
 #include "storage/proc.h"
+#include "utils/fmgrprotos.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
@@ -148,8 +149,8 @@ database_has_other_decoder(void)
 
 /*
  * Triggers must see each row arrive, and so must whoever decodes this server's
- * WAL.  Another subscription would write to the table meanwhile.  And the swap
- * must leave half of the server's lock table to others.
+ * WAL.  Another subscription would write to the table meanwhile.  The server has no unlogged
+ * materialized views.  And the swap must leave half of the server's lock table to others.
  */
 bool
 syncpool_stage_is_possible(Oid subid, List *tree)
@@ -165,7 +166,8 @@ syncpool_stage_is_possible(Oid subid, List *tree)
 		if (rel->rd_rel->relkind != RELKIND_PARTITIONED_TABLE)
 		{
 			heaps &= rel->rd_rel->relkind == RELKIND_RELATION &&
-					 rel->rd_rel->relam == HEAP_TABLE_AM_OID;
+					 rel->rd_rel->relam == HEAP_TABLE_AM_OID &&
+					 rel->rd_rel->relpersistence == RELPERSISTENCE_PERMANENT;
 			locks += LOCKS_PER_LEAF + LOCKS_PER_INDEX * list_length(RelationGetIndexList(rel));
 		}
 		table_close(rel, NoLock);
@@ -288,8 +290,12 @@ syncpool_stage_create(Oid subid, List *tree, bool durable, MemoryContext context
 	{
 		Oid leaf = lfirst_oid(cell);
 		Relation rel = table_open(leaf, NoLock);
-		Oid storage = syncpool_storage_create(rel, syncpool_stage_name(subid, leaf));
+		Oid storage = syncpool_stage_find(subid, leaf);
 
+		/* The leaf may have been a partition of another table, whose stage is of no use now. */
+		if (OidIsValid(storage))
+			syncpool_storage_drop(storage);
+		storage = syncpool_storage_create(rel, syncpool_stage_name(subid, leaf));
 		table_close(rel, NoLock);
 		syncpool_stage_record(stage, (SyncpoolStageRecord){
 										 .kind = SYNCPOOL_STAGE_LEAF,
@@ -371,6 +377,29 @@ syncpool_stage_count(const SyncpoolStage *stage, char kind)
 	foreach(cell, stage->records)
 		count += ((SyncpoolStageRecord *) lfirst(cell))->kind == kind;
 	return count;
+}
+
+int64
+syncpool_stage_disk_bytes(Oid subid, Oid relid)
+{
+	int64 bytes = 0;
+	ListCell *cell;
+
+	foreach(cell, syncpool_store_rows(&store, subid, relid))
+	{
+		const SyncpoolStageRecord *record = lfirst(cell);
+		Oid storage = record->kind == SYNCPOOL_STAGE_LEAF ?
+						  syncpool_stage_find(subid, record->object) :
+						  InvalidOid;
+
+		if (!OidIsValid(storage) || !ConditionalLockRelationOid(storage, AccessShareLock))
+			continue;
+		if (SearchSysCacheExists1(RELOID, ObjectIdGetDatum(storage)))
+			bytes += DatumGetInt64(
+				DirectFunctionCall1(pg_total_relation_size, ObjectIdGetDatum(storage)));
+		UnlockRelationOid(storage, AccessShareLock);
+	}
+	return bytes;
 }
 
 int64
@@ -562,8 +591,6 @@ misfit(const SyncpoolStage *stage, List *tree)
 		if (record->kind != SYNCPOOL_STAGE_LEAF)
 			continue;
 
-		if (get_rel_persistence(record->object) != RELPERSISTENCE_PERMANENT)
-			return "it is unlogged, so a crash may have emptied its stage";
 		if (!OidIsValid(storage = syncpool_stage_find(stage->subid, record->object)))
 			return "its stage has been dropped";
 		LockRelationOid(storage, AccessShareLock);

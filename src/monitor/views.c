@@ -16,6 +16,7 @@
 
 #include "catalog/records.h"
 #include "compat.h"
+#include "load/stage.h"
 #include "monitor/monitor.h"
 #include "monitor/status.h"
 #include "sql/access.h"
@@ -267,6 +268,7 @@ put_tables(Row *row, const SyncpoolWatched *sub)
 {
 	const SyncpoolCensus *census = syncpool_census_take(sub);
 	List *slots = syncpool_slot_records(sub->subid);
+	List *staged = syncpool_staged_tables(sub->subid);
 
 	for (int i = 0; i < census->ntables; i++)
 	{
@@ -284,6 +286,9 @@ put_tables(Row *row, const SyncpoolWatched *sub)
 		put_time(row, table->next_attempt_at);
 		put_pid(row, table->pid);
 		put_bigint(row, table->source_bytes);
+		put_bigint(row, list_member_oid(staged, table->relid) ?
+							syncpool_stage_disk_bytes(sub->subid, table->relid) :
+							-1);
 		row_end(row);
 	}
 }

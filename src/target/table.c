@@ -104,8 +104,8 @@ syncpool_tree_is_empty(List *tree)
 	return !any_in_tree(tree, has_rows);
 }
 
-bool
-syncpool_rel_fires_triggers(Relation rel)
+static bool
+fires_triggers(Relation rel)
 {
 	for (int i = 0; rel->trigdesc && i < rel->trigdesc->numtriggers; i++)
 	{
@@ -120,7 +120,7 @@ syncpool_rel_fires_triggers(Relation rel)
 bool
 syncpool_tree_fires_triggers(List *tree)
 {
-	return any_in_tree(tree, syncpool_rel_fires_triggers);
+	return any_in_tree(tree, fires_triggers);
 }
 
 /* Without an identity, core may look for rows in any of the indexes. */
