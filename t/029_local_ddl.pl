@@ -65,8 +65,11 @@ sql($sub, <<~'SQL');
 	CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql
 	AS 'BEGIN PERFORM pg_advisory_xact_lock(1); PERFORM FROM public.kept2; RETURN NEW; END';
 	SQL
-for my $table (create_tables($pub, $sub, prefix => 'indexed', count => 4))
+
+sub survives_reindex
 {
+	my ($prefix) = @_;
+	my ($table) = create_tables($pub, $sub, prefix => $prefix);
 	my ($gate, $reindex) = map { open_session($sub) } 1, 2;
 
 	sql($sub, <<~"SQL");
@@ -96,8 +99,39 @@ for my $table (create_tables($pub, $sub, prefix => 'indexed', count => 4))
 	$reindex->query_safe('');
 	$reindex->quit;
 	wait_ready($sub);
-	tables_equal_ok($pub, $sub, "$table is reindexed during catch-up", tables => [$table]);
+	return !differing_tables($pub, $sub, tables => [$table]);
 }
+
+is(scalar(grep { survives_reindex("indexed${_}_") } 1 .. 4), 4, 'catch-up waits for a REINDEX');
+
+# The apply worker meets a source and then its successor, and two columns swap names here.
+# Which of its two entries core invalidates depends on the hashes of their OIDs.
+sub survives_replacement
+{
+	my ($table) = @_;
+	my $create = "CREATE TABLE $table (id int, n int);";
+	my $publish = "ALTER PUBLICATION pub ADD TABLE $table;";
+	my $insert = "INSERT INTO $table VALUES (1, 2)";
+
+	sql($sub, $create);
+	sql($pub, "$create $publish");
+	set_stop_point($sub, 'before-snapshot', 'wait', $table);
+	sql($sub, $refresh);
+	wait_stop_point($sub, 'before-snapshot');
+	sql($pub, "$insert; DROP TABLE $table; $create $publish $insert");
+	wait_caught_up($pub);
+	sql($sub, join ';', map { "ALTER TABLE $table RENAME $_" } 'id TO x', 'n TO id', 'x TO n');
+	clear_stop_point($sub, 'before-snapshot');
+	wait_ready($sub);
+	sql($pub, $insert);
+	return !differing_tables($pub, $sub, tables => [$table]);
+}
+
+is(scalar(grep { survives_replacement("replaced$_") } 1 .. 5),
+	5, 'the apply worker forgets a source that was replaced');
+set_stop_point($sub, 'replaced-source', 'off');
+ok((any { !survives_replacement("stale$_") } 1 .. 40), '... or else it fills the wrong columns');
+clear_stop_point($sub, 'replaced-source');
 
 # Without a key, any index may serve to find rows.
 {

@@ -21,6 +21,11 @@ typedef struct SyncpoolApplyHooks
 /* apply_worker.c */
 extern void syncpool_apply_worker_install(const SyncpoolApplyHooks *hooks);
 
+/* apply_names.c */
+
+/* Sees each pgoutput message.  Does it give a name to another relation than had it before? */
+extern bool syncpool_apply_name_has_passed(StringInfo message);
+
 /* apply_truncate.c */
 
 /* Sees each pgoutput message before core does, and may change it in place. */

@@ -36,6 +36,9 @@ static WalReceiverFunctionsType core_functions;
 static bool streaming_suspended = false;
 static bool tables_made_ready = false;
 
+/* Set once core's relation map has two entries for one local table. */
+static bool name_has_passed = false;
+
 /*
  * We cannot step in for a TRUNCATE in a streamed transaction.  If one fails, it
  * comes whole to the worker's successor.
@@ -57,6 +60,15 @@ start_streaming(WalReceiverConn *conn, const WalRcvStreamOptions *given)
 	return (core_functions.walrcv_startstreaming)(conn, &options);
 }
 
+static void
+restart(const char *why)
+{
+	ereport(LOG, errmsg("apply worker for subscription \"%s\" will restart %s",
+						MySubscription->name, why));
+	ApplyLauncherForgetWorkerStartTime(MySubscription->oid);
+	proc_exit(0);
+}
+
 /* Exits if streaming need not be suspended any longer.  Between transactions. */
 static void
 resume_streaming(void)
@@ -67,16 +79,22 @@ resume_streaming(void)
 	needed = syncpool_apply_truncate_is_needed();
 	syncpool_xact_commit();
 	tables_made_ready = false;
-	if (needed)
-		return;
+	if (!needed)
+		restart("so that it can stream transactions");
+}
 
-	ereport(
-		LOG,
-		errmsg(
-			"apply worker for subscription \"%s\" will restart so that it can stream transactions",
-			MySubscription->name));
-	ApplyLauncherForgetWorkerStartTime(MySubscription->oid);
-	proc_exit(0);
+/* Exits if a sync is under way, as we must not hand a table to such a map. */
+static void
+renew_relation_map(void)
+{
+	bool syncing;
+
+	syncpool_xact_begin();
+	syncing = GetSubscriptionRelations(MySubscription->oid, true) != NIL;
+	syncpool_xact_commit();
+	name_has_passed = false;
+	if (syncing)
+		restart("because a table was replaced on the publisher");
 }
 
 static int
@@ -86,11 +104,18 @@ receive(WalReceiverConn *conn, char **buffer, pgsocket *socket)
 
 	if (streaming_suspended && tables_made_ready && !in_remote_transaction)
 		resume_streaming();
+	if (name_has_passed && !in_remote_transaction)
+		renew_relation_map();
 
 	length = (core_functions.walrcv_receive)(conn, buffer, socket);
 	if (length > XLOG_DATA_HEADER && **buffer == 'w')
-		syncpool_apply_truncate_intercept(
-			&(StringInfoData){.data = *buffer, .len = length, .cursor = XLOG_DATA_HEADER});
+	{
+		StringInfoData message = {.data = *buffer, .len = length, .cursor = XLOG_DATA_HEADER};
+
+		name_has_passed |= syncpool_apply_name_has_passed(&message);
+		message.cursor = XLOG_DATA_HEADER;
+		syncpool_apply_truncate_intercept(&message);
+	}
 	return length;
 }
 
