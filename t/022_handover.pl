@@ -120,9 +120,11 @@ sub wait_in_catch_up
 }
 
 # The command waits for core's slot, and the worker that reads it for the command.
+for my $guarded (1, 0)
 {
 	my $session = open_session($sub);
 
+	set_stop_point($sub, 'borrowed-slot-rest', 'off') unless $guarded;
 	let_core_begin($to_core);
 	sql($sub, $to_pool);
 	wait_in_catch_up();
@@ -132,14 +134,20 @@ sub wait_in_catch_up
 	wait_sql($pub,
 		"SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'ReplicationSlotDrop'", 1);
 	$gate->quit;
+	reload_settings($pub, wal_sender_timeout => '4s') unless $guarded;
 	$session->query('');
 	$session->quit;
 
-	is(log_count($pub, qr/due to replication timeout/, $since),
-		0, "the pool lets go of core's slot for DROP SUBSCRIPTION");
+	is( log_count($pub, qr/due to replication timeout/, $since) ? 'timeout' : 'none',
+		$guarded ? 'none' : 'timeout',
+		$guarded
+		? "the pool lets go of core's slot for DROP SUBSCRIPTION"
+		: "unguarded: each waits for the other until the publisher's timeout");
 	is(sql($pub, 'SELECT count(*) FROM pg_replication_slots'), 0, '... and no slot is left');
 	sql($sub, 'TRUNCATE t1, t2, t3');
 }
+clear_stop_point($sub, 'borrowed-slot-rest');
+reload_settings($pub, wal_sender_timeout => '1min');
 
 # The command does not want the slot after all.
 {
