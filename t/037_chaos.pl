@@ -262,6 +262,9 @@ my %points = (
 		  qw(after-split-record before-helper-part before-part-commit after-part-commit
 		  after-parts)));
 
+# Those of a split table that is copied under several snapshots.
+my @round_points = qw(before-keys-commit after-round before-removal-commit before-fetch-commit);
+
 # Rounds
 
 # All that is random about a round is decided here.
@@ -277,14 +280,17 @@ sub plan_round
 		synchronous_commit => one_of(qw(on off)),
 		binary => one_of(qw(false false false true)),
 		streaming => one_of(qw(on off)),
+		snapshot_age => $number % 2 ? '5min' : one_of('0', '50ms'),
 		tables => [] };
 
 	my @points = grep { $round->{workers} > 1 || $points{$_}[0] ne 'split' } sort keys %points;
+	push @points, (@round_points) x 2 if $round->{snapshot_age} ne '5min';
 	for my $i (1 .. $steps_per_round)
 	{
 		my $point = one_of(@points);
-		my @sizes =
-		  (one_of(@{ $points{$point} }), map { one_of(qw(empty small small)) } 1 .. rand 3);
+		my @sizes = (
+			one_of(@{ $points{$point} // ['split'] }),
+			map { one_of(qw(empty small small)) } 1 .. rand 3);
 		my @tables = map { random_table("t${i}_$_", $sizes[$_]) } 0 .. $#sizes;
 
 		push @{ $round->{tables} }, @tables;
@@ -311,7 +317,8 @@ sub start_round
 	reload_settings(
 		$sub,
 		max_sync_workers_per_subscription => $round->{workers},
-		'syncpool.idle_timeout' => $round->{idle_timeout});
+		'syncpool.idle_timeout' => $round->{idle_timeout},
+		'syncpool.max_snapshot_age' => $round->{snapshot_age});
 	sql($pub, join "\n", $fresh, map { $_->{pub} } @{ $round->{tables} });
 	sql($sub, join "\n", $fresh, map { $_->{sub} } @{ $round->{tables} });
 	sql($pub, 'CREATE PUBLICATION pub WITH (publish_via_partition_root)');

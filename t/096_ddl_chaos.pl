@@ -51,7 +51,7 @@ plan skip_all => 'needs stop points' unless has_stop_points($sub);
 my @small_points = qw(before-record before-snapshot after-snapshot during-copy before-copy-commit
   after-copy-commit before-catchup-commit after-catchup-commit before-cutover);
 my @large_points = qw(before-record before-snapshot after-snapshot during-copy before-part-commit
-  after-part-commit before-index-build after-index-build before-copy-commit after-copy-commit
+  after-part-commit after-round before-index-build after-index-build before-copy-commit after-copy-commit
   before-catchup-commit before-cutover);
 
 # Writes
@@ -252,6 +252,7 @@ sub plan_round
 		number => $number,
 		name => "round $number",
 		route => (qw(table schema table table all))[ ($number - 1) % 5 ],
+		snapshot_age => $number % 8 == 3 ? '0' : '5min',
 		workers => $large ? 6 : one_of(1, 1, 2),
 		points => $large ? \@large_points : \@small_points,
 		synchronous_commit => one_of(qw(on off)),
@@ -280,7 +281,10 @@ sub start_round
 	my %for = (table => '', schema => 'FOR TABLES IN SCHEMA public', all => 'FOR ALL TABLES');
 	my @publications = ('pub', $round->{route} eq 'table' ? map { $_->{name} } @tables : ());
 
-	reload_settings($sub, max_sync_workers_per_subscription => $round->{workers});
+	reload_settings(
+		$sub,
+		max_sync_workers_per_subscription => $round->{workers},
+		'syncpool.max_snapshot_age' => $round->{snapshot_age});
 	sql($pub,
 		join '',
 		'BEGIN; CREATE SCHEMA hidden;',
@@ -449,7 +453,8 @@ sub plan_second_attempts
 
 	my %left = map { $_ => 1 } split /\n/, sql($sub, $unsynced);
 	plan_events($round, $_) for grep {
-		all { $left{$_} } @{ $_->{names} }
+		all { $left{$_} }
+		  @{ $_->{names} }
 	} @{ $round->{tables} };
 	return;
 }
@@ -658,6 +663,7 @@ for (
 	follow_hint($round) if $round->{lost_writes};
 	judge_round($round);
 	clean_up($round);
+	note 'so far: ' . counts(\%outcomes);
 	last if $ENV{SYNCPOOL_CHAOS_ROUND};
 }
 
