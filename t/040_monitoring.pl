@@ -161,7 +161,7 @@ subscribe($pub, $sub, with => 'enabled = false');
 waiting_for_ok('progress', qr/disabled/, 'a disabled subscription');
 
 sql($sub, "ALTER SUBSCRIPTION sub SET (slot_name = 'absent'); ALTER SUBSCRIPTION sub ENABLE");
-waiting_for_ok('progress', qr/apply worker, which is not running/, 'a dead apply worker');
+waiting_for_ok('progress', qr/apply worker, which is failing: .*"absent"/, 'a dead apply worker');
 
 sql($sub, "ALTER SUBSCRIPTION sub SET (slot_name = 'sub')");
 waiting_for_ok('progress', qr/^max_sync_workers_per_subscription/, 'no workers allowed');

@@ -167,7 +167,7 @@ subscribe(
 	name => 'prepared',
 	pub_db => 'second',
 	publication => 'prepared',
-	with => 'two_phase');
+	with => 'two_phase, copy_data = false');
 wait_ready($sub, name => 'second');
 wait_sql($sub, "SELECT subtwophasestate = 'e' FROM pg_subscription WHERE subname = 'prepared'");
 
