@@ -75,6 +75,9 @@ cli_ok(
 	qr/replicating with another target/,
 	'finish with the wrong target');
 
+sql($target, 'ALTER DATABASE shop CONNECTION LIMIT -1');
+cli_ok($m, 'switchover', 2, qr/target has been opened/, 'a target that was opened by hand');
+
 # A difference fails migrate, and then stops the switchover.
 admin($m, 'target', "INSERT INTO journal VALUES ('stray', 0)");
 cli_ok($m, 'migrate', 1, qr/journal differs/, 'migrate finds a difference');

@@ -247,6 +247,7 @@ extern int state_turn(const Server *server);
 
 /* fence.c */
 extern void fence_check(Server *server, Findings *findings, bool is_error);
+extern bool fence_stands(Server *server);
 extern void fence_raise(Server *server);
 extern void fence_lift(Server *server);
 extern void fence_end_sessions(Server *server, bool superusers_too);

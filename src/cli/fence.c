@@ -84,6 +84,14 @@ fence_check(Server *server, Findings *findings, bool is_error)
 					   label, literal(role)));
 }
 
+/* Asks the catalog, not our state. */
+bool
+fence_stands(Server *server)
+{
+	return holds(server,
+				 "SELECT datconnlimit = 0 FROM pg_database WHERE datname = current_database()");
+}
+
 /* Keeps new sessions out.  If the fence stands already, what is saved stays. */
 void
 fence_raise(Server *server)

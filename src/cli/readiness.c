@@ -106,6 +106,12 @@ readiness_check(Server *from, Server *to, bool forward, const Tables *tables, Fi
 	if (findings->errors > 0)
 		return;
 
+	if (!to->state.open_limit || !fence_stands(to))
+		add_finding(findings, true,
+					forward ? MIGRATE_AGAIN :
+							  "If nothing has written there, set its connection limit to 0 again.",
+					"the %s has been opened to the application, and may have writes of its own",
+					to->label);
 	check_tables(to, forward, tables, findings);
 	if (!forward || findings->errors == 0)
 		tables_check_counterparts(from, to, findings);

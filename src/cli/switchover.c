@@ -265,8 +265,6 @@ move_application(Server *from, Server *to, bool forward)
 	double started;
 
 	fence_recover(from);
-	if (!to->state.open_limit)
-		refuse("Run \"pg_syncpool migrate\" again.", "the %s is not fenced", to->label);
 	check_readiness(&move);
 	leaving = from;
 	on_failure(undo);
