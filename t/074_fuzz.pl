@@ -93,7 +93,7 @@ sub call_under_faults
 	my $calls = join '',
 	  map { "SELECT count(*) FROM syncpool.$_;\n" } "verify('sub')", "check('sub')",
 	  "sync_sequences('sub')", "diff('sub', 't1')", "compare_schema('sub')",
-	  "check_switchover('sub')", 'status';
+	  "check_switchover('sub')", "repair('sub', 't1')", 'status';
 	my $timed_out;
 
 	$relay->set(mode => 'lies', seed => $round_seed, rarity => 60);

@@ -334,7 +334,7 @@ my %lies = (
 	'bytes anywhere' => [ qr/./, \&_change_bytes ],
 	type => [ qr/./, sub { _frame(_pick(qw(A C D E G I N S T Z c d n)), $_[2]) } ],
 	lost => [ qr/./, sub { '' } ],
-	repeated => [ qr/./, sub { _frame($_[1], $_[2]) x _pick(2, 3, 2000) } ]);
+	repeated => [ qr/./, sub { _frame($_[1], $_[2]) x _pick(2, 3, $_[1] eq 'D' ? 20 : 2000) } ]);
 
 sub _note
 {
