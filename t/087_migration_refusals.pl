@@ -135,7 +135,8 @@ SKIP:
 		'a prepared transaction',
 		'prepared',
 		sub {
-			admin($m, 'source', "BEGIN; INSERT INTO ledger DEFAULT VALUES; PREPARE TRANSACTION 'x'");
+			admin($m, 'source',
+				"BEGIN; INSERT INTO ledger DEFAULT VALUES; PREPARE TRANSACTION 'x'");
 		},
 		2,
 		qr/transaction "x" is prepared/);
