@@ -73,7 +73,8 @@ COMMENT ON COLUMN syncpool.stage_catalog.dbid IS 'Database in which the row was 
 COMMENT ON COLUMN syncpool.stage_catalog.subid IS 'Subscription';
 COMMENT ON COLUMN syncpool.stage_catalog.relid IS 'Target table';
 COMMENT ON COLUMN syncpool.stage_catalog.kind IS
-    's stage, l leaf, f file being filled, p finished part, r rows of a part in one leaf';
+    's stage, l leaf, f file being filled, p finished part, r rows of a part in one leaf, '
+    'k key, e end of the parts, d removal of changed rows, b backlog of changed keys';
 COMMENT ON COLUMN syncpool.stage_catalog.object IS
     'Leaf here, storage that is being filled, or for a part the leaf on the publisher';
 COMMENT ON COLUMN syncpool.stage_catalog.first IS

@@ -45,6 +45,7 @@ sub prepare
 
 	sql($sub,
 		$create
+		  . ($case->{local_first} ? named("$case->{local_first};", $name) : '')
 		  . ($shape eq 'parted' ? named('CREATE TABLE #_d PARTITION OF # DEFAULT', $name) : ''));
 	return $create . named(<<~"SQL", $name);
 		INSERT INTO # SELECT g, g FROM generate_series(1, 40) g;
@@ -129,6 +130,15 @@ my @harmful = (
 	{   what => 'a column added with another default than here',
 		local => 'ALTER TABLE # ADD more int',
 		sql => 'ALTER TABLE # ADD more int DEFAULT 7',
+		why => 'its column "more" was added' },
+	{   what => 'a column added with a default that is gone here',
+		local_first => 'ALTER TABLE # ADD more int DEFAULT 7; ALTER TABLE # ALTER more DROP DEFAULT',
+		sql => 'ALTER TABLE # ADD more int DEFAULT 7; ALTER TABLE # ALTER more DROP DEFAULT',
+		why => 'its column "more" was added' },
+	{   what => 'a default that only the partitions remember',
+		shape => 'parted',
+		local => 'ALTER TABLE # ADD more int',
+		sql => 'ALTER TABLE # ADD more int DEFAULT 7; ALTER TABLE # ALTER more DROP DEFAULT',
 		why => 'its column "more" was added' },
 	{   what => 'a partition attached with rows',
 		shape => 'parted',

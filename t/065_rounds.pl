@@ -276,6 +276,37 @@ for my $case (
 	is(log_count($pub, qr/COPY .* IN \(SELECT/, $since), 1, 'the row is fetched once more');
 }
 
+# More keys change between two rounds than one group holds.
+{
+	my $finishes_within = sub {
+		my ($rounds) = @_;
+
+		set_stop_point($sub, 'after-copy-commit');
+		for (1 .. $rounds)
+		{
+			sql($pub, 'UPDATE t SET pad = md5(pad)');
+			set_stop_point($sub, 'before-record');
+			clear_stop_point($sub, 'after-round');
+			wait_stop_point($sub, 'before-record');
+			my $since = log_position($sub);
+			set_stop_point($sub, 'after-round');
+			clear_stop_point($sub, 'before-record');
+			wait_log($sub, qr/"after-(round|copy-commit)" reached/, $since);
+			return 1 if log_count($sub, qr/"after-copy-commit" reached/, $since);
+		}
+		return 0;
+	};
+
+	begin(rows => 10_100);
+	step_to_fetch();
+	set_stop_point($sub, 'longer-rounds', 'off');
+	ok(!$finishes_within->(3), 'rounds of one length never get through the keys');
+	clear_stop_point($sub, 'longer-rounds');
+	ok($finishes_within->(7), 'longer ones do');
+	clear_stop_point($sub, 'after-copy-commit');
+	is(outcome(), 'exact', '... exactly');
+}
+
 # A row that makes the table fail is mended on the publisher.
 {
 	begin(

@@ -107,10 +107,17 @@ for my $command (
 # Tables that keep one snapshot.
 sql($pub, 'CREATE TABLE keyless AS TABLE t1; CREATE PUBLICATION keyless FOR TABLE keyless');
 sql($pub, "CREATE PUBLICATION inserts FOR TABLE t1 WITH (publish = 'insert')");
-sql($sub, 'CREATE TABLE keyless (LIKE t1)');
+sql($sub, 'CREATE TABLE keyless (LIKE t1); CREATE TABLE unlogged (LIKE t1)');
+sql($pub, <<~'SQL');
+	CREATE TABLE unlogged (LIKE t1, PRIMARY KEY (id)) PARTITION BY RANGE (id);
+	CREATE UNLOGGED TABLE unlogged_all PARTITION OF unlogged DEFAULT;
+	INSERT INTO unlogged TABLE t1;
+	ALTER PUBLICATION keyless ADD TABLE unlogged;
+	ALTER PUBLICATION keyless SET (publish_via_partition_root);
+	SQL
 set_stop_point($sub, 'after-round', 'error-always');
 subscribe($pub, $sub, publication => 'keyless, inserts');
-sync_ok($pub, $sub, 'without a key, or with inserts only, there are no rounds');
+sync_ok($pub, $sub, 'no key, inserts only or an unlogged partition: no rounds');
 unsubscribe($sub);
 clear_stop_point($sub, 'after-round');
 

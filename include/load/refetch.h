@@ -11,8 +11,8 @@
 #include "load/changed.h"
 #include "load/load.h"
 
-/* Deletes the stage's rows that have one of the keys.  The keys stay. */
-extern void syncpool_changed_remove(SyncpoolChanged *changed);
+/* Deletes the stage's rows that have one of the keys.  The keys stay; returns their number. */
+extern int64 syncpool_changed_remove(SyncpoolChanged *changed);
 
 /*
  * After that, copies the rows with those keys under the publisher's snapshot into

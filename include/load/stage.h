@@ -28,6 +28,7 @@
 #define SYNCPOOL_STAGE_KEY 'k'	   /* first: signature of the key of a copy in rounds */
 #define SYNCPOOL_STAGE_FILLED 'e'  /* all its ranges are done */
 #define SYNCPOOL_STAGE_REMOVAL 'd' /* the rows of the changed keys so far have been deleted */
+#define SYNCPOOL_STAGE_BACKLOG 'b' /* first: how many keys an unfinished fetch began with */
 
 /* A row of syncpool.stage_catalog. */
 typedef struct SyncpoolStageRecord

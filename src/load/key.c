@@ -24,12 +24,14 @@
 #include "target/table.h"
 
 /*
- * Each column of the key with its base type, and whether a partition logs its old
- * rows under an identity that lacks it.  The query takes no lock.
+ * Each column of the key with its base type, whether a partition logs its old rows
+ * under an identity that lacks it, and whether one logs nothing.  Takes no lock.
  */
 #define KEY_SQL \
-	"WITH RECURSIVE tree AS (SELECT oid, relkind, relreplident FROM pg_class WHERE oid = %u" \
-	" UNION ALL SELECT c.oid, c.relkind, c.relreplident FROM tree p, pg_inherits, pg_class c" \
+	"WITH RECURSIVE tree AS (SELECT oid, relkind, relreplident, relpersistence" \
+	"  FROM pg_class WHERE oid = %u UNION ALL" \
+	" SELECT c.oid, c.relkind, c.relreplident, c.relpersistence" \
+	"  FROM tree p, pg_inherits, pg_class c" \
 	"  WHERE p.relkind = 'p' AND inhparent = p.oid AND c.oid = inhrelid)," \
 	" keys AS MATERIALIZED (SELECT t.oid, attname, atttypid, atttypmod, attgenerated, k.n" \
 	"  FROM tree t, pg_index, unnest(indkey) WITH ORDINALITY k(attnum, n), pg_attribute a" \
@@ -40,7 +42,8 @@
 	"  THEN y.typbasetype ELSE y.oid END," \
 	" CASE WHEN y.typtype = 'd' THEN y.typtypmod ELSE k.atttypmod END," \
 	" EXISTS (SELECT FROM tree l WHERE l.relkind <> 'p' AND l.relreplident <> 'f'" \
-	"  AND l.oid NOT IN (SELECT oid FROM keys WHERE attname = k.attname))" \
+	"  AND l.oid NOT IN (SELECT oid FROM keys WHERE attname = k.attname))," \
+	" EXISTS (SELECT FROM tree WHERE relkind <> 'p' AND relpersistence <> 'p')" \
 	" FROM keys k JOIN pg_type y ON y.oid = k.atttypid WHERE k.oid = %u ORDER BY k.n"
 
 static bool
@@ -113,11 +116,13 @@ const char *
 syncpool_key_find(SyncpoolConn *conn, Oid source_oid, Oid relid, SyncpoolKey *key)
 {
 	PGresult *result = syncpool_conn_query(conn, psprintf(KEY_SQL, source_oid, source_oid),
-										   "* tiib");
+										   "* tiibb");
 
 	key->ncolumns = PQntuples(result);
 	if (key->ncolumns == 0 || key->ncolumns > INDEX_MAX_KEYS)
 		return "it has no primary key or replica identity index";
+	if (syncpool_result_bool(result, 0, 4))
+		return "one of its partitions is unlogged on the publisher";
 
 	for (int i = 0; i < key->ncolumns; i++)
 	{
@@ -190,9 +195,12 @@ syncpool_key_hash(const SyncpoolKey *key, const Datum *values)
 	for (int i = 0; i < key->ncolumns; i++)
 	{
 		const SyncpoolKeyColumn *column = &key->columns[i];
+		Datum value = canonical(column, values[i]);
 
-		hash = hash_combine(hash, datum_image_hash(canonical(column, values[i]), column->by_value,
-												   column->length));
+		/* It is stored, and minor releases differ in how they widen a value. */
+		hash = hash_combine(hash, column->by_value ?
+									  hash_bytes((const unsigned char *) &value, sizeof(Datum)) :
+									  datum_image_hash(value, false, column->length));
 	}
 	return (int32) hash;
 }

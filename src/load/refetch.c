@@ -37,7 +37,7 @@ typedef struct Removal
 {
 	SyncpoolChanged *changed;
 	MemoryContext row_context;
-	int64 nkeys; /* whose rows may still be there */
+	int64 nkeys;	/* whose rows may still be there */
 	uint8 *filter;
 
 	/* The storage at hand. */
@@ -46,12 +46,16 @@ typedef struct Removal
 	int64 removed;
 } Removal;
 
-/* Calls back for each key that has not been removed yet, in a context that is then reset. */
-static void
+/*
+ * Calls back for each key that has not been removed yet, in a context that is then
+ * reset.  Returns the number of all keys.
+ */
+static int64
 visit_keys(Removal *removal, void (*visit)(Removal *, SyncpoolChangedKey *, void *), void *arg)
 {
 	SyncpoolScan scan;
 	bool more = true;
+	int64 count = 0;
 
 	syncpool_changed_scan(&scan, removal->changed, PG_INT32_MIN);
 	while (more)
@@ -62,10 +66,12 @@ visit_keys(Removal *removal, void (*visit)(Removal *, SyncpoolChangedKey *, void
 		CHECK_FOR_INTERRUPTS();
 		if ((more = syncpool_changed_next(&scan, removal->changed, &key)) && !key.removed)
 			visit(removal, &key, arg);
+		count += more;
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(removal->row_context);
 	}
 	syncpool_scan_end(&scan, false);
+	return count;
 }
 
 static void
@@ -229,7 +235,7 @@ remove_from_leaf(Removal *removal, Oid leaf)
 
 	if (removal->nkeys * ROWS_PER_SEARCH < syncpool_stage_rows(stage, leaf) &&
 		find_search(removal, &search))
-		visit_keys(removal, remove_by_search, &search);
+		(void) visit_keys(removal, remove_by_search, &search);
 	else
 		remove_by_scan(removal);
 	table_close(removal->rel, NoLock);
@@ -240,17 +246,18 @@ remove_from_leaf(Removal *removal, Oid leaf)
 														   .rows = -removal->removed});
 }
 
-void
+int64
 syncpool_changed_remove(SyncpoolChanged *changed)
 {
 	Removal removal = {.changed = changed};
+	int64 count;
 	ListCell *cell;
 
 	syncpool_xact_begin();
 	removal.filter = palloc0(FILTER_BITS / BITS_PER_BYTE);
 	removal.row_context = AllocSetContextCreate(CurrentMemoryContext, "syncpool row",
 												ALLOCSET_DEFAULT_SIZES);
-	visit_keys(&removal, add_to_filter, NULL);
+	count = visit_keys(&removal, add_to_filter, NULL);
 	foreach(cell, changed->stage->leaves)
 	{
 		if (removal.nkeys > 0 && SYNCPOOL_GUARD("remove-changed"))
@@ -262,6 +269,7 @@ syncpool_changed_remove(SyncpoolChanged *changed)
 							  (SyncpoolStageRecord){.kind = SYNCPOOL_STAGE_REMOVAL});
 	SYNCPOOL_STOP_POINT("before-removal-commit", NULL);
 	syncpool_xact_commit();
+	return count;
 }
 
 /* Takes the next keys, from this hash on, out of the catalog.  Returns arrays of text. */

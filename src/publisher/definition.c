@@ -20,10 +20,18 @@
 	" WHERE indrelid = c.oid AND CASE c.relreplident WHEN 'd' THEN indisprimary" \
 	" WHEN 'i' THEN indisreplident END LIMIT 1))"
 
+/* A partitioned table has no missing values of its own. */
+#define MISSING_BELOW_SQL \
+	"WITH RECURSIVE t AS (SELECT c.oid UNION ALL SELECT h.inhrelid FROM t," \
+	" LATERAL (SELECT inhrelid FROM pg_inherits WHERE inhparent = t.oid OFFSET 0) h)" \
+	" SELECT DISTINCT m.attname FROM t, LATERAL (SELECT attname FROM pg_attribute" \
+	" WHERE attrelid = t.oid AND attnum > 0 AND atthasmissing OFFSET 0) m"
+
 #define COLUMNS_SQL \
 	"(SELECT string_agg(concat_ws(':', attnum, encode(namesend(attname), 'hex'), xmin, atttypid," \
 	" attgenerated, CASE WHEN atthasmissing THEN encode(textsend(attmissingval::text), 'hex')" \
-	" WHEN atthasdef OR attidentity <> '' THEN '?' ELSE '' END), ' ' ORDER BY attnum)" \
+	" WHEN atthasdef OR attidentity <> '' OR c.relkind = 'p'" \
+	" AND attname = ANY (ARRAY(" MISSING_BELOW_SQL ")) THEN '?' ELSE '' END), ' ' ORDER BY attnum)" \
 	" FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped)"
 
 /*

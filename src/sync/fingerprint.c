@@ -210,22 +210,25 @@ name_of(const Entry *column)
 	return pg_verifymbstr(name, (int) strlen(name), true) ? name : hex;
 }
 
-/* What rows that predate a local column hold in it, as the publisher would put it. */
+/*
+ * What a local column holds in rows that come without it or, if asked, in rows that
+ * predate it.  As the publisher would put it.
+ */
 static const char *
-old_value(HeapTuple tuple)
+old_value(HeapTuple tuple, bool predating)
 {
 	Form_pg_attribute column = (Form_pg_attribute) GETSTRUCT(tuple);
 	bool isnull;
 	Datum array = SysCacheGetAttr(ATTNUM, tuple, Anum_pg_attribute_attmissingval, &isnull);
 
-	if (column->atthasmissing && !isnull)
+	if (predating && column->atthasmissing && !isnull)
 		return to_hex(OidOutputFunctionCall(F_ANYARRAY_OUT, array));
 	return column->atthasdef || column->attidentity ? "?" : "";
 }
 
 /* In the publisher's format, but only with the fields that are compared.  Takes no lock. */
 static char *
-target_columns(Oid relid, bool with_values)
+target_columns(Oid relid, bool with_missing)
 {
 	StringInfoData text;
 	HeapTuple tuple;
@@ -238,10 +241,8 @@ target_columns(Oid relid, bool with_values)
 		Form_pg_attribute column = (Form_pg_attribute) GETSTRUCT(tuple);
 
 		if (!column->attisdropped)
-			appendStringInfo(&text, "%s%d:%s", text.len > 0 ? " " : "", number,
-							 to_hex(NameStr(column->attname)));
-		if (!column->attisdropped && with_values)
-			appendStringInfo(&text, "::::%s", old_value(tuple));
+			appendStringInfo(&text, "%s%d:%s::::%s", text.len > 0 ? " " : "", number,
+							 to_hex(NameStr(column->attname)), old_value(tuple, with_missing));
 		ReleaseSysCache(tuple);
 	}
 	return text.data;
@@ -429,6 +430,7 @@ compare_columns(const SyncpoolFingerprint *then, const SyncpoolReading *now, boo
 		const Entry *before = find_entry(old, column, COLUMN_NUMBER);
 		const Entry *namesake = find_entry(old, column, COLUMN_NAME);
 		const Entry *target = find_entry(targets, column, COLUMN_NAME);
+		const Entry *at_copy;
 
 		*altered |= before && !agree(before, column, COLUMN_XMIN);
 		if (namesake && namesake != before)
@@ -446,7 +448,11 @@ compare_columns(const SyncpoolFingerprint *then, const SyncpoolReading *now, boo
 		if (before && copied_into(old_targets, before) != InvalidAttrNumber &&
 			copied_into(old_targets, before) != atooid(target->field[COLUMN_NUMBER]))
 			return psprintf("its column \"%s\" was renamed on one side only", name_of(column));
+
+		/* A local column that is older than the copy got its default of that time. */
+		at_copy = find_entry(old_targets, target, COLUMN_NUMBER);
 		if (!before && (!agree(column, target, COLUMN_OLD_VALUE) ||
+						(at_copy && !agree(column, at_copy, COLUMN_OLD_VALUE)) ||
 						strcmp(column->field[COLUMN_OLD_VALUE], "?") == 0))
 			return psprintf("its column \"%s\" was added with a default", name_of(column));
 	}

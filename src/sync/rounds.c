@@ -40,6 +40,9 @@
 /* DDL gets in between rounds.  After this many attempts, a table's snapshot keeps it out. */
 #define ATTEMPTS_BEFORE_HOLDING_ON 4
 
+/* After this many, a fetch gets all the time it needs. */
+#define MOST_DOUBLINGS 8
+
 /* What a collection is to store as the table's position. */
 typedef struct Progress
 {
@@ -200,6 +203,8 @@ collect_keys(SyncpoolBatch *batch, XLogRecPtr target, XLogRecPtr limit)
 									 store_position, &progress};
 	const char *trouble = NULL;
 
+	/* The stream must be for the publications that were compared. */
+	syncpool_subscription_check();
 	if (table->record.position < target)
 		trouble = syncpool_changed_collect(&collection, table->record.position, target);
 	else if (table->record.position > limit)
@@ -255,14 +260,47 @@ syncpool_rounds_run_first(SyncpoolBatch *batch, SyncpoolLoad *load, List *ranges
 }
 
 /*
+ * When a fetch of this many keys should end.  If keys change faster than rounds
+ * fetch them, the copy would never finish.  So each round that has not begun with
+ * the fewest keys so far doubles the time.
+ */
+static TimestampTz
+fetch_deadline(const SyncpoolTable *table, int64 nkeys)
+{
+	TimestampTz deadline = round_deadline(table);
+	int64 fewest = PG_INT64_MAX;
+	int stalls = 0;
+	ListCell *cell;
+
+	foreach(cell, table->stage->records)
+	{
+		const SyncpoolStageRecord *record = lfirst(cell);
+
+		if (record->kind != SYNCPOOL_STAGE_BACKLOG)
+			continue;
+		stalls += record->first >= fewest;
+		fewest = Min(fewest, record->first);
+	}
+	stalls += nkeys >= fewest;
+
+	if (deadline == 0 || stalls > MOST_DOUBLINGS)
+		return 0;
+	if (!SYNCPOOL_GUARD("longer-rounds"))
+		return deadline;
+	return TimestampTzPlusMilliseconds(deadline, (int64) Max(syncpool_max_snapshot_age, 1000) *
+													 ((1 << stalls) - 1));
+}
+
+/*
  * Transactions that the snapshot does not see commit from its position on, and we
  * collect past that.  Their keys are fetched too early, so the next round, like
  * catch-up, must read on from that position.
  */
 static void
-fetch(SyncpoolBatch *batch, SyncpoolLoad *load, TimestampTz deadline)
+fetch(SyncpoolBatch *batch, SyncpoolLoad *load)
 {
 	SyncpoolTable *table = batch->tables;
+	int64 nkeys;
 	bool done;
 
 	flush_snapshot(batch);
@@ -271,11 +309,17 @@ fetch(SyncpoolBatch *batch, SyncpoolLoad *load, TimestampTz deadline)
 					  SYNCPOOL_GUARD("key-position") ? batch->point.position : PG_UINT64_MAX))
 		return;
 
-	syncpool_changed_remove(table->changed_keys);
-	done = syncpool_changed_fetch(table->changed_keys, load, deadline);
+	nkeys = syncpool_changed_remove(table->changed_keys);
+	done = syncpool_changed_fetch(table->changed_keys, load, fetch_deadline(table, nkeys));
 	syncpool_batch_end_remote(batch);
-	if (!done)
-		end_round(table);
+	if (done)
+		return;
+
+	syncpool_xact_begin();
+	syncpool_stage_record(table->stage,
+						  (SyncpoolStageRecord){.kind = SYNCPOOL_STAGE_BACKLOG, .first = nkeys});
+	syncpool_xact_commit();
+	end_round(table);
 }
 
 void
@@ -288,8 +332,13 @@ syncpool_rounds_run_next(SyncpoolBatch *batch, SyncpoolLoad *load)
 	const char *reason;
 	bool harmful;
 
+	/* A partition that is new to the fingerprint must be on record before its rows are. */
 	syncpool_xact_begin();
+	syncpool_subscription_lock();
 	harmful = syncpool_table_compare(batch, table, false, &reason) == SYNCPOOL_HARMFUL;
+	if (!harmful)
+		syncpool_copy_record_set_fingerprint(table->record.subid, table->relid,
+											 syncpool_fingerprint_out(table->fingerprint));
 	syncpool_xact_commit();
 
 	if (harmful)
@@ -298,7 +347,7 @@ syncpool_rounds_run_next(SyncpoolBatch *batch, SyncpoolLoad *load)
 			 (!filled && !syncpool_ranges_plan(load, syncpool_rounds_part_bytes(table), &ranges)))
 		give_up_stage(batch, "it can no longer be read in parts");
 	else if (filled)
-		fetch(batch, load, deadline);
+		fetch(batch, load);
 	else
 	{
 		(void) fill(batch, load, ranges, deadline, false);
@@ -372,7 +421,7 @@ syncpool_batch_reopen_stage(SyncpoolBatch *batch)
 	 */
 	indexed = syncpool_indexes_are_built(table->stage);
 	if (indexed || table->stage->removals == 0 || table->record.failures > 0)
-		syncpool_changed_remove(table->changed_keys);
+		(void) syncpool_changed_remove(table->changed_keys);
 	if (indexed)
 		return;
 
