@@ -54,6 +54,7 @@ class Cluster:
         self.bindir = bindir
         self.directory = directory
         self.log = directory.with_suffix(".log")
+        self.relay_counter = directory.with_suffix(".relayed")
         self.port = 0
         self._session: Any = None
 
@@ -93,6 +94,10 @@ class Cluster:
         finally:
             if (self.directory / "postmaster.pid").exists():
                 self._run("pg_ctl", "-D", self.directory, "-m", stop_mode, "-t", "600", "stop")
+
+    def restart(self, stop_mode: str) -> None:
+        self._run("pg_ctl", "-D", self.directory, "-l", self.log, "-m", stop_mode, "restart")
+        self.reconnect()
 
     def reconnect(self) -> None:
         """After something has ended the session."""
@@ -141,7 +146,8 @@ def relay(program: Path, cluster: Cluster, round_trip_ms: int,
     if not round_trip_ms and not bytes_per_second:
         yield cluster.port
         return
-    with background([str(program), str(cluster.port), str(round_trip_ms), str(bytes_per_second)],
-                    cluster) as process:
+    cluster.relay_counter.write_bytes(bytes(8))
+    with background([str(program), str(cluster.port), str(round_trip_ms), str(bytes_per_second),
+                     str(cluster.relay_counter)], cluster) as process:
         assert process.stdout
         yield int(process.stdout.readline())

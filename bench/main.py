@@ -15,14 +15,16 @@ from pathlib import Path
 
 import comparison
 import report
+import rounds
 from cluster import Cluster, conninfo, relay
 from migration import MEASURES, MigrationTrial
 from trial import Result, Trial
-from workloads import POOL, POOL_SIZES, RELEASE, RESYNC, STREAM, SYNC, WORKLOADS, Workload
+from workloads import (ONE_SNAPSHOT, POOL, POOL_SIZES, RELEASE, RESYNC, STREAM, SYNC, WORKLOADS,
+                       Workload)
 
 # Debian packages these for its own server only.
 EXTERNAL_PEERS = ("pglogical", "pgcopydb")
-POOLS = (POOL, *POOL_SIZES, RELEASE, SYNC, RESYNC)
+POOLS = (POOL, *POOL_SIZES, ONE_SNAPSHOT, RELEASE, SYNC, RESYNC)
 CONTENDERS = (*POOLS, "core", STREAM, *EXTERNAL_PEERS)
 
 # Only core is expected to reach a cap; for the others this ends a run that hangs.
@@ -56,6 +58,8 @@ def configure(workload: Workload, contender: str, publisher: Cluster, subscriber
     subscriber.configure(f"max_sync_workers_per_subscription = {workers}")
     if contender in POOLS:
         subscriber.configure("shared_preload_libraries = 'pg_syncpool'")
+        if contender == ONE_SNAPSHOT:
+            subscriber.configure("syncpool.max_snapshot_age = -1")
         if workload.measure == "catch_up":
             # Only a table that counts as large waits for the gate without a time limit.
             subscriber.configure("syncpool.split_threshold = 0\n"
@@ -82,6 +86,8 @@ def run_once(workload: Workload, contender: str, loaded: list[Cluster],
         trial = MigrationTrial if workload.measure in MEASURES else Trial
         if workload.measure in comparison.MEASURES:
             trial = comparison.ComparisonTrial
+        if workload.measure in rounds.MEASURES:
+            trial = rounds.RoundsTrial
         result = trial(workload, contender, publisher, subscriber, conninfo(port), cap).run()
     for cluster in publisher, subscriber:
         shutil.rmtree(cluster.directory)

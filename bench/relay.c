@@ -2,20 +2,24 @@
  * relay.c
  *		Make a loopback connection behave like a long or narrow link.
  *
- *		relay TARGET_PORT ROUND_TRIP_MS BYTES_PER_SECOND
+ *		relay TARGET_PORT ROUND_TRIP_MS BYTES_PER_SECOND COUNTER_FILE
  *
  * Listens on a free loopback port, prints that port, and forwards each
  * connection to the target port on loopback.  The rate applies to each
  * connection and direction; 0 is unlimited.  Each direction has a process of
- * its own, which sleeps until data arrives or falls due.
+ * its own, which sleeps until data arrives or falls due.  All bytes
+ * forwarded are added to the 64-bit number in the counter file.
  */
 #include <arpa/inet.h>
+#include <fcntl.h>
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <time.h>
 #include <unistd.h>
@@ -46,6 +50,7 @@ typedef struct Link
 
 static double one_way_delay;
 static double bytes_per_second;
+static atomic_ullong *counter;
 
 static void
 fail(const char *what)
@@ -108,6 +113,7 @@ link_deliver(Link *link, int to)
 		if (write(to, link->data + chunk->start, chunk->length) != (ssize_t) chunk->length)
 			exit(0);
 		link->bytes_out += chunk->length;
+		*counter += chunk->length;
 	}
 	return -1;
 }
@@ -165,13 +171,17 @@ main(int argc, char **argv)
 	socklen_t size = sizeof(address);
 	int listener;
 
-	if (argc != 4)
+	if (argc != 5)
 	{
-		fprintf(stderr, "usage: relay TARGET_PORT ROUND_TRIP_MS BYTES_PER_SECOND\n");
+		fprintf(stderr, "usage: relay TARGET_PORT ROUND_TRIP_MS BYTES_PER_SECOND COUNTER_FILE\n");
 		return 2;
 	}
 	one_way_delay = atof(argv[2]) / 2000;
 	bytes_per_second = atof(argv[3]);
+	counter = mmap(NULL, sizeof(*counter), PROT_READ | PROT_WRITE, MAP_SHARED,
+				   open(argv[4], O_RDWR), 0);
+	if (counter == MAP_FAILED)
+		fail("could not map the counter file");
 	signal(SIGCHLD, SIG_IGN);
 	signal(SIGPIPE, SIG_IGN);
 

@@ -186,6 +186,11 @@ class Trial:
             f"WHERE sent > '{last}')")))
 
     def measure_memory(self) -> Result:
+        self.publisher.execute("CREATE PUBLICATION pub FOR ALL TABLES")
+        self.subscribe()
+        return self.peak_memory()
+
+    def peak_memory(self) -> Result:
         """Sample the workers' resident memory that is neither shared nor a file."""
         peak_kb = 0
 
@@ -200,8 +205,6 @@ class Trial:
                     peak_kb = max(peak_kb, int(found[1]))
             return self.ready()
 
-        self.publisher.execute("CREATE PUBLICATION pub FOR ALL TABLES")
-        self.subscribe()
         sync = self.time_until(time.monotonic(), sample_until_ready)
         return replace(sync, value=peak_kb / 1024)
 

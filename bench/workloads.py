@@ -7,9 +7,11 @@ from dataclasses import dataclass, field, replace
 POOL = "syncpool"
 # The pool with another number of workers than the workload's.
 POOL_SIZES = {"syncpool-1": 1, "syncpool-2": 2}
+# The pool with syncpool.max_snapshot_age off.
+ONE_SNAPSHOT = "one-snapshot"
 # The publisher's binary COPY, thrown away: the limit for one connection.
 STREAM = "stream"
-# What verify and repair are held against: release 1.0, the pool's sync, and its resync.
+# Release 1.0; and the pool's sync and resync, which verify and repair are held against.
 RELEASE, SYNC, RESYNC = "1.0", "sync", "resync"
 
 
@@ -74,7 +76,8 @@ class Workload:
         """A smaller or larger one, for trying things out."""
         if self.large:
             return replace(self, rows=max(100, round(self.rows * scale)),
-                           partitions=round(self.partitions * scale))
+                           partitions=round(self.partitions * scale),
+                           changes=round(self.changes * scale))
         return replace(self, tables=max(1, round(self.tables * scale)),
                        changes=round(self.changes * scale))
 
@@ -99,16 +102,19 @@ class Workload:
 
 
 LARGE = Workload("", large=True, rows=3_000_000, shape=KEY_ONLY)
+# Its copy lasts 30 s.
+SLOW = replace(LARGE, rows=1_000_000, workers=1, bytes_per_second=3_800_000)
 AHEAD_OF_ALL: dict[str, float | None] = {"core": 1, "pglogical": 1, "pgcopydb": 1}
 
 WORKLOADS = {
-    "1k": Workload("1,000 tables", {"core": 25, "pglogical": 2, "pgcopydb": None}, tables=1000),
-    "10k": Workload("10,000 tables", {"core": None, "pglogical": 1.3}, tables=10_000,
-                    at_most=("1k", 13)),
+    "1k": Workload("1,000 tables", {"core": 25, "pglogical": 2, "pgcopydb": None, RELEASE: 1},
+                   tables=1000),
+    "10k": Workload("10,000 tables", {"core": None, "pglogical": 1.3, RELEASE: 1},
+                    tables=10_000, at_most=("1k", 13)),
     "latency": Workload("200 tables, 20 ms round trip",
-                        {"core": 25, "pglogical": 3, "pgcopydb": None},
+                        {"core": 25, "pglogical": 3, "pgcopydb": None, RELEASE: 1},
                         tables=200, round_trip_ms=20),
-    "busy": Workload("200 tables, busy publisher", {"core": 40, "pglogical": 1},
+    "busy": Workload("200 tables, busy publisher", {"core": 40, "pglogical": 1, RELEASE: 1},
                      tables=200, busy=True),
     "medium": Workload("100 tables of 30,000 rows, four indexes",
                        {"core": 2.5, "pglogical": None, "pgcopydb": 1.7},
@@ -128,6 +134,22 @@ WORKLOADS = {
     "split": replace(LARGE, title="1,000,000 rows, 5 MB/s per connection, 4 workers",
                      rows=1_000_000, peers={"syncpool-1": 3, "syncpool-2": None}, workers=4,
                      bytes_per_second=5_000_000),
+    "interrupted": replace(LARGE, title="sent for 1,000,000 rows, interrupted three times",
+                           peers={RELEASE: None}, measure="bytes_sent", unit="copies", limit=1.2,
+                           rows=1_000_000, bytes_per_second=10_000_000),
+    "oldest-xmin": replace(SLOW, title="oldest xmin during 30 snapshot ages", peers={"core": 5},
+                           measure="oldest_xmin", unit="transactions"),
+    "slot-wal": replace(SLOW, title="WAL kept during 30 snapshot ages", peers={"core": 5},
+                        measure="slot_wal", unit="MB"),
+    "one-round": replace(LARGE, title="3,000,000 rows, key only, in one round",
+                         peers={ONE_SNAPSHOT: 1}),
+    "rounds": replace(LARGE, title="3,000,000 rows, four indexes, 1% change, rounds of 1 s",
+                      peers={ONE_SNAPSHOT: 0.87}, measure="changing", shape=INDEXED),
+    "keys-100k": replace(LARGE, title="peak private memory of a worker, 100,000 changed keys",
+                         measure="key_memory", unit="MB", rows=1_000_000, changes=100_000),
+    "keys-10m": replace(LARGE, title="peak private memory of a worker, 10,000,000 changed keys",
+                        measure="key_memory", unit="MB", rows=1_000_000, changes=10_000_000,
+                        at_most=("keys-100k", 1.1)),
     "lag": Workload("p99 lag of a ready table while 200 sync, busy publisher", {"core": None},
                     measure="lag", unit="ms", limit=250, tables=200, busy=True),
     "lag-large": replace(LARGE, title="p99 lag of a ready table while 3,000,000 busy rows sync",

@@ -6,7 +6,7 @@
 # shellcheck source=scripts/common.sh
 . "$(dirname "$0")/common.sh"
 
-read -ra peers <<<"${PEERS-syncpool-1 syncpool-2 stream core pglogical pgcopydb 1.0 sync resync}"
+read -ra peers <<<"${PEERS-syncpool-1 syncpool-2 one-snapshot stream core pglogical pgcopydb 1.0 sync resync}"
 read -ra workloads <<<"${WORKLOADS:-}"
 release=7d42782 # 1.0
 chart=${SVG:+$(realpath "$SVG")}
@@ -33,7 +33,7 @@ peer_bindir=$bindir
 for server in $(chosen_servers "$debian_major"); do
 	STOP_POINTS=0 prepare_server "$server"
 	old_bindir=$bindir
-	if [[ ${peers[*]} == *1.0* && ${workloads[*]:-verify} == *verify* ]]; then
+	if [[ ${peers[*]} == *1.0* ]]; then
 		old_bindir=$(release_bindir "$server")
 	fi
 	new_run_directory

@@ -44,7 +44,7 @@ sub prepare
 	my $create = named("CREATE SCHEMA s#; SET search_path = s#; $shapes{$shape};", $name);
 
 	sql($sub,
-		$create
+			$create
 		  . ($case->{local_first} ? named("$case->{local_first};", $name) : '')
 		  . ($shape eq 'parted' ? named('CREATE TABLE #_d PARTITION OF # DEFAULT', $name) : ''));
 	return $create . named(<<~"SQL", $name);
@@ -132,7 +132,8 @@ my @harmful = (
 		sql => 'ALTER TABLE # ADD more int DEFAULT 7',
 		why => 'its column "more" was added' },
 	{   what => 'a column added with a default that is gone here',
-		local_first => 'ALTER TABLE # ADD more int DEFAULT 7; ALTER TABLE # ALTER more DROP DEFAULT',
+		local_first =>
+		  'ALTER TABLE # ADD more int DEFAULT 7; ALTER TABLE # ALTER more DROP DEFAULT',
 		sql => 'ALTER TABLE # ADD more int DEFAULT 7; ALTER TABLE # ALTER more DROP DEFAULT',
 		why => 'its column "more" was added' },
 	{   what => 'a default that only the partitions remember',

@@ -37,7 +37,7 @@ typedef struct Removal
 {
 	SyncpoolChanged *changed;
 	MemoryContext row_context;
-	int64 nkeys;	/* whose rows may still be there */
+	int64 nkeys; /* whose rows may still be there */
 	uint8 *filter;
 
 	/* The storage at hand. */

@@ -31,7 +31,8 @@
 	"(SELECT string_agg(concat_ws(':', attnum, encode(namesend(attname), 'hex'), xmin, atttypid," \
 	" attgenerated, CASE WHEN atthasmissing THEN encode(textsend(attmissingval::text), 'hex')" \
 	" WHEN atthasdef OR attidentity <> '' OR c.relkind = 'p'" \
-	" AND attname = ANY (ARRAY(" MISSING_BELOW_SQL ")) THEN '?' ELSE '' END), ' ' ORDER BY attnum)" \
+	" AND attname = ANY (ARRAY(" MISSING_BELOW_SQL \
+	")) THEN '?' ELSE '' END), ' ' ORDER BY attnum)" \
 	" FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped)"
 
 /*
