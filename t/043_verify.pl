@@ -219,10 +219,17 @@ like(
 my $hba = $pub->data_dir . '/pg_hba.conf';
 my $rules = PostgreSQL::Test::Utils::slurp_file($hba);
 unlink $hba;
-$pub->append_conf('pg_hba.conf', "local all guest scram-sha-256\nhost all guest all scram-sha-256\n$rules");
+$pub->append_conf('pg_hba.conf',
+	"local all guest scram-sha-256\nhost all guest all scram-sha-256\n$rules");
 sql($pub, "CREATE ROLE guest LOGIN SUPERUSER PASSWORD 'secret'; SELECT pg_reload_conf()");
-wait_until('the publisher to ask for a password',
-	sub { $pub->psql('postgres', 'SELECT', extra_params => [ '-U', 'guest', '-w' ], stderr => \my $ignored) != 0 });
+wait_until(
+	'the publisher to ask for a password',
+	sub {
+		$pub->psql(
+			'postgres', 'SELECT',
+			extra_params => [ '-U', 'guest', '-w' ],
+			stderr => \my $ignored) != 0;
+	});
 my $as_guest = $pub->connstr('latin') =~ s/'/''/gr . ' user=guest password=secret';
 sql($sub, "ALTER SUBSCRIPTION latin CONNECTION '$as_guest'");
 sql($sub, 'ALTER ROLE keeper NOSUPERUSER; DELETE FROM merged WHERE id < 10');

@@ -100,7 +100,8 @@ my $common = <<~'SQL';
 	CREATE TABLE huge (id int PRIMARY KEY, raw bytea);
 	CREATE TABLE hidden (id int PRIMARY KEY, secret int, g int GENERATED ALWAYS AS (secret) STORED);
 	SQL
-$common .= "CREATE COLLATION blind (provider = icu, locale = '\@colStrength=primary',"
+$common .=
+	"CREATE COLLATION blind (provider = icu, locale = '\@colStrength=primary',"
   . ' deterministic = false);'
   if $has_icu;
 $common .= "CREATE TABLE alike$_ (id int PRIMARY KEY, v $lookalikes[$_][0]);" for 0 .. $#lookalikes;
@@ -117,7 +118,8 @@ for my $i (0 .. $#conversions)
 
 	# Every other one has no key.
 	my $key = $i % 2 ? '' : 'PRIMARY KEY';
-	$theirs .= "CREATE TABLE lost$i (id int $key, v $from); INSERT INTO lost$i VALUES (1, '$lost');";
+	$theirs .=
+	  "CREATE TABLE lost$i (id int $key, v $from); INSERT INTO lost$i VALUES (1, '$lost');";
 	$ours .= "CREATE TABLE lost$i (id int $key, v $to);";
 }
 $theirs .= "INSERT INTO alike$_ VALUES (1, '$lookalikes[$_][1]');" for 0 .. $#lookalikes;
@@ -167,8 +169,7 @@ for my $way ('hashed there', has_stop_points($sub) ? 'fetched' : ())
 		like(
 			$result{"lost$i"},
 			qr/^different: .*; column "v" loses part of a value as /,
-			"$way: $from to $to, $lost"
-		) if defined $lost;
+			"$way: $from to $to, $lost") if defined $lost;
 	}
 	for my $i (0 .. $#lookalikes)
 	{
@@ -275,8 +276,7 @@ sql($sub, $documents);
 subscribe($pub, $sub, name => 'latin', pub_db => 'latin');
 wait_ready($sub, name => 'latin');
 is(verify('documents', name => 'latin'), 'equal', 'jsonb in another encoding');
-like(
-	verify('documents', name => 'latin', before => q{BEGIN; UPDATE documents SET j = j - 'aa'}),
+like(verify('documents', name => 'latin', before => q{BEGIN; UPDATE documents SET j = j - 'aa'}),
 	qr/^different/, '... is still compared');
 
 SKIP:

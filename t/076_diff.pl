@@ -80,7 +80,10 @@ is( sql($sub, diff('keyless', "BEGIN; SET TimeZone = 'Asia/Tokyo'; UPDATE keyles
 		('{"n": 1.0, "at": "2020-01-01T09:00:00+09:00", "list": [1]}|missing') x 2,
 		('{"n": 2, "at": "2020-01-01T09:00:00+09:00", "list": [1]}|extra') x 2),
 	'without a key, whole rows and each copy');
-like(sql_error($sub, diff('keyed', $damage, 2)), qr/more rows .* than the 2 listed/, 'there are more');
+like(
+	sql_error($sub, diff('keyed', $damage, 2)),
+	qr/more rows .* than the 2 listed/,
+	'there are more');
 is(sql_error($sub, diff('keyed', $damage, 3)), '', '... or just so many');
 like(sql_error($sub, diff('keyed', '', -1)), qr/must not be negative/, 'a negative limit');
 like(
@@ -120,7 +123,10 @@ sql($pub, <<~'SQL');
 	SQL
 my $conninfo = $pub->connstr('postgres') =~ s/'/''/gr;
 my $hidden = "BEGIN; DELETE FROM twin; ALTER SUBSCRIPTION sub CONNECTION '$conninfo user=reader'";
-like(sql($sub, "$hidden; " . verify('twin')), qr/^undecided: row-level/, 'hidden rows are not equal');
+like(
+	sql($sub, "$hidden; " . verify('twin')),
+	qr/^undecided: row-level/,
+	'hidden rows are not equal');
 like(sql_error($sub, diff('twin', $hidden)), qr/ERROR: .*row-level/, '... nor without differences');
 
 # A large table is read in ranges by two sessions, and little of it is sent.
@@ -141,6 +147,42 @@ like(
 $log = PostgreSQL::Test::Utils::slurp_file($pub->logfile, $since);
 my %sessions = map { ($_ => 1) } $log =~ /\[(\d+)\].*ctid >=/g;
 is(scalar(keys %sessions), 2, '... in as many sessions as max_sync_workers_per_subscription');
+
+# Too slow for one snapshot.
+reload_settings($sub, 'syncpool.max_rate' => '5MB', 'syncpool.max_snapshot_age' => '1s');
+my $counted = "SELECT result, publisher_rows, subscriber_rows FROM syncpool.verify('sub', 'large')";
+sql($sub, "UPDATE large SET pad = repeat('x', 400) WHERE id = 5");
+is(sql($sub, verify('large')), 'different: rows that differ include (id)=(29999)', 'in slices');
+sql($sub, "UPDATE large SET pad = repeat('x', 400) WHERE id = 29999");
+$since = log_position($pub);
+is(sql($sub, $counted), 'equal|30000|30000', '... a table that is right is equal');
+cmp_ok(log_count($pub, qr/pg_export_snapshot/, $since), '>=', 4, '... under several snapshots');
+ok(log_count($pub, qr/"id" BETWEEN/, $since), '... by ranges of its key');
+
+SKIP:
+{
+	skip 'needs stop points', 2 unless has_stop_points($sub);
+
+	my $session = open_session($sub);
+	my $escape = sub {
+		sql($sub, 'DELETE FROM large WHERE id = 30000');
+		set_stop_point($sub, 'verify-slice');
+		send_sql($session, $counted);
+		wait_stop_point($sub, 'verify-slice');
+		sql($pub, 'UPDATE large SET id = 0 WHERE id = 30000');
+		clear_stop_point($sub, 'verify-slice');
+		my $result = $session->query_safe('');
+		sql($pub, "DELETE FROM large WHERE id = 0; INSERT INTO large VALUES (30000, '')");
+		wait_caught_up($pub);
+		return $result;
+	};
+
+	is($escape->(), 'different|30000|29999', 'a missing row that moves to a slice that has passed');
+	set_stop_point($sub, 'verify-count', 'off');
+	like($escape->(), qr/^equal/, '... is missed without the last count');
+	clear_stop_point($sub, 'verify-count');
+	$session->quit;
+}
 reload_settings($sub, 'syncpool.max_rate' => 0);
 
 # Just after the snapshot, the missing row gets another key and its twin the old one.
@@ -157,7 +199,8 @@ SKIP:
 		send_sql($session, verify('twin'));
 		wait_stop_point($sub, 'verify-position');
 		sql($pub,
-			"BEGIN; UPDATE twin SET id = -$id WHERE id = $id; INSERT INTO twin VALUES ($id); COMMIT");
+			"BEGIN; UPDATE twin SET id = -$id WHERE id = $id; INSERT INTO twin VALUES ($id); COMMIT"
+		);
 		clear_stop_point($sub, $_) for 'verify-prompt-position', 'verify-position';
 		return $session->query_safe('');
 	};

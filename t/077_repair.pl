@@ -22,7 +22,7 @@ sub repairs_ok
 	my ($table, $counts, $test_name) = @_;
 	local $Test::Builder::Level = $Test::Builder::Level + 1;
 
-	is( sql($sub, call("'$table'") . "; SELECT result FROM syncpool.verify('sub', '$table')"),
+	is(sql($sub, call("'$table'") . "; SELECT result FROM syncpool.verify('sub', '$table')"),
 		"$table|$counts\nequal", $test_name);
 	return;
 }
@@ -69,7 +69,7 @@ sql($sub, <<~'SQL');
 	CREATE TABLE before AS SELECT id, ctid AS tid, xmin::text AS xid FROM keyed;
 	SQL
 repairs_ok('keyed', '1|2|3', 'missing, changed and extra rows');
-is( sql($sub, <<~'SQL'), "1|default|2\n2|mine|4\n3|mine|6", 'only those are written');
+is(sql($sub, <<~'SQL'), "1|default|2\n2|mine|4\n3|mine|6", 'only those are written');
 	SELECT id, mine, twice FROM keyed
 	WHERE (id, ctid, xmin::text) NOT IN (SELECT * FROM before) ORDER BY 1
 	SQL
@@ -84,7 +84,7 @@ sql($sub, <<~'SQL');
 	SQL
 repairs_ok('keyed', '0|2|0', 'unique values that have changed places');
 repairs_ok('parts', '0|2|0', 'rows in the wrong partitions');
-is( sql($sub, 'SELECT mine FROM keyed WHERE id IN (4, 5); SELECT mine FROM parts ORDER BY id'),
+is(sql($sub, 'SELECT mine FROM keyed WHERE id IN (4, 5); SELECT mine FROM parts ORDER BY id'),
 	"mine\nmine\n1\n2\n3", '... keep their own columns');
 repairs_ok('keyless', '2|0|2', 'identical rows of a type without equality');
 
@@ -177,7 +177,8 @@ SKIP:
 	is( $during->(
 			'before-repair-writes',
 			sub {
-				sql($pub, "UPDATE keyed SET v = 'later' WHERE id = 20; INSERT INTO other VALUES (1)");
+				sql($pub,
+					"UPDATE keyed SET v = 'later' WHERE id = 20; INSERT INTO other VALUES (1)");
 				ok(wait_sql($sub, 'SELECT count(*) FROM other', '3'), 'others keep replicating');
 				sql($sub, "UPDATE keyed SET mine = 'now' WHERE id = 21");
 				sql($sub, 'DELETE FROM keyed WHERE id = 22');

@@ -90,7 +90,8 @@ sub create_table
 		my $sql = "CREATE TABLE $name (@{[ join(', ', @columns) ]})";
 
 		$sql .= ' PARTITION BY HASH (id)' if $parts;
-		$sql .= "; CREATE TABLE ${name}_$_ PARTITION OF $name"
+		$sql .=
+			"; CREATE TABLE ${name}_$_ PARTITION OF $name"
 		  . " FOR VALUES WITH (MODULUS $parts, REMAINDER $_)"
 		  for 0 .. $parts - 1;
 		$sql .= "; ALTER TABLE $name$_ REPLICA IDENTITY FULL"
@@ -100,7 +101,8 @@ sub create_table
 
 	$create->($pub, $shape & 4 ? 2 : 0, $id, @definitions, $listed ? 'hidden int DEFAULT 1' : ());
 	$create->($sub, one_of(0, 3), shuffle($id, @definitions, 'mine int'));
-	$t{published} = $name
+	$t{published} =
+		$name
 	  . ($listed ? " (id, @{[ join(', ', @{ $t{columns} }) ]})" : '')
 	  . ($t{filtered} ? ' WHERE (id % 10 <> 0)' : '');
 	sql($pub, insert(\%t, "generate_series(1, $all_rows)"));
@@ -111,7 +113,8 @@ sub insert
 {
 	my ($t, $ids) = @_;
 	my @columns = @{ $t->{columns} };
-	my @values = map { "CASE WHEN (g + $_) % 11 > 0 THEN " . value($t->{types}{"c$_"}, 'g') . ' END' }
+	my @values =
+	  map { "CASE WHEN (g + $_) % 11 > 0 THEN " . value($t->{types}{"c$_"}, 'g') . ' END' }
 	  map { substr($_, 1) } @columns;
 
 	return "INSERT INTO $t->{name} (id, @{[ join(', ', @columns) ]})"
@@ -178,7 +181,7 @@ sub start_writing
 			'',
 			map {
 				my $column = $_->{columns}[0];
-				    "BEGIN; UPDATE $_->{name} SET $column = "
+				"BEGIN; UPDATE $_->{name} SET $column = "
 				  . value($_->{types}{$column}, 'id + :n')
 				  . " WHERE id = :id;\nDELETE FROM $_->{name} WHERE id = :id + 1;\n"
 				  . insert($_, 'generate_series(:id + 1, :id + 1)')
@@ -186,7 +189,8 @@ sub start_writing
 			} @tables) =~ s/BEGIN; /BEGIN;\n/gr);
 	return IPC::Run::start(
 		[ 'pgbench', '-n', '--time=600', '--rate=15', "--file=$script", $pub->connstr('postgres') ],
-		'>&', \my $output);
+		'>&',
+		\my $output);
 }
 
 # Each starts a repair and does it some harm.
@@ -215,8 +219,8 @@ sub repair_with_fault
 	my $call = "SELECT syncpool.repair('sub', '$t->{name}')";
 
 	set_stop_point($sub, $point);
-	my $caller = IPC::Run::start([ 'psql', '-X', '-c', $call, $sub->connstr('postgres') ],
-		'>&', \my $output);
+	my $caller =
+	  IPC::Run::start([ 'psql', '-X', '-c', $call, $sub->connstr('postgres') ], '>&', \my $output);
 	my $pid = wait_stop_point($sub, $point);
 	$harm->($pid);
 	clear_stop_point($sub, $point);
@@ -240,7 +244,7 @@ for my $round (1 .. $rounds)
 	} 0 .. 7;
 
 	sql($pub,
-		    'DROP PUBLICATION IF EXISTS pub; CREATE PUBLICATION pub FOR TABLE '
+			'DROP PUBLICATION IF EXISTS pub; CREATE PUBLICATION pub FOR TABLE '
 		  . join(', ', map { $_->{published} } @tables)
 		  . ' WITH (publish_via_partition_root)');
 	subscribe($pub, $sub);
@@ -259,7 +263,7 @@ for my $round (1 .. $rounds)
 		my $kept = "SELECT count(*) FROM $t->{name} WHERE mine = id AND id <= $quiet_rows";
 		my $own_values = sql($sub, $kept);
 
-		is( join("\n", sort split(/\n/, sql($sub, <<~"SQL"))), $differences, "$t->{name}: diff");
+		is(join("\n", sort split(/\n/, sql($sub, <<~"SQL"))), $differences, "$t->{name}: diff");
 			SELECT (key->>'id') || ' ' || difference FROM syncpool.diff('sub', '$t->{name}')
 			SQL
 

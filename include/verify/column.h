@@ -43,10 +43,10 @@ typedef struct SyncpoolColumn
 	uint64 seed;
 	SyncpoolForm form;
 	SyncpoolSlack slack;
-	bool converted;	 /* local values are taken back to the publisher's type */
-	bool via_array;	 /* the publisher hashes it with hash_array_extended() */
-	bool in_key;	 /* every column is, if the table has no key */
-	bool generated;	 /* on the publisher */
+	bool converted; /* local values are taken back to the publisher's type */
+	bool via_array; /* the publisher hashes it with hash_array_extended() */
+	bool in_key;	/* every column is, if the table has no key */
+	bool generated; /* on the publisher */
 } SyncpoolColumn;
 
 /* The settings under which replication converts a value. */
@@ -110,7 +110,8 @@ extern bool syncpool_type_follows_settings(Oid type);
 extern bool syncpool_value_convert_back(SyncpoolCodec *codec, Datum value, Datum *original);
 extern char *syncpool_field_text(SyncpoolCodec *codec, SyncpoolSourceField field);
 extern Datum syncpool_field_convert(SyncpoolCodec *codec, SyncpoolSourceField field);
-extern bool syncpool_field_try_convert(SyncpoolCodec *codec, SyncpoolSourceField field, Datum *value);
+extern bool syncpool_field_try_convert(SyncpoolCodec *codec, SyncpoolSourceField field,
+									   Datum *value);
 extern char *syncpool_text_trim_scale(char *text);
 extern char *syncpool_text_without_slack(SyncpoolCodec *codec, char *text);
 
@@ -126,6 +127,14 @@ static inline bool
 syncpool_type_is_integer(Oid type)
 {
 	return type == INT2OID || type == INT4OID || type == INT8OID;
+}
+
+static inline int64
+syncpool_integer_value(Oid type, Datum value)
+{
+	return type == INT2OID ? DatumGetInt16(value) :
+		   type == INT4OID ? DatumGetInt32(value) :
+							 DatumGetInt64(value);
 }
 
 #endif /* SYNCPOOL_VERIFY_COLUMN_H */

@@ -68,12 +68,18 @@ typedef struct SyncpoolReader
 	SyncpoolRow row;
 	MemoryContext row_context;
 	struct BufferAccessStrategyData *strategy;
+
+	/* Given a snapshot, a local scan notes any change of a key that it does not see. */
+	Snapshot watches_keys_since;
+	bool saw_key_change;
 } SyncpoolReader;
 
 /* What stopped a pass. */
 typedef struct SyncpoolSetback
 {
-	bool altered;	   /* the local table was */
+	bool altered;	 /* the local table was */
+	double too_slow; /* if not 0, the bytes a second that were not enough */
+	int64 bytes_read;
 	char refusal[512]; /* the publisher's error, if not empty */
 } SyncpoolSetback;
 
@@ -97,6 +103,11 @@ extern void syncpool_reader_take(SyncpoolReader *reader);
 extern BlockNumber syncpool_leaf_blocks(const SyncpoolLeaf *leaf);
 extern bool syncpool_leaf_scan(SyncpoolReader *reader, const SyncpoolLeaf *leaf,
 							   const SyncpoolCut *cut, BlockNumber first, BlockNumber end);
+
+extern bool syncpool_leaf_scan_keys(SyncpoolReader *reader, const SyncpoolLeaf *leaf,
+									const SyncpoolCut *cut, Oid index, int64 first, int64 last);
+extern bool syncpool_leaf_walk(const SyncpoolLeaf *leaf, const SyncpoolSlice *slice,
+							   bool (*visit)(int64 key, void *arg), void *arg);
 
 /* remote.c */
 

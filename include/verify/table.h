@@ -31,6 +31,28 @@ typedef struct SyncpoolAttribute
 	List *inputs;	/* the names of the columns that it is generated from */
 } SyncpoolAttribute;
 
+#define SYNCPOOL_SLICE_RANGES 32
+
+/* Consecutive ranges of the first column of a table's key, an integer. */
+typedef struct SyncpoolSlice
+{
+	Oid index; /* the local one on that key */
+	NameData column;
+	int64 first;
+	int64 last[SYNCPOOL_SLICE_RANGES];
+	int nranges;
+	int64 bytes; /* roughly, on the publisher */
+} SyncpoolSlice;
+
+/* At how many cuts a table is compared; see slices.c. */
+typedef enum SyncpoolPace
+{
+	SYNCPOOL_WHOLE_IF_QUICK, /* the pass is given up if it is slow and can be sliced */
+	SYNCPOOL_TOO_SLOW,
+	SYNCPOOL_BY_SLICES,
+	SYNCPOOL_WHOLE
+} SyncpoolPace;
+
 typedef enum SyncpoolVerdict
 {
 	SYNCPOOL_PENDING, /* another round may tell */
@@ -59,14 +81,19 @@ typedef struct SyncpoolCompared
 	char *detail;
 	int64 publisher_rows;
 	int64 subscriber_rows;
-	bool behind; /* the search was made without the apply worker having got there */
-	char *uncompared;	/* a sentence on a column that had to be left out, or NULL */
+	bool behind;	  /* the search was made without the apply worker having got there */
+	char *uncompared; /* a sentence on a column that had to be left out, or NULL */
 
 	/* Carried from round to round. */
 	char *query_failure; /* why the publisher could not run a query of ours, or NULL */
 	bool in_doubt;		 /* the last cut was too vague for this table */
+	SyncpoolPace pace;
+	SyncpoolSlice slice;
+	double rows_per_second; /* of the pass that was too slow */
+	double row_bytes;
 
 	/* Of the present round. */
+	bool can_be_sliced;
 	List *leaves;
 	XLogRecPtr synced_at;
 	const char *shared; /* what else writes to the table, or NULL */
@@ -104,7 +131,10 @@ extern SyncpoolCompared *syncpool_compared_of_row(List *tables, const PGresult *
 extern void syncpool_verifier_note_withheld(SyncpoolVerifier *verifier, List *tables);
 
 /* round.c */
-extern void syncpool_verifier_compare(SyncpoolVerifier *verifier, List *tables, int round);
+extern void syncpool_verifier_decide(SyncpoolVerifier *verifier, List *tables);
+
+/* slices.c */
+extern void syncpool_verifier_decide_by_slices(SyncpoolVerifier *verifier, SyncpoolCompared *table);
 
 /* verify.c */
 extern void syncpool_verifier_run(Subscription *sub, List *tables);

@@ -30,7 +30,7 @@ typedef struct SyncpoolVerifier
 
 	int max_lanes;		 /* processes that may work on one table */
 	char *snapshot_name; /* for their sessions to import, or NULL */
-	bool holds_locks; /* the first session keeps the tables locked */
+	bool holds_locks;	 /* the first session keeps the tables locked */
 	TimestampTz paid_at; /* when syncpool.max_rate allows the next read */
 
 	/* For notices, of which there are none while ntables is 0. */

@@ -230,11 +230,12 @@ check_own_locks(const Subscription *sub, List *tree)
 			held |= LockHeldByMe(&tag, mode, false);
 	}
 	if (held)
-		ereport(ERROR, errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
-				errmsg(
-					"cannot repair a table in a transaction that has changed it or its subscription"),
-				errdetail("The repair runs in transactions of its own, which would wait for this one."),
-				errhint("Commit first, or send syncpool.repair() as a separate command."));
+		ereport(
+			ERROR, errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
+			errmsg(
+				"cannot repair a table in a transaction that has changed it or its subscription"),
+			errdetail("The repair runs in transactions of its own, which would wait for this one."),
+			errhint("Commit first, or send syncpool.repair() as a separate command."));
 }
 
 static void
@@ -260,19 +261,20 @@ is_repaired(const Subscription *sub, Oid relid, SyncpoolRepairRecord *result)
 	repairs = syncpool_repair_records(sub->oid, relid);
 	if (repairs == NIL || now == NULL || name == NULL)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("the repair was given up, as its table was resynced or left the subscription"));
+				errmsg(
+					"the repair was given up, as its table was resynced or left the subscription"));
 
 	*result = *(SyncpoolRepairRecord *) linitial(repairs);
 	if (record.state == SYNCPOOL_SYNCED)
 		return true;
 
 	if ((record.failures > 0 && record.last_error) || !now->enabled)
-		ereport(
-			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-			errmsg("could not repair table \"%s\" yet: %s", name,
-				   record.last_error ? record.last_error : "the subscription was disabled"),
-			errdetail("The pool goes on trying. Until it succeeds, the table receives no changes."),
-			errhint("Remove the cause and call syncpool.retry(), or call syncpool.resync()."));
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("could not repair table \"%s\" yet: %s", name,
+					   record.last_error ? record.last_error : "the subscription was disabled"),
+				errdetail(
+					"The pool goes on trying. Until it succeeds, the table receives no changes."),
+				errhint("Remove the cause and call syncpool.retry(), or call syncpool.resync()."));
 	return false;
 }
 
@@ -294,8 +296,8 @@ await_table(const Subscription *sub, List *relids, int place, TimestampTz *next_
 
 		if (syncpool_until(*next_report) == 0)
 		{
-			ereport(NOTICE, errmsg("repairing table \"%s\", %d of %d",
-								   get_rel_name(result.relid), place + 1, list_length(relids)));
+			ereport(NOTICE, errmsg("repairing table \"%s\", %d of %d", get_rel_name(result.relid),
+								   place + 1, list_length(relids)));
 			*next_report = syncpool_after(REPORT_INTERVAL_MS);
 		}
 		MemoryContextReset(context);

@@ -172,9 +172,9 @@ merge_values(Change *change, TupleTableSlot *old, TupleTableSlot *row)
 
 		if (find_column(row, column) < 0)
 			continue;
-		syncpool_updated_columns(change->router.estate) = bms_add_member(
-			syncpool_updated_columns(change->router.estate),
-			column->attnum - FirstLowInvalidHeapAttributeNumber);
+		syncpool_updated_columns(change->router.estate) =
+			bms_add_member(syncpool_updated_columns(change->router.estate),
+						   column->attnum - FirstLowInvalidHeapAttributeNumber);
 
 		/* The old datum of an equal value spares storing it out of line again. */
 		if (slot->tts_isnull[i] == old->tts_isnull[i] &&

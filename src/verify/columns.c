@@ -312,9 +312,10 @@ add_generated_column(SyncpoolCompared *table, const SyncpoolVerifier *verifier, 
 
 	table->uncompared = MemoryContextStrdup(
 		GetMemoryChunkContext(table),
-		psprintf("generated column \"%s\" can be read only by a query, which %s on the publisher: %s",
-				 attribute->name, table->query_failure ? "failed" : "is not safe",
-				 table->query_failure ? table->query_failure : table->source.unsafe_to_plan));
+		psprintf(
+			"generated column \"%s\" can be read only by a query, which %s on the publisher: %s",
+			attribute->name, table->query_failure ? "failed" : "is not safe",
+			table->query_failure ? table->query_failure : table->source.unsafe_to_plan));
 	return true;
 }
 

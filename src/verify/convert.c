@@ -259,8 +259,9 @@ convert_field(Conversion *conversion)
 	if (!is_text(column) && column->source_base == column->base)
 		conversion->result = receive(&codec->local, field);
 	else if (column->converted)
-		conversion->result = replicate(
-			codec, syncpool_type_parse(&codec->source, syncpool_field_text(codec, field)));
+		conversion->result =
+			replicate(codec,
+					  syncpool_type_parse(&codec->source, syncpool_field_text(codec, field)));
 	else
 		conversion->result = syncpool_type_parse(&codec->local, syncpool_field_text(codec, field));
 	return true;

@@ -5,9 +5,9 @@
  * Under writes, two snapshots taken at will never show the same transactions.
  * Comparing again only the rows that differed is no answer: a missing row that
  * changes its key, or any missing row of a keyless table, can move into the
- * part that has already passed.  So we compare whole tables, at one snapshot
- * of the publisher's, and work out what the subscriber held at that point of
- * the stream.  Nothing is made to wait for us.
+ * part that has already passed (slices.c copes with that, at a price).  So we
+ * compare at one snapshot of the publisher's, and work out what the subscriber
+ * held at that point of the stream.  Nothing is made to wait for us.
  *
  * 1. Take a local snapshot, so that no row removed from now on is vacuumed.
  * 2. Read the publisher's insert position, A.
@@ -158,7 +158,8 @@ nudge(SyncpoolVerifier *verifier)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(verifier->context);
 
-		verifier->nudge_conn = syncpool_conn_open(verifier->conn->address, SYNCPOOL_VERIFY_APPLICATION, false);
+		verifier->nudge_conn = syncpool_conn_open(verifier->conn->address,
+												  SYNCPOOL_VERIFY_APPLICATION, false);
 		MemoryContextSwitchTo(caller);
 	}
 	syncpool_conn_command(verifier->nudge_conn, "SELECT pg_current_xact_id()");

@@ -4,9 +4,14 @@
  */
 #include "postgres.h"
 
+#include "access/relation.h"
+#include "access/table.h"
 #include "catalog/pg_am.h"
+#include "catalog/pg_opfamily.h"
+#include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
+#include "base/settings.h"
 #include "compat.h"
 #include "pool/state.h"
 #include "publisher/quote.h"
@@ -119,6 +124,53 @@ count_blocks(SyncpoolConn *conn, const SyncpoolSource *source)
 	return (BlockNumber) Min(Max(syncpool_result_int(result, 0, 0), 0), MaxBlockNumber);
 }
 
+/* Sets the slice's index and column, if the local key begins with an ascending integer. */
+static bool
+find_slicing_key(SyncpoolCompared *table)
+{
+	Relation rel = try_table_open(table->relid, AccessShareLock);
+	Oid key = rel && rel->rd_rel->relkind == RELKIND_RELATION ? GetRelationIdentityOrPK(rel) :
+																InvalidOid;
+	Relation index = OidIsValid(key) ? try_relation_open(key, AccessShareLock) : NULL;
+	bool found = false;
+
+	if (index && index->rd_opfamily[0] == INTEGER_BTREE_FAM_OID && index->rd_indoption[0] == 0)
+	{
+		table->slice.index = key;
+		table->slice.column =
+			TupleDescAttr(RelationGetDescr(rel), index->rd_index->indkey.values[0] - 1)->attname;
+		for (int i = 0; i < table->layout->ncolumns; i++)
+		{
+			const SyncpoolColumn *column = &table->layout->columns[i];
+
+			found |= strcmp(NameStr(column->name), NameStr(table->slice.column)) == 0 &&
+					 column->form == SYNCPOOL_FORM_INTEGER && !column->converted;
+		}
+	}
+	if (index)
+		relation_close(index, AccessShareLock);
+	if (rel)
+		table_close(rel, AccessShareLock);
+	return found;
+}
+
+/* Could verify() compare ranges of the key, which both sides can find by an index? */
+static bool
+can_be_sliced(SyncpoolConn *conn, SyncpoolCompared *table)
+{
+	if (table->pace != SYNCPOOL_WHOLE_IF_QUICK || syncpool_max_snapshot_age < 0 ||
+		table->blocks == 0 || table->search || table->only_replicated || table->withheld ||
+		table->shared || !find_slicing_key(table))
+		return false;
+	return PQntuples(syncpool_conn_query(
+			   conn,
+			   psprintf("SELECT FROM pg_index JOIN pg_attribute"
+						" ON attrelid = indrelid AND attnum = indkey[0] WHERE indrelid = %u"
+						" AND indisunique AND indisvalid AND indpred IS NULL AND attname = %s",
+						table->source.oid, quote_literal_cstr(NameStr(table->slice.column))),
+			   "*")) > 0;
+}
+
 /* To an older snapshot, a table with a new file looks empty. */
 bool
 syncpool_compared_source_unchanged(SyncpoolCompared *table)
@@ -161,7 +213,14 @@ syncpool_compared_plan(SyncpoolVerifier *verifier, SyncpoolCompared *table)
 	table->fetched = !table->planned || !verifier->same_hashes ||
 					 (large && table->blocks == 0 &&
 					  pg_atomic_read_u32(&syncpool_state->max_rate) > 0);
-	return syncpool_compared_choose_columns(table, verifier);
+	if (!syncpool_compared_choose_columns(table, verifier))
+		return false;
+
+	/* Core's COPY takes no condition. */
+	if (table->pace == SYNCPOOL_BY_SLICES && !table->planned)
+		table->pace = SYNCPOOL_WHOLE;
+	table->can_be_sliced = can_be_sliced(verifier->conn, table);
+	return true;
 }
 
 /*
@@ -179,8 +238,8 @@ syncpool_verifier_plan(SyncpoolVerifier *verifier, List *tables)
 	/* This cannot be done after a savepoint. */
 	verifier->snapshot_name = NULL;
 	if (verifier->max_lanes > 1)
-		verifier->snapshot_name = PQgetvalue(
-			syncpool_conn_query(conn, "SELECT pg_export_snapshot()", "1 t"), 0, 0);
+		verifier->snapshot_name =
+			PQgetvalue(syncpool_conn_query(conn, "SELECT pg_export_snapshot()", "1 t"), 0, 0);
 	syncpool_output_settings_send(conn);
 
 	syncpool_sources_describe(conn, sources, verifier->sub->publications);

@@ -89,8 +89,9 @@ beginning_of(SyncpoolCodec *codec, const SyncpoolRow *row, int i)
 	SyncpoolSourceField field;
 
 	if (row->fields == NULL && codec->column->base == BYTEAOID)
-		return syncpool_type_print(
-			&codec->local, PointerGetDatum(DatumGetByteaPSlice(row->values[i], 0, LABEL_LENGTH)));
+		return syncpool_type_print(&codec->local,
+								   PointerGetDatum(
+									   DatumGetByteaPSlice(row->values[i], 0, LABEL_LENGTH)));
 	if (row->fields == NULL)
 		return syncpool_type_print(&codec->local, row->values[i]);
 
@@ -220,12 +221,12 @@ syncpool_compared_name_rows(SyncpoolVerifier *verifier, SyncpoolCompared *table,
 						 .may_have_more = table->withheld || table->shared,
 						 .context = CurrentMemoryContext,
 						 .blames = palloc0(table->layout->ncolumns * sizeof(Blame))};
-	SyncpoolSearch search = {
-		.max_buckets = findings.may_have_more ? INT_MAX : MAX_BUCKETS,
-		.max_rows = findings.may_have_more ? MAX_ROWS_AMONG_OTHERS : PG_INT64_MAX,
-		.spare_bytes = SPARE_BYTES,
-		.visit = note_difference,
-		.arg = &findings};
+	SyncpoolSearch search = {.max_buckets = findings.may_have_more ? INT_MAX : MAX_BUCKETS,
+							 .max_rows = findings.may_have_more ? MAX_ROWS_AMONG_OTHERS :
+																  PG_INT64_MAX,
+							 .spare_bytes = SPARE_BYTES,
+							 .visit = note_difference,
+							 .arg = &findings};
 	SyncpoolSetback setback;
 	StringInfoData detail;
 

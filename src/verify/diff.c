@@ -114,7 +114,7 @@ list_difference_row(const SyncpoolRow *theirs, const SyncpoolRow *ours, Syncpool
 	if (listing->found++ == listing->max_rows)
 		return false;
 	values[0] = key_of(listing, theirs ? theirs : ours, codecs);
-	values[1] = CStringGetTextDatum(ours == NULL ? "missing" :
+	values[1] = CStringGetTextDatum(ours == NULL   ? "missing" :
 									theirs == NULL ? "extra" :
 													 "changed");
 	tuplestore_putvalues(listing->set->setResult, listing->set->setDesc, values, nulls);
@@ -146,8 +146,8 @@ report(const Listing *listing)
 					   table->detail ? table->detail : "only its checksums differ"));
 
 	if (table->uncompared)
-		ereport(WARNING, errmsg("rows of table \"%s\" may differ unseen: %s", name,
-								table->uncompared));
+		ereport(WARNING,
+				errmsg("rows of table \"%s\" may differ unseen: %s", name, table->uncompared));
 	if (listing->found > 0 && table->behind)
 		ereport(WARNING,
 				errmsg("the apply worker is stopped or behind, so changes that it has yet to apply"

@@ -188,9 +188,7 @@ syncpool_hash_value(SyncpoolCodec *codec, Datum value, bool isnull)
 	switch (column->form)
 	{
 		case SYNCPOOL_FORM_INTEGER:
-			return hash_integer(column, io->type == INT2OID ? DatumGetInt16(value) :
-										io->type == INT4OID ? DatumGetInt32(value) :
-															  DatumGetInt64(value));
+			return hash_integer(column, syncpool_integer_value(io->type, value));
 		case SYNCPOOL_FORM_STRING:
 			string = PG_DETOAST_DATUM_PACKED(value);
 			return hash_data(column, VARDATA_ANY(string), VARSIZE_ANY_EXHDR(string));

@@ -106,8 +106,8 @@ syncpool_mending_check(Subscription *sub, List *relids)
 	verifier.context = AllocSetContextCreate(CurrentMemoryContext, "syncpool repair",
 											 ALLOCSET_DEFAULT_SIZES);
 	caller = MemoryContextSwitchTo(verifier.context);
-	syncpool_verifier_attach(
-		&verifier, syncpool_conn_open(syncpool_address_of(sub), SYNCPOOL_VERIFY_APPLICATION, false));
+	syncpool_verifier_attach(&verifier, syncpool_conn_open(syncpool_address_of(sub),
+														   SYNCPOOL_VERIFY_APPLICATION, false));
 	syncpool_conn_command(verifier.conn, "BEGIN READ ONLY");
 	(void) plan_tables(&verifier, relids);
 	MemoryContextSwitchTo(caller);
@@ -275,8 +275,9 @@ update_in_place(void *arg)
 	while (spool_next(mending, &mending->changed) && spool_next(mending, &mending->changes))
 	{
 		MemoryContext caller = MemoryContextSwitchTo(mending->row_context);
-		SyncpoolUpdateResult result = syncpool_row_update(
-			leaf_of(&mending->changed), tid_of(&mending->changed), mending->changes.out);
+		SyncpoolUpdateResult result = syncpool_row_update(leaf_of(&mending->changed),
+														  tid_of(&mending->changed),
+														  mending->changes.out);
 
 		if (result == SYNCPOOL_ROW_GONE)
 			syncpool_row_insert(mending->table->relid, mending->changes.out);

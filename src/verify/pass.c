@@ -18,9 +18,11 @@
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
+#include "base/settings.h"
 #include "base/stop_point.h"
 #include "compat.h"
 #include "pool/state.h"
+#include "publisher/quote.h"
 #include "verify/pass.h"
 
 #define LOCAL_RANGE_BLOCKS 512
@@ -70,10 +72,14 @@ typedef struct Pass
 	bool gives_sums;
 	bool fetched;
 
-	int64 bytes;		/* of the publisher's table */
-	uint64 blocks;		/* into which they are divided */
-	uint64 step;		/* blocks in a range, at most */
+	int64 bytes;   /* of the publisher's table */
+	uint64 blocks; /* into which they are divided */
+	uint64 step;   /* blocks in a range, at most */
 	uint64 local_ranges;
+	SyncpoolSlice slice; /* if it has ranges, they stand in for the blocks of both sides */
+
+	TimestampTz started;
+	int patience_ms; /* it is given up once it is clear that it takes longer; or -1 */
 
 	pg_atomic_uint64 next_block;
 	pg_atomic_uint64 next_local_range;
@@ -171,6 +177,29 @@ pay(Lane *lane, int64 bytes)
 }
 
 static void
+check_pace(Lane *lane)
+{
+	Pass *pass = lane->pass;
+	double read = (double) pg_atomic_read_u64(&pass->bytes_read);
+	double elapsed = (double) Max(syncpool_since(pass->started), 1);
+
+	if (pass->patience_ms >= 0 && elapsed > pass->patience_ms / 4.0 && read > 0 &&
+		read < (double) pass->bytes / 2 &&
+		elapsed * (double) pass->bytes / read > pass->patience_ms &&
+		pg_atomic_exchange_u32(&pass->stopped, 1) == 0)
+	{
+		pass->setback.too_slow = read * 1000 / elapsed;
+		pass->setback.bytes_read = (int64) read;
+	}
+}
+
+static int64
+first_key(const SyncpoolSlice *slice, uint64 range)
+{
+	return range == 0 ? slice->first : slice->last[range - 1] + 1;
+}
+
+static void
 pay_for_rows(int64 bytes, void *lane)
 {
 	if (((Lane *) lane)->pass->fetched)
@@ -188,6 +217,14 @@ read_local_range(Lane *lane)
 
 	if (range >= pass->local_ranges || is_stopped(lane))
 		return false;
+	if (pass->slice.nranges > 0)
+	{
+		if (!syncpool_leaf_scan_keys(lane->reader, &lane->leaves->leaf, lane->cut,
+									 pass->slice.index, first_key(&pass->slice, range),
+									 pass->slice.last[range]))
+			stop(lane, NULL);
+		return true;
+	}
 	while (lane->leaf + 1 < pass->nleaves && lane->leaves[lane->leaf + 1].first_range <= range)
 		lane->leaf++;
 
@@ -217,6 +254,11 @@ claim_remote_range(Lane *lane, int64 *bytes)
 		return NULL;
 
 	*bytes = (int64) ((double) Min(step, pass->blocks - first) * block_bytes);
+	if (pass->slice.nranges > 0)
+		return psprintf("%s BETWEEN '" INT64_FORMAT "'::int8 AND '" INT64_FORMAT "'::int8",
+						syncpool_quote_name(NameStr(pass->slice.column)),
+						first_key(&pass->slice, first),
+						pass->slice.last[Min(first + step, pass->blocks) - 1]);
 	if (first + step < pass->blocks)
 		return psprintf("ctid >= '(" UINT64_FORMAT ",0)' AND ctid < '(" UINT64_FORMAT ",0)'", first,
 						first + step);
@@ -250,6 +292,7 @@ read_remote_range(Lane *lane)
 		syncpool_remote_settle(lane->conn);
 	if (!lane->pass->fetched)
 		pay(lane, bytes);
+	check_pace(lane);
 	return true;
 }
 
@@ -310,10 +353,10 @@ syncpool_lane_main(dsm_segment *segment, shm_toc *toc)
 	SyncpoolCut cut = {.snapshot = GetActiveSnapshot(),
 					   .commits = shm_toc_lookup(toc, PIECE_COMMITS, false),
 					   .ncommits = pass->ncommits};
-	SyncpoolDigest digest = {
-		.selection = {pass->bits, pass->nendings, shm_toc_lookup(toc, PIECE_ENDINGS, false)},
-		.more_bits = pass->more_bits,
-		.nbuckets = pass->nendings << pass->more_bits};
+	SyncpoolDigest digest = {.selection = {pass->bits, pass->nendings,
+										   shm_toc_lookup(toc, PIECE_ENDINGS, false)},
+							 .more_bits = pass->more_bits,
+							 .nbuckets = pass->nendings << pass->more_bits};
 	Lane lane = {.pass = pass,
 				 .leaves = shm_toc_lookup(toc, PIECE_LEAVES, false),
 				 .cut = &cut,
@@ -434,7 +477,7 @@ divide_remote(Pass *pass, const SyncpoolCompared *table, int wanted_ranges)
 	int64 ranges = Min(wanted_ranges, pass->bytes / MIN_RANGE_BYTES);
 
 	ranges = Max(ranges, pass->bytes / MAX_RANGE_BYTES + 1);
-	pass->blocks = Max(table->blocks, 1);
+	pass->blocks = pass->slice.nranges > 0 ? pass->slice.nranges : Max(table->blocks, 1);
 	pass->step = (pass->blocks + ranges - 1) / ranges;
 }
 
@@ -471,9 +514,21 @@ run_pass(Lane *lane, const SyncpoolCompared *table, SyncpoolSetback *setback)
 	lane->pass = &pass;
 	lane->conn = verifier->conn;
 	divide_local(lane, table);
+	if (table->pace == SYNCPOOL_BY_SLICES)
+	{
+		pass.slice = table->slice;
+		pass.bytes = table->slice.bytes;
+		pass.local_ranges = table->slice.nranges;
+		if (pass.nleaves != 1)
+			stop(lane, NULL);
+	}
+	pass.started = GetCurrentTimestamp();
+	pass.patience_ms = table->can_be_sliced && selection->bits == 0 ? syncpool_max_snapshot_age :
+																	  -1;
 	divide_remote(&pass, table, selection->bits == 0 ? nlanes * RANGES_PER_LANE : nlanes);
+	nlanes = (int) Min(nlanes, pass.bytes / MIN_RANGE_BYTES);
 	if (nlanes > 1)
-		run_lanes(lane, (int) Min(nlanes, pass.bytes / MIN_RANGE_BYTES) - 1);
+		run_lanes(lane, nlanes - 1);
 	else
 		run_lane(lane);
 	lane->pass = NULL;
@@ -487,7 +542,8 @@ run_pass(Lane *lane, const SyncpoolCompared *table, SyncpoolSetback *setback)
 bool
 syncpool_pass_can_be_sent_ahead(const SyncpoolCompared *table)
 {
-	return table->blocks == 0 && table->source.bytes < SYNCPOOL_PIECEWISE_BYTES && max_rate() == 0;
+	return table->pace != SYNCPOOL_BY_SLICES && table->blocks == 0 &&
+		   table->source.bytes < SYNCPOOL_PIECEWISE_BYTES && max_rate() == 0;
 }
 
 /* Fills the digest.  If sent_ahead, the caller has sent the statement, and settles the rest. */

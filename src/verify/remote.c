@@ -89,9 +89,9 @@ syncpool_statement_for_rows(const SyncpoolCompared *table, const SyncpoolSelecti
 	for (int i = 0; i < layout->ncolumns; i++)
 		appendStringInfo(&columns, "%s%s", i > 0 ? ", " : "",
 						 syncpool_field_expression(&layout->columns[i]));
-	return (SyncpoolStatement){
-		psprintf("COPY (SELECT %s %s", columns.data, from_published(&table->source, condition)),
-		") TO STDOUT WITH (FORMAT binary)"};
+	return (SyncpoolStatement){psprintf("COPY (SELECT %s %s", columns.data,
+										from_published(&table->source, condition)),
+							   ") TO STDOUT WITH (FORMAT binary)"};
 }
 
 /* For syncpool_remote_read_sums() if it gives_sums.  OFFSET 0 has each hash computed once. */

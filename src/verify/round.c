@@ -9,9 +9,16 @@
 #include "postgres.h"
 
 #include "utils/memutils.h"
+#include "utils/timestamp.h"
 
 #include "base/xact.h"
 #include "verify/differences.h"
+
+/* A large table stops at the lower number once the time is up. */
+#define MIN_ROUNDS 4
+#define MAX_ROUNDS 12
+#define ROUNDS_PATIENCE_MS (60 * 1000)
+#define ROUND_PAUSE_MS 40
 
 /* For a temporary slot: a moment, and about as long as a wasted pass would take. */
 #define MIN_SLOT_PATIENCE_MS 2000
@@ -96,6 +103,14 @@ note_setback(Turn *turn, const SyncpoolSetback *setback)
 	SyncpoolCompared *table = turn->table;
 
 	turn->failed = true;
+	if (setback->too_slow > 0)
+	{
+		table->pace = SYNCPOOL_TOO_SLOW;
+		table->row_bytes = (double) setback->bytes_read /
+						   (double) Max(syncpool_digest_total(turn->digest).publisher_rows, 1);
+		table->rows_per_second = setback->too_slow / table->row_bytes;
+		return;
+	}
 	if (setback->altered)
 	{
 		syncpool_compared_conclude(
@@ -233,8 +248,8 @@ compare_tables(SyncpoolVerifier *verifier, List *tables, const SyncpoolCut *cut)
  * Gives each table a verdict, or a reason why it is still pending.  What the
  * round puts in a table, apart from that, lasts as long as the current context.
  */
-void
-syncpool_verifier_compare(SyncpoolVerifier *verifier, List *tables, int round)
+static void
+run_round(SyncpoolVerifier *verifier, List *tables, int round)
 {
 	SyncpoolCut *cut;
 	ListCell *cell;
@@ -262,4 +277,41 @@ syncpool_verifier_compare(SyncpoolVerifier *verifier, List *tables, int round)
 		table->publisher_rows = table->subscriber_rows = -1;
 	}
 	syncpool_cut_release(verifier, cut);
+}
+
+/* Runs rounds until each table has a verdict or is too slow, or the rounds are used up. */
+void
+syncpool_verifier_decide(SyncpoolVerifier *verifier, List *tables)
+{
+	List *pending = list_copy(tables);
+	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "syncpool verify round",
+												  ALLOCSET_DEFAULT_SIZES);
+	TimestampTz deadline = syncpool_after(ROUNDS_PATIENCE_MS);
+	int64 bytes_before = verifier->bytes_done;
+
+	for (int round = 0; round < MAX_ROUNDS && pending != NIL; round++)
+	{
+		MemoryContext caller;
+		ListCell *cell;
+
+		if (round >= MIN_ROUNDS && syncpool_until(deadline) == 0)
+			break;
+		if (round > 1)
+			syncpool_sleep(SYNCPOOL_WAIT_SYNC, (long) (round - 1) * ROUND_PAUSE_MS);
+
+		caller = MemoryContextSwitchTo(context);
+		verifier->bytes_done = bytes_before;
+		run_round(verifier, pending, round);
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(context);
+
+		foreach(cell, pending)
+		{
+			SyncpoolCompared *table = lfirst(cell);
+
+			if (table->verdict != SYNCPOOL_PENDING || table->pace == SYNCPOOL_TOO_SLOW)
+				pending = foreach_delete_current(pending, cell);
+		}
+	}
+	MemoryContextDelete(context);
 }

@@ -9,14 +9,18 @@
  */
 #include "postgres.h"
 
+#include "access/genam.h"
 #include "access/heapam.h"
+#include "access/relation.h"
 #include "access/table.h"
 #include "access/xact.h"
+#include "catalog/pg_opfamily.h"
 #include "executor/executor.h"
 #include "rewrite/rewriteHandler.h"
 #include "storage/bufmgr.h"
 #include "storage/proc.h"
 #include "utils/lsyscache.h"
+#include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
 #include "compat.h"
@@ -121,6 +125,18 @@ was_there(const SyncpoolCut *cut, HeapTuple tuple, Buffer buffer, bool *in_doubt
 	return born != SYNCPOOL_AFTER_CUT && died != SYNCPOOL_BEFORE_CUT;
 }
 
+/* Did a transaction that the snapshot does not see give this version's row another key? */
+static bool
+key_was_changed(HeapTuple tuple, Snapshot since)
+{
+	HeapTupleHeader header = tuple->t_data;
+
+	return (header->t_infomask2 & HEAP_KEYS_UPDATED) && !(header->t_infomask & HEAP_XMAX_INVALID) &&
+		   !HEAP_XMAX_IS_LOCKED_ONLY(header->t_infomask) &&
+		   !ItemPointerEquals(&tuple->t_self, &header->t_ctid) &&
+		   XidInMVCCSnapshot(HeapTupleHeaderGetUpdateXid(header), since);
+}
+
 static void
 take_row(LeafScan *scan, HeapTuple tuple, bool in_doubt)
 {
@@ -167,6 +183,9 @@ scan_block(LeafScan *scan, BlockNumber block)
 		tuple->t_len = ItemIdGetLength(item);
 		tuple->t_tableOid = RelationGetRelid(scan->rel);
 		ItemPointerSet(&tuple->t_self, block, offset);
+		if (scan->reader->watches_keys_since)
+			scan->reader->saw_key_change |= key_was_changed(tuple,
+															scan->reader->watches_keys_since);
 		count += was_there(scan->cut, tuple, buffer, &in_doubt[count]);
 	}
 	LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
@@ -199,6 +218,25 @@ is_wanted(Oid relid)
 	return false;
 }
 
+static void
+close_leaf(Relation rel)
+{
+	/* We would pass a waiter for as long as another of our processes has the lock. */
+	bool wanted = IsInParallelMode() && is_wanted(RelationGetRelid(rel));
+
+	table_close(rel, AccessShareLock);
+	if (wanted)
+		syncpool_sleep(SYNCPOOL_WAIT_LOCK, 2L * LOCK_HOLD_MS);
+}
+
+static void
+end_scan(LeafScan *scan)
+{
+	ExecDropSingleTupleTableSlot(scan->slot);
+	FreeExecutorState(scan->estate);
+	close_leaf(scan->rel);
+}
+
 /*
  * Passes the rows of these blocks to the reader; false if the leaf was altered.
  * Rows stay where they are between locks, unless the table gets a new file.
@@ -213,7 +251,6 @@ syncpool_leaf_scan(SyncpoolReader *reader, const SyncpoolLeaf *leaf, const Syncp
 	{
 		LeafScan scan = {.reader = reader, .cut = cut, .rel = open_leaf(leaf)};
 		TimestampTz deadline = syncpool_after(LOCK_HOLD_MS);
-		bool wanted;
 
 		if (scan.rel == NULL)
 			return false;
@@ -225,14 +262,141 @@ syncpool_leaf_scan(SyncpoolReader *reader, const SyncpoolLeaf *leaf, const Syncp
 			if (syncpool_until(deadline) == 0)
 				break;
 		}
-		ExecDropSingleTupleTableSlot(scan.slot);
-		FreeExecutorState(scan.estate);
-
-		/* We would pass a waiter for as long as another of our processes has the lock. */
-		wanted = IsInParallelMode() && is_wanted(leaf->relid);
-		table_close(scan.rel, AccessShareLock);
-		if (wanted)
-			syncpool_sleep(SYNCPOOL_WAIT_LOCK, 2L * LOCK_HOLD_MS);
+		end_scan(&scan);
 	}
+	return intact;
+}
+
+/* A walk along an index whose first column is an integer. */
+typedef struct KeyWalk
+{
+	Oid index;
+	Snapshot snapshot;
+	int64 next;
+	int64 last;
+	bool done;
+	bool (*visit)(int64 key, HeapTuple tuple, Buffer buffer, void *arg); /* false to stop */
+	void *arg;
+} KeyWalk;
+
+static void
+init_bound(ScanKey key, Relation index, StrategyNumber strategy, int64 value)
+{
+	Oid comparison = get_opfamily_member(INTEGER_BTREE_FAM_OID, index->rd_opcintype[0], INT8OID,
+										 (int16) strategy);
+
+	ScanKeyEntryInitialize(key, 0, index->rd_index->indkey.values[0], strategy, INT8OID, InvalidOid,
+						   get_opcode(comparison), Int64GetDatum(value));
+}
+
+/* Goes on for as long as the table may stay locked.  False if the index is gone. */
+static bool
+walk_keys(KeyWalk *walk, Relation rel)
+{
+	Relation index = try_relation_open(walk->index, AccessShareLock);
+	TimestampTz deadline = syncpool_after(LOCK_HOLD_MS);
+	ScanKeyData keys[2];
+	SysScanDesc scan;
+	HeapTuple tuple;
+
+	if (index == NULL || !index->rd_index->indisvalid)
+	{
+		if (index)
+			relation_close(index, AccessShareLock);
+		return false;
+	}
+	init_bound(&keys[0], index, BTGreaterEqualStrategyNumber, walk->next);
+	init_bound(&keys[1], index, BTLessEqualStrategyNumber, walk->last);
+	scan = systable_beginscan_ordered(rel, index, walk->snapshot, lengthof(keys), keys);
+
+	walk->done = true;
+	while ((tuple = systable_getnext_ordered(scan, ForwardScanDirection)) != NULL)
+	{
+		bool isnull;
+		Datum value = heap_getattr(tuple, index->rd_index->indkey.values[0], RelationGetDescr(rel),
+								   &isnull);
+		int64 key = syncpool_integer_value(index->rd_opcintype[0], value);
+
+		CHECK_FOR_INTERRUPTS();
+		if (key != walk->next && syncpool_until(deadline) == 0)
+			walk->done = false;
+		walk->next = key;
+		if (!walk->done ||
+			!walk->visit(key, tuple, ((BufferHeapTupleTableSlot *) scan->slot)->buffer, walk->arg))
+			break;
+	}
+	systable_endscan_ordered(scan);
+	relation_close(index, AccessShareLock);
+	return true;
+}
+
+static bool
+take_version(int64 key, HeapTuple tuple, Buffer buffer, void *arg)
+{
+	LeafScan *scan = arg;
+	bool in_doubt;
+	bool wanted;
+
+	LockBuffer(buffer, BUFFER_LOCK_SHARE);
+	wanted = was_there(scan->cut, tuple, buffer, &in_doubt);
+	LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
+	if (wanted)
+		take_row(scan, tuple, in_doubt);
+	ResetPerTupleExprContext(scan->estate);
+	return true;
+}
+
+/* Like syncpool_leaf_scan(), for the rows whose keys in the index begin with these numbers. */
+bool
+syncpool_leaf_scan_keys(SyncpoolReader *reader, const SyncpoolLeaf *leaf, const SyncpoolCut *cut,
+						Oid index, int64 first, int64 last)
+{
+	LeafScan scan = {.reader = reader, .cut = cut};
+	KeyWalk walk = {index, SnapshotAny, first, last, false, take_version, &scan};
+	bool intact = true;
+
+	while (intact && !walk.done)
+	{
+		if ((scan.rel = open_leaf(leaf)) == NULL)
+			return false;
+		intact = begin_scan(&scan) && walk_keys(&walk, scan.rel);
+		end_scan(&scan);
+	}
+	return intact;
+}
+
+typedef struct KeyVisitor
+{
+	bool (*visit)(int64 key, void *arg);
+	void *arg;
+} KeyVisitor;
+
+static bool
+visit_key(int64 key, HeapTuple tuple, Buffer buffer, void *visitor)
+{
+	return ((KeyVisitor *) visitor)->visit(key, ((KeyVisitor *) visitor)->arg);
+}
+
+/* Shows the present keys from the slice's first on, until told to stop.  False if altered. */
+bool
+syncpool_leaf_walk(const SyncpoolLeaf *leaf, const SyncpoolSlice *slice,
+				   bool (*visit)(int64 key, void *arg), void *arg)
+{
+	KeyVisitor visitor = {visit, arg};
+	KeyWalk walk = {slice->index, RegisterSnapshot(GetLatestSnapshot()),
+					slice->first, PG_INT64_MAX,
+					false,		  visit_key,
+					&visitor};
+	bool intact = true;
+
+	while (intact && !walk.done)
+	{
+		Relation rel = open_leaf(leaf);
+
+		intact = rel != NULL && walk_keys(&walk, rel);
+		if (rel)
+			close_leaf(rel);
+	}
+	UnregisterSnapshot(walk.snapshot);
 	return intact;
 }

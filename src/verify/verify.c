@@ -14,19 +14,12 @@
 #include "funcapi.h"
 #include "utils/builtins.h"
 #include "utils/memutils.h"
-#include "utils/timestamp.h"
 
 #include "compat.h"
 #include "sql/access.h"
 #include "verify/table.h"
 
 #define BATCH_TABLES 250
-
-/* A large table stops at the lower number once the time is up. */
-#define MIN_ROUNDS 4
-#define MAX_ROUNDS 12
-#define ROUNDS_PATIENCE_MS (60 * 1000)
-#define ROUND_PAUSE_MS 40
 
 PGDLLEXPORT Datum syncpool_verify(PG_FUNCTION_ARGS);
 PG_FUNCTION_INFO_V1(syncpool_verify);
@@ -84,39 +77,6 @@ next_batch(List *tables, int *next)
 		batch = lappend(batch, table);
 	}
 	return batch;
-}
-
-static void
-verify_batch(SyncpoolVerifier *verifier, List *pending)
-{
-	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "syncpool verify round",
-												  ALLOCSET_DEFAULT_SIZES);
-	TimestampTz deadline = syncpool_after(ROUNDS_PATIENCE_MS);
-	int64 bytes_before = verifier->bytes_done;
-
-	for (int round = 0; round < MAX_ROUNDS && pending != NIL; round++)
-	{
-		MemoryContext caller;
-		ListCell *cell;
-
-		if (round >= MIN_ROUNDS && syncpool_until(deadline) == 0)
-			break;
-		if (round > 1)
-			syncpool_sleep(SYNCPOOL_WAIT_SYNC, (long) (round - 1) * ROUND_PAUSE_MS);
-
-		caller = MemoryContextSwitchTo(context);
-		verifier->bytes_done = bytes_before;
-		syncpool_verifier_compare(verifier, pending, round);
-		MemoryContextSwitchTo(caller);
-		MemoryContextReset(context);
-
-		foreach(cell, pending)
-		{
-			if (((SyncpoolCompared *) lfirst(cell))->verdict != SYNCPOOL_PENDING)
-				pending = foreach_delete_current(pending, cell);
-		}
-	}
-	MemoryContextDelete(context);
 }
 
 static void
@@ -181,8 +141,8 @@ syncpool_verifier_run(Subscription *sub, List *tables)
 	nest_level = NewGUCNestLevel();
 	syncpool_output_settings_apply();
 
-	syncpool_verifier_attach(
-		&verifier, syncpool_conn_open(syncpool_address_of(sub), SYNCPOOL_VERIFY_APPLICATION, false));
+	syncpool_verifier_attach(&verifier, syncpool_conn_open(syncpool_address_of(sub),
+														   SYNCPOOL_VERIFY_APPLICATION, false));
 	syncpool_verifier_survey(&verifier, tables);
 	verifier.ntables = list_length(tables);
 	verifier.bytes = size_of(tables);
@@ -191,9 +151,17 @@ syncpool_verifier_run(Subscription *sub, List *tables)
 	for (int next = 0; next < list_length(tables); verifier.tables_done = next)
 	{
 		List *batch = next_batch(tables, &next);
-		int64 bytes_after = verifier.bytes_done + size_of(batch);
+		int64 bytes_before = verifier.bytes_done;
+		int64 bytes_after = bytes_before + size_of(batch);
+		ListCell *cell;
 
-		verify_batch(&verifier, batch);
+		syncpool_verifier_decide(&verifier, batch);
+		foreach(cell, batch)
+		{
+			verifier.bytes_done = bytes_before;
+			if (((SyncpoolCompared *) lfirst(cell))->pace == SYNCPOOL_TOO_SLOW)
+				syncpool_verifier_decide_by_slices(&verifier, lfirst(cell));
+		}
 		verifier.bytes_done = bytes_after;
 	}
 
