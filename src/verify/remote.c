@@ -94,7 +94,10 @@ syncpool_statement_for_rows(const SyncpoolCompared *table, const SyncpoolSelecti
 							   ") TO STDOUT WITH (FORMAT binary)"};
 }
 
-/* For syncpool_remote_read_sums() if it gives_sums.  OFFSET 0 has each hash computed once. */
+/*
+ * For syncpool_remote_read_sums() if it gives_sums.  OFFSET 0 has each hash
+ * computed once, and keeps the planner from expecting a group for each key.
+ */
 SyncpoolStatement
 syncpool_statement_for_sums(const SyncpoolCompared *table, const SyncpoolDigest *digest)
 {
@@ -114,10 +117,10 @@ syncpool_statement_for_sums(const SyncpoolCompared *table, const SyncpoolDigest 
 			psprintf(" OFFSET 0) r WHERE %s GROUP BY 1", selects(selection, "h")), true};
 
 	key = syncpool_hash_expression(table->layout, true);
-	return (SyncpoolStatement){psprintf("SELECT %s & " INT64_FORMAT ", count(*), sum(%s) %s", key,
-										mask, hash,
-										from_published(&table->source, selects(selection, key))),
-							   " GROUP BY 1", true};
+	return (SyncpoolStatement){
+		psprintf("SELECT k & " INT64_FORMAT ", count(*), sum(h) FROM (SELECT %s AS k, %s AS h %s",
+				 mask, key, hash, from_published(&table->source, selects(selection, key))),
+		" OFFSET 0) r GROUP BY 1", true};
 }
 
 /* With the rollback that gives up the table's lock. */

@@ -85,6 +85,7 @@ syncpool_output_settings_send(SyncpoolConn *conn)
 	/* A policy then raises an error, where it would have hidden rows. */
 	appendStringInfoString(&sql, "SET LOCAL row_security = off;"
 								 " SET LOCAL max_parallel_workers_per_gather = 0;"
+								 " SET LOCAL enable_hashagg = on;"
 								 " SAVEPOINT unlocked");
 	syncpool_conn_command(conn, sql.data);
 }
