@@ -103,6 +103,14 @@ sub survives_reindex
 }
 
 is(scalar(grep { survives_reindex("indexed${_}_") } 1 .. 4), 4, 'catch-up waits for a REINDEX');
+SKIP:
+{
+	skip 'core remembers the index from 16 on', 1 if major_version($sub) < 16;
+
+	set_stop_point($sub, 'reindex', 'off');
+	ok((any { !survives_reindex("missed${_}_") } 1 .. 20), '... or else it misses rows');
+	clear_stop_point($sub, 'reindex');
+}
 
 # The apply worker meets a source and then its successor, and two columns swap names here.
 # Which of its two entries core invalidates depends on the hashes of their OIDs.
