@@ -118,6 +118,14 @@ sub exclusive { my (@sql) = @_; return { sql => "@sql", exclusive => 1 } }
 sub here { my ($step) = @_; return { %$step, here => 1 } }
 sub write_to { my ($name) = @_; return "SELECT chaos.write('$name');" }
 
+# A new source lacks any added column, which is then as good as dropped.
+sub note_new_source
+{
+	my ($t) = @_;
+	$t->{may_fail} = 1 if $t->{new_columns};
+	return;
+}
+
 sub publish_again
 {
 	my ($t) = @_;
@@ -189,6 +197,7 @@ my %on_publisher = (
 		'' => sub {
 			my ($t, $name) = @_;
 			my @steps = ("DROP TABLE $name;", source($t, $name, $t->{rows} - 5), publish_again($t));
+			note_new_source($t);
 			return rand() < 0.5 ? exclusive(@steps) : map { exclusive($_) } grep { $_ } @steps;
 		}
 	],
@@ -202,6 +211,7 @@ my %on_publisher = (
 		'plain can_hide' => sub {
 			my ($t, $name) = @_;
 			my $new = "${name}_" . ++$serial;
+			note_new_source($t);
 			return step(source($t, "hidden.$new")),
 			  exclusive(
 				$t->{route} eq 'table' ? "ALTER PUBLICATION $name DROP TABLE $name;" : (),
@@ -217,6 +227,7 @@ my %on_publisher = (
 				"ALTER TABLE $name RENAME TO ${name}_x; ALTER TABLE $t->{twin} RENAME TO $name;"
 			  . "ALTER TABLE ${name}_x RENAME TO $t->{twin};";
 			$t->{final} = 1;
+			note_new_source($t);
 			return map { exclusive($swap, write_to($name)) } 1 .. one_of(1, 2);
 		}
 	],
