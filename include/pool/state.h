@@ -9,6 +9,7 @@
 #define SYNCPOOL_STATE_H
 
 #include "port/atomics.h"
+#include "storage/condition_variable.h"
 #include "storage/latch.h"
 #include "storage/lwlock.h"
 #include "utils/dsa.h"
@@ -175,6 +176,7 @@ typedef struct SyncpoolApplier
 typedef struct SyncpoolState
 {
 	LWLock *lock;
+	ConditionVariable task_ended;
 	Latch *launcher;		   /* NULL while no launcher runs */
 	uint64 wakeups;			   /* counts the reasons for the launcher to look again */
 	bool rescan;			   /* some subscription with work may have no entry */

@@ -20,13 +20,13 @@
 #include "compat.h"
 #include "pool/launcher.h"
 #include "pool/request.h"
+#include "pool/state.h"
 #include "control/handover.h"
 #include "load/legacy.h"
 #include "load/stage.h"
 
 /* How long copied tables are given to finish before a handover is refused. */
 #define HANDOVER_WAIT_MS 3000
-#define HANDOVER_POLL_MS 10
 
 List *
 syncpool_database_subscriptions(void)
@@ -185,8 +185,13 @@ syncpool_await_handover(Oid subid)
 					"Try again once syncpool.tables shows it as synced, or start it over with syncpool.resync()."));
 
 		syncpool_request_drain(subid, syncpool_until(deadline));
+
+		/* No worker can change a record before we let go of the lock. */
+		ConditionVariablePrepareToSleep(&syncpool_state->task_ended);
 		UnlockSharedObject(SubscriptionRelationId, subid, 0, AccessExclusiveLock);
-		syncpool_sleep(SYNCPOOL_WAIT_WORKERS, HANDOVER_POLL_MS);
+		(void) ConditionVariableTimedSleep(&syncpool_state->task_ended, syncpool_until(deadline),
+										   syncpool_wait_event(SYNCPOOL_WAIT_WORKERS));
+		ConditionVariableCancelSleep();
 	}
 }
 

@@ -73,6 +73,7 @@ initialize_state(SyncpoolState *state)
 	memset(state, 0, state_size());
 	state->origins = syncpool_max_workers;
 	state->lock = &GetNamedLWLockTranche(LOCK_NAME)->lock;
+	ConditionVariableInit(&state->task_ended);
 	state->area_tranche = state->lock->tranche;
 	state->nsubs = sub_count();
 	state->subs = (SyncpoolSub *) ((char *) state + MAXALIGN(sizeof(SyncpoolState)));
@@ -349,6 +350,7 @@ syncpool_worker_end_task(SyncpoolWorker *worker)
 	worker->waiting_for[0] = '\0';
 	worker->idle_since = GetCurrentTimestamp();
 	syncpool_launcher_wake();
+	ConditionVariableBroadcast(&syncpool_state->task_ended);
 }
 
 /* Frees the worker slot.  An orderly exit is one that left nothing to tidy. */
