@@ -276,6 +276,15 @@ for my $case (
 	is(log_count($pub, qr/COPY .* IN \(SELECT/, $since), 1, 'the row is fetched once more');
 }
 
+guard_ok(
+	'a part fails after it has written its rows',
+	sub {
+		begin();
+		set_stop_point($sub, 'before-part-commit', 'error');
+		return outcome();
+	},
+	'stage-wipe');
+
 # More keys change between two rounds than one group holds.
 {
 	my $finishes_within = sub {
