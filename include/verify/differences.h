@@ -30,7 +30,7 @@ typedef struct SyncpoolSearch
 /* differences.c */
 extern bool syncpool_differences_find(SyncpoolVerifier *verifier, const SyncpoolCompared *table,
 									  const SyncpoolCut *cut, const SyncpoolDigest *digest,
-									  const SyncpoolSearch *search, SyncpoolSetback *setback);
+									  const SyncpoolSearch *search, SyncpoolPassStop *why);
 
 /* detail.c */
 extern bool syncpool_field_is_kept(SyncpoolCodec *codec, SyncpoolSourceField field, uint64 hash);

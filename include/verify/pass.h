@@ -75,13 +75,13 @@ typedef struct SyncpoolReader
 } SyncpoolReader;
 
 /* What stopped a pass. */
-typedef struct SyncpoolSetback
+typedef struct SyncpoolPassStop
 {
 	bool altered;	 /* the local table was */
 	double too_slow; /* if not 0, the bytes a second that were not enough */
 	int64 bytes_read;
 	char refusal[512]; /* the publisher's error, if not empty */
-} SyncpoolSetback;
+} SyncpoolPassStop;
 
 /* digest.c */
 extern SyncpoolDigest *syncpool_digest_create(const SyncpoolCompared *table);
@@ -129,13 +129,13 @@ extern PGresult *syncpool_remote_read_rows(SyncpoolConn *conn, SyncpoolReader *r
 										   void (*received)(int64 bytes, void *arg), void *arg);
 extern void syncpool_remote_settle(SyncpoolConn *conn);
 
-/* pass.c; both return false after a setback */
+/* pass.c; both return false if the pass was stopped */
 extern bool syncpool_pass_can_be_sent_ahead(const SyncpoolCompared *table);
 extern bool syncpool_pass_sum(SyncpoolVerifier *verifier, const SyncpoolCompared *table,
 							  const SyncpoolCut *cut, SyncpoolDigest *digest, bool sent_ahead,
-							  SyncpoolSetback *setback);
+							  SyncpoolPassStop *why);
 extern bool syncpool_pass_list(SyncpoolVerifier *verifier, const SyncpoolCompared *table,
 							   const SyncpoolCut *cut, SyncpoolReader *reader,
-							   SyncpoolSetback *setback);
+							   SyncpoolPassStop *why);
 
 #endif /* SYNCPOOL_VERIFY_PASS_H */

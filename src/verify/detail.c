@@ -227,10 +227,10 @@ syncpool_compared_name_rows(SyncpoolVerifier *verifier, SyncpoolCompared *table,
 							 .spare_bytes = SPARE_BYTES,
 							 .visit = note_difference,
 							 .arg = &findings};
-	SyncpoolSetback setback;
+	SyncpoolPassStop why;
 	StringInfoData detail;
 
-	if (!syncpool_differences_find(verifier, table, cut, digest, &search, &setback) ||
+	if (!syncpool_differences_find(verifier, table, cut, digest, &search, &why) ||
 		findings.labels == NIL)
 		return;
 

@@ -282,12 +282,12 @@ bits_to_add(const SyncpoolSelection *selection, int64 rows, double row_bytes, in
 
 /*
  * Visits the differences within the buckets of a first pass, but for those in
- * doubt.  Returns false after a setback, before any has been visited.
+ * doubt.  Returns false if the pass was stopped, before any has been visited.
  */
 bool
 syncpool_differences_find(SyncpoolVerifier *verifier, const SyncpoolCompared *table,
 						  const SyncpoolCut *cut, const SyncpoolDigest *digest,
-						  const SyncpoolSearch *search, SyncpoolSetback *setback)
+						  const SyncpoolSearch *search, SyncpoolPassStop *why)
 {
 	double row_bytes = (double) table->source.bytes /
 					   (double) Max(syncpool_digest_total(digest).publisher_rows, 1);
@@ -314,7 +314,7 @@ syncpool_differences_find(SyncpoolVerifier *verifier, const SyncpoolCompared *ta
 		rows_before = rows;
 
 		finer = syncpool_digest_within(&selection, bits);
-		if (!syncpool_pass_sum(verifier, table, cut, finer, false, setback))
+		if (!syncpool_pass_sum(verifier, table, cut, finer, false, why))
 			return false;
 		digest = finer;
 	}
@@ -322,7 +322,7 @@ syncpool_differences_find(SyncpoolVerifier *verifier, const SyncpoolCompared *ta
 	begin_sort(&merge);
 	reader = syncpool_reader_create(table->layout, &selection, sort_row, &merge);
 	merge.codecs = reader->codecs;
-	complete = syncpool_pass_list(verifier, table, cut, reader, setback);
+	complete = syncpool_pass_list(verifier, table, cut, reader, why);
 	if (complete)
 		merge_rows(&merge);
 	ExecDropSingleTupleTableSlot(merge.slot);

@@ -243,21 +243,21 @@ syncpool_mending_find(Subscription *sub, SyncpoolConn *conn, Oid relid, int max_
 	for (;;)
 	{
 		SyncpoolDigest *digest = syncpool_digest_create(table);
-		SyncpoolSetback setback;
+		SyncpoolPassStop why;
 
-		if (syncpool_pass_sum(&verifier, table, &cut, digest, false, &setback) &&
-			syncpool_differences_find(&verifier, table, &cut, digest, &search, &setback))
+		if (syncpool_pass_sum(&verifier, table, &cut, digest, false, &why) &&
+			syncpool_differences_find(&verifier, table, &cut, digest, &search, &why))
 		{
 			*rows = syncpool_digest_total(digest).publisher_rows;
 			break;
 		}
-		if (setback.altered)
+		if (why.altered)
 			refuse(table, "it was altered while it was read");
 		if (!table->planned)
-			refuse(table, psprintf("could not read the publisher's table: %s", setback.refusal));
+			refuse(table, psprintf("could not read the publisher's table: %s", why.refusal));
 
 		/* Core's plain COPY may work where a query does not. */
-		table->query_failure = pstrdup(setback.refusal);
+		table->query_failure = pstrdup(why.refusal);
 		if (!syncpool_compared_plan(&verifier, table) || table->uncompared)
 			refuse(table, table->detail ? table->detail : table->uncompared);
 	}

@@ -85,8 +85,8 @@ typedef struct Pass
 	pg_atomic_uint64 next_local_range;
 	pg_atomic_uint64 bytes_read;
 	pg_atomic_uint64 paid_at;
-	pg_atomic_uint32 stopped; /* whoever sets it fills in the setback */
-	SyncpoolSetback setback;
+	pg_atomic_uint32 stopped; /* whoever sets it says why */
+	SyncpoolPassStop why;
 } Pass;
 
 typedef struct Lane
@@ -119,17 +119,17 @@ is_stopped(Lane *lane)
 static void
 stop(Lane *lane, const PGresult *failure)
 {
-	SyncpoolSetback *setback = &lane->pass->setback;
+	SyncpoolPassStop *why = &lane->pass->why;
 
 	if (pg_atomic_exchange_u32(&lane->pass->stopped, 1) != 0)
 		return;
-	setback->altered = failure == NULL;
+	why->altered = failure == NULL;
 	if (failure)
 	{
 		char *message = syncpool_result_message(failure);
 
-		memcpy(setback->refusal, message,
-			   pg_mbcliplen(message, (int) strlen(message), sizeof(setback->refusal) - 1));
+		memcpy(why->refusal, message,
+			   pg_mbcliplen(message, (int) strlen(message), sizeof(why->refusal) - 1));
 	}
 }
 
@@ -188,8 +188,8 @@ check_pace(Lane *lane)
 		elapsed * (double) pass->bytes / read > pass->patience_ms &&
 		pg_atomic_exchange_u32(&pass->stopped, 1) == 0)
 	{
-		pass->setback.too_slow = read * 1000 / elapsed;
-		pass->setback.bytes_read = (int64) read;
+		pass->why.too_slow = read * 1000 / elapsed;
+		pass->why.bytes_read = (int64) read;
 	}
 }
 
@@ -482,7 +482,7 @@ divide_remote(Pass *pass, const SyncpoolCompared *table, int wanted_ranges)
 }
 
 static bool
-run_pass(Lane *lane, const SyncpoolCompared *table, SyncpoolSetback *setback)
+run_pass(Lane *lane, const SyncpoolCompared *table, SyncpoolPassStop *why)
 {
 	SyncpoolVerifier *verifier = lane->verifier;
 	const SyncpoolSelection *selection = lane->reader->selection;
@@ -534,7 +534,7 @@ run_pass(Lane *lane, const SyncpoolCompared *table, SyncpoolSetback *setback)
 	lane->pass = NULL;
 
 	verifier->paid_at = (TimestampTz) pg_atomic_read_u64(&pass.paid_at);
-	*setback = pass.setback;
+	*why = pass.why;
 	return pg_atomic_read_u32(&pass.stopped) == 0;
 }
 
@@ -549,7 +549,7 @@ syncpool_pass_can_be_sent_ahead(const SyncpoolCompared *table)
 /* Fills the digest.  If sent_ahead, the caller has sent the statement, and settles the rest. */
 bool
 syncpool_pass_sum(SyncpoolVerifier *verifier, const SyncpoolCompared *table, const SyncpoolCut *cut,
-				  SyncpoolDigest *digest, bool sent_ahead, SyncpoolSetback *setback)
+				  SyncpoolDigest *digest, bool sent_ahead, SyncpoolPassStop *why)
 {
 	Lane lane = {.verifier = verifier, .cut = cut, .digest = digest, .sent_ahead = sent_ahead};
 
@@ -558,18 +558,18 @@ syncpool_pass_sum(SyncpoolVerifier *verifier, const SyncpoolCompared *table, con
 		lane.statement = syncpool_statement_for_sums(table, digest);
 	lane.reader = syncpool_reader_create(table->layout, &digest->selection, syncpool_digest_add_row,
 										 digest);
-	return run_pass(&lane, table, setback);
+	return run_pass(&lane, table, why);
 }
 
 /* Gives the reader the selected rows of both sides, in no order, in this process alone. */
 bool
 syncpool_pass_list(SyncpoolVerifier *verifier, const SyncpoolCompared *table,
-				   const SyncpoolCut *cut, SyncpoolReader *reader, SyncpoolSetback *setback)
+				   const SyncpoolCut *cut, SyncpoolReader *reader, SyncpoolPassStop *why)
 {
 	Lane lane = {.verifier = verifier,
 				 .cut = cut,
 				 .reader = reader,
 				 .statement = syncpool_statement_for_rows(table, reader->selection)};
 
-	return run_pass(&lane, table, setback);
+	return run_pass(&lane, table, why);
 }

@@ -117,10 +117,11 @@ syncpool_statement_for_sums(const SyncpoolCompared *table, const SyncpoolDigest 
 			psprintf(" OFFSET 0) r WHERE %s GROUP BY 1", selects(selection, "h")), true};
 
 	key = syncpool_hash_expression(table->layout, true);
-	return (SyncpoolStatement){
-		psprintf("SELECT k & " INT64_FORMAT ", count(*), sum(h) FROM (SELECT %s AS k, %s AS h %s",
-				 mask, key, hash, from_published(&table->source, selects(selection, key))),
-		" OFFSET 0) r GROUP BY 1", true};
+	return (SyncpoolStatement){psprintf("SELECT k & " INT64_FORMAT
+										", count(*), sum(h) FROM (SELECT %s AS k, %s AS h %s",
+										mask, key, hash,
+										from_published(&table->source, selects(selection, key))),
+							   " OFFSET 0) r GROUP BY 1", true};
 }
 
 /* With the rollback that gives up the table's lock. */

@@ -98,20 +98,20 @@ take_cut(SyncpoolVerifier *verifier, List *tables, int round)
 }
 
 static void
-note_setback(Turn *turn, const SyncpoolSetback *setback)
+note_stop(Turn *turn, const SyncpoolPassStop *why)
 {
 	SyncpoolCompared *table = turn->table;
 
 	turn->failed = true;
-	if (setback->too_slow > 0)
+	if (why->too_slow > 0)
 	{
 		table->pace = SYNCPOOL_TOO_SLOW;
-		table->row_bytes = (double) setback->bytes_read /
+		table->row_bytes = (double) why->bytes_read /
 						   (double) Max(syncpool_digest_total(turn->digest).publisher_rows, 1);
-		table->rows_per_second = setback->too_slow / table->row_bytes;
+		table->rows_per_second = why->too_slow / table->row_bytes;
 		return;
 	}
-	if (setback->altered)
+	if (why->altered)
 	{
 		syncpool_compared_conclude(
 			table, SYNCPOOL_PENDING,
@@ -121,8 +121,8 @@ note_setback(Turn *turn, const SyncpoolSetback *setback)
 
 	/* Core's plain COPY may work where a query does not. */
 	syncpool_compared_conclude(table, table->planned ? SYNCPOOL_PENDING : SYNCPOOL_UNDECIDED,
-							   "could not read the publisher's table: %s", setback->refusal);
-	table->query_failure = MemoryContextStrdup(GetMemoryChunkContext(table), setback->refusal);
+							   "could not read the publisher's table: %s", why->refusal);
+	table->query_failure = MemoryContextStrdup(GetMemoryChunkContext(table), why->refusal);
 }
 
 static void
@@ -130,11 +130,10 @@ sum_table(void *arg)
 {
 	Turn *turn = arg;
 	SyncpoolCompared *table = turn->table;
-	SyncpoolSetback setback;
+	SyncpoolPassStop why;
 
-	if (!syncpool_pass_sum(turn->verifier, table, turn->cut, turn->digest, turn->sent_ahead,
-						   &setback))
-		note_setback(turn, &setback);
+	if (!syncpool_pass_sum(turn->verifier, table, turn->cut, turn->digest, turn->sent_ahead, &why))
+		note_stop(turn, &why);
 	else if (table->search)
 		turn->wants_rows = syncpool_compared_is_clear(table, turn->cut, turn->digest);
 	else
@@ -146,7 +145,7 @@ find_rows(void *arg)
 {
 	Turn *turn = arg;
 	SyncpoolCompared *table = turn->table;
-	SyncpoolSetback setback;
+	SyncpoolPassStop why;
 
 	if (table->search == NULL)
 	{
@@ -157,8 +156,8 @@ find_rows(void *arg)
 	table->restart(table->search->arg);
 	table->behind = turn->cut->behind;
 	if (!syncpool_differences_find(turn->verifier, table, turn->cut, turn->digest, table->search,
-								   &setback))
-		note_setback(turn, &setback);
+								   &why))
+		note_stop(turn, &why);
 	else if (syncpool_digest_total(turn->digest).balance > 0)
 		table->verdict = SYNCPOOL_DIFFERENT;
 	else
