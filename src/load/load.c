@@ -176,8 +176,7 @@ copy_rows(SyncpoolLoad *load, Relation rel)
 
 	(void) addRangeTableEntryForRelation(parse, rel, RowExclusiveLock, NULL, false, false);
 	copy = BeginCopyFrom(parse, rel, NULL, NULL, false, syncpool_reader_fill, columns, options);
-	load->rows = load->stage ? syncpool_rows_stage(load, copy, rel) :
-							   (int64) CopyFrom(copy);
+	load->rows = load->stage ? syncpool_rows_stage(load, copy, rel) : (int64) CopyFrom(copy);
 	load->writer = GetCurrentTransactionIdIfAny();
 	EndCopyFrom(copy);
 
