@@ -231,8 +231,10 @@ my %on_publisher = (
 			return map { exclusive($swap, write_to($name)) } 1 .. one_of(1, 2);
 		}
 	],
+
+	# A walsender goes on sending a partition's changes under the former name of its root.
 	'renamed, written and renamed back' => [
-		'' => sub {
+		'plain' => sub {
 			my ($t, $name) = @_;
 			my $away = "${name}_" . ++$serial;
 
