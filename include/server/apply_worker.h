@@ -19,7 +19,7 @@ typedef struct SyncpoolApplyHooks
 } SyncpoolApplyHooks;
 
 /* apply_worker.c */
-extern void syncpool_apply_worker_install(const SyncpoolApplyHooks *hooks);
+extern void syncpool_apply_worker_install(const SyncpoolApplyHooks *given);
 
 /* apply_names.c */
 

@@ -17,7 +17,8 @@ extern bool syncpool_may_alter(const Subscription *sub);
 /*
  * The subscription named by the first argument, which the caller must be able
  * to alter.  Every function that changes anything, or that reads the
- * publisher's tables or catalog, starts with this.
+ * publisher's tables or catalog, starts with this.  sync_sequences() is the
+ * exception: for other owners it keeps to what is published.
  */
 extern Subscription *syncpool_arg_owned_subscription(FunctionCallInfo fcinfo);
 

@@ -108,10 +108,10 @@ syncpool_pages_flush(SyncpoolPages *pages)
 static HeapTupleHeader
 make_room(SyncpoolPages *pages, Size length)
 {
-	PageHeader page = pages->count > 0 ? (PageHeader) pages->blocks[pages->count - 1].data : NULL;
+	PageHeader page = (PageHeader) pages->blocks[Max(pages->count - 1, 0)].data;
 
-	if (page == NULL || (Size) (page->pd_upper - page->pd_lower) <
-							sizeof(ItemIdData) + MAXALIGN(length) + pages->reserve)
+	if (pages->count == 0 || (Size) (page->pd_upper - page->pd_lower) <
+								 sizeof(ItemIdData) + MAXALIGN(length) + pages->reserve)
 	{
 		if (pages->count == pages->capacity)
 			syncpool_pages_flush(pages);
@@ -193,7 +193,9 @@ syncpool_pages_add(SyncpoolPages *pages, Datum *values, bool *nulls)
 static bool
 is_all_frozen(Page page)
 {
-	for (OffsetNumber offset = FirstOffsetNumber; offset <= PageGetMaxOffsetNumber(page); offset++)
+	OffsetNumber last = PageGetMaxOffsetNumber(page);
+
+	for (OffsetNumber offset = FirstOffsetNumber; offset <= last; offset++)
 	{
 		ItemId item = PageGetItemId(page, offset);
 		HeapTupleHeader header;

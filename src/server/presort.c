@@ -440,13 +440,14 @@ static void
 collect(Relation index, ItemPointer tid, Datum *values, bool *nulls, bool alive, void *arg)
 {
 	Presort *sort = arg;
+	int ncolumns = sort->ncolumns;
 	Size sizes[MAX_COLUMNS];
 	Size size = sizeof(Record);
 	Record record = {.tid = *tid};
 	bool plain = alive;
 	char *next;
 
-	for (int i = 0; i < sort->ncolumns; i++)
+	for (int i = 0; i < ncolumns; i++)
 	{
 		const Column *column = &sort->columns[i];
 
@@ -469,7 +470,7 @@ collect(Relation index, ItemPointer tid, Datum *values, bool *nulls, bool alive,
 	next = sort->memory + sort->used;
 	*(Record *) next = record;
 	next += sizeof(Record);
-	for (int i = 0; i < sort->ncolumns; next += TYPEALIGN(8, sizes[i]), i++)
+	for (int i = 0; i < ncolumns; next += TYPEALIGN(8, sizes[i]), i++)
 	{
 		if (!nulls[i] && sort->columns[i].by_value)
 			*(Datum *) next = values[i];
@@ -498,8 +499,8 @@ static double
 collect_page(Presort *sort, Relation heap, Page page, BlockNumber block, const IndexInfo *info)
 {
 	OffsetNumber last = PageGetMaxOffsetNumber(page);
-	Datum values[MAX_COLUMNS];
-	bool nulls[MAX_COLUMNS];
+	Datum values[MAX_COLUMNS] = {0};
+	bool nulls[MAX_COLUMNS] = {0};
 	HeapTupleData tuple;
 	double rows = 0;
 
