@@ -212,9 +212,10 @@ sub dump_of
 {
 	my ($migration, $side, @options) = @_;
 	my $connstr = $migration->{$side}->connstr($migration->{db});
+	my $program = $migration->{target}->installed_command('pg_dump');
 	my $dump;
 
-	IPC::Run::run([ 'pg_dump', @options, $connstr ], '>', \$dump) or croak 'pg_dump failed';
+	IPC::Run::run([ $program, @options, $connstr ], '>', \$dump) or croak 'pg_dump failed';
 	$dump =~
 	  s/^(COPY [^\n]*?)(?: \(([^\n]*)\))? +FROM stdin;\n(.*?)^\\\.$/"$1\n" . _sorted($2, $3)/gmse;
 	$dump =~ s/^(?:--|\\(?:un)?restrict |.* SET \(pg_attver=\d+\);$).*\n//gm;
