@@ -67,8 +67,8 @@ sub disable_at
 	clear_stop_point($sub, $point);
 	tidy_ok($name);
 
-	my $copied = table_states($sub) =~ /f/ ? 1 : 0;    # of one batch
-	ok(wait_sql($pub, <<~'SQL', $copied), "$name: only a copied table keeps a slot");
+	my $copied = $point eq 'after-slot-create' ? 0 : 1;
+	ok(wait_sql($pub, <<~'SQL', $copied), "$name: only a staged or copied table keeps a slot");
 		SELECT count(*) FROM pg_replication_slots WHERE slot_name ~ '^syncpool'
 		SQL
 
