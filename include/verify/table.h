@@ -64,8 +64,8 @@ typedef enum SyncpoolVerdict
 typedef struct SyncpoolCompared
 {
 	Oid relid;
-	SyncpoolSource source;
 	bool only_replicated; /* leave out the generated columns that are not published */
+	SyncpoolSource source;
 
 	/* What the publications leave out, or NULL, and what they still ensure. */
 	const char *withheld;
@@ -78,10 +78,10 @@ typedef struct SyncpoolCompared
 
 	/* The outcome so far.  A count is -1 if it is not known. */
 	SyncpoolVerdict verdict;
+	bool behind; /* the search was made without the apply worker having got there */
 	char *detail;
 	int64 publisher_rows;
 	int64 subscriber_rows;
-	bool behind;	  /* the search was made without the apply worker having got there */
 	char *uncompared; /* a sentence on a column that had to be left out, or NULL */
 
 	/* Carried from round to round. */
@@ -93,12 +93,12 @@ typedef struct SyncpoolCompared
 	double row_bytes;
 
 	/* Of the present round. */
-	bool can_be_sliced;
 	List *leaves;
 	XLogRecPtr synced_at;
 	const char *shared; /* what else writes to the table, or NULL */
 	List *attributes;
 	SyncpoolLayout *layout;
+	bool can_be_sliced;
 	bool fetched;		/* all rows cross the network, and are hashed here */
 	bool planned;		/* we may send other statements than core's COPY */
 	BlockNumber blocks; /* of the publisher's largest leaf; 0 if it is read in one piece */

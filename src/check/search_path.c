@@ -75,7 +75,7 @@ static const Catalog types = {"type", TypeRelationId, TypeNameNspIndexId, Anum_p
 static const Catalog operators = {"operator", OperatorRelationId, OperatorNameNspIndexId,
 								  Anum_pg_operator_oprname, Anum_pg_operator_oprnamespace};
 
-static bool judge_function(Oid function, void *search);
+static bool judge_function(Oid function, void *arg);
 
 static bool
 exists_only_elsewhere(const Catalog *catalog, const char *name)

@@ -182,9 +182,11 @@ sub takes_writes
 	my ($migration, $side) = @_;
 	my $node = $migration->{$side};
 
+	# A psql that is refused may exit before its input has been written.
 	return $node->psql(
-		$migration->{db},
-		'SET default_transaction_read_only = off; CREATE TEMP TABLE probe ()',
+		$migration->{db}, '',
+		extra_params =>
+		  [ '-c', 'SET default_transaction_read_only = off', '-c', 'CREATE TEMP TABLE probe ()' ],
 		connstr => $node->connstr($migration->{db}) . ' user=app') == 0;
 }
 
