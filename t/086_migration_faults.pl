@@ -108,6 +108,13 @@ admin($m, 'source', <<~'SQL');
 	ALTER TABLE ledger ADD CHECK (token <> 'old') NOT VALID;
 	SQL
 
+# The check creates the unlogged table and rolls that back, which has to be flushed.
+reload_settings($m->{target}, wal_writer_delay => '10s');
+interrupt('checked', 'target', 'migrate');
+is(sql($m->{target}, "SELECT count(*) FROM pg_database WHERE datname = 'shop'"),
+	0, 'the target recovers from a crash just after the check');
+sql($m->{target}, 'ALTER SYSTEM RESET wal_writer_delay; SELECT pg_reload_conf()');
+
 my @points = qw(prepared fenced sessions-ended drained carried way-back-positioned
   before-commit committed retired way-back-enabled);
 

@@ -297,6 +297,7 @@ extern char *dump_script(const Dump *dump, const char *list);
 extern Plan *schema_plan(const Dump *dump, Server *source, Server *target);
 extern bool schema_has_work(const Plan *plan);
 extern void schema_rehearse(const Plan *plan, Server *target, Findings *findings);
+extern void schema_roll_back(Server *target);
 extern void schema_restore(const Plan *plan, Server *target);
 
 /* preflight.c */

@@ -375,7 +375,7 @@ rehearse_schema(const Dump *dump, Server *source, Server *target, Findings *find
 	run(&stand_in, "BEGIN;" STOP_LOGGING);
 	globals_copy_roles(source, &stand_in);
 	schema_rehearse(plan, &stand_in, findings);
-	run(&stand_in, "ROLLBACK");
+	schema_roll_back(&stand_in);
 
 done:
 	if (stand_in.conn != target->conn)

@@ -353,6 +353,18 @@ find_rejected(const Plan *plan, Server *target, Entry **entries, int count, Find
 	PQclear(result);
 }
 
+/*
+ * The server does not flush an abort.  If it crashes before it has written one
+ * that took away an unlogged table, its recovery fails with "File exists".
+ */
+void
+schema_roll_back(Server *target)
+{
+	run(target, "ROLLBACK");
+	run(target, "SET LOCAL synchronous_commit = local;"
+				"SELECT pg_logical_emit_message(true, 'pg_syncpool', '')");
+}
+
 /* Tries the whole plan in the caller's transaction, which must then be rolled back. */
 void
 schema_rehearse(const Plan *plan, Server *target, Findings *findings)
@@ -388,8 +400,10 @@ schema_restore(const Plan *plan, Server *target)
 		{
 			Findings findings = {0};
 
-			run(target, "ROLLBACK; BEGIN;" STOP_LOGGING);
+			schema_roll_back(target);
+			run(target, "BEGIN;" STOP_LOGGING);
 			find_rejected(plan, target, ordered + done, part, &findings);
+			schema_roll_back(target);
 			print_findings(&findings);
 			stop_with_hint(EXIT_FAILURE, "Remove the cause, and run the same command again.",
 						   "could not copy the schema: %s", error_text(target, result));
