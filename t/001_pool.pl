@@ -37,6 +37,11 @@ is( sql($sub,
 	'ready|300|30000|1',
 	'syncpool.tables has the result');
 
+like(
+	eval { wait_ready($sub, name => 'missing') } // $@,
+	qr/there is no subscription missing/,
+	'a subscription that does not exist is not taken for ready');
+
 # A database without the extension.
 sql($_, 'CREATE DATABASE stock') for $pub, $sub;
 create_tables($pub, $sub, count => 2, db => 'stock');

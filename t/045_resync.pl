@@ -170,6 +170,7 @@ subscribe(
 	with => 'two_phase, copy_data = false');
 wait_ready($sub, name => 'second');
 wait_sql($sub, "SELECT subtwophasestate = 'e' FROM pg_subscription WHERE subname = 'prepared'");
+wait_sql($sub, 'SELECT count(pid) FROM pg_stat_subscription', '3');
 
 refused_ok("'sub', 't1', 'shared'", 'subscription', 'fed by another subscription');
 refused_ok("'sub', 'parts'", 'subscription', 'a partition is fed by another');

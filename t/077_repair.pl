@@ -159,7 +159,7 @@ unlike(table_states($sub), qr/[idf]/, 'a refusal leaves every table ready');
 
 SKIP:
 {
-	skip 'needs stop points', 5 unless has_stop_points($sub);
+	skip 'needs stop points', 7 unless has_stop_points($sub);
 
 	my $session = open_session($sub);
 	my $during = sub {
@@ -194,6 +194,28 @@ SKIP:
 		"keyed|0|105|0\nequal",
 		'a repair that has gone stale is made again');
 	is(sql($sub, 'SELECT mine FROM keyed WHERE id = 21'), 'now', '... without emptying the table');
+
+	# The apply worker has seen the table as ready, and a row comes for catch-up.
+	my $copies_of = sub {
+		my ($n) = @_;
+
+		sql($pub, "INSERT INTO keyless VALUES (-1, '{}')");
+		wait_caught_up($pub);
+		set_stop_point($sub, 'after-copy-commit');
+		send_sql($session, call("'keyless'"));
+		wait_stop_point($sub, 'after-copy-commit');
+		sql($pub, "INSERT INTO keyless VALUES ($n, '{}')");
+		wait_caught_up($pub);
+		clear_stop_point($sub, 'after-copy-commit');
+		$session->query('SELECT');
+		wait_ready($sub);
+		return sql($sub, "SELECT count(*) FROM keyless WHERE n = $n");
+	};
+
+	set_stop_point($sub, 'repair-stops-apply', 'off');
+	is($copies_of->(1000), 2, 'unguarded: the apply worker writes beside the pool');
+	clear_stop_point($sub, 'repair-stops-apply');
+	is($copies_of->(1001), 1, 'a row that comes during the repair arrives once');
 	$session->quit;
 }
 

@@ -475,7 +475,10 @@ collect(Relation index, ItemPointer tid, Datum *values, bool *nulls, bool alive,
 		if (!nulls[i] && sort->columns[i].by_value)
 			*(Datum *) next = values[i];
 		else if (!nulls[i])
+		{
+			Assert(DatumGetPointer(values[i]) != NULL);
 			memcpy(next, DatumGetPointer(values[i]), sizes[i]);
+		}
 	}
 	sort->any_nulls |= record.nulls;
 	sort->used += size;
