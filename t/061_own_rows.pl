@@ -18,8 +18,8 @@ my $pub = new_publisher();
 my $big = "(SELECT string_agg(md5(g::text), '') FROM generate_series(1, 500) g)";
 
 # In order: "before" runs here before the sync, "local" here after the copy, and "remote" on the
-# publisher for catch-up.  Then the slot is lost.  "kept" is a condition on one row that must
-# survive, and "stops" the reason for which the table is to fail.
+# publisher for catch-up, and "later" here after that.  Then the slot is lost.  "kept" is a condition
+# on one row that must survive, and "stops" the reason for which the table is to fail.
 my @cases = (
 	{ what => 'no local write', remote => 'UPDATE # SET n = 0; DELETE FROM # WHERE id = 3' },
 	{   what => 'a row from before the sync',
@@ -56,7 +56,11 @@ my @cases = (
 		key => '',
 		local => 'INSERT INTO # VALUES (-1); ALTER TABLE # ALTER n TYPE bigint',
 		kept => 'id = -1',
-		stops => 'the table has been rewritten' });
+		stops => 'the table has been rewritten' },
+	{   what => 'an insert and a delete after a TRUNCATE from the stream',
+		remote => 'TRUNCATE #; INSERT INTO # VALUES (1), (2)',
+		later => 'INSERT INTO # VALUES (-1); DELETE FROM # WHERE id = 1',
+		kept => 'id = -1' });
 
 my $count = 0;
 
@@ -90,6 +94,7 @@ sub sync_and_lose_slot
 	set_stop_point($sub, 'before-cutover');
 	clear_stop_point($sub, 'after-copy-commit');
 	my $worker = wait_stop_point($sub, 'before-cutover');
+	on($sub, $_, $_->{later}) for @chosen;
 
 	# A new copy of the subscription's slot must not serve instead.
 	sql($pub, "INSERT INTO $_->{table} VALUES (1000)") for @chosen;

@@ -11,8 +11,9 @@
 /*
  * failover.c.  For the apply worker, before it streams from this position.
  * Raises an error if the publisher lacks WAL that the subscription has passed.
+ * Returns the catalog_xmin of the slot, which it reads on the way.
  */
-extern void syncpool_failover_check(WalReceiverConn *conn, XLogRecPtr position);
+extern TransactionId syncpool_failover_check(WalReceiverConn *conn, XLogRecPtr position);
 
 /* commands.c */
 extern void syncpool_commands_install(void);

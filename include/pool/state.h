@@ -8,6 +8,7 @@
 #ifndef SYNCPOOL_STATE_H
 #define SYNCPOOL_STATE_H
 
+#include "access/xlogdefs.h"
 #include "port/atomics.h"
 #include "storage/condition_variable.h"
 #include "storage/latch.h"
@@ -165,12 +166,22 @@ typedef struct SyncpoolWorker
 	char waiting_for[SYNCPOOL_SENTENCE];
 } SyncpoolWorker;
 
+typedef struct SyncpoolStreamStart
+{
+	XLogRecPtr position;
+	TransactionId catalog_xmin; /* of its slot, just before */
+} SyncpoolStreamStart;
+
 /* One of core's worker slots; see src/server/applier.c. */
 typedef struct SyncpoolApplier
 {
 	const void *slot; /* NULL while the entry is unused */
 	uint16 generation;
 	uint64 options;
+	bool streaming;
+	SyncpoolStreamStart start;
+	bool restart_wanted; /* the worker reads this without the lock */
+	XLogRecPtr restart_at;
 } SyncpoolApplier;
 
 typedef struct SyncpoolState

@@ -34,12 +34,16 @@ typedef struct SyncpoolDefinition
 	 */
 	const char *members;
 
+	/* The xids that may have renamed or moved the partitioned tables among it and its ancestors. */
+	const char *moves;
+
 	Oid namesake;	  /* the table that has the name now, if any */
 	bool gained_rows; /* a partition that is not known may have come with rows */
 } SyncpoolDefinition;
 
-/* The OIDs in "members", in order. */
+/* The OIDs in "members", in order, and the xids in "moves" as OIDs. */
 extern List *syncpool_definition_members(const SyncpoolDefinition *definition);
+extern List *syncpool_definition_moves(const SyncpoolDefinition *definition);
 
 /*
  * A query for a List of definitions, and taking in its result.  It locks nothing

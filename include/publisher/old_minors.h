@@ -22,6 +22,9 @@ extern bool syncpool_stream_meets_new_tables(const SyncpoolConn *conn);
 extern void syncpool_barrier_raise(SyncpoolXids *barrier, const SyncpoolWal *wal,
 								   bool stream_is_open);
 
+/* On any publisher: all open transactions have to end, and a new stream to start. */
+extern void syncpool_barrier_raise_fully(SyncpoolXids *barrier, const SyncpoolWal *wal);
+
 /*
  * Describes a transaction of the barrier that is still open.  If there is none
  * it empties the barrier and returns NULL, and the caller must then use a new

@@ -15,6 +15,7 @@ typedef struct SyncpoolSlotState
 	bool two_phase;
 	int active_pid;
 	XLogRecPtr confirmed;
+	TransactionId catalog_xmin;
 } SyncpoolSlotState;
 
 /*

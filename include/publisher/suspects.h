@@ -15,6 +15,7 @@ typedef struct SyncpoolSuspects
 	XLogRecPtr position;  /* where the next copy's catch-up will begin */
 	SyncpoolXids xids;	  /* may have changes that it would not bring */
 	SyncpoolXids barrier; /* see old_minors.h */
+	SyncpoolXids moves;	  /* that the position is behind, once past the barrier; see moved.c */
 	char *membership_sql; /* an expression that changes with the publications */
 	char *membership;	  /* its value when running transactions were last added */
 } SyncpoolSuspects;

@@ -14,8 +14,11 @@ typedef struct SyncpoolApplyHooks
 	/* As the worker starts.  Returns whether the pool syncs MySubscription. */
 	bool (*start_up)(void);
 
-	/* If so, on its connection, just before it streams from this position. */
-	void (*before_streaming)(WalReceiverConn *conn, XLogRecPtr position);
+	/*
+	 * If so, on its connection, just before it streams from this position.  Returns
+	 * the catalog_xmin of its slot.
+	 */
+	TransactionId (*before_streaming)(WalReceiverConn *conn, XLogRecPtr position);
 } SyncpoolApplyHooks;
 
 /* apply_worker.c */

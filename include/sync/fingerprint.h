@@ -17,6 +17,7 @@ typedef struct SyncpoolFingerprint
 	const char *publications;
 	const char *columns;
 	const char *members;
+	const char *moves;
 
 	/* Of the local table; empty until the copy is about to be committed. */
 	const char *target_columns; /* number:name */
@@ -70,11 +71,12 @@ extern SyncpoolLikeness syncpool_fingerprint_compare(SyncpoolFingerprint *finger
 													 const char **reason);
 
 /*
- * Catch-up notes what it applies: a TRUNCATE, a change in a partition of the
- * source, and changes under these column names.  Each returns whether the
- * fingerprint has changed, and must be stored with the changes.
+ * Catch-up notes a TRUNCATE that it has applied, a change in a partition of the
+ * source, and changes under these column names.  The fingerprint must then be
+ * stored with the changes, unless the function returns false.
  */
-extern bool syncpool_fingerprint_note_truncate(SyncpoolFingerprint *fingerprint, TransactionId xid);
+extern void syncpool_fingerprint_note_truncate(SyncpoolFingerprint *fingerprint, Oid relid,
+											   TransactionId xid);
 extern bool syncpool_fingerprint_note_partition(SyncpoolFingerprint *fingerprint, Oid partition);
 extern bool syncpool_fingerprint_note_columns(SyncpoolFingerprint *fingerprint, Oid relid,
 											  int natts, char **attnames);

@@ -187,7 +187,7 @@ report_lost_wal(const Check *check, XLogRecPtr origin)
 			LSN_FORMAT_ARGS(Min(origin, check->lost_from))));
 }
 
-void
+TransactionId
 syncpool_failover_check(WalReceiverConn *conn, XLogRecPtr position)
 {
 	Oid subid = MySubscription->oid;
@@ -195,20 +195,20 @@ syncpool_failover_check(WalReceiverConn *conn, XLogRecPtr position)
 	const SyncpoolStreamRecord *stored;
 	const SyncpoolStreamRecord *last;
 	TimeLineID timeline;
-	char **status;
+	char **status = ask_publisher(
+		conn,
+		psprintf("SELECT pg_catalog.pg_is_in_recovery(), confirmed_flush_lsn,"
+				 " catalog_xmin FROM (SELECT) one LEFT JOIN"
+				 " pg_catalog.pg_replication_slots ON slot_name OPERATOR(pg_catalog.=) %s",
+				 quote_literal_cstr(MySubscription->slotname)),
+		3);
+	TransactionId catalog_xmin = atooid(status[2]);
 
 	if (!syncpool_stream_records_exist())
-		return;
+		return catalog_xmin;
 
 	check.now.publisher_id = (int64) strtou64(walrcv_identify_system(conn, &timeline), NULL, 10);
 	check.now.timeline = (int32) timeline;
-	status =
-		ask_publisher(conn,
-					  psprintf("SELECT pg_catalog.pg_is_in_recovery(),"
-							   " (SELECT confirmed_flush_lsn FROM pg_catalog.pg_replication_slots"
-							   "  WHERE slot_name OPERATOR(pg_catalog.=) %s)",
-							   quote_literal_cstr(MySubscription->slotname)),
-					  2);
 	check.now.standby = status[0][0] == 't';
 
 	initStringInfo(&check.names);
@@ -224,4 +224,5 @@ syncpool_failover_check(WalReceiverConn *conn, XLogRecPtr position)
 	if (stored == NULL || stored->publisher_id != check.now.publisher_id ||
 		stored->timeline != check.now.timeline || stored->standby != check.now.standby)
 		syncpool_stream_record_put(subid, &check.now);
+	return catalog_xmin;
 }

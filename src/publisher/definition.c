@@ -44,6 +44,20 @@
 	" AND s.attnum = -1 AND u.attrelid = l.oid AND u.attnum > 0 AND NOT u.attislocal" \
 	" AND u.xmin = s.xmin AND u.cmin = s.cmin OFFSET 0)"
 
+/*
+ * RENAME and SET SCHEMA update a table's row type, and SET SCHEMA its row in
+ * pg_depend.  Neither row is then from the command that made the system columns.
+ * The name matters only for the table whose changes are published.
+ */
+#define MOVES_SQL \
+	"CASE WHEN c.relkind = 'p' OR c.relispartition THEN (SELECT string_agg(r.xmin::text, ' ')" \
+	" FROM pg_partition_ancestors(c.oid) a, LATERAL (SELECT xmin, cmin FROM pg_type" \
+	"  WHERE oid = c.reltype AND a.relid = c.oid AND c.relkind = 'p'" \
+	"  UNION ALL SELECT xmin, cmin FROM pg_depend WHERE classid = c.tableoid AND objid = a.relid" \
+	"  AND refclassid = 'pg_namespace'::regclass AND a.relid <> c.oid) r" \
+	" WHERE NOT EXISTS (SELECT FROM pg_attribute s WHERE s.attrelid = a.relid AND s.attnum = -1" \
+	"  AND s.xmin = r.xmin AND s.cmin = r.cmin OFFSET 0)) END"
+
 static char *
 oid_array(List *definitions)
 {
@@ -57,14 +71,26 @@ oid_array(List *definitions)
 	return psprintf("'{%s}'::oid[]", sql.data);
 }
 
-List *
-syncpool_definition_members(const SyncpoolDefinition *definition)
+static List *
+first_fields(const char *list)
 {
 	List *oids = NIL;
 
-	for (const char *item = definition->members; item; item = strchr(item + 1, ' '))
+	for (const char *item = list; item && *item; item = strchr(item + 1, ' '))
 		oids = lappend_oid(oids, atooid(item));
 	return oids;
+}
+
+List *
+syncpool_definition_members(const SyncpoolDefinition *definition)
+{
+	return first_fields(definition->members);
+}
+
+List *
+syncpool_definition_moves(const SyncpoolDefinition *definition)
+{
+	return first_fields(definition->moves);
 }
 
 /* A condition on table l: is it in an earlier reading, or is there none? */
@@ -160,8 +186,8 @@ syncpool_definitions_sql(const SyncpoolConn *conn, List *definitions, List *publ
 		" SELECT (SELECT oid FROM pg_class WHERE relname = t.relname::name AND relnamespace ="
 		"  (SELECT oid FROM pg_namespace WHERE nspname = t.nspname::name)), d.*"
 		" FROM unnest(%s, %s, %s) WITH ORDINALITY t(oid, nspname, relname, i) LEFT JOIN LATERAL"
-		" (SELECT " IDENTITY_SQL ", %s, " COLUMNS_SQL ", m.* FROM pg_class c, LATERAL (%s) m"
-		"  WHERE c.oid = t.oid OFFSET 0) d ON true ORDER BY t.i",
+		" (SELECT " IDENTITY_SQL ", %s, " COLUMNS_SQL ", m.*, " MOVES_SQL
+		"  FROM pg_class c, LATERAL (%s) m WHERE c.oid = t.oid OFFSET 0) d ON true ORDER BY t.i",
 		syncpool_quote_array(publications), oid_array(definitions), syncpool_quote_array(nspnames),
 		syncpool_quote_array(relnames), publications_sql(conn), members_sql(definitions));
 }
@@ -181,7 +207,7 @@ read_list(const PGresult *result, int row, int column)
 void
 syncpool_definitions_read(SyncpoolConn *conn, List *definitions)
 {
-	PGresult *result = syncpool_conn_expect(conn, "* I TTTTB");
+	PGresult *result = syncpool_conn_expect(conn, "* I TTTTBT");
 
 	if (PQntuples(result) != list_length(definitions))
 		ereport(ERROR, errcode(ERRCODE_PROTOCOL_VIOLATION),
@@ -198,6 +224,7 @@ syncpool_definitions_read(SyncpoolConn *conn, List *definitions)
 		definition->columns = read_list(result, row, 3);
 		definition->members = read_list(result, row, 4);
 		definition->gained_rows = syncpool_result_bool(result, row, 5);
+		definition->moves = read_list(result, row, 6);
 	}
 }
 

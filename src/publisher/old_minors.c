@@ -20,6 +20,9 @@
 #include "base/stop_point.h"
 #include "publisher/old_minors.h"
 
+/* This entry in a barrier forces a new stream even if nothing is running now. */
+#define NEW_STREAM FrozenTransactionId
+
 static bool
 has_decoding_fixes(const SyncpoolConn *conn)
 {
@@ -48,15 +51,20 @@ syncpool_stream_meets_new_tables(const SyncpoolConn *conn)
 }
 
 void
+syncpool_barrier_raise_fully(SyncpoolXids *barrier, const SyncpoolWal *wal)
+{
+	syncpool_xids_add(barrier, NEW_STREAM);
+	if (!wal->in_recovery)
+		syncpool_xids_add_running(barrier, wal->conn, false);
+}
+
+void
 syncpool_barrier_raise(SyncpoolXids *barrier, const SyncpoolWal *wal, bool stream_is_open)
 {
-	bool old = !has_decoding_fixes(wal->conn);
-
-	/* This entry forces a new stream even if nothing is running now. */
-	if (old || (stream_is_open && !syncpool_stream_meets_new_tables(wal->conn)))
-		syncpool_xids_add(barrier, FrozenTransactionId);
-	if (old && !wal->in_recovery)
-		syncpool_xids_add_running(barrier, wal->conn, false);
+	if (!has_decoding_fixes(wal->conn))
+		syncpool_barrier_raise_fully(barrier, wal);
+	else if (stream_is_open && !syncpool_stream_meets_new_tables(wal->conn))
+		syncpool_xids_add(barrier, NEW_STREAM);
 }
 
 char *

@@ -37,12 +37,12 @@ syncpool_slot_inspect(SyncpoolConn *conn, const char *name)
 				 " AND confirmed_flush_lsn IS NOT NULL"
 				 " AND wal_status IS DISTINCT FROM 'lost' AND %s,"
 				 " %s, active_pid, confirmed_flush_lsn, two_phase, " SYNCPOOL_EXPIRES_SLOTS
-				 " FROM pg_replication_slots WHERE slot_name = %s",
+				 ", catalog_xmin FROM pg_replication_slots WHERE slot_name = %s",
 				 conn->version >= 170000 ? "invalidation_reason IS NULL" :
 				 conn->version >= 160000 ? "conflicting IS NOT TRUE" :
 										   "true",
 				 conn->version >= 170000 ? "failover" : "false", quote_literal_cstr(name)),
-		"? BbILbb");
+		"? BbILbbI");
 
 	if (PQntuples(result) > 0)
 	{
@@ -53,6 +53,7 @@ syncpool_slot_inspect(SyncpoolConn *conn, const char *name)
 		state.confirmed = syncpool_result_lsn(result, 0, 3);
 		state.two_phase = syncpool_result_bool(result, 0, 4);
 		conn->expires_slots = syncpool_result_bool(result, 0, 5);
+		state.catalog_xmin = (TransactionId) syncpool_result_int(result, 0, 6);
 	}
 	return state;
 }

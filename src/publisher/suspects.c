@@ -85,6 +85,7 @@ syncpool_suspects_create(SyncpoolWal *wal, List *publications, const char *new_s
 	suspects->membership_sql = membership_expression(wal->conn, publications);
 	syncpool_xids_init(&suspects->xids);
 	syncpool_xids_init(&suspects->barrier);
+	syncpool_xids_init(&suspects->moves);
 
 	/* Only FOR ALL TABLES rules out that a table has left and joined again since. */
 	if (new_slot)

@@ -18,6 +18,9 @@
 #include "pool/state.h"
 #include "server/applier.h"
 
+/* In the apply worker. */
+static volatile SyncpoolApplier *my_entry = NULL;
+
 static uint64
 add_text(uint64 digest, const char *text)
 {
@@ -53,8 +56,11 @@ entry_for(const LogicalRepWorker *slot)
 void
 syncpool_applier_announce(void)
 {
-	SyncpoolApplier me = {MyLogicalRepWorker, MyLogicalRepWorker->generation,
-						  stream_options(MySubscription)};
+	SyncpoolApplier me = {
+		.slot = MyLogicalRepWorker,
+		.generation = MyLogicalRepWorker->generation,
+		.options = stream_options(MySubscription),
+	};
 	const Subscription *current = GetSubscription(MySubscription->oid, true);
 
 	/* If it read them before it had the lock, no cutover has waited for it since. */
@@ -70,8 +76,31 @@ syncpool_applier_announce(void)
 	}
 
 	syncpool_state_lock(LW_EXCLUSIVE);
-	*entry_for(MyLogicalRepWorker) = me;
+	my_entry = entry_for(MyLogicalRepWorker);
+	*my_entry = me;
 	syncpool_state_unlock();
+}
+
+void
+syncpool_applier_announce_stream(SyncpoolStreamStart start)
+{
+	syncpool_state_lock(LW_EXCLUSIVE);
+	my_entry->streaming = true;
+	my_entry->start = start;
+	syncpool_state_unlock();
+}
+
+bool
+syncpool_applier_must_restart(XLogRecPtr position)
+{
+	bool reached;
+
+	if (!my_entry->restart_wanted)
+		return false;
+	syncpool_state_lock(LW_SHARED);
+	reached = position >= my_entry->restart_at;
+	syncpool_state_unlock();
+	return reached;
 }
 
 static const LogicalRepWorker *
@@ -94,20 +123,55 @@ syncpool_applier_is_running(void)
 	return find_slot(&generation) != NULL;
 }
 
-bool
-syncpool_applier_is_outdated(void)
+/*
+ * Takes the pool's lock, and returns the entry of the worker that is running.  One
+ * that has none yet is only now reading the subscription.
+ */
+static SyncpoolApplier *
+lock_entry(LWLockMode mode)
 {
 	uint16 generation;
 	const LogicalRepWorker *slot = find_slot(&generation);
-	SyncpoolApplier entry;
+	SyncpoolApplier *entry;
 
-	if (slot == NULL)
-		return false;
-	syncpool_state_lock(LW_SHARED);
-	entry = *entry_for(slot);
+	syncpool_state_lock(mode);
+	entry = slot ? entry_for(slot) : NULL;
+	return entry && entry->slot != NULL && entry->generation == generation ? entry : NULL;
+}
+
+bool
+syncpool_applier_is_outdated(void)
+{
+	uint64 options = stream_options(MySubscription);
+	const SyncpoolApplier *entry = lock_entry(LW_SHARED);
+	bool outdated = entry && entry->options != options;
+
 	syncpool_state_unlock();
+	return outdated;
+}
 
-	/* One that has not said yet is only now reading the subscription. */
-	return entry.slot != NULL && entry.generation == generation &&
-		   entry.options != stream_options(MySubscription);
+bool
+syncpool_applier_stream_start(SyncpoolStreamStart *start)
+{
+	const SyncpoolApplier *entry = lock_entry(LW_SHARED);
+	bool streaming = entry && entry->streaming;
+
+	if (streaming)
+		*start = entry->start;
+	syncpool_state_unlock();
+	return streaming;
+}
+
+void
+syncpool_applier_request_restart(XLogRecPtr position)
+{
+	SyncpoolApplier *entry = lock_entry(LW_EXCLUSIVE);
+
+	if (entry)
+	{
+		entry->restart_wanted = true;
+		entry->restart_at = Max(entry->restart_at, position);
+	}
+	syncpool_state_unlock();
+	logicalrep_worker_wakeup(MySubscription->oid, InvalidOid);
 }

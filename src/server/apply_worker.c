@@ -50,7 +50,9 @@ start_streaming(WalReceiverConn *conn, const WalRcvStreamOptions *given)
 
 	syncpool_xact_begin();
 	LockSharedObject(SubscriptionRelationId, MySubscription->oid, 0, AccessShareLock);
-	hooks->before_streaming(conn, options.startpoint);
+	syncpool_applier_announce_stream(
+		(SyncpoolStreamStart){options.startpoint,
+							  hooks->before_streaming(conn, options.startpoint)});
 	streaming_suspended = syncpool_streaming_option(&options) &&
 						  syncpool_apply_truncate_is_needed();
 	syncpool_xact_commit();
@@ -97,6 +99,18 @@ renew_relation_map(void)
 		restart("because a table was replaced on the publisher");
 }
 
+/* The origin moves only in a commit, and a commit needs an xid. */
+static void
+restart_from_here(void)
+{
+	syncpool_xact_begin();
+	(void) GetTopTransactionId();
+	replorigin_session_origin_lsn = Max(replorigin_session_origin_lsn,
+										MyLogicalRepWorker->last_lsn);
+	syncpool_xact_commit();
+	restart("because a partitioned table was renamed or moved on the publisher");
+}
+
 static int
 receive(WalReceiverConn *conn, char **buffer, pgsocket *socket)
 {
@@ -106,6 +120,9 @@ receive(WalReceiverConn *conn, char **buffer, pgsocket *socket)
 		resume_streaming();
 	if (name_has_passed && !in_remote_transaction)
 		renew_relation_map();
+	if (!in_remote_transaction && !IsTransactionState() &&
+		syncpool_applier_must_restart(MyLogicalRepWorker->last_lsn))
+		restart_from_here();
 
 	length = (core_functions.walrcv_receive)(conn, buffer, socket);
 	if (length > XLOG_DATA_HEADER && **buffer == 'w')

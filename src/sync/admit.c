@@ -15,6 +15,7 @@
 #include "base/xact.h"
 #include "compat.h"
 #include "load/reader.h"
+#include "sync/moved.h"
 #include "sync/state.h"
 
 /* A batch may turn out this much larger than was planned. */
@@ -182,6 +183,12 @@ take_snapshot(SyncpoolBatch *batch, List *tables)
 		syncpool_conn_command(conn, "ROLLBACK");
 		syncpool_suspects_widen(suspects);
 		postpone_all(batch, tables, SYNCPOOL_WAITING, "the publications to stay unchanged");
+		return false;
+	}
+	if (!exported && syncpool_moved_raise_barrier(tables))
+	{
+		syncpool_conn_command(conn, "ROLLBACK");
+		postpone_all(batch, tables, SYNCPOOL_WAITING, "the publisher's open transactions to end");
 		return false;
 	}
 	SYNCPOOL_STOP_POINT("after-snapshot", NULL);

@@ -385,6 +385,7 @@ apply_truncate(SyncpoolCatchup *catchup, StringInfo body)
 {
 	bool cascade;
 	bool restart_sequences;
+	List *tables = NIL;
 	List *relids = NIL;
 	ListCell *cell;
 
@@ -398,14 +399,8 @@ apply_truncate(SyncpoolCatchup *catchup, StringInfo body)
 		syncpool_catchup_unlock(catchup);
 		enter_scope(catchup, table);
 		lock_for_truncate(catchup, table);
+		tables = lappend(tables, table);
 		relids = lappend_oid(relids, table->relid);
-		table->record.rows_held = 0;
-		table->record.started_empty = true;
-		table->noted |= syncpool_fingerprint_note_truncate(table->fingerprint,
-														   catchup->stream->transaction.xid);
-
-		/* Its reading may be older than this, so only a new one can tell. */
-		table->unexplained = false;
 	}
 	if (relids == NIL)
 		return;
@@ -414,6 +409,20 @@ apply_truncate(SyncpoolCatchup *catchup, StringInfo body)
 	syncpool_scope_leave(&catchup->scope, true);
 	catchup->in_scope = NULL;
 	catchup->commit_soon = true;
+
+	foreach(cell, tables)
+	{
+		SyncpoolTable *table = lfirst(cell);
+
+		table->record.rows_held = 0;
+		table->record.started_empty = true;
+		syncpool_fingerprint_note_truncate(table->fingerprint, table->relid,
+										   catchup->stream->transaction.xid);
+		table->noted = true;
+
+		/* Its reading may be older than this, so only a new one can tell. */
+		table->unexplained = false;
+	}
 }
 
 /*

@@ -27,6 +27,7 @@
 #include "compat.h"
 #include "server/applier.h"
 #include "sync/cutover.h"
+#include "sync/moved.h"
 #include "sync/state.h"
 #include "target/lock.h"
 
@@ -275,6 +276,12 @@ is_fit(SyncpoolCatchup *catchup, SyncpoolTable *table, const char *open_ddl)
 		keep_position(catchup, table);
 		syncpool_table_fail(table, error);
 	}
+	else if (!syncpool_moved_suits_applier(table))
+	{
+		keep_position(catchup, table);
+		syncpool_table_postpone(batch, table, SYNCPOOL_WAITING,
+								"the apply worker to start a new stream");
+	}
 	return table->state == SYNCPOOL_CUTTING_OVER;
 }
 
@@ -420,6 +427,7 @@ syncpool_cutover_init(SyncpoolCutover *cutover, SyncpoolBatch *batch)
 		.hold = Min(HOLD_MS, longest_hold),
 		.longest_hold = longest_hold,
 	};
+	syncpool_moved_begin_catchup(batch);
 	syncpool_catchup_init(&cutover->catchup, batch);
 	MemoryContextSwitchTo(cutover->round);
 }

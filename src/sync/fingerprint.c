@@ -7,7 +7,7 @@
  * try to foresee such changes.  We record the definitions under the copy's
  * snapshot, and take any later difference to be harmful but for these:
  *
- * - names, which are not recorded: catch-up goes by OID;
+ * - the name of a table without partitions, as catch-up goes by OID;
  * - a column that is altered without a rewrite, or renamed on both sides;
  * - a column that is dropped, unless rows are found by all their columns;
  * - a column that is added, if the older rows have the same value on both sides;
@@ -307,6 +307,7 @@ syncpool_fingerprint_take(const SyncpoolReading *reading)
 		.publications = source->publications,
 		.columns = source->columns,
 		.members = source->members,
+		.moves = source->moves,
 		.target_columns = "",
 		.target_leaves = "",
 		.events = "",
@@ -321,10 +322,28 @@ syncpool_fingerprint_add_target(SyncpoolFingerprint *fingerprint, Oid relid)
 	fingerprint->target_leaves = target_leaves(relid);
 }
 
-bool
-syncpool_fingerprint_note_truncate(SyncpoolFingerprint *fingerprint, TransactionId xid)
+/* A partition that was away has kept its rows, and so keeps its entry. */
+void
+syncpool_fingerprint_note_truncate(SyncpoolFingerprint *fingerprint, Oid relid, TransactionId xid)
 {
-	return add_event(fingerprint, TRUNCATED, xid);
+	List *present = parse_entries(target_leaves(relid));
+	StringInfoData text;
+	int next = 0;
+	ListCell *cell;
+
+	initStringInfo(&text);
+	foreach(cell, parse_entries(fingerprint->target_leaves))
+	{
+		const Entry *leaf = lfirst(cell);
+		const Entry *emptied = find_member(present, &next, leaf);
+
+		appendStringInfo(&text, "%s%s:%s:%s", text.len > 0 ? " " : "", leaf->field[MEMBER_OID],
+						 (emptied ? emptied : leaf)->field[MEMBER_FILE],
+						 leaf->field[MEMBER_JOINED]);
+	}
+	fingerprint->target_leaves = MemoryContextStrdup(GetMemoryChunkContext(fingerprint), text.data);
+	fingerprint->counted_leaves = NULL;
+	(void) add_event(fingerprint, TRUNCATED, xid);
 }
 
 bool
@@ -580,6 +599,8 @@ compare_source(const SyncpoolFingerprint *then, const SyncpoolReading *now)
 		return "its name has passed to another table on the publisher";
 	if (strcmp(then->publications, source->publications) != 0)
 		return "the way it is published has changed";
+	if (strcmp(then->moves, source->moves) != 0)
+		return "its partitioned table was renamed, moved or given another owner on the publisher";
 	if (strcmp(then->identity, source->identity) != 0)
 		return "its replica identity was changed on the publisher";
 	return NULL;
@@ -595,8 +616,7 @@ compare_target(SyncpoolFingerprint *then, const SyncpoolReading *now, const char
 	if (any_member_differs(then->target_leaves, leaves, MEMBER_JOINED, false))
 		return SYNCPOOL_HARMFUL;
 
-	if (event_values(then, TRUNCATED) != NIL ||
-		!any_member_differs(then->counted_leaves ? then->counted_leaves : then->target_leaves,
+	if (!any_member_differs(then->counted_leaves ? then->counted_leaves : then->target_leaves,
 							leaves, MEMBER_FILE, true))
 		return SYNCPOOL_HARMLESS;
 	if (!now->caught_up)
@@ -636,16 +656,18 @@ syncpool_fingerprint_compare(SyncpoolFingerprint *fingerprint, const SyncpoolRea
 char *
 syncpool_fingerprint_out(const SyncpoolFingerprint *f)
 {
-	return psprintf("%s\n%s\n%s\n%s\n%s\n%s\n%s\n%s", f->publisher, f->identity, f->publications,
-					f->columns, f->members, f->target_columns, f->target_leaves, f->events);
+	return psprintf("%s\n%s\n%s\n%s\n%s\n%s\n%s\n%s\n%s", f->publisher, f->identity,
+					f->publications, f->columns, f->members, f->moves, f->target_columns,
+					f->target_leaves, f->events);
 }
 
 SyncpoolFingerprint *
 syncpool_fingerprint_in(const char *text)
 {
 	SyncpoolFingerprint *f = palloc0(sizeof(SyncpoolFingerprint));
-	const char **lines[] = {&f->publisher, &f->identity,	   &f->publications,  &f->columns,
-							&f->members,   &f->target_columns, &f->target_leaves, &f->events};
+	const char **lines[] = {&f->publisher,		&f->identity,	   &f->publications,
+							&f->columns,		&f->members,	   &f->moves,
+							&f->target_columns, &f->target_leaves, &f->events};
 	char *rest = pstrdup(text);
 
 	for (size_t i = 0; i < lengthof(lines); i++)

@@ -231,10 +231,8 @@ my %on_publisher = (
 			return map { exclusive($swap, write_to($name)) } 1 .. one_of(1, 2);
 		}
 	],
-
-	# A walsender goes on sending a partition's changes under the former name of its root.
 	'renamed, written and renamed back' => [
-		'plain' => sub {
+		'' => sub {
 			my ($t, $name) = @_;
 			my $away = "${name}_" . ++$serial;
 
@@ -244,11 +242,8 @@ my %on_publisher = (
 			  exclusive("ALTER TABLE $away RENAME TO $name");
 		}
 	],
-
-	# A walsender does not notice that the root of a partition has come back, and never
-	# again sends that partition's changes.
 	'moved out of the schema and back' => [
-		'plain in_schema' => sub {
+		'in_schema' => sub {
 			return exclusive("ALTER TABLE $_[1] SET SCHEMA hidden"), step(write_to("hidden.$_[1]")),
 			  exclusive("ALTER TABLE hidden.$_[1] SET SCHEMA public");
 		}

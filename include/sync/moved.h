@@ -1,0 +1,24 @@
+/*
+ * moved.h
+ *	  Gives new streams to a table whose partition tree has been renamed or moved.
+ *
+ * All go by the tables' latest readings.
+ */
+#ifndef SYNCPOOL_MOVED_H
+#define SYNCPOOL_MOVED_H
+
+#include "sync/batch.h"
+
+/*
+ * Under a new snapshot.  Returns true if the worker's position may be too early for
+ * one of the tables.  It then moves on before the next snapshot, and this one is of no use.
+ */
+extern bool syncpool_moved_raise_barrier(List *tables);
+
+/* Sees to it that catch-up's stream starts no earlier than the position of such a table. */
+extern void syncpool_moved_begin_catchup(SyncpoolBatch *batch);
+
+/* Can the apply worker's stream serve the table?  If not, the worker is asked to restart. */
+extern bool syncpool_moved_suits_applier(const SyncpoolTable *table);
+
+#endif /* SYNCPOOL_MOVED_H */

@@ -1,0 +1,107 @@
+/*
+ * moved.c
+ *	  Gives new streams to a table whose partition tree has been renamed or moved.
+ *
+ * A walsender remembers for each partition whether it is published, and under
+ * what name.  RENAME and SET SCHEMA of a table above the partition do not make it
+ * ask again.  So a stream that has passed a change from before such a command
+ * drops the later ones, or sends them under the former name.
+ *
+ * A table's definition lists the transactions that may have run such a command,
+ * and a new one starts the table over.  So they all precede the snapshot, and we
+ * see to it that each stream that serves the table starts behind them.
+ */
+#include "postgres.h"
+
+#include "access/transam.h"
+
+#include "base/stop_point.h"
+#include "publisher/old_minors.h"
+#include "publisher/slot.h"
+#include "server/applier.h"
+#include "sync/moved.h"
+#include "sync/state.h"
+
+/* The xids, as OIDs. */
+static List *
+moves_of(const SyncpoolTable *table)
+{
+	return syncpool_definition_moves(&table->reading.source);
+}
+
+/* A slot's catalog_xmin is past a transaction once nothing that it decodes can be older. */
+static bool
+is_recent(TransactionId xid, TransactionId catalog_xmin)
+{
+	return !TransactionIdPrecedes(xid, catalog_xmin);
+}
+
+bool
+syncpool_moved_raise_barrier(List *tables)
+{
+	SyncpoolSuspects *suspects = syncpool_session.suspects;
+	SyncpoolSlotState slot = {0};
+	bool needed = false;
+	ListCell *table;
+	ListCell *move;
+
+	foreach(table, tables)
+	{
+		foreach(move, moves_of(lfirst(table)))
+		{
+			if (syncpool_xids_contain(&suspects->moves, lfirst_oid(move)))
+				continue;
+			if (!slot.exists)
+				slot = syncpool_slot_inspect(syncpool_session.conn,
+											 NameStr(syncpool_session.slot_name));
+			needed |= is_recent(lfirst_oid(move), slot.catalog_xmin);
+			syncpool_xids_add(&suspects->moves, lfirst_oid(move));
+		}
+	}
+	if (!needed || !SYNCPOOL_GUARD("moved-catchup"))
+		return false;
+	syncpool_barrier_raise_fully(&suspects->barrier, suspects->wal);
+	return true;
+}
+
+void
+syncpool_moved_begin_catchup(SyncpoolBatch *batch)
+{
+	XLogRecPtr start = PG_UINT64_MAX;
+
+	syncpool_foreach_active(table, batch)
+		start = Min(start, table->record.position);
+	syncpool_foreach_active(table, batch)
+	{
+		if (moves_of(table) == NIL)
+			continue;
+		if (table->record.position > start)
+			syncpool_table_return_alone(table);
+		else
+			syncpool_session_close_stream();
+	}
+}
+
+bool
+syncpool_moved_suits_applier(const SyncpoolTable *table)
+{
+	List *moves = moves_of(table);
+	SyncpoolStreamStart start;
+	ListCell *cell;
+
+	if (moves == NIL || !SYNCPOOL_GUARD("moved-apply"))
+		return true;
+	if (!syncpool_applier_stream_start(&start))
+		return false;
+
+	foreach(cell, moves)
+	{
+		if (start.position < table->record.snapshot_lsn &&
+			is_recent(lfirst_oid(cell), start.catalog_xmin))
+		{
+			syncpool_applier_request_restart(table->record.snapshot_lsn);
+			return false;
+		}
+	}
+	return true;
+}
