@@ -9,7 +9,7 @@
  * Core's COPY can run a table owner's code: a policy, or an index expression
  * when it is planned.  Whatever that sets, with SET, SET LOCAL or SET ROLE, is
  * undone by rolling back.  So send the first of these once the tables are
- * locked, the second after each COPY, and end the transaction with ROLLBACK.
+ * locked, the second after each such COPY, and end the transaction with ROLLBACK.
  */
 #define SYNCPOOL_SAVE_SETTINGS "SAVEPOINT settings"
 #define SYNCPOOL_RESTORE_SETTINGS "ROLLBACK TO settings"

@@ -68,6 +68,12 @@ extern void syncpool_sources_estimate(SyncpoolConn *conn, List *sources);
  */
 extern void syncpool_sources_describe(SyncpoolConn *conn, List *sources, List *publications);
 
+/* For tables that one COPY each will read.  The plain ones are taken to be unsafe to plan. */
+extern void syncpool_sources_describe_small(SyncpoolConn *conn, List *sources, List *publications);
+
+/* Can it be read by a COPY without a query, which runs none of its owner's code? */
+extern bool syncpool_source_is_plain(const SyncpoolSource *source);
+
 /* The table for a FROM clause: quoted, with ONLY unless it is partitioned. */
 extern char *syncpool_source_from(const SyncpoolSource *source);
 

@@ -21,6 +21,7 @@
 #include "load/rows.h"
 #include "publisher/quote.h"
 #include "publisher/setup.h"
+#include "server/fill.h"
 #include "session/session.h"
 #include "target/table.h"
 
@@ -115,8 +116,7 @@ syncpool_load_statement(const SyncpoolSource *source, bool binary, const char *f
 		appendStringInfo(&columns, "%s%s", i > 0 ? ", " : "",
 						 syncpool_quote_name(source->attnames[i]));
 
-	if (from == NULL && source->relkind == RELKIND_RELATION && source->natts > 0 &&
-		source->filter == NULL && !source->has_generated && !source->row_security)
+	if (from == NULL && syncpool_source_is_plain(source))
 		return psprintf("COPY %s (%s) TO STDOUT%s",
 						syncpool_quote_qualified(source->nspname, source->relname), columns.data,
 						format);
@@ -129,7 +129,7 @@ syncpool_load_statement(const SyncpoolSource *source, bool binary, const char *f
 					  from ? from : syncpool_source_from(source), condition ? " WHERE " : "",
 					  condition ? condition : "");
 
-	/* The table's owner has code in this query, which could change how values are written. */
+	/* The table's owner may have code in this query, which could change how values are written. */
 	if (source->row_security || source->unsafe_to_plan)
 	{
 		select = syncpool_pin_settings(select);
@@ -176,7 +176,8 @@ copy_rows(SyncpoolLoad *load, Relation rel)
 
 	(void) addRangeTableEntryForRelation(parse, rel, RowExclusiveLock, NULL, false, false);
 	copy = BeginCopyFrom(parse, rel, NULL, NULL, false, syncpool_reader_fill, columns, options);
-	load->rows = load->stage ? syncpool_rows_stage(load, copy, rel) : (int64) CopyFrom(copy);
+	load->rows = load->stage ? syncpool_rows_stage(load, copy, rel) :
+							   (int64) syncpool_copy_from(copy, rel);
 	load->writer = GetCurrentTransactionIdIfAny();
 	EndCopyFrom(copy);
 

@@ -354,6 +354,15 @@ read_classes(const PGresult *result, List *sources)
 static void
 read_planning(const PGresult *result, List *sources)
 {
+	ListCell *cell;
+
+	foreach(cell, sources)
+	{
+		SyncpoolSource *source = lfirst(cell);
+
+		if (source->relkind == RELKIND_RELATION || source->relkind == RELKIND_PARTITIONED_TABLE)
+			source->unsafe_to_plan = NULL;
+	}
 	for (int row = 0; row < PQntuples(result); row++)
 	{
 		SyncpoolSource *source = list_nth(sources, place_of(result, row, sources));
@@ -362,8 +371,8 @@ read_planning(const PGresult *result, List *sources)
 	}
 }
 
-void
-syncpool_sources_describe(SyncpoolConn *conn, List *sources, List *publications)
+static void
+describe(SyncpoolConn *conn, List *sources, List *publications, bool with_planning)
 {
 	char *from = from_classes(sources);
 	Columns *columns = palloc0(list_length(sources) * sizeof(Columns));
@@ -382,16 +391,15 @@ syncpool_sources_describe(SyncpoolConn *conn, List *sources, List *publications)
 		source->natts = 0;
 		source->attkeys = NULL;
 		source->filter = NULL;
-		source->unsafe_to_plan = NULL;
-		if (source->relkind != RELKIND_RELATION && source->relkind != RELKIND_PARTITIONED_TABLE)
-			source->unsafe_to_plan = "it is not a table";
+		source->unsafe_to_plan = with_planning ? "it is not a table" : "it has not been examined";
 		names = lappend(names,
 						makeString(syncpool_quote_qualified(source->nspname, source->relname)));
 	}
 
 	initStringInfo(&sql);
 	appendStringInfoString(&sql, size_query(from, "true"));
-	appendStringInfoString(&sql, syncpool_planning_query(conn, syncpool_sources_oids(sources)));
+	if (with_planning)
+		appendStringInfoString(&sql, syncpool_planning_query(conn, syncpool_sources_oids(sources)));
 
 	/* to_regclass() goes by the present catalog, not by the snapshot. */
 	appendStringInfo(&sql,
@@ -418,7 +426,8 @@ syncpool_sources_describe(SyncpoolConn *conn, List *sources, List *publications)
 
 	syncpool_conn_send(conn, sql.data);
 	read_sizes(syncpool_conn_expect(conn, SIZE_SHAPE), sources);
-	read_planning(syncpool_conn_expect(conn, SYNCPOOL_PLANNING_SHAPE), sources);
+	if (with_planning)
+		read_planning(syncpool_conn_expect(conn, SYNCPOOL_PLANNING_SHAPE), sources);
 	read_classes(syncpool_conn_expect(conn, "* icBB"), sources);
 
 	attributes = syncpool_conn_expect(conn, "* iiticBI");
@@ -434,6 +443,38 @@ syncpool_sources_describe(SyncpoolConn *conn, List *sources, List *publications)
 
 	foreach(cell, sources)
 		choose_columns(lfirst(cell), attributes, &columns[foreach_current_index(cell)]);
+}
+
+void
+syncpool_sources_describe(SyncpoolConn *conn, List *sources, List *publications)
+{
+	describe(conn, sources, publications, true);
+}
+
+void
+syncpool_sources_describe_small(SyncpoolConn *conn, List *sources, List *publications)
+{
+	List *planned = NIL;
+	ListCell *cell;
+
+	describe(conn, sources, publications, false);
+	foreach(cell, sources)
+	{
+		if (!syncpool_source_is_plain(lfirst(cell)))
+			planned = lappend(planned, lfirst(cell));
+	}
+	if (planned != NIL)
+		read_planning(
+			syncpool_conn_query(conn, syncpool_planning_query(conn, syncpool_sources_oids(planned)),
+								SYNCPOOL_PLANNING_SHAPE),
+			planned);
+}
+
+bool
+syncpool_source_is_plain(const SyncpoolSource *source)
+{
+	return source->relkind == RELKIND_RELATION && source->natts > 0 && source->filter == NULL &&
+		   !source->has_generated && !source->row_security;
 }
 
 char *

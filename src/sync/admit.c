@@ -240,12 +240,17 @@ bool
 syncpool_batch_admit(SyncpoolBatch *batch)
 {
 	List *tables = find_tables(batch);
+	List *sources;
 
 	if (tables == NIL || !take_snapshot(batch, tables))
 		return false;
 
-	syncpool_sources_describe(syncpool_session.conn, syncpool_sources_in(tables, SyncpoolTable),
-							  MySubscription->publications);
+	sources = syncpool_sources_in(tables, SyncpoolTable);
+	if (batch->kind == SYNCPOOL_SHARED_BATCH)
+		syncpool_sources_describe_small(syncpool_session.conn, sources,
+										MySubscription->publications);
+	else
+		syncpool_sources_describe(syncpool_session.conn, sources, MySubscription->publications);
 	admit_tables(batch);
 	if (syncpool_batch_tables(batch, SYNCPOOL_ADMITTED) != NIL ||
 		batch->tables[0].state == SYNCPOOL_STAGING)

@@ -220,8 +220,10 @@ send_statements(List *copies, int first)
 	{
 		const SyncpoolLoad *load = &((Copy *) lfirst(cell))->load;
 
-		appendStringInfo(&sql, ";\n%s; " SYNCPOOL_RESTORE_SETTINGS,
+		appendStringInfo(&sql, ";\n%s",
 						 syncpool_load_statement(&load->source, load->binary, NULL, NULL));
+		if (!syncpool_source_is_plain(&load->source))
+			appendStringInfoString(&sql, "; " SYNCPOOL_RESTORE_SETTINGS);
 	}
 	syncpool_conn_send(syncpool_session.conn, sql.data);
 }
