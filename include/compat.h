@@ -2,8 +2,8 @@
  * compat.h
  *	  Makes PostgreSQL 15, 16 and 17 look like 18.
  *
- * This header and src/server/apply15.c hold every difference between the
- * subscriber versions, so dropping a version only deletes lines.
+ * This header, and apply15.c and extend15.c in src/server, hold every difference
+ * between the subscriber versions, so dropping a version only deletes lines.
  */
 #ifndef SYNCPOOL_COMPAT_H
 #define SYNCPOOL_COMPAT_H
@@ -141,14 +141,10 @@ typedef int UserContext;
 #undef syncpool_init_range_table
 #define syncpool_init_range_table(estate, parse) ExecInitRangeTable(estate, (parse)->p_rtable)
 
-static inline void
-smgrzeroextend(SMgrRelation rel, ForkNumber fork, BlockNumber first, int count, bool skip_sync)
-{
-	static PGAlignedBlock zeros;
-
-	for (int i = 0; i < count; i++)
-		smgrextend(rel, fork, first + i, zeros.data, skip_sync);
-}
+/* In src/server/extend15.c. */
+extern void syncpool_zero_extend(SMgrRelation rel, ForkNumber fork, BlockNumber first, int count,
+								 bool skip_sync);
+#define smgrzeroextend syncpool_zero_extend
 
 #define ReplicationOriginNameForLogicalRep(subid, relid, name, size) \
 	(OidIsValid(relid) ? ReplicationOriginNameForTablesync(subid, relid, name, size) : \

@@ -21,6 +21,32 @@ my $sub = new_subscriber(conf => <<~'CONF');
 
 my @modes = ([ 'one worker', -1 ], [ 'split', '64kB' ]);
 
+# The decoder forms most numerics itself, and must store the bytes that the server would.
+{
+	sql($_, 'CREATE DATABASE numbers') for $pub, $sub;
+	sql($pub, <<~'SQL', db => 'numbers');
+		CREATE TABLE numbers AS SELECT n AS free, round(n % 1e8, 2) AS fitted, n % 1e7 AS rounded
+		FROM unnest('{0, 1, -1, 1.10, 9999, 10000, -99999999, 1234.5678, 10000.0001}'::numeric[]) m,
+			generate_series(-260, 260) e, CAST(m || 'e' || e AS numeric) n
+		UNION ALL VALUES ('NaN'::numeric, 'NaN'::numeric, NULL::numeric), ('-Infinity', NULL, 0)
+		SQL
+	sql($sub, <<~'SQL', db => 'numbers');
+		CREATE EXTENSION pg_syncpool;
+		CREATE TABLE numbers (free numeric, fitted numeric(10, 2), rounded numeric(11, 3))
+		SQL
+	subscribe($pub, $sub, db => 'numbers');
+	wait_ready($sub, db => 'numbers');
+
+	my $sums =
+	  'SELECT sum(hashtext(concat_ws(\' \', free, fitted, round(rounded, 3)))) FROM numbers';
+	is(sql($sub, $sums, db => 'numbers'), sql($pub, $sums, db => 'numbers'),
+		'numerics: the values');
+	is(sql($sub, <<~'SQL', db => 'numbers'), 0, '... and their bytes');
+		SELECT count(*) FROM numbers t WHERE NOT t *= t::text::numbers
+		SQL
+	sql($sub, 'DROP SUBSCRIPTION sub', db => 'numbers');
+}
+
 # Each index's file number, which a build after the copy changes.
 sub index_files
 {

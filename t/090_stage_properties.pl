@@ -52,6 +52,8 @@ my @kinds = (
 	{ type => 'int8', value => 'r * 4000000000000' },
 	{ type => 'float8', value => "CASE r % 9 WHEN 0 THEN 'NaN' ELSE r / 7::float8 END" },
 	{ type => 'numeric', value => 'r / 7.0', local => [ 'numeric', 'numeric(12, 2)' ] },
+	{ type => 'numeric', value => 'r * 0.01', local => [ 'numeric(12, 2)', 'numeric(12, -1)' ] },
+	{ type => 'float4', value => 'r / 7::float4' },
 	{ type => 'date', value => "CASE r % 9 WHEN 0 THEN 'infinity' ELSE date '2000-01-01' + r END" },
 	{   type => 'timestamptz',
 		value => "CASE r % 9 WHEN 0 THEN '-infinity' ELSE to_timestamp(r * 1.000001) END",

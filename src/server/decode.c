@@ -24,6 +24,17 @@
 
 #define LABELS_REMEMBERED 16
 
+/* A numeric has digits in base 10000.  On disk, most have a header of 16 bits. */
+#define DIGIT_BASE 10000
+#define PLACES_PER_DIGIT 4
+#define SENT_HEADER_BYTES 8
+#define SENT_NEGATIVE 0x4000
+#define SHORT_FORM 0x8000
+#define SHORT_NEGATIVE 0x2000
+#define SHORT_SCALE_SHIFT 7
+#define SHORT_WEIGHT_MASK 0x7F
+#define SHORT_LIMIT 63 /* for the scale, and for the weight either way */
+
 typedef enum Form
 {
 	FORM_OTHER,
@@ -33,6 +44,7 @@ typedef enum Form
 	FORM_64_BITS,
 	FORM_DATE,
 	FORM_TIMESTAMP,
+	FORM_NUMERIC,
 	FORM_UUID,
 	FORM_TEXT,
 	FORM_BYTEA,
@@ -74,9 +86,13 @@ form_of(Form_pg_attribute attribute)
 		case INT2OID:
 			return FORM_16_BITS;
 		case INT4OID:
+		case FLOAT4OID:
 			return FORM_32_BITS;
 		case INT8OID:
+		case FLOAT8OID:
 			return FORM_64_BITS;
+		case NUMERICOID:
+			return FORM_NUMERIC;
 		case DATEOID:
 			return FORM_DATE;
 		case TIMESTAMPOID:
@@ -160,6 +176,56 @@ make_varlena(const char *data, int length)
 	return PointerGetDatum(value);
 }
 
+/* Would a numeric column neither round such a value nor find it too large? */
+static inline bool
+fits_numeric(int32 typmod, int weight, int scale)
+{
+	int precision = (typmod - VARHDRSZ) >> 16;
+
+	return typmod < VARHDRSZ || (((typmod - VARHDRSZ) & 0xFFFF) == scale &&
+								 (weight + 1) * PLACES_PER_DIGIT <= precision - scale);
+}
+
+/* Takes a finite value that has the short form, no zero at either end and no hidden places. */
+static inline bool
+read_numeric(int32 typmod, const char *data, int length, Datum *value)
+{
+	static const int units[PLACES_PER_DIGIT] = {1, 10, 100, 1000};
+	int ndigits;
+	int weight;
+	int sign;
+	int scale;
+	int hidden;
+	char *result;
+	uint16 *words;
+
+	if (length <= SENT_HEADER_BYTES)
+		return false;
+	ndigits = read_16(data);
+	weight = read_16(data + 2);
+	sign = read_16(data + 4);
+	scale = read_16(data + 6);
+	hidden = Max((ndigits - 1 - weight) * PLACES_PER_DIGIT - scale, 0);
+	if (length != SENT_HEADER_BYTES + 2 * ndigits || (sign & ~SENT_NEGATIVE) != 0 || scale < 0 ||
+		scale > SHORT_LIMIT || abs(weight) > SHORT_LIMIT || hidden >= PLACES_PER_DIGIT ||
+		!fits_numeric(typmod, weight, scale))
+		return false;
+
+	result = palloc(VARHDRSZ + (1 + ndigits) * sizeof(uint16));
+	SET_VARSIZE(result, VARHDRSZ + (1 + ndigits) * sizeof(uint16));
+	words = (uint16 *) VARDATA(result);
+	words[0] = SHORT_FORM | (sign ? SHORT_NEGATIVE : 0) | scale << SHORT_SCALE_SHIFT |
+			   (weight & SHORT_WEIGHT_MASK);
+	data += SENT_HEADER_BYTES;
+	for (int i = 1; i <= ndigits; i++, data += 2)
+	{
+		if ((words[i] = (uint16) read_16(data)) >= DIGIT_BASE)
+			return false;
+	}
+	*value = PointerGetDatum(result);
+	return words[1] != 0 && words[ndigits] != 0 && words[ndigits] % units[hidden] == 0;
+}
+
 /* Returns false if the value is one for the receive function. */
 static inline bool
 read_plain(const Column *column, char *data, int length, Datum *value)
@@ -190,6 +256,8 @@ read_plain(const Column *column, char *data, int length, Datum *value)
 				return false;
 			*value = Int64GetDatum(read_64(data));
 			return true;
+		case FORM_NUMERIC:
+			return read_numeric(column->typmod, data, length, value);
 		case FORM_UUID:
 			*value = PointerGetDatum(data);
 			return length == UUID_LEN;
