@@ -34,6 +34,9 @@ class ComparisonTrial(Trial):
 
     def measure_repair(self) -> Result:
         """Until the table is ready again."""
+        # Both restart the apply worker, which the server holds back if it has only just begun.
+        self.subscriber.execute("ALTER SYSTEM SET wal_retrieve_retry_interval = '100ms'",
+                                "SELECT pg_reload_conf()")
         self.sync_and_settle()
         step = self.workload.rows // DAMAGED_ROWS
         self.subscriber.execute(f"UPDATE t1 SET n = -1 WHERE id % {step} = 0")

@@ -18,6 +18,19 @@ from workloads import STREAM, Workload
 # For waits that are not what is being measured.
 PATIENCE = 600
 
+# Memory is sampled at this interval, so many times for each look at the workers.
+MEMORY_INTERVAL = 0.005
+MEMORY_SAMPLES = 20
+
+
+def private_kb(pid: int) -> int:
+    try:
+        status = Path(f"/proc/{pid}/status").read_text(encoding="utf-8")
+    except OSError:
+        return 0  # it has just exited
+    found = re.search(r"RssAnon:\s*(\d+)", status)
+    return int(found[1]) if found else 0
+
 
 @dataclass(frozen=True)
 class Result:
@@ -196,17 +209,18 @@ class Trial:
 
         def sample_until_ready() -> bool:
             nonlocal peak_kb
-            for (pid,) in self.subscriber.rows("SELECT pid FROM syncpool.workers"):
-                try:
-                    status = Path(f"/proc/{pid}/status").read_text(encoding="utf-8")
-                except OSError:
-                    continue  # it has just exited
-                if found := re.search(r"RssAnon:\s*(\d+)", status):
-                    peak_kb = max(peak_kb, int(found[1]))
+            pids = self.subscriber.rows("SELECT pid FROM syncpool.workers")
+            for _ in range(MEMORY_SAMPLES):
+                for (pid,) in pids:
+                    peak_kb = max(peak_kb, private_kb(pid))
+                time.sleep(MEMORY_INTERVAL)
             return self.ready()
 
-        sync = self.time_until(time.monotonic(), sample_until_ready)
-        return replace(sync, value=peak_kb / 1024)
+        deadline = time.monotonic() + self.cap
+        while not sample_until_ready():
+            if time.monotonic() > deadline:
+                raise RuntimeError("timed out waiting for the sync")
+        return Result(peak_kb / 1024)
 
     def measure_catch_up(self) -> Result:
         """An uncommitted local row holds up row 0 while a backlog builds behind it.

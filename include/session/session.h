@@ -103,6 +103,9 @@ extern char *syncpool_session_export_snapshot(void);
 /* Lets the publisher recycle what no table needs, every few seconds. */
 extern void syncpool_session_advance(void);
 
+/* Likewise at once, and only as far as the stream has been read. */
+extern void syncpool_session_advance_now(void);
+
 /* Drops the slot and origin, unless a copied table needs them. */
 extern void syncpool_session_release(void);
 

@@ -181,27 +181,13 @@ renew_slot(void)
 	syncpool_suspects_jump(session->suspects);
 }
 
-void
-syncpool_session_advance(void)
+/* "start" is when we began to spend time on this. */
+static void
+advance_slot(TimestampTz start)
 {
-	TimestampTz start = GetCurrentTimestamp();
 	XLogRecPtr needed;
 
-	if (session->next_advance == 0 || start < session->next_advance ||
-		!SYNCPOOL_GUARD("slot-advance"))
-		return;
-
-	/* Origins may have come free, which would allow more workers. */
-	syncpool_xact_begin();
-	(void) syncpool_origins_are_short();
-	syncpool_xact_commit();
-
-	if (session->suspects == NULL)
-		syncpool_session_open_slot();
-
-	syncpool_session_skip_stream();
 	syncpool_session_close_stream();
-
 	needed = slot_needed_from();
 	if (SYNCPOOL_GUARD("flush-before-slot"))
 		syncpool_catalog_flush();
@@ -216,6 +202,34 @@ syncpool_session_advance(void)
 
 	session->next_advance =
 		syncpool_after(Max(ADVANCE_INTERVAL_MS, ADVANCE_COST_FACTOR * syncpool_since(start)));
+}
+
+void
+syncpool_session_advance_now(void)
+{
+	if (SYNCPOOL_GUARD("slot-advance"))
+		advance_slot(GetCurrentTimestamp());
+}
+
+void
+syncpool_session_advance(void)
+{
+	TimestampTz start = GetCurrentTimestamp();
+
+	if (session->next_advance == 0 || start < session->next_advance ||
+		!SYNCPOOL_GUARD("slot-advance"))
+		return;
+
+	/* Origins may have come free, which would allow more workers. */
+	syncpool_xact_begin();
+	(void) syncpool_origins_are_short();
+	syncpool_xact_commit();
+
+	if (session->suspects == NULL)
+		syncpool_session_open_slot();
+
+	syncpool_session_skip_stream();
+	advance_slot(start);
 }
 
 void

@@ -394,6 +394,7 @@ syncpool_batch_reopen_stage(SyncpoolBatch *batch)
 {
 	SyncpoolTable *table = batch->tables;
 	const char *why = NULL;
+	XLogRecPtr began_at;
 	SyncpoolLoad load;
 	List *tree;
 	bool indexed;
@@ -410,9 +411,15 @@ syncpool_batch_reopen_stage(SyncpoolBatch *batch)
 	if (why)
 		give_up_stage(batch, why);
 
-	if (table->state != SYNCPOOL_RESUMING ||
-		!collect_keys(batch, syncpool_wal_position(&syncpool_session.wal), PG_UINT64_MAX) ||
-		syncpool_stage_count(table->stage, SYNCPOOL_STAGE_FILLED) == 0)
+	if (table->state != SYNCPOOL_RESUMING)
+		return;
+
+	began_at = table->record.position;
+	if (!collect_keys(batch, syncpool_wal_position(&syncpool_session.wal), PG_UINT64_MAX))
+		return;
+	if (table->record.position > began_at)
+		syncpool_session_advance_now();
+	if (syncpool_stage_count(table->stage, SYNCPOOL_STAGE_FILLED) == 0)
 		return;
 
 	/*
