@@ -66,13 +66,16 @@ for my $what (sort keys %interruptions)
 	wait_stop_point($sub, 'after-round');
 }
 
-set_stop_point($sub, 'after-index-build');
+set_stop_point($sub, 'before-index-build');
 clear_stop_point($sub, 'after-round');
-my $worker = wait_stop_point($sub, 'after-index-build');
+my $worker = wait_stop_point($sub, 'before-index-build');
+set_stop_point($sub, 'after-part-commit');
+clear_stop_point($sub, 'before-index-build');
+wait_stop_point($sub, 'after-part-commit');
 my $built = sql($sub, "SELECT relfilenode $stages AND relkind = 'i'");
 sql($sub, 'CHECKPOINT');
 crash_by_killing($sub, $worker);
-clear_stop_point($sub, 'after-index-build');
+clear_stop_point($sub, 'after-part-commit');
 change_rows($pub, 't1');
 sync_ok($pub, $sub, 'after all those interruptions');
 indexes_ok($sub, 'after all those interruptions');

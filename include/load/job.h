@@ -26,7 +26,8 @@ typedef bool (*SyncpoolPartDoer)(List *job, int part, SyncpoolAssigned *table, b
 /*
  * Does the parts that no helper does, each in a transaction of its own, and
  * returns when all are committed.  Parts that have not been begun by the
- * deadline (0 for none) are left out.  The session must have the table locked.
+ * deadline (0 for none) are left out, unless the load extends it.  The session
+ * must have the table locked.
  */
 extern void syncpool_job_run(List *job, SyncpoolPartDoer doer, const SyncpoolLoad *load,
 							 TimestampTz deadline);

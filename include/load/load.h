@@ -25,6 +25,10 @@ typedef struct SyncpoolLoad
 	bool indexed; /* its indexes are built, and get the rows too; not with "direct" */
 	SyncpoolStageRecord part;
 
+	/* If set, a job calls this at its deadline.  It returns a new one, or 0 to end the job. */
+	TimestampTz (*at_deadline)(void *arg);
+	void *deadline_arg;
+
 	/* Results. */
 	bool begun;	   /* we have read the statement's first result */
 	bool finished; /* and its last */

@@ -136,7 +136,9 @@ syncpool_job_run(List *job, SyncpoolPartDoer doer, const SyncpoolLoad *load, Tim
 		syncpool_xact_begin();
 		(void) doer(job, part, load->counters, false);
 		commit_part();
-		if (deadline != 0 && syncpool_until(deadline) == 0)
+		if (deadline == 0 || syncpool_until(deadline) > 0)
+			continue;
+		if (load->at_deadline == NULL || (deadline = load->at_deadline(load->deadline_arg)) == 0)
 			syncpool_job_curtail();
 	}
 }

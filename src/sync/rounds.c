@@ -219,6 +219,28 @@ collect_keys(SyncpoolBatch *batch, XLogRecPtr target, XLogRecPtr limit)
 	return trouble == NULL;
 }
 
+/* Collects the keys up to the present, and lets the slot move on.  Returns as above. */
+static bool
+keep_up(SyncpoolBatch *batch)
+{
+	XLogRecPtr before = batch->tables[0].record.position;
+
+	if (!collect_keys(batch, syncpool_wal_position(&syncpool_session.wal), PG_UINT64_MAX))
+		return false;
+	if (batch->tables[0].record.position > before)
+		syncpool_session_advance_now();
+	return true;
+}
+
+/* Index builds need no snapshot, so the helpers need not stop for the end of a round. */
+static TimestampTz
+between_builds(void *arg)
+{
+	SyncpoolBatch *batch = arg;
+
+	return keep_up(batch) ? round_deadline(batch->tables) : 0;
+}
+
 /* Returns true if all the ranges are done. */
 static bool
 fill(SyncpoolBatch *batch, SyncpoolLoad *load, List *ranges, TimestampTz deadline, bool is_first)
@@ -394,7 +416,6 @@ syncpool_batch_reopen_stage(SyncpoolBatch *batch)
 {
 	SyncpoolTable *table = batch->tables;
 	const char *why = NULL;
-	XLogRecPtr began_at;
 	SyncpoolLoad load;
 	List *tree;
 	bool indexed;
@@ -411,15 +432,8 @@ syncpool_batch_reopen_stage(SyncpoolBatch *batch)
 	if (why)
 		give_up_stage(batch, why);
 
-	if (table->state != SYNCPOOL_RESUMING)
-		return;
-
-	began_at = table->record.position;
-	if (!collect_keys(batch, syncpool_wal_position(&syncpool_session.wal), PG_UINT64_MAX))
-		return;
-	if (table->record.position > began_at)
-		syncpool_session_advance_now();
-	if (syncpool_stage_count(table->stage, SYNCPOOL_STAGE_FILLED) == 0)
+	if (table->state != SYNCPOOL_RESUMING || !keep_up(batch) ||
+		syncpool_stage_count(table->stage, SYNCPOOL_STAGE_FILLED) == 0)
 		return;
 
 	/*
@@ -433,6 +447,9 @@ syncpool_batch_reopen_stage(SyncpoolBatch *batch)
 		return;
 
 	load = syncpool_table_load(table);
+	load.at_deadline = between_builds;
+	load.deadline_arg = batch;
 	(void) build_indexes(batch, &load);
-	end_round(table);
+	if (table->state == SYNCPOOL_RESUMING)
+		end_round(table);
 }
