@@ -139,9 +139,9 @@ syncpool_load_statement(const SyncpoolSource *source, bool binary, const char *f
 	return psprintf("COPY (%s) TO STDOUT%s", select, format);
 }
 
-/* Has core match the columns, for its errors on those that are missing. */
-static List *
-match_columns(const SyncpoolSource *source)
+/* Has core match the columns, for its errors on those that are missing or generated. */
+static void
+match_as_core(const SyncpoolSource *source)
 {
 	LogicalRepRelation remote = {
 		.remoteid = COPY_MAP_ID,
@@ -152,20 +152,33 @@ match_columns(const SyncpoolSource *source)
 		.atttyps = palloc0(source->natts * sizeof(Oid)),
 		.replident = REPLICA_IDENTITY_NOTHING,
 	};
-	List *names = NIL;
 
 	logicalrep_relmap_update(&remote);
 	logicalrep_rel_close(logicalrep_rel_open(COPY_MAP_ID, AccessShareLock), AccessShareLock);
+}
+
+static List *
+match_columns(const SyncpoolSource *source, Relation rel)
+{
+	bool matches = rel->rd_rel->relkind == RELKIND_RELATION;
+	List *names = NIL;
 
 	for (int i = 0; i < source->natts; i++)
+	{
+		int attnum = attnameAttNum(rel, source->attnames[i], false);
+
+		matches &= attnum > 0 && !TupleDescAttr(RelationGetDescr(rel), attnum - 1)->attgenerated;
 		names = lappend(names, makeString(source->attnames[i]));
+	}
+	if (!matches)
+		match_as_core(source);
 	return names;
 }
 
 static void
 copy_rows(SyncpoolLoad *load, Relation rel)
 {
-	List *columns = match_columns(&load->source);
+	List *columns = match_columns(&load->source, rel);
 	ParseState *parse = make_parsestate(NULL);
 	List *options = NIL;
 	CopyFromState copy;

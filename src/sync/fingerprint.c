@@ -29,10 +29,12 @@
 #include "catalog/pg_class.h"
 #include "catalog/pg_inherits.h"
 #include "mb/pg_wchar.h"
+#include "storage/lmgr.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
+#include "utils/rel.h"
 #include "utils/syscache.h"
 
 #include "base/stop_point.h"
@@ -211,22 +213,20 @@ name_of(const Entry *column)
 }
 
 /*
- * What a local column holds in rows that come without it or, if asked, in rows that
- * predate it.  As the publisher would put it.
+ * In the publisher's format, but only with the fields that are compared.  The last
+ * is what it holds in rows that come without it, unless "missing" is given.
  */
-static const char *
-old_value(HeapTuple tuple, bool predating)
+static void
+append_column(StringInfo text, Form_pg_attribute column, const char *missing)
 {
-	Form_pg_attribute column = (Form_pg_attribute) GETSTRUCT(tuple);
-	bool isnull;
-	Datum array = SysCacheGetAttr(ATTNUM, tuple, Anum_pg_attribute_attmissingval, &isnull);
+	const char *by_default = column->atthasdef || column->attidentity ? "?" : "";
 
-	if (predating && column->atthasmissing && !isnull)
-		return to_hex(OidOutputFunctionCall(F_ANYARRAY_OUT, array));
-	return column->atthasdef || column->attidentity ? "?" : "";
+	if (!column->attisdropped)
+		appendStringInfo(text, "%s%d:%s::::%s", text->len > 0 ? " " : "", column->attnum,
+						 to_hex(NameStr(column->attname)), missing ? to_hex(missing) : by_default);
 }
 
-/* In the publisher's format, but only with the fields that are compared.  Takes no lock. */
+/* If asked, with the values of rows that predate a column.  Takes no lock. */
 static char *
 target_columns(Oid relid, bool with_missing)
 {
@@ -239,12 +239,35 @@ target_columns(Oid relid, bool with_missing)
 		 number++)
 	{
 		Form_pg_attribute column = (Form_pg_attribute) GETSTRUCT(tuple);
+		bool isnull;
+		Datum array = SysCacheGetAttr(ATTNUM, tuple, Anum_pg_attribute_attmissingval, &isnull);
 
-		if (!column->attisdropped)
-			appendStringInfo(&text, "%s%d:%s::::%s", text.len > 0 ? " " : "", number,
-							 to_hex(NameStr(column->attname)), old_value(tuple, with_missing));
+		append_column(&text, column,
+					  with_missing && column->atthasmissing && !isnull ?
+						  OidOutputFunctionCall(F_ANYARRAY_OUT, array) :
+						  NULL);
 		ReleaseSysCache(tuple);
 	}
+	return text.data;
+}
+
+/* The same without those values.  The relation cache has them at hand, if we can get a lock. */
+static char *
+present_columns(Oid relid)
+{
+	Relation rel = NULL;
+	StringInfoData text;
+
+	if (ConditionalLockRelationOid(relid, AccessShareLock) &&
+		(rel = try_table_open(relid, NoLock)) == NULL)
+		UnlockRelationOid(relid, AccessShareLock);
+	if (rel == NULL)
+		return target_columns(relid, false);
+
+	initStringInfo(&text);
+	for (int i = 0; i < RelationGetNumberOfAttributes(rel); i++)
+		append_column(&text, TupleDescAttr(RelationGetDescr(rel), i), NULL);
+	table_close(rel, AccessShareLock);
 	return text.data;
 }
 
@@ -318,7 +341,7 @@ syncpool_fingerprint_take(const SyncpoolReading *reading)
 void
 syncpool_fingerprint_add_target(SyncpoolFingerprint *fingerprint, Oid relid)
 {
-	fingerprint->target_columns = target_columns(relid, false);
+	fingerprint->target_columns = present_columns(relid);
 	fingerprint->target_leaves = target_leaves(relid);
 }
 
@@ -436,7 +459,7 @@ compare_columns(const SyncpoolFingerprint *then, const SyncpoolReading *now, boo
 
 	if (strcmp(then->columns, now->source.columns) == 0 &&
 		(*then->target_columns == '\0' ||
-		 strcmp(then->target_columns, target_columns(now->relid, false)) == 0))
+		 strcmp(then->target_columns, present_columns(now->relid)) == 0))
 		return NULL;
 
 	old = parse_entries(then->columns);
