@@ -6,7 +6,7 @@
 
 ALTER MATERIALIZED VIEW syncpool.table_catalog RENAME COLUMN stage TO state;
 COMMENT ON COLUMN syncpool.table_catalog.state IS
-    'q queued, c copied, l copied but to be started over, s synced';
+    'q queued, t staged, c copied, l copied but to be started over, s synced';
 
 CREATE MATERIALIZED VIEW syncpool.copy_catalog USING heap AS
 SELECT NULL::bigint AS system_id,

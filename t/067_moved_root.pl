@@ -13,6 +13,11 @@ use Test::More;
 my $sub = new_subscriber(conf => <<~'CONF');
 	max_sync_workers_per_subscription = 1
 	wal_retrieve_retry_interval = 20ms
+	wal_receiver_status_interval = 1s
+	syncpool.idle_timeout = 100ms
+	autovacuum = off
+	bgwriter_lru_maxpages = 0
+	restart_after_crash = on
 	CONF
 plan skip_all => 'needs stop points' unless has_stop_points($sub);
 my $pub = new_publisher();
@@ -97,6 +102,7 @@ for my $guard (qw(moved-apply moved-catchup))
 	my $session = open_session($pub);
 
 	set_up('true');
+	sql($_, 'CREATE TABLE other (id int)') for $pub, $sub;
 	hold_at($pub, $sub, 'before-snapshot');
 	sql($pub, 'ALTER TABLE t SET SCHEMA hidden');
 
@@ -104,9 +110,10 @@ for my $guard (qw(moved-apply moved-catchup))
 	$session->query_safe('INSERT INTO hidden.leaf VALUES (-1)');
 	$session->query_safe('BEGIN; INSERT INTO hidden.leaf VALUES (0)');
 	sql($pub, 'ALTER TABLE hidden.t SET SCHEMA public');
-	set_stop_point($sub, 'after-snapshot');
 	clear_stop_point($sub, 'before-snapshot');
 	wait_sql($sub, "SELECT waiting_for ~ 'publisher transaction' FROM syncpool.progress");
+	ok(wait_ready($sub, tables => ['other']), 'other tables do not wait for a moved one');
+	set_stop_point($sub, 'after-snapshot');
 	$session->query_safe('COMMIT');
 	$session->quit;
 	is(finish('after-snapshot'), 0, 'a transaction that wrote while it was away is waited for');
@@ -121,6 +128,32 @@ for my $via_root (qw(true false))
 	sql($pub, 'GRANT SELECT ON t TO PUBLIC; CREATE INDEX ON t (id); ANALYZE t');
 	is(finish('after-copy-commit'), 0, "other commands, via the root: $via_root");
 	is(log_count($sub, qr/$restart|will be copied again/, $since), 0, '... restart nothing');
+}
+
+# A restarted apply worker confirms commits that the one before has not flushed.
+for my $guarded (1, 0)
+{
+	set_stop_point($sub, 'flush-at-start', 'off') unless $guarded;
+	set_up('true');
+	subscribe($pub, $sub);
+	wait_ready($sub);
+	wait_sql($sub, 'SELECT count(*) FROM syncpool.workers', '0');
+	sql($sub, 'CHECKPOINT');
+
+	my $writer = sql($sub, "SELECT pid FROM pg_stat_activity WHERE backend_type = 'walwriter'");
+	freeze_process($sub, $writer);
+	sql($pub, sprintf $write, 't');
+	my $lsn = sql($pub, 'SELECT pg_current_wal_flush_lsn()');
+	wait_sql($sub, 'SELECT count(*) FROM t', '1');
+	terminate_process($sub, sql($sub, 'SELECT pid FROM pg_stat_subscription'));
+	wait_sql($pub,
+		"SELECT confirmed_flush_lsn >= '$lsn' FROM pg_replication_slots WHERE slot_name = 'sub'");
+	crash_by_killing($sub, $writer);
+
+	is( scalar differing_tables($pub, $sub),
+		$guarded ? 0 : 1,
+		$guarded ? 'a crash after a restart of the apply worker' : 'unguarded: a row is lost');
+	sql($sub, 'DROP SUBSCRIPTION sub');
 }
 
 done_testing();

@@ -32,6 +32,7 @@ typedef struct SyncpoolSource
 	bool published;		   /* one of the publications lists it */
 	bool partly_published; /* one that does leaves out inserts, updates or deletes */
 	bool row_security;	   /* row-level security applies to our role */
+	bool has_policies;	   /* or could come to, which no lock prevents */
 	bool columns_conflict; /* the publications' column lists differ */
 	bool has_generated;	   /* a generated column is among the columns */
 	char replident;

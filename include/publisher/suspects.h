@@ -15,9 +15,13 @@ typedef struct SyncpoolSuspects
 	XLogRecPtr position;  /* where the next copy's catch-up will begin */
 	SyncpoolXids xids;	  /* may have changes that it would not bring */
 	SyncpoolXids barrier; /* see old_minors.h */
-	SyncpoolXids moves;	  /* that the position is behind, once past the barrier; see moved.c */
 	char *membership_sql; /* an expression that changes with the publications */
 	char *membership;	  /* its value when running transactions were last added */
+
+	/* For src/sync/moved.c. */
+	SyncpoolXids passed_moves; /* that the position is behind */
+	SyncpoolXids new_moves;	   /* that it can pass once these have ended: */
+	SyncpoolXids move_barrier;
 } SyncpoolSuspects;
 
 /* Why a table cannot go on just now. */

@@ -10,10 +10,11 @@
 #include "sync/batch.h"
 
 /*
- * Under a new snapshot.  Returns true if the worker's position may be too early for
- * one of the tables.  It then moves on before the next snapshot, and this one is of no use.
+ * Under a new snapshot.  If the worker's position may be too early for one of the
+ * tables, this gives the snapshot up and returns true.  The position has then moved
+ * on, or those tables have left the batch.
  */
-extern bool syncpool_moved_raise_barrier(List *tables);
+extern bool syncpool_moved_reject_snapshot(SyncpoolBatch *batch, List *tables);
 
 /* Sees to it that catch-up's stream starts no earlier than the position of such a table. */
 extern void syncpool_moved_begin_catchup(SyncpoolBatch *batch);

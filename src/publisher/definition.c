@@ -47,7 +47,8 @@
 /*
  * RENAME and SET SCHEMA update a table's row type, and SET SCHEMA its row in
  * pg_depend.  Neither row is then from the command that made the system columns.
- * The name matters only for the table whose changes are published.
+ * The name matters only for the table whose changes are published.  An xid that
+ * seems to lie in the future is a very old one.
  */
 #define MOVES_SQL \
 	"CASE WHEN c.relkind = 'p' OR c.relispartition THEN (SELECT string_agg(r.xmin::text, ' ')" \
@@ -55,7 +56,7 @@
 	"  WHERE oid = c.reltype AND a.relid = c.oid AND c.relkind = 'p'" \
 	"  UNION ALL SELECT xmin, cmin FROM pg_depend WHERE classid = c.tableoid AND objid = a.relid" \
 	"  AND refclassid = 'pg_namespace'::regclass AND a.relid <> c.oid) r" \
-	" WHERE NOT EXISTS (SELECT FROM pg_attribute s WHERE s.attrelid = a.relid AND s.attnum = -1" \
+	" WHERE age(r.xmin) > 0 AND NOT EXISTS (SELECT FROM pg_attribute s WHERE s.attrelid = a.relid AND s.attnum = -1" \
 	"  AND s.xmin = r.xmin AND s.cmin = r.cmin OFFSET 0)) END"
 
 static char *

@@ -76,7 +76,7 @@ from_classes(List *sources)
 {
 	return psprintf(" FROM unnest(%s) WITH ORDINALITY t(oid, i) CROSS JOIN LATERAL"
 					" (SELECT oid, relname, relnamespace, relkind, relreplident, relpages,"
-					"   relispartition, reltoastrelid, relfilenode"
+					"   relispartition, relrowsecurity, reltoastrelid, relfilenode"
 					"  FROM pg_class WHERE oid = t.oid OFFSET 0) c",
 					syncpool_sources_oids(sources));
 }
@@ -348,6 +348,7 @@ read_classes(const PGresult *result, List *sources)
 		source->replident = PQgetvalue(result, row, 1)[0];
 		source->row_security = syncpool_result_bool(result, row, 2);
 		source->changed |= !syncpool_result_bool(result, row, 3);
+		source->has_policies = syncpool_result_bool(result, row, 4);
 	}
 }
 
@@ -406,7 +407,7 @@ describe(SyncpoolConn *conn, List *sources, List *publications, bool with_planni
 					 "SELECT t.i, c.relreplident,"
 					 " row_security_active(c.oid), CASE WHEN"
 					 " has_schema_privilege(c.relnamespace, 'USAGE')"
-					 " THEN c.oid = to_regclass((%s)[t.i]) ELSE true END %s;",
+					 " THEN c.oid = to_regclass((%s)[t.i]) ELSE true END, c.relrowsecurity %s;",
 					 syncpool_quote_array(names), from);
 
 	appendStringInfo(&sql,
@@ -428,7 +429,7 @@ describe(SyncpoolConn *conn, List *sources, List *publications, bool with_planni
 	read_sizes(syncpool_conn_expect(conn, SIZE_SHAPE), sources);
 	if (with_planning)
 		read_planning(syncpool_conn_expect(conn, SYNCPOOL_PLANNING_SHAPE), sources);
-	read_classes(syncpool_conn_expect(conn, "* icBB"), sources);
+	read_classes(syncpool_conn_expect(conn, "* icBBb"), sources);
 
 	attributes = syncpool_conn_expect(conn, "* iiticBI");
 	for (int row = 0; row < PQntuples(attributes); row++)

@@ -85,7 +85,9 @@ syncpool_suspects_create(SyncpoolWal *wal, List *publications, const char *new_s
 	suspects->membership_sql = membership_expression(wal->conn, publications);
 	syncpool_xids_init(&suspects->xids);
 	syncpool_xids_init(&suspects->barrier);
-	syncpool_xids_init(&suspects->moves);
+	syncpool_xids_init(&suspects->passed_moves);
+	syncpool_xids_init(&suspects->new_moves);
+	syncpool_xids_init(&suspects->move_barrier);
 
 	/* Only FOR ALL TABLES rules out that a table has left and joined again since. */
 	if (new_slot)

@@ -20,6 +20,7 @@
 
 #include "base/stop_point.h"
 #include "base/xact.h"
+#include "catalog/records.h"
 #include "compat.h"
 #include "pool/origins.h"
 #include "pool/member.h"
@@ -56,6 +57,11 @@ start_streaming(WalReceiverConn *conn, const WalRcvStreamOptions *given)
 	streaming_suspended = syncpool_streaming_option(&options) &&
 						  syncpool_apply_truncate_is_needed();
 	syncpool_xact_commit();
+
+	/* The worker will confirm its origin, whose last commits its predecessor may not have flushed.
+	 */
+	if (SYNCPOOL_GUARD("flush-at-start"))
+		syncpool_catalog_flush();
 
 	if (streaming_suspended)
 		syncpool_streaming_option(&options) = 0;

@@ -15,6 +15,7 @@
 #include "base/xact.h"
 #include "compat.h"
 #include "load/reader.h"
+#include "publisher/setup.h"
 #include "sync/moved.h"
 #include "sync/state.h"
 
@@ -161,6 +162,8 @@ take_snapshot(SyncpoolBatch *batch, List *tables)
 	appendStringInfo(&sql, "SELECT pg_current_snapshot(), %s, %s; %s",
 					 exported ? "NULL::pg_lsn" : "pg_current_wal_insert_lsn()",
 					 suspects->membership_sql, syncpool_readings_sql(tables));
+	if (batch->kind == SYNCPOOL_SHARED_BATCH)
+		appendStringInfoString(&sql, "; " SYNCPOOL_SAVE_SETTINGS);
 
 	SYNCPOOL_STOP_POINT("before-snapshot", NULL);
 	syncpool_conn_send(conn, sql.data);
@@ -185,13 +188,6 @@ take_snapshot(SyncpoolBatch *batch, List *tables)
 		postpone_all(batch, tables, SYNCPOOL_WAITING, "the publications to stay unchanged");
 		return false;
 	}
-	if (!exported && syncpool_moved_raise_barrier(tables))
-	{
-		syncpool_conn_command(conn, "ROLLBACK");
-		postpone_all(batch, tables, SYNCPOOL_WAITING, "the publisher's open transactions to end");
-		return false;
-	}
-	SYNCPOOL_STOP_POINT("after-snapshot", NULL);
 
 	batch->point = (SyncpoolCopyPoint){NULL, suspects->position, suspects->position};
 	if (exported)
@@ -239,11 +235,15 @@ admit_tables(SyncpoolBatch *batch)
 bool
 syncpool_batch_admit(SyncpoolBatch *batch)
 {
-	List *tables = find_tables(batch);
+	List *tables;
 	List *sources;
 
-	if (tables == NIL || !take_snapshot(batch, tables))
-		return false;
+	do
+	{
+		if ((tables = find_tables(batch)) == NIL || !take_snapshot(batch, tables))
+			return false;
+	} while (syncpool_moved_reject_snapshot(batch, tables));
+	SYNCPOOL_STOP_POINT("after-snapshot", NULL);
 
 	sources = syncpool_sources_in(tables, SyncpoolTable);
 	if (batch->kind == SYNCPOOL_SHARED_BATCH)

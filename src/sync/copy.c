@@ -207,7 +207,7 @@ index_step(void *copy)
 	syncpool_indexes_build(&((Copy *) copy)->load, 0);
 }
 
-/* Sends the statements for the tables from this one on. */
+/* Sends the statements for the tables from this one on.  Admission has saved the settings. */
 static void
 send_statements(List *copies, int first)
 {
@@ -215,15 +215,19 @@ send_statements(List *copies, int first)
 	ListCell *cell;
 
 	initStringInfo(&sql);
-	appendStringInfoString(&sql, first == 0 ? SYNCPOOL_SAVE_SETTINGS : SYNCPOOL_RESTORE_SETTINGS);
+	if (first > 0)
+		appendStringInfoString(&sql, SYNCPOOL_RESTORE_SETTINGS ";\n");
 	for_each_from(cell, copies, first)
 	{
 		const SyncpoolLoad *load = &((Copy *) lfirst(cell))->load;
 
-		appendStringInfo(&sql, ";\n%s",
-						 syncpool_load_statement(&load->source, load->binary, NULL, NULL));
-		if (!syncpool_source_is_plain(&load->source))
+		appendStringInfoString(&sql,
+							   syncpool_load_statement(&load->source, load->binary, NULL, NULL));
+		if (lnext(copies, cell) == NULL)
+			break;
+		if (!syncpool_source_is_plain(&load->source) || load->source.has_policies)
 			appendStringInfoString(&sql, "; " SYNCPOOL_RESTORE_SETTINGS);
+		appendStringInfoString(&sql, ";\n");
 	}
 	syncpool_conn_send(syncpool_session.conn, sql.data);
 }

@@ -36,12 +36,14 @@ is_recent(TransactionId xid, TransactionId catalog_xmin)
 	return !TransactionIdPrecedes(xid, catalog_xmin);
 }
 
-bool
-syncpool_moved_raise_barrier(List *tables)
+/* Returns the tables with a move that the worker's position may not be behind. */
+static List *
+note_moves(List *tables)
 {
 	SyncpoolSuspects *suspects = syncpool_session.suspects;
 	SyncpoolSlotState slot = {0};
-	bool needed = false;
+	List *early = NIL;
+	bool any_new = false;
 	ListCell *table;
 	ListCell *move;
 
@@ -49,18 +51,56 @@ syncpool_moved_raise_barrier(List *tables)
 	{
 		foreach(move, moves_of(lfirst(table)))
 		{
-			if (syncpool_xids_contain(&suspects->moves, lfirst_oid(move)))
+			TransactionId xid = lfirst_oid(move);
+
+			if (syncpool_xids_contain(&suspects->passed_moves, xid))
 				continue;
 			if (!slot.exists)
 				slot = syncpool_slot_inspect(syncpool_session.conn,
 											 NameStr(syncpool_session.slot_name));
-			needed |= is_recent(lfirst_oid(move), slot.catalog_xmin);
-			syncpool_xids_add(&suspects->moves, lfirst_oid(move));
+			if (!is_recent(xid, slot.catalog_xmin))
+				continue;
+			early = list_append_unique_ptr(early, lfirst(table));
+			if (syncpool_xids_contain(&suspects->new_moves, xid))
+				continue;
+			syncpool_xids_add(&suspects->new_moves, xid);
+			any_new = true;
 		}
 	}
-	if (!needed || !SYNCPOOL_GUARD("moved-catchup"))
+
+	/* One that is running may have written to a partition while its root was away. */
+	if (any_new)
+		syncpool_barrier_raise_fully(&suspects->move_barrier, suspects->wal);
+	return early;
+}
+
+/* On a standby, the next snapshot comes from a new slot, which does the waiting. */
+bool
+syncpool_moved_reject_snapshot(SyncpoolBatch *batch, List *tables)
+{
+	SyncpoolSuspects *suspects = syncpool_session.suspects;
+	List *early = SYNCPOOL_GUARD("moved-catchup") ? note_moves(tables) : NIL;
+	const char *open = NULL;
+	ListCell *cell;
+
+	if (early == NIL)
 		return false;
-	syncpool_barrier_raise_fully(&suspects->barrier, suspects->wal);
+
+	syncpool_conn_command(syncpool_session.conn, "ROLLBACK");
+	if (!suspects->wal->in_recovery)
+		open = syncpool_barrier_pass(&suspects->move_barrier, suspects->wal);
+	if (open)
+	{
+		foreach(cell, early)
+			syncpool_table_postpone(batch, lfirst(cell), SYNCPOOL_WAITING, open);
+		return true;
+	}
+
+	syncpool_suspects_jump(suspects);
+	syncpool_session_close_stream();
+	while (suspects->new_moves.count > 0)
+		syncpool_xids_add(&suspects->passed_moves,
+						  suspects->new_moves.xids[--suspects->new_moves.count]);
 	return true;
 }
 
