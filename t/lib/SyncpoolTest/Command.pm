@@ -222,6 +222,9 @@ sub dump_of
 	  s/^(COPY [^\n]*?)(?: \(([^\n]*)\))? +FROM stdin;\n(.*?)^\\\.$/"$1\n" . _sorted($2, $3)/gmse;
 	$dump =~ s/^(?:--|\\(?:un)?restrict |.* SET \(pg_attver=\d+\);$).*\n//gm;
 	$dump =~ s/ CONSTRAINT \w+_not_null\b//g;
+
+	# A restore puts a child's columns in the order of its parent.
+	$dump =~ s/^((?:    .*\n)+)(?=\)\nINHERITS)/join "\n", sort(split m{,?\n}, $1), ''/gme;
 	$dump =~ s/\n+/\n/g;
 	return $dump;
 }
