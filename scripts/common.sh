@@ -264,13 +264,15 @@ preload_sanitizer() {
 	# sets it off from within a locale function, setlocale() hangs later.
 	echo 'int nothing;' | gcc -fsanitize=address -shared -fPIC -Wl,-z,initfirst \
 		-o "$tree/asan-first.so" -x c -
+
+	# The server keeps this script's name, by which "pg_ctl restart" starts it again.
 	mv "$bindir/postgres" "$bindir/postgres.plain"
 	cat >"$bindir/postgres" <<-EOF
-		#!/bin/sh
+		#!/bin/bash
 		export LD_PRELOAD=$(gcc -print-file-name=libasan.so):$tree/asan-first.so
 		export ASAN_OPTIONS=detect_leaks=0:abort_on_error=1
 		export UBSAN_OPTIONS=print_stacktrace=1:abort_on_error=1
-		exec "\$0.plain" "\$@"
+		exec -a "\$0" "\$0.plain" "\$@"
 	EOF
 	chmod +x "$bindir/postgres"
 }
