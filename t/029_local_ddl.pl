@@ -18,6 +18,9 @@ my $refresh = 'ALTER SUBSCRIPTION sub REFRESH PUBLICATION';
 sql($pub, 'CREATE PUBLICATION pub');
 subscribe($pub, $sub);
 
+# Each table gets a second entry in core's relation map, as a partitioned one does.
+set_stop_point($sub, 'unmapped-copy', 'off');
+
 # Adds the table, and leaves these statements to its catch-up.
 sub refresh_around
 {

@@ -224,16 +224,19 @@ my $since = log_position($pub);
 is(verify('hidden'), 'equal', 'one that would give away an unpublished column is left out');
 is(log_count($pub, qr/"g"|"secret"/, $since), 0, '... and is not read');
 
+my $fast_compression = <<~'SQL';
+	SELECT set_config(name, 'lz4', false) FROM pg_settings
+	WHERE name = 'default_toast_compression' AND 'lz4' = ANY (enumvals);
+	SQL
+
 # Printed, it would be twice as large, and quoted, beyond what can be allocated.
-sql($pub, <<~'SQL');
-	SET default_toast_compression = lz4;
+sql($pub, $fast_compression . <<~'SQL');
 	INSERT INTO huge VALUES (1, '');
 	ALTER TABLE huge ALTER raw TYPE bytea USING convert_to(repeat(repeat('x', 1e6::int), 270), 'UTF8');
 	SQL
 wait_caught_up($pub);
 is(verify('huge'), 'different: rows that differ include (id)=(1)', 'a bytea of 270 MB is missed');
-sql($sub, <<~'SQL');
-	SET default_toast_compression = lz4;
+sql($sub, $fast_compression . <<~'SQL');
 	UPDATE huge SET raw = convert_to(repeat(repeat('x', 1e6::int), 270), 'UTF8')
 	SQL
 is(verify('huge'), 'equal', '... and is found');

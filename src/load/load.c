@@ -16,6 +16,7 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
+#include "base/stop_point.h"
 #include "load/load.h"
 #include "load/reader.h"
 #include "load/rows.h"
@@ -26,8 +27,8 @@
 #include "target/table.h"
 
 /*
- * Every copy uses this entry of core's relation map, which would otherwise
- * grow with each table and be searched at each invalidation.
+ * A copy that needs core's relation map uses this entry, so that the map does
+ * not grow with each table and be searched at each invalidation.
  */
 #define COPY_MAP_ID InvalidOid
 
@@ -170,7 +171,9 @@ match_columns(const SyncpoolSource *source, Relation rel)
 		matches &= attnum > 0 && !TupleDescAttr(RelationGetDescr(rel), attnum - 1)->attgenerated;
 		names = lappend(names, makeString(source->attnames[i]));
 	}
-	if (!matches)
+
+	/* Of two entries in core's map for one table, DDL invalidates only one. */
+	if (!matches || !SYNCPOOL_GUARD("unmapped-copy"))
 		match_as_core(source);
 	return names;
 }
