@@ -34,6 +34,11 @@ extern SyncpoolSlotState syncpool_slot_inspect(SyncpoolConn *conn, const char *n
  */
 extern void syncpool_slot_vacate(SyncpoolConn *conn, const char *name, int spared_pid);
 
+/* Vacates a slot, and inspects it and another.  As a rule that takes one round trip. */
+extern SyncpoolSlotState syncpool_slot_take_over(SyncpoolConn *conn, const char *name,
+												 int spared_pid, const char *model,
+												 SyncpoolSlotState *model_state);
+
 /* Does not wait for open transactions, as creating one from scratch would. */
 extern void syncpool_slot_clone(SyncpoolConn *conn, const char *name, const char *model);
 

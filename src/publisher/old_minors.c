@@ -55,7 +55,7 @@ syncpool_barrier_raise_fully(SyncpoolXids *barrier, const SyncpoolWal *wal)
 {
 	syncpool_xids_add(barrier, NEW_STREAM);
 	if (!wal->in_recovery)
-		syncpool_xids_add_running(barrier, wal->conn, false);
+		syncpool_xids_add_running(barrier, wal->conn);
 }
 
 void

@@ -77,7 +77,13 @@ syncpool_setup_statements(int version, const char *application_name, int pid)
 					 quote_literal_cstr(application_name), GetDatabaseEncodingName());
 	append_values(&sql, output_settings, lengthof(output_settings), version);
 	append_values(&sql, other_settings, lengthof(other_settings), version);
-	appendStringInfo(&sql, ") s(name, value) WHERE %s); COMMIT;", ours);
+
+	/* A walsender must outlast the times when we do not read its stream. */
+	appendStringInfo(&sql,
+					 " UNION ALL SELECT 'wal_sender_timeout', '10s' WHERE"
+					 " current_setting('wal_sender_timeout')::interval BETWEEN '1ms' AND '10s'"
+					 ") s(name, value) WHERE %s); COMMIT;",
+					 ours);
 
 	/* This makes a backend that is waiting for something notice that we have gone. */
 	if (version >= 140000)

@@ -16,6 +16,8 @@
 
 #define VACATE_LIMIT_MS 10000
 
+#define STATE_SHAPE "? BbILbbI"
+
 /*
  * Replication commands need the privileges of the user who has logged in, but
  * the SQL functions those of the current role, which ALTER ROLE can set to
@@ -27,22 +29,24 @@ as_session_user(const char *sql)
 	return psprintf("SET LOCAL ROLE NONE; %s; SET LOCAL role TO DEFAULT", sql);
 }
 
-SyncpoolSlotState
-syncpool_slot_inspect(SyncpoolConn *conn, const char *name)
+static char *
+state_sql(const SyncpoolConn *conn, const char *name)
+{
+	return psprintf("SELECT database = current_database() AND restart_lsn IS NOT NULL"
+					" AND confirmed_flush_lsn IS NOT NULL"
+					" AND wal_status IS DISTINCT FROM 'lost' AND %s,"
+					" %s, active_pid, confirmed_flush_lsn, two_phase, " SYNCPOOL_EXPIRES_SLOTS
+					", catalog_xmin FROM pg_replication_slots WHERE slot_name = %s",
+					conn->version >= 170000 ? "invalidation_reason IS NULL" :
+					conn->version >= 160000 ? "conflicting IS NOT TRUE" :
+											  "true",
+					conn->version >= 170000 ? "failover" : "false", quote_literal_cstr(name));
+}
+
+static SyncpoolSlotState
+state_from(SyncpoolConn *conn, const PGresult *result)
 {
 	SyncpoolSlotState state = {0};
-	PGresult *result = syncpool_conn_query(
-		conn,
-		psprintf("SELECT database = current_database() AND restart_lsn IS NOT NULL"
-				 " AND confirmed_flush_lsn IS NOT NULL"
-				 " AND wal_status IS DISTINCT FROM 'lost' AND %s,"
-				 " %s, active_pid, confirmed_flush_lsn, two_phase, " SYNCPOOL_EXPIRES_SLOTS
-				 ", catalog_xmin FROM pg_replication_slots WHERE slot_name = %s",
-				 conn->version >= 170000 ? "invalidation_reason IS NULL" :
-				 conn->version >= 160000 ? "conflicting IS NOT TRUE" :
-										   "true",
-				 conn->version >= 170000 ? "failover" : "false", quote_literal_cstr(name)),
-		"? BbILbbI");
 
 	if (PQntuples(result) > 0)
 	{
@@ -58,17 +62,29 @@ syncpool_slot_inspect(SyncpoolConn *conn, const char *name)
 	return state;
 }
 
+SyncpoolSlotState
+syncpool_slot_inspect(SyncpoolConn *conn, const char *name)
+{
+	return state_from(conn, syncpool_conn_query(conn, state_sql(conn, name), STATE_SHAPE));
+}
+
+static char *
+from_occupants(const char *name, int spared_pid)
+{
+	char *literal = quote_literal_cstr(name);
+
+	return psprintf(" FROM (SELECT active_pid FROM pg_replication_slots WHERE slot_name = %s"
+					" UNION SELECT pid FROM pg_stat_activity"
+					"  WHERE application_name = %s AND usename = session_user) o(pid)"
+					" WHERE pid NOT IN (pg_backend_pid(), %d)",
+					literal, literal, spared_pid);
+}
+
 void
 syncpool_slot_vacate(SyncpoolConn *conn, const char *name, int spared_pid)
 {
 	TimestampTz start = GetCurrentTimestamp();
-	char *literal = quote_literal_cstr(name);
-	char *occupants =
-		psprintf(" FROM (SELECT active_pid FROM pg_replication_slots WHERE slot_name = %s"
-				 " UNION SELECT pid FROM pg_stat_activity"
-				 "  WHERE application_name = %s AND usename = session_user) o(pid)"
-				 " WHERE pid NOT IN (pg_backend_pid(), %d)",
-				 literal, literal, spared_pid);
+	char *occupants = from_occupants(name, spared_pid);
 
 	for (long pause = 1;; pause = Min(pause * 2, VACATE_GRACE_MS))
 	{
@@ -90,6 +106,26 @@ syncpool_slot_vacate(SyncpoolConn *conn, const char *name, int spared_pid)
 					errhint("End that process."));
 		syncpool_sleep(SYNCPOOL_WAIT_PUBLISHER, pause);
 	}
+}
+
+SyncpoolSlotState
+syncpool_slot_take_over(SyncpoolConn *conn, const char *name, int spared_pid, const char *model,
+						SyncpoolSlotState *model_state)
+{
+	SyncpoolSlotState state;
+	bool occupied;
+
+	syncpool_conn_send(conn, psprintf("SELECT pid%s; %s; %s", from_occupants(name, spared_pid),
+									  state_sql(conn, name), state_sql(conn, model)));
+	occupied = PQntuples(syncpool_conn_expect(conn, "* i")) > 0;
+	state = state_from(conn, syncpool_conn_expect(conn, STATE_SHAPE));
+	*model_state = state_from(conn, syncpool_conn_expect(conn, STATE_SHAPE));
+	(void) syncpool_conn_finish(conn, NULL);
+	if (!occupied)
+		return state;
+
+	syncpool_slot_vacate(conn, name, spared_pid);
+	return syncpool_slot_inspect(conn, name);
 }
 
 /* Runs SQL that acts on a slot.  The verb is for the error message. */

@@ -206,12 +206,6 @@ syncpool_stream_start(SyncpoolStream *stream, const char *slot_name, XLogRecPtr 
 	}
 	appendStringInfoChar(&command, ')');
 
-	/* The walsender must outlast a rest. */
-	(void) syncpool_stream_command(
-		stream,
-		"SELECT set_config('wal_sender_timeout', '10s', false)"
-		" WHERE current_setting('wal_sender_timeout')::interval BETWEEN '1ms' AND '10s'",
-		doing, NULL);
 	(void) syncpool_stream_command(stream, command.data, doing, SYNCPOOL_COPY_BOTH);
 
 	namestrcpy(&stream->slot_name, slot_name);

@@ -44,19 +44,29 @@
 /* The suspects are pruned each time there are this many more. */
 #define PRUNE_INTERVAL 65536
 
-static void
-add_running(SyncpoolSuspects *suspects, bool only_committing)
+static bool
+has_suspects(const SyncpoolWal *wal)
 {
-	if (!suspects->wal->in_recovery && SYNCPOOL_GUARD("open-transactions"))
-		syncpool_xids_add_running(&suspects->xids, suspects->wal->conn, only_committing);
+	return !wal->in_recovery && SYNCPOOL_GUARD("open-transactions");
 }
 
 /* In this order, any commit before the position is visible or a suspect. */
-static void
-move_to_present(SyncpoolSuspects *suspects, bool only_committing)
+static char *
+present_sql(const SyncpoolWal *wal)
 {
-	suspects->position = syncpool_wal_position(suspects->wal);
-	add_running(suspects, only_committing);
+	return psprintf("%s; %s", syncpool_wal_position_sql(wal), syncpool_xids_running_sql());
+}
+
+static void
+read_present(SyncpoolSuspects *suspects, bool only_committing)
+{
+	const SyncpoolWal *wal = suspects->wal;
+
+	suspects->position = syncpool_wal_position_read(wal);
+	if (has_suspects(wal))
+		syncpool_xids_read_running(&suspects->xids, wal->conn, only_committing);
+	(void) syncpool_conn_finish(wal->conn, NULL);
+	syncpool_wal_make_reachable(wal, suspects->position, NULL);
 }
 
 /* Every way of adding a table, or changing its filter, makes a row with a new OID. */
@@ -98,15 +108,14 @@ syncpool_suspects_create(SyncpoolWal *wal, List *publications, const char *new_s
 			quote_literal_cstr(new_slot), syncpool_quote_array(publications));
 
 	/* The publications must be read before the running transactions. */
-	result = syncpool_conn_query(wal->conn,
-								 psprintf("SELECT %s, pg_is_in_recovery(), %s",
-										  suspects->membership_sql, settled_sql),
-								 "1 tbB");
+	wal->in_recovery = wal->conn->standby;
+	syncpool_conn_send(wal->conn, psprintf("SELECT %s, %s; %s", suspects->membership_sql,
+										   settled_sql, present_sql(wal)));
+	result = syncpool_conn_expect(wal->conn, "1 tB");
 	suspects->membership = pstrdup(PQgetvalue(result, 0, 0));
-	wal->in_recovery = syncpool_result_bool(result, 0, 1);
-	settled = syncpool_result_bool(result, 0, 2);
+	settled = syncpool_result_bool(result, 0, 1);
 
-	move_to_present(suspects, settled);
+	read_present(suspects, settled);
 	if (!settled && SYNCPOOL_GUARD("open-transactions"))
 		syncpool_barrier_raise(&suspects->barrier, wal, false);
 	return suspects;
@@ -121,7 +130,8 @@ syncpool_suspects_widen(SyncpoolSuspects *suspects)
 	pfree(suspects->membership);
 	suspects->membership = MemoryContextStrdup(GetMemoryChunkContext(suspects),
 											   PQgetvalue(result, 0, 0));
-	add_running(suspects, false);
+	if (has_suspects(suspects->wal))
+		syncpool_xids_add_running(&suspects->xids, suspects->wal->conn);
 	if (SYNCPOOL_GUARD("open-transactions"))
 		syncpool_barrier_raise(&suspects->barrier, suspects->wal, true);
 }
@@ -129,7 +139,8 @@ syncpool_suspects_widen(SyncpoolSuspects *suspects)
 void
 syncpool_suspects_jump(SyncpoolSuspects *suspects)
 {
-	move_to_present(suspects, true);
+	syncpool_conn_send(suspects->wal->conn, present_sql(suspects->wal));
+	read_present(suspects, true);
 }
 
 bool
@@ -211,7 +222,7 @@ syncpool_suspects_obstacles(SyncpoolSuspects *suspects, List *sources, bool *mov
 			obstacles[i].sentence = open;
 		if (open)
 			return obstacles;
-		move_to_present(suspects, true);
+		syncpool_suspects_jump(suspects);
 		*moved = true;
 	}
 

@@ -53,22 +53,33 @@ syncpool_xids_contain(const SyncpoolXids *set, TransactionId xid)
  * A snapshot would not do: it leaves out those newer than the last to end.  The
  * state alone does not rule out a commit: a parallel apply worker's stays idle.
  */
-void
-syncpool_xids_add_running(SyncpoolXids *set, SyncpoolConn *conn, bool only_committing)
+const char *
+syncpool_xids_running_sql(void)
 {
-	PGresult *result;
+	return "SELECT transactionid, coalesce(pid IN (SELECT pid FROM pg_stat_get_activity(NULL)"
+		   "  WHERE state = 'idle in transaction' AND wait_event = 'ClientRead'"
+		   "  OR wait_event = 'PgSleep'), false) FROM pg_locks"
+		   " WHERE locktype = 'transactionid' AND mode = 'ExclusiveLock' AND granted";
+}
 
-	result = syncpool_conn_query(
-		conn,
-		psprintf("SELECT transactionid FROM pg_locks l WHERE locktype = 'transactionid'"
-				 " AND mode = 'ExclusiveLock' AND granted AND NOT (%s AND EXISTS"
-				 "  (SELECT FROM pg_stat_activity WHERE pid = l.pid"
-				 "   AND (state = 'idle in transaction' AND wait_event = 'ClientRead'"
-				 "    OR wait_event = 'PgSleep')))",
-				 only_committing ? "true" : "false"),
-		"* i");
+void
+syncpool_xids_read_running(SyncpoolXids *set, SyncpoolConn *conn, bool only_committing)
+{
+	PGresult *result = syncpool_conn_expect(conn, "* ib");
+
 	for (int row = 0; row < PQntuples(result); row++)
-		syncpool_xids_add(set, (TransactionId) syncpool_result_int(result, row, 0));
+	{
+		if (!(only_committing && syncpool_result_bool(result, row, 1)))
+			syncpool_xids_add(set, (TransactionId) syncpool_result_int(result, row, 0));
+	}
+}
+
+void
+syncpool_xids_add_running(SyncpoolXids *set, SyncpoolConn *conn)
+{
+	syncpool_conn_send(conn, syncpool_xids_running_sql());
+	syncpool_xids_read_running(set, conn, false);
+	(void) syncpool_conn_finish(conn, NULL);
 }
 
 char *

@@ -31,19 +31,14 @@ static SyncpoolSession *const session = &syncpool_session;
 
 /* Creates our slot as a copy of the subscription's. */
 static void
-clone_main_slot(void)
+clone_main_slot(const char *model, SyncpoolSlotState state)
 {
-	const char *model = MySubscription->slotname;
-	SyncpoolSlotState state = {0};
-
-	if (model)
-		state = syncpool_slot_inspect(session->conn, model);
 	if (!state.usable)
 		ereport(
 			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 			errmsg(
 				"replication slot \"%s\" of subscription \"%s\" is missing or not usable on the publisher",
-				model ? model : "", MySubscription->name),
+				model, MySubscription->name),
 			errhint("No table can be synced before the subscription has its own slot."));
 	if (state.two_phase && SYNCPOOL_GUARD("one-phase-slot"))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
@@ -63,20 +58,21 @@ prepare_slot(void)
 	const char *name = NameStr(session->slot_name);
 	SyncpoolConn *conn = syncpool_session_conn();
 	SyncpoolStream *stream = syncpool_session_fresh_stream();
-	SyncpoolSlotState slot = {0};
+	const char *model = MySubscription->slotname ? MySubscription->slotname : "";
+	SyncpoolSlotState model_state;
+	SyncpoolSlotState slot;
 	bool failover = syncpool_sub_failover(MySubscription) && conn->version >= 170000;
 
 	session->publisher_id = stream->system_id;
 	session->timeline = stream->timeline;
 
 	/* An earlier worker with our key may have left one, whole or not. */
-	syncpool_slot_vacate(conn, name, syncpool_session_stream_pid());
-	slot = syncpool_slot_inspect(conn, name);
+	slot = syncpool_slot_take_over(conn, name, syncpool_session_stream_pid(), model, &model_state);
 	if (slot.exists && !slot.usable)
 		syncpool_slot_drop(conn, name, syncpool_session_stream_pid());
 	if (!slot.usable)
 	{
-		clone_main_slot();
+		clone_main_slot(model, model_state);
 		slot.failover = false;
 	}
 
