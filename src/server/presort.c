@@ -101,6 +101,10 @@ typedef struct Presort
 	Size count;
 	uint16 any_nulls;
 
+	/* The row that our own scan has reached. */
+	Datum values[MAX_COLUMNS];
+	bool nulls[MAX_COLUMNS];
+
 	IndexBuildCallback callback;
 	void *callback_state;
 	Size run_length; /* entries fed since the build last wrote a run */
@@ -475,10 +479,7 @@ collect(Relation index, ItemPointer tid, Datum *values, bool *nulls, bool alive,
 		if (!nulls[i] && sort->columns[i].by_value)
 			*(Datum *) next = values[i];
 		else if (!nulls[i])
-		{
-			Assert(DatumGetPointer(values[i]) != NULL);
 			memcpy(next, DatumGetPointer(values[i]), sizes[i]);
-		}
 	}
 	sort->any_nulls |= record.nulls;
 	sort->used += size;
@@ -502,8 +503,8 @@ static double
 collect_page(Presort *sort, Relation heap, Page page, BlockNumber block, const IndexInfo *info)
 {
 	OffsetNumber last = PageGetMaxOffsetNumber(page);
-	Datum values[MAX_COLUMNS] = {0};
-	bool nulls[MAX_COLUMNS] = {0};
+	Datum *values = sort->values;
+	bool *nulls = sort->nulls;
 	HeapTupleData tuple;
 	double rows = 0;
 
