@@ -226,7 +226,7 @@ remove_from_leaf(Removal *removal, Oid leaf)
 {
 	SyncpoolStage *stage = removal->changed->stage;
 	const SyncpoolKey *key = &removal->changed->key;
-	Search search;
+	Search search = {0};
 
 	removal->rel = table_open(syncpool_stage_storage(stage, leaf), RowExclusiveLock);
 	removal->removed = 0;

@@ -368,7 +368,7 @@ table_to_queue_for(const SyncpoolCutover *cutover)
 	List *tables = syncpool_batch_tables(cutover->catchup.batch, SYNCPOOL_CATCHING_UP);
 	Oid relid;
 
-	if (cutover->tries < TRIES_BEFORE_QUEUEING)
+	if (cutover->tries < TRIES_BEFORE_QUEUEING || tables == NIL)
 		return InvalidOid;
 
 	relid = ((SyncpoolTable *) list_nth(tables, cutover->tries % list_length(tables)))->relid;

@@ -162,7 +162,7 @@ syncpool_table_init(SyncpoolTable *table, SyncpoolAssigned *assigned)
 void
 syncpool_table_claim(SyncpoolTable *table, char substate)
 {
-	table->state = table->record.state;
+	table->state = (unsigned char) table->record.state;
 	set_state(table, table->state == SYNCPOOL_QUEUED ? SYNCPOOL_CLAIMED :
 					 table->state == SYNCPOOL_STAGED ? SYNCPOOL_RESUMING :
 					 table->state == SYNCPOOL_COPIED ? SYNCPOOL_CATCHING_UP :

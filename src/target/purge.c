@@ -113,12 +113,12 @@ try_discard_storage(Oid relid, const SyncpoolXidSet *set)
 }
 
 int64
-syncpool_rows_delete(Oid relid, const SyncpoolXidSet *set, Snapshot given)
+syncpool_rows_delete(Oid relid, const SyncpoolXidSet *set, Snapshot snapshot)
 {
 	Relation rel = table_open(relid, NoLock);
-	Snapshot snapshot = RegisterSnapshot(given ? given : GetLatestSnapshot());
+	Snapshot used = RegisterSnapshot(snapshot ? snapshot : GetLatestSnapshot());
 	TupleTableSlot *slot = table_slot_create(rel, NULL);
-	TableScanDesc scan = table_beginscan(rel, snapshot, 0, NULL);
+	TableScanDesc scan = table_beginscan(rel, used, 0, NULL);
 	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "syncpool delete",
 												  ALLOCSET_DEFAULT_SIZES);
 	int64 count = 0;
@@ -131,7 +131,7 @@ syncpool_rows_delete(Oid relid, const SyncpoolXidSet *set, Snapshot given)
 		if (set == NULL ||
 			syncpool_xid_set_has_inserted(set, ExecFetchSlotHeapTuple(slot, false, NULL)))
 		{
-			simple_table_tuple_delete(rel, &slot->tts_tid, snapshot);
+			simple_table_tuple_delete(rel, &slot->tts_tid, used);
 			count++;
 		}
 		MemoryContextSwitchTo(caller);
@@ -141,7 +141,7 @@ syncpool_rows_delete(Oid relid, const SyncpoolXidSet *set, Snapshot given)
 	MemoryContextDelete(context);
 	table_endscan(scan);
 	ExecDropSingleTupleTableSlot(slot);
-	UnregisterSnapshot(snapshot);
+	UnregisterSnapshot(used);
 	table_close(rel, NoLock);
 	CommandCounterIncrement();
 	return count;
