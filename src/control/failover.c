@@ -195,20 +195,23 @@ syncpool_failover_check(WalReceiverConn *conn, XLogRecPtr position)
 	const SyncpoolStreamRecord *stored;
 	const SyncpoolStreamRecord *last;
 	TimeLineID timeline;
-	char **status = ask_publisher(
+	TransactionId catalog_xmin;
+	char **status;
+
+	/* In this order, a promotion in between cannot make a primary pass for a standby. */
+	check.now.publisher_id = (int64) strtou64(walrcv_identify_system(conn, &timeline), NULL, 10);
+	check.now.timeline = (int32) timeline;
+	status = ask_publisher(
 		conn,
 		psprintf("SELECT pg_catalog.pg_is_in_recovery(), confirmed_flush_lsn,"
 				 " catalog_xmin FROM (SELECT) one LEFT JOIN"
 				 " pg_catalog.pg_replication_slots ON slot_name OPERATOR(pg_catalog.=) %s",
 				 quote_literal_cstr(MySubscription->slotname)),
 		3);
-	TransactionId catalog_xmin = atooid(status[2]);
-
+	catalog_xmin = atooid(status[2]);
 	if (!syncpool_stream_records_exist())
 		return catalog_xmin;
 
-	check.now.publisher_id = (int64) strtou64(walrcv_identify_system(conn, &timeline), NULL, 10);
-	check.now.timeline = (int32) timeline;
 	check.now.standby = status[0][0] == 't';
 
 	initStringInfo(&check.names);
