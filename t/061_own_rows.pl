@@ -16,6 +16,11 @@ plan skip_all => 'needs stop points' unless has_stop_points($sub);
 my $pub = new_publisher();
 
 my $big = "(SELECT string_agg(md5(g::text), '') FROM generate_series(1, 500) g)";
+my $missed_delete = <<~'SQL';
+	SELECT pubname FROM pg_publication_tables WHERE tablename = '#' \gset
+	ALTER PUBLICATION :pubname DROP TABLE #; INSERT INTO # VALUES (500);
+	ALTER PUBLICATION :pubname ADD TABLE #; DELETE FROM # WHERE id = 500
+	SQL
 
 # In order: "before" runs here before the sync, "local" here after the copy, and "remote" on the
 # publisher for catch-up, and "later" here after that.  Then the slot is lost.  "kept" is a condition
@@ -60,7 +65,17 @@ my @cases = (
 	{   what => 'an insert and a delete after a TRUNCATE from the stream',
 		remote => 'TRUNCATE #; INSERT INTO # VALUES (1), (2)',
 		later => 'INSERT INTO # VALUES (-1); DELETE FROM # WHERE id = 1',
-		kept => 'id = -1' });
+		kept => 'id = -1' },
+	{   what => 'a row from before the sync, and a delete from the stream that finds no row',
+		before => 'INSERT INTO # VALUES (-1)',
+		remote => $missed_delete,
+		kept => 'id = -1' },
+	{   what => '... and frozen rows, whose xids may be from before a wraparound',
+		before => 'INSERT INTO # VALUES (-1)',
+		remote => $missed_delete,
+		later => 'VACUUM FREEZE #',
+		kept => 'id = -1',
+		stops => 'it cannot tell its own rows from those that were there before' });
 
 my $count = 0;
 
@@ -126,7 +141,7 @@ for my $case (@cases)
 	{
 		like(
 			$error,
-			qr/as its replication slot was dropped.*because \Q$case->{stops}\E.*syncpool\.resync/s,
+			qr/must be copied again.*because \Q$case->{stops}\E.*syncpool\.resync/s,
 			"$case->{what}: the table fails with the cause and the remedy");
 	}
 	else

@@ -43,6 +43,7 @@ typedef struct Tally
 
 	int64 ours;
 	int64 others;
+	bool ours_frozen;		   /* one of ours is frozen */
 	bool others_updated;	   /* one of the others is the result of an UPDATE ... */
 	bool others_updated_since; /* ... that may have come after the copy */
 	const char *local_column;  /* in which one of ours may hold a local value */
@@ -130,6 +131,7 @@ count_row(Tally *tally, Relation rel, HeapTuple tuple)
 	if (syncpool_xid_set_has_inserted(&tally->writers, tuple))
 	{
 		tally->ours++;
+		tally->ours_frozen |= HeapTupleHeaderXminFrozen(tuple->t_data);
 		if (updated && tally->local_column == NULL)
 			tally->local_column = local_column(tally, rel, tuple);
 		return;
@@ -210,8 +212,12 @@ judge(const Tally *tally, Oid relid)
 	if (tally->others > 0 && !all_found && !own->same_files)
 		return "the table has been rewritten, so that it cannot tell its own rows";
 
-	/* An older row can have one of our xids from before the counter wrapped around. */
-	if (!own->started_empty && !all_found &&
+	/*
+	 * An older row can have one of our xids from before the counter wrapped around,
+	 * but is then frozen.  The count alone proves nothing: it takes a row off for
+	 * each DELETE in the stream, also for one that found none.
+	 */
+	if (!own->started_empty && !all_found && tally->ours_frozen &&
 		(tally->ours > own->rows_held ||
 		 EpochFromFullTransactionId(ReadNextFullTransactionId()) > 0))
 		return "it cannot tell its own rows from those that were there before";
