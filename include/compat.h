@@ -22,6 +22,7 @@
 #include "replication/slot.h"
 #include "replication/worker_internal.h"
 #include "storage/lock.h"
+#include "storage/proc.h"
 #include "storage/smgr.h"
 #include "utils/acl.h"
 #include "utils/guc.h"
@@ -39,7 +40,16 @@
 	((class)->relallvisible = (int32) (visible), (class)->relallfrozen = (int32) (frozen))
 #define syncpool_init_range_table(estate, parse) \
 	ExecInitRangeTable(estate, (parse)->p_rtable, (parse)->p_rteperminfos, bms_make_singleton(1))
+
+static inline Latch *
+syncpool_wal_writer_latch(void)
+{
+	ProcNumber number = ((volatile PROC_HDR *) ProcGlobal)->walwriterProc;
+
+	return number == INVALID_PROC_NUMBER ? NULL : &GetPGProcByNumber(number)->procLatch;
+}
 #else
+#define syncpool_wal_writer_latch() (ProcGlobal->walwriterLatch)
 #define SYNCPOOL_COPIES_GENERATED_COLUMNS false
 #define SYNCPOOL_ORIGINS_SETTING "max_replication_slots"
 #define syncpool_max_origins max_replication_slots

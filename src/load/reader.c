@@ -11,6 +11,13 @@
 /* The shared counters, and the rate limit, hear of this much at a time. */
 #define REPORT_BYTES (64 * 1024)
 
+/*
+ * The publisher sends 8 kB at a time, and to be woken for each costs both sides more
+ * than the data do.  So in a long COPY we first let some gather in the socket.
+ */
+#define PAUSE_AFTER_BYTES (1024 * 1024)
+#define PAUSE_MICROSECONDS 300
+
 /* COPY's callback takes no argument. */
 static struct
 {
@@ -73,6 +80,7 @@ static bool
 have_unread(bool wait)
 {
 	SyncpoolLoad *load = reader.load;
+	bool paused = false;
 
 	while (reader.used == reader.length && !load->finished)
 	{
@@ -92,6 +100,11 @@ have_unread(bool wait)
 		}
 		else if (length == 0 && !wait)
 			break;
+		else if (length == 0 && load->bytes >= PAUSE_AFTER_BYTES && !paused)
+		{
+			pg_usleep(PAUSE_MICROSECONDS);
+			paused = true;
+		}
 		else if (length == 0)
 		{
 			report();

@@ -4,13 +4,15 @@
  *
  * Rows are formed in place on pages in private memory.  A run of full pages
  * gets adjacent blocks, and each page is then copied into a shared buffer and
- * logged as an image.  From there on it is a page like any other: checksums,
- * the WAL-before-data rule, checkpoints and wal_level = minimal are the buffer
- * manager's business, and no reader can be left with a stale copy.
+ * logged with the record that COPY FREEZE would write for it.  From there on it
+ * is a page like any other: checksums, the WAL-before-data rule, checkpoints and
+ * wal_level = minimal are the buffer manager's business, and no reader can be
+ * left with a stale copy.
  */
 #include "postgres.h"
 
 #include "access/heapam.h"
+#include "access/heapam_xlog.h"
 #include "access/heaptoast.h"
 #include "access/visibilitymap.h"
 #include "access/xact.h"
@@ -21,6 +23,7 @@
 
 #include "compat.h"
 #include "server/pages.h"
+#include "server/wal_writer.h"
 
 struct SyncpoolPages
 {
@@ -59,6 +62,47 @@ set_map_bits(Relation rel, Buffer buffer, Buffer map)
 					  InvalidTransactionId, VISIBILITYMAP_ALL_VISIBLE | VISIBILITYMAP_ALL_FROZEN);
 }
 
+/*
+ * Logs a new page as a multi-insert that initializes it.  That leaves out the line
+ * pointers, the padding and most of each row's header, which an image would have.
+ * Redo takes xmin from the record, so we must be in the transaction of the rows.
+ */
+static void
+log_rows(Buffer buffer)
+{
+	Page page = BufferGetPage(buffer);
+	xl_heap_multi_insert record = {.flags = XLH_INSERT_ALL_FROZEN_SET | XLH_INSERT_LAST_IN_MULTI,
+								   .ntuples = PageGetMaxOffsetNumber(page)};
+	PGAlignedBlock rows;
+	Size used = 0;
+	XLogRecPtr lsn;
+
+	for (OffsetNumber offset = FirstOffsetNumber; offset <= record.ntuples; offset++)
+	{
+		ItemId item = PageGetItemId(page, offset);
+		const HeapTupleHeaderData *header = (HeapTupleHeader) PageGetItem(page, item);
+		xl_multi_insert_tuple *row;
+
+		if (used % 2 != 0)
+			rows.data[used++] = 0;
+		row = (xl_multi_insert_tuple *) (rows.data + used);
+		row->datalen = ItemIdGetLength(item) - SizeofHeapTupleHeader;
+		row->t_infomask2 = header->t_infomask2;
+		row->t_infomask = header->t_infomask;
+		row->t_hoff = header->t_hoff;
+		used += SizeOfMultiInsertTuple;
+		memcpy(rows.data + used, (const char *) header + SizeofHeapTupleHeader, row->datalen);
+		used += row->datalen;
+	}
+
+	XLogBeginInsert();
+	XLogRegisterData((char *) &record, SizeOfHeapMultiInsert);
+	XLogRegisterBuffer(0, buffer, REGBUF_STANDARD | REGBUF_WILL_INIT);
+	XLogRegisterBufData(0, rows.data, used);
+	lsn = XLogInsert(RM_HEAP2_ID, XLOG_HEAP2_MULTI_INSERT | XLOG_HEAP_INIT_PAGE);
+	PageSetLSN(page, lsn);
+}
+
 static void
 write_page(SyncpoolPages *pages, Page page, BlockNumber block, Buffer *map)
 {
@@ -77,7 +121,7 @@ write_page(SyncpoolPages *pages, Page page, BlockNumber block, Buffer *map)
 	memcpy(BufferGetPage(buffer), page, BLCKSZ);
 	MarkBufferDirty(buffer);
 	if (RelationNeedsWAL(pages->rel))
-		log_newpage_buffer(buffer, true);
+		log_rows(buffer);
 	END_CRIT_SECTION();
 
 	set_map_bits(pages->rel, buffer, *map);
@@ -93,6 +137,7 @@ syncpool_pages_flush(SyncpoolPages *pages)
 	if (pages->count == 0)
 		return;
 
+	Assert(pages->xid == GetCurrentTransactionIdIfAny());
 	LockRelationForExtension(pages->rel, ExclusiveLock);
 	first = RelationGetNumberOfBlocks(pages->rel);
 	smgrzeroextend(RelationGetSmgr(pages->rel), MAIN_FORKNUM, first, pages->count, false);
@@ -102,6 +147,7 @@ syncpool_pages_flush(SyncpoolPages *pages)
 		write_page(pages, pages->blocks[i].data, first + i, &map);
 	ReleaseBuffer(map);
 	pages->count = 0;
+	syncpool_wal_writer_prompt();
 }
 
 /* Adds a line pointer, and returns the zeroed space for its tuple. */
