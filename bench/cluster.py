@@ -88,8 +88,7 @@ class Cluster:
         try:
             self._run("pg_ctl", "-D", self.directory, "-l", self.log,
                       "-o", f"-p {self.port} {options}", "start")
-            with closing(psycopg2.connect(conninfo(self.port))) as self._session:
-                self._session.autocommit = True
+            with closing(self.connect()) as self._session:
                 yield
         finally:
             if (self.directory / "postmaster.pid").exists():
@@ -101,8 +100,12 @@ class Cluster:
 
     def reconnect(self) -> None:
         """After something has ended the session."""
-        self._session = psycopg2.connect(conninfo(self.port))
-        self._session.autocommit = True
+        self._session = self.connect()
+
+    def connect(self) -> Any:
+        session = psycopg2.connect(conninfo(self.port))
+        session.autocommit = True
+        return session
 
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
         with self._session.cursor() as cursor:

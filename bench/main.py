@@ -19,13 +19,13 @@ import rounds
 from cluster import Cluster, conninfo, relay
 from migration import MEASURES, MigrationTrial
 from trial import Result, Trial
-from workloads import (ONE_SNAPSHOT, POOL, POOL_SIZES, RELEASE, RESYNC, STREAM, SYNC, WORKLOADS,
-                       Workload)
+from workloads import (BARE, ONE_SNAPSHOT, POOL, POOL_SIZES, RELEASE, RESYNC, STREAM, SYNC,
+                       WORKLOADS, Workload)
 
 # Debian packages these for its own server only.
 EXTERNAL_PEERS = ("pglogical", "pgcopydb")
 POOLS = (POOL, *POOL_SIZES, ONE_SNAPSHOT, RELEASE, SYNC, RESYNC)
-CONTENDERS = (*POOLS, "core", STREAM, *EXTERNAL_PEERS)
+CONTENDERS = (*POOLS, "core", STREAM, BARE, *EXTERNAL_PEERS)
 
 # Only core is expected to reach a cap; for the others this ends a run that hangs.
 LONG_CAP = 3600

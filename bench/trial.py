@@ -8,12 +8,12 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cluster import Cluster, conninfo, pgbench, wait_until
-from workloads import STREAM, Workload
+from workloads import BARE, STREAM, Workload
 
 # For waits that are not what is being measured.
 PATIENCE = 600
@@ -51,7 +51,7 @@ class Trial:
     def run(self) -> Result:
         measure: Callable[[], Result] = getattr(self, f"measure_{self.workload.measure}")
         result = measure()
-        if result.done is None and self.contender != STREAM:
+        if result.done is None and self.contender not in (STREAM, BARE):
             self.compare()
         return result
 
@@ -124,7 +124,7 @@ class Trial:
 
     def measure_sync(self) -> Result:
         sync = {"pglogical": self.sync_pglogical, "pgcopydb": self.sync_pgcopydb,
-                STREAM: self.sync_nowhere}
+                STREAM: self.sync_nowhere, BARE: self.sync_bare}
         with self.writers():
             return sync.get(self.contender, self.sync_subscription)()
 
@@ -135,6 +135,27 @@ class Trial:
             for name in self.workload.table_names())],
             env=self.publisher.environment(), stdout=subprocess.DEVNULL, check=True)
         return Result(time.monotonic() - started)
+
+    def sync_bare(self) -> Result:
+        """CREATE SUBSCRIPTION, and then each server's binary COPY, all at once and unconnected.
+
+        The publisher's rows are thrown away, and the subscriber's tables all read one file.
+        """
+        rows = self.subscriber.directory / "rows"
+        names = list(self.workload.table_names())
+        lanes = [names[lane::self.workload.workers] for lane in range(self.workload.workers)]
+        self.publisher.execute("CREATE PUBLICATION pub FOR ALL TABLES",
+                               f"COPY {names[0]} TO '{rows}' (FORMAT binary)")
+        with ExitStack() as stack, ThreadPoolExecutor(2 * len(lanes)) as threads:
+            started = time.monotonic()
+            self.subscribe("copy_data = false")
+            jobs = [(stack.enter_context(closing(cluster.connect())),
+                     "".join(f"COPY {name} {where} (FORMAT binary);" for name in lane))
+                    for lane in lanes
+                    for cluster, where in ((self.publisher, "TO '/dev/null'"),
+                                           (self.subscriber, f"FROM '{rows}'"))]
+            list(threads.map(lambda job: job[0].cursor().execute(job[1]), jobs))
+            return Result(time.monotonic() - started)
 
     def sync_subscription(self) -> Result:
         self.publisher.execute("CREATE PUBLICATION pub FOR ALL TABLES WITH "

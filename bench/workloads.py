@@ -11,6 +11,8 @@ POOL_SIZES = {"syncpool-1": 1, "syncpool-2": 2}
 ONE_SNAPSHOT = "one-snapshot"
 # The publisher's binary COPY, thrown away: the limit for one connection.
 STREAM = "stream"
+# The same beside the subscriber's COPY from a file: all that the servers themselves must do.
+BARE = "bare"
 # Release 1.0; and the pool's sync and resync, which verify and repair are held against.
 RELEASE, SYNC, RESYNC = "1.0", "sync", "resync"
 
@@ -107,7 +109,8 @@ SLOW = replace(LARGE, rows=1_000_000, workers=1, bytes_per_second=3_800_000)
 AHEAD_OF_ALL: dict[str, float | None] = {"core": 1, "pglogical": 1, "pgcopydb": 1}
 
 WORKLOADS = {
-    "1k": Workload("1,000 tables", {"core": 25, "pglogical": 2, "pgcopydb": None, RELEASE: 1},
+    "1k": Workload("1,000 tables",
+                   {"core": 25, "pglogical": 2, "pgcopydb": None, RELEASE: 1, BARE: None},
                    tables=1000),
     "10k": Workload("10,000 tables", {"core": None, "pglogical": 1.3, RELEASE: 1},
                     tables=10_000, at_most=("1k", 13)),

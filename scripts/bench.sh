@@ -6,7 +6,7 @@
 # shellcheck source=scripts/common.sh
 . "$(dirname "$0")/common.sh"
 
-read -ra peers <<<"${PEERS-syncpool-1 syncpool-2 one-snapshot stream core pglogical pgcopydb 1.0 sync resync}"
+read -ra peers <<<"${PEERS-syncpool-1 syncpool-2 one-snapshot stream bare core pglogical pgcopydb 1.0 sync resync}"
 read -ra workloads <<<"${WORKLOADS:-}"
 release=7d42782 # 1.0
 chart=${SVG:+$(realpath "$SVG")}
