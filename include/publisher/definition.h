@@ -17,6 +17,7 @@ typedef struct SyncpoolDefinition
 	Oid oid;
 	const char *nspname;
 	const char *relname;
+	bool is_plain;			   /* known not to be partitioned, which allows a quicker query */
 	const char *known_members; /* "members" of an earlier reading, or NULL */
 
 	/* NULL if there is no such table.  Its kind and replica identity. */

@@ -23,7 +23,7 @@ typedef struct SyncpoolSource
 	char relkind;
 	bool lockable; /* may our role name it in LOCK TABLE? */
 
-	/* Set by syncpool_sources_estimate() and syncpool_sources_describe(). */
+	/* Set by syncpool_sources_take_sizes() and syncpool_sources_describe(). */
 	int64 bytes;   /* on disk, with partitions and TOAST */
 	int relations; /* the table and its partitions */
 
@@ -35,8 +35,7 @@ typedef struct SyncpoolSource
 	bool has_policies;	   /* or could come to, which no lock prevents */
 	bool columns_conflict; /* the publications' column lists differ */
 	bool has_generated;	   /* a generated column is among the columns */
-	char replident;
-	int natts; /* the published columns, in the publisher's order */
+	int natts;			   /* the published columns, in the publisher's order */
 	char **attnames;
 	Oid *atttypes;
 	Oid *attbases;		/* likewise, but a domain's base type, and anyenum for an enum */
@@ -57,11 +56,15 @@ extern List *syncpool_sources_of(List *tables, size_t offset);
 /* Their OIDs as an array constant. */
 extern char *syncpool_sources_oids(List *sources);
 
-/* All take a List of SyncpoolSource pointers.  The first two take no locks. */
+/* All take a List of SyncpoolSource pointers.  All but describing keep no locks. */
 extern void syncpool_sources_locate(SyncpoolConn *conn, List *sources);
 
-/* Sizes as last analyzed, or measured where nothing is known. */
-extern void syncpool_sources_estimate(SyncpoolConn *conn, List *sources);
+/*
+ * Sizes as last analyzed, or measured where nothing is known.  The tables need not be
+ * located.  Between the two calls the caller may do anything but use the connection.
+ */
+extern void syncpool_sources_ask_sizes(SyncpoolConn *conn, List *sources);
+extern void syncpool_sources_take_sizes(SyncpoolConn *conn, List *sources);
 
 /*
  * For tables that were located and exist.  publications is a List of String
@@ -69,7 +72,10 @@ extern void syncpool_sources_estimate(SyncpoolConn *conn, List *sources);
  */
 extern void syncpool_sources_describe(SyncpoolConn *conn, List *sources, List *publications);
 
-/* For tables that one COPY each will read.  The plain ones are taken to be unsafe to plan. */
+/*
+ * For tables that one COPY each will read.  Leaves out the replica identity, and takes
+ * the plain ones to be unsafe to plan.
+ */
 extern void syncpool_sources_describe_small(SyncpoolConn *conn, List *sources, List *publications);
 
 /* Can it be read by a COPY without a query, which runs none of its owner's code? */

@@ -22,18 +22,23 @@
 
 /* A partitioned table has no missing values of its own. */
 #define MISSING_BELOW_SQL \
+	" OR c.relkind = 'p' AND attname = ANY (ARRAY(" \
 	"WITH RECURSIVE t AS (SELECT c.oid UNION ALL SELECT h.inhrelid FROM t," \
 	" LATERAL (SELECT inhrelid FROM pg_inherits WHERE inhparent = t.oid OFFSET 0) h)" \
 	" SELECT DISTINCT m.attname FROM t, LATERAL (SELECT attname FROM pg_attribute" \
-	" WHERE attrelid = t.oid AND attnum > 0 AND atthasmissing OFFSET 0) m"
+	" WHERE attrelid = t.oid AND attnum > 0 AND atthasmissing OFFSET 0) m))"
 
+/* Has a place for MISSING_BELOW_SQL. */
 #define COLUMNS_SQL \
 	"(SELECT string_agg(concat_ws(':', attnum, encode(namesend(attname), 'hex'), xmin, atttypid," \
 	" attgenerated, CASE WHEN atthasmissing THEN encode(textsend(attmissingval::text), 'hex')" \
-	" WHEN atthasdef OR attidentity <> '' OR c.relkind = 'p'" \
-	" AND attname = ANY (ARRAY(" MISSING_BELOW_SQL \
-	")) THEN '?' ELSE '' END), ' ' ORDER BY attnum)" \
+	" WHEN atthasdef OR attidentity <> '' %s THEN '?' ELSE '' END), ' ' ORDER BY attnum)" \
 	" FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped)"
+
+/* What members_sql() comes to for a table that is not partitioned. */
+#define ONLY_MEMBER_SQL \
+	"SELECT concat_ws(':', c.oid, c.relfilenode, 0, c.reltoastrelid, c.relpersistence, c.xmin)," \
+	" false"
 
 /*
  * Was table l created as a partition, and never detached?  ATTACH PARTITION
@@ -171,6 +176,7 @@ syncpool_definitions_sql(const SyncpoolConn *conn, List *definitions, List *publ
 {
 	List *nspnames = NIL;
 	List *relnames = NIL;
+	bool all_plain = true;
 	ListCell *cell;
 
 	foreach(cell, definitions)
@@ -179,6 +185,7 @@ syncpool_definitions_sql(const SyncpoolConn *conn, List *definitions, List *publ
 
 		nspnames = lappend(nspnames, makeString(pstrdup(definition->nspname)));
 		relnames = lappend(relnames, makeString(pstrdup(definition->relname)));
+		all_plain &= definition->is_plain;
 	}
 
 	return psprintf(
@@ -190,7 +197,8 @@ syncpool_definitions_sql(const SyncpoolConn *conn, List *definitions, List *publ
 		" (SELECT " IDENTITY_SQL ", %s, " COLUMNS_SQL ", m.*, " MOVES_SQL
 		"  FROM pg_class c, LATERAL (%s) m WHERE c.oid = t.oid OFFSET 0) d ON true ORDER BY t.i",
 		syncpool_quote_array(publications), oid_array(definitions), syncpool_quote_array(nspnames),
-		syncpool_quote_array(relnames), publications_sql(conn), members_sql(definitions));
+		syncpool_quote_array(relnames), publications_sql(conn), all_plain ? "" : MISSING_BELOW_SQL,
+		all_plain ? ONLY_MEMBER_SQL : members_sql(definitions));
 }
 
 /* A fingerprint keeps these strings on lines of their own. */

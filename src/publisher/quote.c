@@ -34,20 +34,26 @@ syncpool_quote_qualified(const char *nspname, const char *relname)
 	return psprintf("%s.%s", syncpool_quote_name(nspname), syncpool_quote_name(relname));
 }
 
+/* One constant is quicker to parse than an ARRAY of many. */
 char *
 syncpool_quote_array(List *strings)
 {
-	StringInfoData sql;
+	StringInfoData array;
 	ListCell *cell;
 
-	initStringInfo(&sql);
-	appendStringInfoString(&sql, "ARRAY[");
+	initStringInfo(&array);
+	appendStringInfoChar(&array, '{');
 	foreach(cell, strings)
 	{
-		if (foreach_current_index(cell) > 0)
-			appendStringInfoChar(&sql, ',');
-		appendStringInfoString(&sql, quote_literal_cstr(strVal(lfirst(cell))));
+		appendStringInfoString(&array, foreach_current_index(cell) > 0 ? ",\"" : "\"");
+		for (const char *next = strVal(lfirst(cell)); *next; next++)
+		{
+			if (*next == '"' || *next == '\\')
+				appendStringInfoChar(&array, '\\');
+			appendStringInfoChar(&array, *next);
+		}
+		appendStringInfoChar(&array, '"');
 	}
-	appendStringInfoString(&sql, "]::text[]");
-	return sql.data;
+	appendStringInfoChar(&array, '}');
+	return psprintf("%s::text[]", quote_literal_cstr(array.data));
 }

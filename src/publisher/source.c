@@ -22,6 +22,14 @@
 #define MOST_RELATIONS 1000000
 #define MOST_BYTES (INT64CONST(1) << 46)
 
+#define CLASS_COLUMNS \
+	"oid, relnamespace, relkind, relreplident, relpages, relispartition, relrowsecurity," \
+	" reltoastrelid, relfilenode"
+
+#define IDENTITY_KEY_SQL \
+	"SELECT indkey FROM pg_index WHERE indrelid = c.oid AND indisvalid AND indimmediate" \
+	" AND CASE c.relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END LIMIT 1"
+
 #define SIZE_SHAPE "* iiIb"
 
 /* The columns of one table, before the column lists are applied. */
@@ -72,20 +80,36 @@ syncpool_sources_oids(List *sources)
 
 /* A FROM clause with t.i, the place, and c, the pg_class row. */
 static char *
-from_classes(List *sources)
+from_oids(List *sources)
 {
 	return psprintf(" FROM unnest(%s) WITH ORDINALITY t(oid, i) CROSS JOIN LATERAL"
-					" (SELECT oid, relname, relnamespace, relkind, relreplident, relpages,"
-					"   relispartition, relrowsecurity, reltoastrelid, relfilenode"
-					"  FROM pg_class WHERE oid = t.oid OFFSET 0) c",
+					" (SELECT " CLASS_COLUMNS " FROM pg_class WHERE oid = t.oid OFFSET 0) c",
 					syncpool_sources_oids(sources));
+}
+
+/* Likewise, for those that are found by their names. */
+static char *
+from_names(List *sources)
+{
+	List *nspnames = NIL;
+	List *relnames = NIL;
+	ListCell *cell;
+
+	foreach(cell, sources)
+	{
+		nspnames = lappend(nspnames, makeString(((SyncpoolSource *) lfirst(cell))->nspname));
+		relnames = lappend(relnames, makeString(((SyncpoolSource *) lfirst(cell))->relname));
+	}
+	return psprintf(" FROM unnest(%s, %s) WITH ORDINALITY t(nspname, relname, i) CROSS JOIN LATERAL"
+					" (SELECT " CLASS_COLUMNS " FROM pg_class"
+					"  WHERE relname = t.relname::name AND relnamespace ="
+					"   (SELECT oid FROM pg_namespace WHERE nspname = t.nspname::name) OFFSET 0) c",
+					syncpool_quote_array(nspnames), syncpool_quote_array(relnames));
 }
 
 void
 syncpool_sources_locate(SyncpoolConn *conn, List *sources)
 {
-	List *nspnames = NIL;
-	List *relnames = NIL;
 	PGresult *result;
 	ListCell *cell;
 
@@ -98,22 +122,14 @@ syncpool_sources_locate(SyncpoolConn *conn, List *sources)
 
 		source->oid = InvalidOid;
 		source->published = true; /* until it is described */
-		nspnames = lappend(nspnames, makeString(source->nspname));
-		relnames = lappend(relnames, makeString(source->relname));
 	}
 
-	result = syncpool_conn_query(
-		conn,
-		psprintf("SELECT t.i, c.oid, c.relkind, c.relkind IN ('r', 'p')"
-				 " AND has_table_privilege(c.oid, 'SELECT')"
-				 " AND has_schema_privilege(c.relnamespace, 'USAGE')"
-				 " FROM unnest(%s, %s) WITH ORDINALITY t(nspname, relname, i), LATERAL"
-				 " (SELECT oid, relkind, relnamespace FROM pg_class"
-				 "  WHERE relname = t.relname::name AND relnamespace ="
-				 "   (SELECT oid FROM pg_namespace WHERE nspname = t.nspname::name)"
-				 "  OFFSET 0) c",
-				 syncpool_quote_array(nspnames), syncpool_quote_array(relnames)),
-		"* iicB");
+	result = syncpool_conn_query(conn,
+								 psprintf("SELECT t.i, c.oid, c.relkind, c.relkind IN ('r', 'p')"
+										  " AND has_table_privilege(c.oid, 'SELECT')"
+										  " AND has_schema_privilege(c.relnamespace, 'USAGE') %s",
+										  from_names(sources)),
+								 "* iicB");
 	for (int row = 0; row < PQntuples(result); row++)
 	{
 		SyncpoolSource *source = list_nth(sources, place_of(result, row, sources));
@@ -168,24 +184,31 @@ read_sizes(const PGresult *result, List *sources)
 }
 
 void
-syncpool_sources_estimate(SyncpoolConn *conn, List *sources)
+syncpool_sources_ask_sizes(SyncpoolConn *conn, List *sources)
 {
-	char *from = from_classes(sources);
-	bool in_transaction = PQtransactionStatus(conn->pg) != PQTRANS_IDLE;
-	PGresult *result = NULL;
+	char *from = from_names(sources);
+
+	/* In a transaction, running out of time would be fatal to it. */
+	if (PQtransactionStatus(conn->pg) != PQTRANS_IDLE)
+		syncpool_conn_send(conn, size_query(from, "false"));
+	else
+		syncpool_conn_send(conn,
+						   psprintf("SET LOCAL lock_timeout = 100; %s",
+									size_query(from, "relpages = 0 AND oid NOT IN (SELECT relation"
+													 " FROM pg_locks WHERE relation IS NOT NULL"
+													 " AND mode = 'AccessExclusiveLock')")));
+}
+
+void
+syncpool_sources_take_sizes(SyncpoolConn *conn, List *sources)
+{
+	PGresult *result = syncpool_conn_finish(conn, SIZE_SHAPE);
 
 	/* A table can get locked after pg_locks was read: then do without. */
-	if (!in_transaction)
-		result =
-			syncpool_conn_try(conn,
-							  psprintf("SET LOCAL lock_timeout = 100; %s",
-									   size_query(from,
-												  "relpages = 0 AND oid NOT IN (SELECT relation"
-												  " FROM pg_locks WHERE relation IS NOT NULL"
-												  " AND mode = 'AccessExclusiveLock')")),
-							  SIZE_SHAPE);
-	if (result == NULL || syncpool_result_failed(result))
-		result = syncpool_conn_query(conn, size_query(from, "false"), SIZE_SHAPE);
+	if (syncpool_result_failed(result) && PQtransactionStatus(conn->pg) == PQTRANS_IDLE)
+		result = syncpool_conn_try(conn, size_query(from_names(sources), "false"), SIZE_SHAPE);
+	if (syncpool_result_failed(result))
+		syncpool_result_raise(result, "query failed on the publisher");
 	read_sizes(result, sources);
 }
 
@@ -345,10 +368,9 @@ read_classes(const PGresult *result, List *sources)
 	{
 		SyncpoolSource *source = list_nth(sources, place_of(result, row, sources));
 
-		source->replident = PQgetvalue(result, row, 1)[0];
-		source->row_security = syncpool_result_bool(result, row, 2);
-		source->changed |= !syncpool_result_bool(result, row, 3);
-		source->has_policies = syncpool_result_bool(result, row, 4);
+		source->row_security = syncpool_result_bool(result, row, 1);
+		source->changed |= !syncpool_result_bool(result, row, 2);
+		source->has_policies = syncpool_result_bool(result, row, 3);
 	}
 }
 
@@ -373,9 +395,9 @@ read_planning(const PGresult *result, List *sources)
 }
 
 static void
-describe(SyncpoolConn *conn, List *sources, List *publications, bool with_planning)
+describe(SyncpoolConn *conn, List *sources, List *publications, bool in_full)
 {
-	char *from = from_classes(sources);
+	char *from = from_oids(sources);
 	Columns *columns = palloc0(list_length(sources) * sizeof(Columns));
 	List *names = NIL;
 	StringInfoData sql;
@@ -392,20 +414,19 @@ describe(SyncpoolConn *conn, List *sources, List *publications, bool with_planni
 		source->natts = 0;
 		source->attkeys = NULL;
 		source->filter = NULL;
-		source->unsafe_to_plan = with_planning ? "it is not a table" : "it has not been examined";
+		source->unsafe_to_plan = in_full ? "it is not a table" : "it has not been examined";
 		names = lappend(names,
 						makeString(syncpool_quote_qualified(source->nspname, source->relname)));
 	}
 
 	initStringInfo(&sql);
 	appendStringInfoString(&sql, size_query(from, "true"));
-	if (with_planning)
+	if (in_full)
 		appendStringInfoString(&sql, syncpool_planning_query(conn, syncpool_sources_oids(sources)));
 
 	/* to_regclass() goes by the present catalog, not by the snapshot. */
 	appendStringInfo(&sql,
-					 "SELECT t.i, c.relreplident,"
-					 " row_security_active(c.oid), CASE WHEN"
+					 "SELECT t.i, row_security_active(c.oid), CASE WHEN"
 					 " has_schema_privilege(c.relnamespace, 'USAGE')"
 					 " THEN c.oid = to_regclass((%s)[t.i]) ELSE true END, c.relrowsecurity %s;",
 					 syncpool_quote_array(names), from);
@@ -415,21 +436,18 @@ describe(SyncpoolConn *conn, List *sources, List *publications, bool with_planni
 					 " a.attnum = ANY (k.indkey), CASE WHEN a.atttypid < 16384 THEN a.atttypid ELSE"
 					 " (SELECT CASE typtype WHEN 'e' THEN 'anyenum'::regtype::oid"
 					 "  WHEN 'd' THEN typbasetype ELSE oid END FROM pg_type WHERE oid = a.atttypid)"
-					 " END %s LEFT JOIN LATERAL"
-					 " (SELECT indkey FROM pg_index WHERE indrelid = c.oid AND indisvalid"
-					 "  AND indimmediate AND CASE c.relreplident WHEN 'd' THEN indisprimary"
-					 "   WHEN 'i' THEN indisreplident END LIMIT 1) k ON true CROSS JOIN LATERAL"
+					 " END %s LEFT JOIN LATERAL (%s) k ON true CROSS JOIN LATERAL"
 					 " (SELECT attnum, attname, atttypid, attgenerated FROM pg_attribute"
 					 "  WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped OFFSET 0) a"
 					 " ORDER BY 1, 2;",
-					 from);
+					 from, in_full ? IDENTITY_KEY_SQL : "SELECT NULL::int2vector AS indkey");
 	append_publication_query(&sql, conn, from, publications);
 
 	syncpool_conn_send(conn, sql.data);
 	read_sizes(syncpool_conn_expect(conn, SIZE_SHAPE), sources);
-	if (with_planning)
+	if (in_full)
 		read_planning(syncpool_conn_expect(conn, SYNCPOOL_PLANNING_SHAPE), sources);
-	read_classes(syncpool_conn_expect(conn, "* icBBb"), sources);
+	read_classes(syncpool_conn_expect(conn, "* iBBb"), sources);
 
 	attributes = syncpool_conn_expect(conn, "* iiticBI");
 	for (int row = 0; row < PQntuples(attributes); row++)

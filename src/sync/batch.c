@@ -74,8 +74,10 @@ syncpool_batch_lock_timeout(const SyncpoolBatch *batch)
 bool
 syncpool_table_keeps_name(SyncpoolTable *table)
 {
-	if (get_relname_relid(table->source.relname, get_namespace_oid(table->source.nspname, true)) ==
-		table->relid)
+	const char *relname = get_rel_name(table->relid);
+
+	if (relname && strcmp(relname, table->source.relname) == 0 &&
+		get_rel_namespace(table->relid) == get_namespace_oid(table->source.nspname, true))
 		return true;
 	syncpool_table_return(table);
 	return false;

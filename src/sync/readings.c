@@ -4,6 +4,8 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_class.h"
+
 #include "compat.h"
 #include "sync/batch.h"
 
@@ -31,6 +33,7 @@ syncpool_readings_sql(List *tables)
 		definition->oid = table->source.oid;
 		definition->nspname = table->source.nspname;
 		definition->relname = table->source.relname;
+		definition->is_plain = table->source.relkind == RELKIND_RELATION;
 		definition->known_members = table->fingerprint ? table->fingerprint->members : NULL;
 	}
 	return syncpool_definitions_sql(syncpool_session.conn, syncpool_readings_definitions(tables),

@@ -38,7 +38,8 @@ syncpool_verifier_survey(SyncpoolVerifier *verifier, List *tables)
 	List *sources = syncpool_sources_in(tables, SyncpoolCompared);
 
 	syncpool_sources_locate(verifier->conn, sources);
-	syncpool_sources_estimate(verifier->conn, sources);
+	syncpool_sources_ask_sizes(verifier->conn, sources);
+	syncpool_sources_take_sizes(verifier->conn, sources);
 	syncpool_verifier_note_withheld(verifier, tables);
 }
 

@@ -27,8 +27,8 @@
 
 #define OLDEST_PUBLISHER 140000
 
-/* Tables asked about in one query, and recorded in one transaction. */
-#define TABLES_PER_ROUND 2000
+#define FEWEST_PER_ROUND 250
+#define MOST_PER_ROUND 2000
 
 typedef struct Survey
 {
@@ -39,6 +39,16 @@ typedef struct Survey
 	List *unsized;	/* those of them that the publisher must be asked about */
 	List *outdated; /* OIDs of tables whose records should go */
 } Survey;
+
+/* Unsized tables that are asked about in one query, and recorded in one transaction. */
+typedef struct Round
+{
+	MemoryContext context;
+	int first;
+	int count;
+	List *named; /* the sources whose tables still exist */
+	SyncpoolSource sources[FLEXIBLE_ARRAY_MEMBER];
+} Round;
 
 static void
 add_item(Survey *survey, const SyncpoolRecord *record)
@@ -259,58 +269,81 @@ check_publisher(Oid subid)
 	syncpool_member_abandon();
 }
 
+/* Asks the publisher about the unsized tables from this one on.  Returns NULL if there are none. */
+static Round *
+begin_round(const Survey *survey, int first)
+{
+	int all = list_length(survey->unsized);
+	int count = Min(Min(Max((all + 1) / 2, FEWEST_PER_ROUND), MOST_PER_ROUND), all - first);
+	MemoryContext caller = CurrentMemoryContext;
+	MemoryContext context;
+	Round *round;
+
+	if (count == 0)
+		return NULL;
+	context = AllocSetContextCreate(survey->context, "syncpool survey", ALLOCSET_DEFAULT_SIZES);
+	round = MemoryContextAllocZero(context,
+								   offsetof(Round, sources) + count * sizeof(SyncpoolSource));
+	round->context = context;
+	round->first = first;
+	round->count = count;
+
+	syncpool_xact_begin();
+	MemoryContextSwitchTo(context);
+	for (int i = 0; i < count; i++)
+	{
+		Oid relid = ((SyncpoolItem *) list_nth(survey->unsized, first + i))->relid;
+		SyncpoolSource *source = &round->sources[i];
+
+		source->relname = get_rel_name(relid);
+		source->nspname = get_namespace_name(get_rel_namespace(relid));
+		if (source->relname && source->nspname)
+			round->named = lappend(round->named, source);
+	}
+	syncpool_xact_commit();
+
+	MemoryContextSwitchTo(context);
+	syncpool_sources_ask_sizes(syncpool_session_conn(), round->named);
+	MemoryContextSwitchTo(caller);
+	return round;
+}
+
 static void
-record_sizes(Survey *survey, SyncpoolItem **items, const SyncpoolSource *sources, int count)
+record_sizes(const Survey *survey, const Round *round)
 {
 	syncpool_xact_begin();
 	syncpool_subscription_lock();
-	for (int i = 0; i < count; i++)
+	for (int i = 0; i < round->count; i++)
 	{
+		SyncpoolItem *item = list_nth(survey->unsized, round->first + i);
 		SyncpoolRecord record;
 		XLogRecPtr lsn;
 
-		if (!is_unsynced(GetSubscriptionRelState(survey->subid, items[i]->relid, &lsn)))
+		if (!is_unsynced(GetSubscriptionRelState(survey->subid, item->relid, &lsn)))
 			continue;
-		(void) syncpool_record_get(survey->subid, items[i]->relid, &record);
-		record.source_bytes = sources[i].bytes;
-		record.source_relations = Max(sources[i].relations,
+		(void) syncpool_record_get(survey->subid, item->relid, &record);
+		record.source_bytes = round->sources[i].bytes;
+		record.source_relations = Max(round->sources[i].relations,
 									  list_length(syncpool_table_tree(record.relid, NoLock)));
 		syncpool_record_put(&record);
-		syncpool_item_update(items[i], &record);
+		syncpool_item_update(item, &record);
 	}
 	syncpool_xact_commit();
 }
 
+/* The publisher works on one round while we record the one before. */
 static void
-size_tables(Survey *survey, int first, int count)
+size_tables(const Survey *survey)
 {
-	SyncpoolConn *conn = syncpool_session_conn();
-	SyncpoolItem **items = palloc(count * sizeof(SyncpoolItem *));
-	SyncpoolSource *sources = palloc0(count * sizeof(SyncpoolSource));
-	MemoryContext caller = CurrentMemoryContext;
-	List *named = NIL;
-	ListCell *cell;
-
-	syncpool_xact_begin();
-	MemoryContextSwitchTo(caller);
-	for (int i = 0; i < count; i++)
+	for (Round *round = begin_round(survey, 0), *next; round; round = next)
 	{
-		items[i] = list_nth(survey->unsized, first + i);
-		sources[i].relname = get_rel_name(items[i]->relid);
-		sources[i].nspname = get_namespace_name(get_rel_namespace(items[i]->relid));
-		if (sources[i].relname && sources[i].nspname)
-			named = lappend(named, &sources[i]);
+		MemoryContextSwitchTo(round->context);
+		syncpool_sources_take_sizes(syncpool_session.conn, round->named);
+		MemoryContextSwitchTo(survey->context);
+		next = begin_round(survey, round->first + round->count);
+		record_sizes(survey, round);
+		MemoryContextDelete(round->context);
 	}
-	syncpool_xact_commit();
-
-	syncpool_sources_locate(conn, named);
-	foreach(cell, named)
-	{
-		if (!OidIsValid(((SyncpoolSource *) lfirst(cell))->oid))
-			named = foreach_delete_current(named, cell);
-	}
-	syncpool_sources_estimate(conn, named);
-	record_sizes(survey, items, sources, count);
 }
 
 static void
@@ -351,16 +384,6 @@ syncpool_survey_run(void)
 	}
 	drop_unneeded_stages(&survey);
 	drop_unneeded_slots(&survey);
-
-	for (int first = 0; first < list_length(survey.unsized); first += TABLES_PER_ROUND)
-	{
-		MemoryContext context = AllocSetContextCreate(survey.context, "syncpool survey",
-													  ALLOCSET_DEFAULT_SIZES);
-
-		MemoryContextSwitchTo(context);
-		size_tables(&survey, first, Min(TABLES_PER_ROUND, list_length(survey.unsized) - first));
-		MemoryContextSwitchTo(survey.context);
-		MemoryContextDelete(context);
-	}
+	size_tables(&survey);
 	post_queue(&survey);
 }
