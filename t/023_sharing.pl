@@ -100,10 +100,10 @@ sub finished_ok
 # A failing table keeps its subscription's workers, idle.
 {
 	sql($sub, 'ALTER TABLE a1 ADD CONSTRAINT never CHECK (false)');
-	set_stop_point($sub, 'during-copy');
+	set_stop_point($sub, 'after-snapshot');
 	subscribe($pub, $sub, of('a'));
-	wait_stop_point($sub, 'during-copy') for 1 .. 4;
-	clear_stop_point($sub, 'during-copy');
+	wait_stop_point($sub, 'after-snapshot') for 1 .. 4;
+	clear_stop_point($sub, 'after-snapshot');
 	wait_sql($sub, "SELECT count(*) FROM syncpool.workers WHERE state = 'idle'", '4');
 
 	subscribe($pub, $sub, of('b'));

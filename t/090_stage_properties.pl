@@ -195,6 +195,11 @@ my $leaves = <<~'SQL';
 	(SELECT oid, relname, reltoastrelid FROM pg_class
 	WHERE relkind = 'r' AND relnamespace = 'public'::regnamespace OFFSET 0) c
 	SQL
+my $index_check = <<~"SQL";
+	SELECT bt_index_parent_check(i.oid, true) FROM pg_class i JOIN pg_am a ON a.oid = relam
+	WHERE amname = 'btree' AND relkind = 'i' AND (relnamespace = 'public'::regnamespace
+		OR i.oid IN (SELECT indexrelid FROM pg_index JOIN $leaves ON indrelid = reltoastrelid))
+	SQL
 
 sub contents
 {
@@ -214,9 +219,7 @@ sub damage
 
 	return sql($node, <<~"SQL") =~ s/^\n+|\n+$//gr;
 		SELECT relname, v.* FROM $leaves, verify_heapam(oid, check_toast => true) v;
-		SELECT bt_index_parent_check(i.oid, true) FROM pg_class i JOIN pg_am a ON a.oid = relam
-		WHERE amname = 'btree' AND relkind = 'i' AND (relnamespace = 'public'::regnamespace
-			OR i.oid IN (SELECT indexrelid FROM pg_index JOIN $leaves ON indrelid = reltoastrelid));
+		$index_check;
 		SELECT relname, v FROM $leaves, unnest(ARRAY[oid, nullif(reltoastrelid, 0)]) r, LATERAL (
 			SELECT pg_check_frozen(r)::text UNION ALL SELECT pg_check_visible(r)::text UNION ALL
 			SELECT p::text FROM pg_visibility(r) p
@@ -255,10 +258,15 @@ sub empty
 	return;
 }
 
-my $errors = sync($sub, -1, -1, 'on');
+my $errors = sync($sub, -1, -1, 'off');
 my $expected = contents($sub);
 note $errors;
 is(scalar split(/\n/, $errors), int($ntables / 3), 'COPY fails where a row breaks a rule');
+
+empty($sub);
+is(sync($sub, -1, -1, 'on'), $errors, 'without a stage: the errors are those of COPY');
+is(contents($sub), $expected, '... and so are the rows');
+is(sql($sub, $index_check) =~ s/\n//gr, '', '... and the indexes are whole');
 
 sub stored_ok
 {

@@ -16,11 +16,11 @@ typedef struct SyncpoolLoad
 	Oid relid;
 	SyncpoolSource source;
 	bool binary;
+	bool direct; /* use our own code where we have any, and not the server's */
 	SyncpoolAssigned *counters;
 
 	/* If the rows go to a stage: which part of the source they are, for its record. */
 	SyncpoolStage *stage;
-	bool direct;  /* write its pages directly */
 	bool shared;  /* other workers may help with its parts and indexes */
 	bool indexed; /* its indexes are built, and get the rows too; not with "direct" */
 	SyncpoolStageRecord part;

@@ -15,6 +15,7 @@ typedef struct SyncpoolRouter
 	ModifyTableState *modify;
 	PartitionTupleRouting *routing; /* NULL unless the table is partitioned */
 	TupleTableSlot *slot;			/* virtual, for a row of the table */
+	ResultRelInfo *leaf;			/* of the last row that was routed */
 } SyncpoolRouter;
 
 /* The table must have RowExclusiveLock. */
@@ -24,7 +25,7 @@ extern void syncpool_router_begin(SyncpoolRouter *router, Relation rel);
  * Finds the leaf for the row in router->slot, computes its generated columns
  * and checks its constraints.  Returns the row in the leaf's format.
  */
-extern TupleTableSlot *syncpool_router_route(SyncpoolRouter *router, Oid *leaf);
+extern TupleTableSlot *syncpool_router_route(SyncpoolRouter *router);
 
 extern void syncpool_router_end(SyncpoolRouter *router);
 

@@ -21,6 +21,9 @@ extern bool syncpool_rel_has_rows(Relation rel, Snapshot snapshot);
 
 /* These need the tree locked. */
 extern bool syncpool_tree_is_empty(List *tree);
+
+/* Is each leaf a table, and a heap? */
+extern bool syncpool_tree_is_heap(List *tree);
 extern bool syncpool_tree_fires_triggers(List *tree);
 extern bool syncpool_tree_is_published(List *tree);
 extern int64 syncpool_tree_count(List *tree);

@@ -56,7 +56,7 @@ syncpool_settings_define(void)
 	define_reloadable("syncpool.defer_indexes_threshold",
 					  "Sets the size from which an empty table is loaded and indexed in a stage.",
 					  "-1 turns staging off.", &syncpool_defer_indexes_threshold, -1, GUC_UNIT_KB);
-	DefineCustomBoolVariable("syncpool.direct_load", "Writes a staged table's pages directly.",
+	DefineCustomBoolVariable("syncpool.direct_load", "Loads tables with the pool's own code.",
 							 "Otherwise the server's ordinary insert and index build are used.",
 							 &syncpool_direct_load, syncpool_direct_load, PGC_SIGHUP, 0, NULL, NULL,
 							 NULL);

@@ -17,12 +17,12 @@
 #include "utils/syscache.h"
 
 #include "base/stop_point.h"
+#include "load/insert.h"
 #include "load/load.h"
 #include "load/reader.h"
 #include "load/rows.h"
 #include "publisher/quote.h"
 #include "publisher/setup.h"
-#include "server/fill.h"
 #include "session/session.h"
 #include "target/table.h"
 
@@ -184,16 +184,21 @@ copy_rows(SyncpoolLoad *load, Relation rel)
 	List *columns = match_columns(&load->source, rel);
 	ParseState *parse = make_parsestate(NULL);
 	List *options = NIL;
+	bool by_server = !load->stage && !(load->direct && syncpool_insert_suits(rel));
 	CopyFromState copy;
 
-	syncpool_reader_begin(load, load->stage && load->direct && load->binary);
+	syncpool_reader_begin(load, !by_server && load->direct && load->binary);
 	if (load->binary)
 		options = list_make1(makeDefElem("format", (Node *) makeString("binary"), -1));
 
 	(void) addRangeTableEntryForRelation(parse, rel, RowExclusiveLock, NULL, false, false);
 	copy = BeginCopyFrom(parse, rel, NULL, NULL, false, syncpool_reader_fill, columns, options);
-	load->rows = load->stage ? syncpool_rows_stage(load, copy, rel) :
-							   (int64) syncpool_copy_from(copy, rel);
+	if (by_server)
+		load->rows = (int64) CopyFrom(copy);
+	else if (load->stage)
+		load->rows = syncpool_rows_stage(load, copy, rel);
+	else
+		load->rows = syncpool_rows_insert(load, copy, rel);
 	load->writer = GetCurrentTransactionIdIfAny();
 	EndCopyFrom(copy);
 

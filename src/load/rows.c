@@ -11,26 +11,20 @@
 
 #include "access/heapam.h"
 #include "access/xact.h"
-#include "commands/progress.h"
 #include "executor/executor.h"
-#include "pgstat.h"
 #include "storage/bufmgr.h"
 #include "utils/hsearch.h"
 
-#include "load/reader.h"
+#include "load/input.h"
 #include "load/rows.h"
 #include "pool/member.h"
-#include "server/decode.h"
 #include "server/pages.h"
-#include "server/route.h"
 
 /* What is collected before it is written: for one leaf, and for all together. */
 #define PAGES_PER_LEAF 64
 #define PAGES_IN_ALL 512
 #define SLOTS_IN_ALL 1000
 #define SLOT_BYTES (64 * 1024)
-
-#define ROWS_BETWEEN_REPORTS 1024
 
 typedef struct Sink
 {
@@ -196,67 +190,26 @@ close_sinks(Sinks *sinks)
 	}
 }
 
-static bool
-decode_next(SyncpoolDecoder *decoder, ExprContext *context, TupleTableSlot *slot)
-{
-	int length;
-	char *message = syncpool_reader_message(&length);
-
-	if (message == NULL)
-		return false;
-	if (syncpool_decode_row(decoder, message, length, context, slot->tts_values, slot->tts_isnull))
-		return true;
-	if (syncpool_reader_message(&length) != NULL)
-		ereport(ERROR, errcode(ERRCODE_BAD_COPY_FILE_FORMAT),
-				errmsg("received copy data after EOF marker"));
-	return false;
-}
-
 int64
 syncpool_rows_stage(SyncpoolLoad *load, CopyFromState copy, Relation rel)
 {
-	ErrorContextCallback callback = {error_context_stack, CopyFromErrorCallback, copy};
-	SyncpoolDecoder *decoder = load->direct && load->binary ? syncpool_decoder_create(copy) : NULL;
 	SyncpoolStageRecord part = load->part;
-	SyncpoolRouter router;
-	ExprContext *context;
+	SyncpoolInput input;
+	TupleTableSlot *slot;
 	Sinks sinks;
 
 	if (!load->indexed)
 		syncpool_member_expect_builds(load->counters, list_length(load->stage->leaves),
 									  list_length(syncpool_leaf_indexes(load->stage->leaves)));
 	open_sinks(&sinks, load);
-	syncpool_router_begin(&router, rel);
-	sinks.estate = router.estate;
-	context = GetPerTupleExprContext(router.estate);
-	error_context_stack = &callback;
-	for (part.rows = 0;; part.rows++)
-	{
-		TupleTableSlot *slot = ExecClearTuple(router.slot);
-		Oid leaf;
-
-		CHECK_FOR_INTERRUPTS();
-		if (part.rows % ROWS_BETWEEN_REPORTS == 0)
-			pgstat_progress_update_param(PROGRESS_COPY_TUPLES_PROCESSED, part.rows);
-
-		ResetExprContext(context);
-		MemoryContextSwitchTo(context->ecxt_per_tuple_memory);
-		if (decoder ? !decode_next(decoder, context, slot) :
-					  !NextCopyFrom(copy, context, slot->tts_values, slot->tts_isnull))
-			break;
-		ExecStoreVirtualTuple(slot);
-
-		/* Routing sets up each partition in the current context. */
-		MemoryContextSwitchTo(sinks.context);
-		slot = syncpool_router_route(&router, &leaf);
-		MemoryContextSwitchTo(context->ecxt_per_tuple_memory);
-		store_row(&sinks, leaf, slot);
-	}
-	MemoryContextSwitchTo(sinks.context);
-	error_context_stack = callback.previous;
+	syncpool_input_begin(&input, load, copy, rel);
+	sinks.estate = input.router.estate;
+	while ((slot = syncpool_input_next(&input)) != NULL)
+		store_row(&sinks, slot->tts_tableOid, slot);
+	syncpool_input_end(&input);
 	close_sinks(&sinks);
-	syncpool_router_end(&router);
 
+	part.rows = input.rows;
 	part.kind = SYNCPOOL_STAGE_PART;
 	part.bytes = load->bytes;
 	part.writer = GetCurrentTransactionId();

@@ -44,7 +44,7 @@ syncpool_router_begin(SyncpoolRouter *router, Relation rel)
 }
 
 TupleTableSlot *
-syncpool_router_route(SyncpoolRouter *router, Oid *leaf)
+syncpool_router_route(SyncpoolRouter *router)
 {
 	ResultRelInfo *info = router->target;
 	TupleTableSlot *slot = router->slot;
@@ -59,7 +59,8 @@ syncpool_router_route(SyncpoolRouter *router, Oid *leaf)
 		if ((map = ExecGetRootToChildMap(info, router->estate)) != NULL)
 			slot = execute_attr_map_slot(map->attrMap, slot, info->ri_PartitionTupleSlot);
 	}
-	*leaf = slot->tts_tableOid = RelationGetRelid(info->ri_RelationDesc);
+	router->leaf = info;
+	slot->tts_tableOid = RelationGetRelid(info->ri_RelationDesc);
 
 	constraints = RelationGetDescr(info->ri_RelationDesc)->constr;
 	if (constraints && constraints->has_generated_stored)

@@ -105,6 +105,20 @@ syncpool_tree_is_empty(List *tree)
 }
 
 static bool
+is_other_than_heap(Relation rel)
+{
+	return rel->rd_rel->relkind != RELKIND_PARTITIONED_TABLE &&
+		   (rel->rd_rel->relkind != RELKIND_RELATION ||
+			rel->rd_tableam != GetHeapamTableAmRoutine());
+}
+
+bool
+syncpool_tree_is_heap(List *tree)
+{
+	return !any_in_tree(tree, is_other_than_heap);
+}
+
+static bool
 fires_triggers(Relation rel)
 {
 	for (int i = 0; rel->trigdesc && i < rel->trigdesc->numtriggers; i++)

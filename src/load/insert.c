@@ -1,0 +1,184 @@
+/*
+ * insert.c
+ *	  Inserting the rows of a COPY into the table itself.
+ *
+ * As CopyFrom() does, we collect rows for each leaf, and insert them together and
+ * then their index entries.  But we decode binary rows in place, and do without a
+ * free space map in a heap that had no pages.  That would be a file of three
+ * pages, which is more than a small table has itself.
+ */
+#include "postgres.h"
+
+#include "access/heapam.h"
+#include "commands/copyfrom_internal.h"
+#include "executor/executor.h"
+#include "storage/bufmgr.h"
+#include "utils/hsearch.h"
+#include "utils/memutils.h"
+
+#include "load/input.h"
+#include "load/insert.h"
+#include "target/table.h"
+
+/* What is collected before it is inserted, for all leaves together. */
+#define MOST_ROWS 1000
+#define MOST_BYTES (64 * 1024)
+
+typedef struct Leaf
+{
+	ResultRelInfo *info; /* the hash key */
+	TupleDesc desc;		 /* a copy, whose slots need no reference count */
+	int options;
+	List *rows; /* of Row */
+} Leaf;
+
+typedef struct Row
+{
+	TupleTableSlot *slot;
+	uint64 line;
+} Row;
+
+typedef struct Insertion
+{
+	SyncpoolInput input;
+	HTAB *leaves;
+	Leaf *current;
+	BulkInsertState bulk;
+
+	MemoryContext collected; /* holds the rows and lists of them */
+	List *pending;			 /* the leaves that have rows */
+	int rows;
+	Size bytes;
+} Insertion;
+
+bool
+syncpool_insert_suits(Relation rel)
+{
+	List *tree = syncpool_table_tree(RelationGetRelid(rel), RowExclusiveLock);
+
+	return syncpool_tree_is_heap(tree) && !syncpool_tree_fires_triggers(tree);
+}
+
+static Leaf *
+leaf_for(Insertion *insertion, ResultRelInfo *info)
+{
+	Relation rel = info->ri_RelationDesc;
+	bool found;
+	Leaf *leaf = hash_search(insertion->leaves, &info, HASH_ENTER, &found);
+	MemoryContext caller;
+
+	if (found)
+		return leaf;
+
+	caller = MemoryContextSwitchTo(insertion->input.context);
+	*leaf = (Leaf){.info = info,
+				   .desc = CreateTupleDescCopy(RelationGetDescr(rel)),
+				   .options = RelationGetNumberOfBlocks(rel) == 0 ? TABLE_INSERT_SKIP_FSM : 0};
+	MemoryContextSwitchTo(caller);
+	return leaf;
+}
+
+static void
+collect(Insertion *insertion, TupleTableSlot *slot)
+{
+	ResultRelInfo *info = insertion->input.router.leaf;
+	MemoryContext caller = MemoryContextSwitchTo(insertion->collected);
+	Row *row = palloc(sizeof(Row));
+	HeapTuple tuple;
+	Leaf *leaf;
+
+	if (insertion->current == NULL || insertion->current->info != info)
+		insertion->current = leaf_for(insertion, info);
+	leaf = insertion->current;
+
+	tuple = heap_form_tuple(leaf->desc, slot->tts_values, slot->tts_isnull);
+	row->slot = ExecStoreHeapTuple(tuple, MakeSingleTupleTableSlot(leaf->desc, &TTSOpsHeapTuple),
+								   true);
+	row->line = insertion->input.copy->cur_lineno;
+
+	if (leaf->rows == NIL)
+		insertion->pending = lappend(insertion->pending, leaf);
+	leaf->rows = lappend(leaf->rows, row);
+	insertion->rows++;
+	insertion->bytes += tuple->t_len;
+	MemoryContextSwitchTo(caller);
+}
+
+static void
+insert_collected(Insertion *insertion, Leaf *leaf)
+{
+	EState *estate = insertion->input.router.estate;
+	TupleTableSlot **slots = palloc(list_length(leaf->rows) * sizeof(TupleTableSlot *));
+	ListCell *cell;
+
+	foreach(cell, leaf->rows)
+		slots[foreach_current_index(cell)] = ((Row *) lfirst(cell))->slot;
+	table_multi_insert(leaf->info->ri_RelationDesc, slots, list_length(leaf->rows),
+					   estate->es_output_cid, leaf->options, insertion->bulk);
+
+	/* The state belongs to one relation at a time. */
+	if (insertion->input.router.routing)
+		ReleaseBulkInsertStatePin(insertion->bulk);
+
+	foreach(cell, leaf->info->ri_NumIndices > 0 ? leaf->rows : NIL)
+	{
+		const Row *row = lfirst(cell);
+
+		insertion->input.copy->cur_lineno = row->line;
+		(void) syncpool_insert_index_entries(leaf->info, row->slot, estate);
+		ResetPerTupleExprContext(estate);
+	}
+	leaf->rows = NIL;
+}
+
+static void
+flush(Insertion *insertion)
+{
+	CopyFromState copy = insertion->input.copy;
+	MemoryContext caller = MemoryContextSwitchTo(insertion->collected);
+	uint64 line = copy->cur_lineno;
+	ListCell *cell;
+
+	/* An error here is not about the line that was read last. */
+	copy->line_buf_valid = false;
+	foreach(cell, insertion->pending)
+		insert_collected(insertion, lfirst(cell));
+	copy->cur_lineno = line;
+
+	MemoryContextSwitchTo(caller);
+	MemoryContextReset(insertion->collected);
+	insertion->pending = NIL;
+	insertion->rows = 0;
+	insertion->bytes = 0;
+}
+
+int64
+syncpool_rows_insert(const SyncpoolLoad *load, CopyFromState copy, Relation rel)
+{
+	HASHCTL hash = {.keysize = sizeof(ResultRelInfo *),
+					.entrysize = sizeof(Leaf),
+					.hcxt = CurrentMemoryContext};
+	Insertion insertion = {
+		.leaves = hash_create("syncpool leaves", 1, &hash, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT),
+		.bulk = GetBulkInsertState(),
+		.collected = AllocSetContextCreate(CurrentMemoryContext, "syncpool rows",
+										   ALLOCSET_DEFAULT_SIZES),
+	};
+	TupleTableSlot *slot;
+
+	syncpool_input_begin(&insertion.input, load, copy, rel);
+	ExecOpenIndices(insertion.input.router.target, false);
+	while ((slot = syncpool_input_next(&insertion.input)) != NULL)
+	{
+		collect(&insertion, slot);
+
+		/* A volatile default may look at the rows that came before. */
+		if (insertion.rows == MOST_ROWS || insertion.bytes >= MOST_BYTES || copy->volatile_defexprs)
+			flush(&insertion);
+	}
+	flush(&insertion);
+
+	FreeBulkInsertState(insertion.bulk);
+	syncpool_input_end(&insertion.input);
+	return insertion.input.rows;
+}
