@@ -159,6 +159,16 @@ sync_ok($pub, $sub, 'after the remedy', tables => \@stopped);
 is(sql($sub, 'SELECT count(*) FROM syncpool.copy_catalog'), 0, 'nothing is left on record');
 sql($sub, 'DROP SUBSCRIPTION sub');
 
+reload_settings($sub, 'syncpool.on_unsafe_copy' => 'warning');
+sync_and_lose_slot(
+	{   key => '',
+		remote_first => 'ALTER TABLE # REPLICA IDENTITY FULL',
+		before => 'INSERT INTO # VALUES (1, 1)',
+		remote => 'UPDATE # SET n = 0 WHERE id = 1' });
+is(sql($sub, "SELECT count(*) FROM t$count WHERE id = 1"),
+	2, 'an older row that catch-up has taken for its copied twin is kept');
+sql($sub, 'DROP SUBSCRIPTION sub');
+
 set_stop_point($sub, 'own-rows', 'off');
 sync_and_lose_slot($cases[6]);
 is(on($sub, $cases[6], "SELECT count(*) FROM # WHERE here = 'mine'"),

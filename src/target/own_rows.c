@@ -44,6 +44,7 @@ typedef struct Tally
 	int64 ours;
 	int64 others;
 	bool ours_frozen;		   /* one of ours is frozen */
+	bool ours_updated;		   /* one of ours is the result of an UPDATE */
 	bool others_updated;	   /* one of the others is the result of an UPDATE ... */
 	bool others_updated_since; /* ... that may have come after the copy */
 	const char *local_column;  /* in which one of ours may hold a local value */
@@ -131,6 +132,7 @@ count_row(Tally *tally, Relation rel, HeapTuple tuple)
 	if (syncpool_xid_set_has_inserted(&tally->writers, tuple))
 	{
 		tally->ours++;
+		tally->ours_updated |= updated;
 		tally->ours_frozen |= HeapTupleHeaderXminFrozen(tuple->t_data);
 		if (updated && tally->local_column == NULL)
 			tally->local_column = local_column(tally, rel, tuple);
@@ -193,12 +195,12 @@ is_of_the_copy(const Tally *tally, Oid relid)
 
 /* Why the rows that were counted as ours must not be removed, or NULL. */
 static const char *
-judge(const Tally *tally, Oid relid)
+judge(const Tally *tally, List *tree)
 {
 	const SyncpoolOwnRows *own = tally->own;
 	bool all_found = tally->ours == own->rows_held;
 
-	if (own->writers == NIL && (tally->others > 0 || !is_of_the_copy(tally, relid)))
+	if (own->writers == NIL && (tally->others > 0 || !is_of_the_copy(tally, linitial_oid(tree))))
 		return "it has no record of which rows belong to that copy";
 	if (own->writers == NIL)
 		return NULL;
@@ -212,14 +214,20 @@ judge(const Tally *tally, Oid relid)
 	if (tally->others > 0 && !all_found && !own->same_files)
 		return "the table has been rewritten, so that it cannot tell its own rows";
 
+	if (own->started_empty || all_found)
+		return NULL;
+
 	/*
-	 * An older row can have one of our xids from before the counter wrapped around,
-	 * but is then frozen.  The count alone proves nothing: it takes a row off for
-	 * each DELETE in the stream, also for one that found none.
+	 * The count alone proves nothing: it takes a row off for each DELETE in the stream,
+	 * also for one that found none.  An older row can have one of our xids from before
+	 * the counter wrapped around, but is then frozen.  And where there is no key,
+	 * catch-up can have updated an older row that equals one of ours.
 	 */
-	if (!own->started_empty && !all_found && tally->ours_frozen &&
-		(tally->ours > own->rows_held ||
-		 EpochFromFullTransactionId(ReadNextFullTransactionId()) > 0))
+	if (tally->ours > own->rows_held ?
+			tally->ours_frozen ||
+				(tally->ours_updated &&
+				 !syncpool_tree_rejects_duplicates(tree, own->natts, own->attnames)) :
+			tally->ours_frozen && EpochFromFullTransactionId(ReadNextFullTransactionId()) > 0)
 		return "it cannot tell its own rows from those that were there before";
 	return NULL;
 }
@@ -251,7 +259,7 @@ syncpool_own_rows_remove(List *tree, const SyncpoolOwnRows *own)
 		table_close(rel, NoLock);
 	}
 	if (why == NULL && SYNCPOOL_GUARD("own-rows"))
-		why = judge(&tally, linitial_oid(tree));
+		why = judge(&tally, tree);
 
 	SYNCPOOL_STOP_POINT("before-copy-removal", NULL);
 	foreach(cell, why == NULL ? syncpool_table_leaves(tree) : NIL)
