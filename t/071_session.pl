@@ -148,9 +148,10 @@ SKIP:
 	clear_stop_point($sub, 'during-copy');
 	sync_ok($expiring, $sub, 'idle_replication_slot_timeout');
 	is(log_count($sub, qr/ERROR: /, $since), 0, '... at the first attempt');
-	wait_sql($expiring,
-		"SELECT count(*) FROM pg_stat_activity WHERE application_name = 'syncpool keeper'", 0);
-	pass('... and no session is left behind');
+	ok( wait_sql(
+			$expiring,
+			"SELECT count(*) FROM pg_stat_activity WHERE application_name = 'syncpool keeper'", 0),
+		'... and no session is left behind');
 }
 
 done_testing();
