@@ -23,7 +23,6 @@
 #include "compat.h"
 #include "server/index.h"
 #include "server/presort.h"
-#include "server/wal_writer.h"
 #include "target/scope.h"
 
 typedef struct Build
@@ -178,22 +177,11 @@ reword(ErrorData *error, const Build *build)
 	error->detail = replace(error->detail, get_rel_name(build->storage), table);
 }
 
-static ErrorData *
-attempt_build(Build *build)
-{
-	ErrorData *error;
-
-	syncpool_wal_writer_keep_prompting(true);
-	error = syncpool_attempt_nested(create_and_build, build);
-	syncpool_wal_writer_keep_prompting(false);
-	return error;
-}
-
 void
 syncpool_index_build(Oid indexid, Oid storage, const char *name, bool presort)
 {
 	Build build = {.original = indexid, .storage = storage, .name = name, .presort = presort};
-	ErrorData *error = attempt_build(&build);
+	ErrorData *error = syncpool_attempt_nested(create_and_build, &build);
 
 	/* The sort has hit temp_file_limit.  Core's sync would have needed no sort. */
 	if (error && error->sqlerrcode == ERRCODE_CONFIGURATION_LIMIT_EXCEEDED)
@@ -201,7 +189,7 @@ syncpool_index_build(Oid indexid, Oid storage, const char *name, bool presort)
 		ereport(LOG, errmsg("building index \"%s\" row by row: %s", get_rel_name(indexid),
 							error->message));
 		build.row_by_row = true;
-		error = attempt_build(&build);
+		error = syncpool_attempt_nested(create_and_build, &build);
 	}
 	if (error)
 	{

@@ -33,6 +33,7 @@
 
 #include "compat.h"
 #include "server/presort.h"
+#include "server/wal_writer.h"
 
 #define OUR_SHARE 0.55 /* of maintenance_work_mem */
 #define LEAST_SORT_KB 1024
@@ -572,6 +573,9 @@ scan_in_order(Relation heap, Relation index, IndexInfo *info, bool allow_sync, b
 														scan);
 	feed(sort, true);
 	pfree(sort->memory);
+
+	/* The build now writes its pages. */
+	syncpool_wal_writer_keep_prompting(true);
 	return rows;
 }
 
@@ -609,6 +613,7 @@ syncpool_presorted_build(Relation heap, Relation index, IndexInfo *info)
 	{
 		heap->rd_tableam = GetHeapamTableAmRoutine();
 		current = NULL;
+		syncpool_wal_writer_keep_prompting(false);
 	}
 	PG_END_TRY();
 }
