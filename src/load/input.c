@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "commands/copyfrom_internal.h"
 #include "commands/progress.h"
 #include "executor/executor.h"
 #include "pgstat.h"
@@ -28,14 +29,16 @@ syncpool_input_begin(SyncpoolInput *input, const SyncpoolLoad *load, CopyFromSta
 }
 
 static bool
-decode_next(SyncpoolDecoder *decoder, ExprContext *context, TupleTableSlot *slot)
+decode_next(const SyncpoolInput *input, ExprContext *context, TupleTableSlot *slot)
 {
 	int length;
 	char *message = syncpool_reader_message(&length);
 
 	if (message == NULL)
 		return false;
-	if (syncpool_decode_row(decoder, message, length, context, slot->tts_values, slot->tts_isnull))
+	input->copy->bytes_processed += length;
+	if (syncpool_decode_row(input->decoder, message, length, context, slot->tts_values,
+							slot->tts_isnull))
 		return true;
 	if (syncpool_reader_message(&length) != NULL)
 		ereport(ERROR, errcode(ERRCODE_BAD_COPY_FILE_FORMAT),
@@ -52,11 +55,15 @@ syncpool_input_next(SyncpoolInput *input)
 
 	CHECK_FOR_INTERRUPTS();
 	if (input->rows % ROWS_BETWEEN_REPORTS == 0)
+	{
 		pgstat_progress_update_param(PROGRESS_COPY_TUPLES_PROCESSED, input->rows);
+		pgstat_progress_update_param(PROGRESS_COPY_BYTES_PROCESSED,
+									 (int64) input->copy->bytes_processed);
+	}
 
 	ResetExprContext(context);
 	MemoryContextSwitchTo(context->ecxt_per_tuple_memory);
-	found = input->decoder ? decode_next(input->decoder, context, slot) :
+	found = input->decoder ? decode_next(input, context, slot) :
 							 NextCopyFrom(input->copy, context, slot->tts_values, slot->tts_isnull);
 
 	/* Routing sets up each partition in the current context. */

@@ -43,7 +43,10 @@ typedef struct Insertion
 	SyncpoolInput input;
 	HTAB *leaves;
 	Leaf *current;
+
+	/* It holds a page of one leaf, and those that the leaf was extended by in advance. */
 	BulkInsertState bulk;
+	const Leaf *bulk_leaf;
 
 	MemoryContext collected; /* holds the rows and lists of them */
 	List *pending;			 /* the leaves that have rows */
@@ -51,12 +54,16 @@ typedef struct Insertion
 	Size bytes;
 } Insertion;
 
+static bool
+tree_suits(List *tree)
+{
+	return syncpool_tree_is_heap(tree) && !syncpool_tree_fires_triggers(tree);
+}
+
 bool
 syncpool_insert_suits(Relation rel)
 {
-	List *tree = syncpool_table_tree(RelationGetRelid(rel), RowExclusiveLock);
-
-	return syncpool_tree_is_heap(tree) && !syncpool_tree_fires_triggers(tree);
+	return tree_suits(syncpool_table_tree(RelationGetRelid(rel), RowExclusiveLock));
 }
 
 static Leaf *
@@ -69,6 +76,13 @@ leaf_for(Insertion *insertion, ResultRelInfo *info)
 
 	if (found)
 		return leaf;
+
+	/* Our lock does not keep ATTACH PARTITION out. */
+	if (insertion->input.router.routing && !tree_suits(list_make1_oid(RelationGetRelid(rel))))
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("partition \"%s\" was attached during the copy",
+					   RelationGetRelationName(rel)),
+				errhint("The copy will be repeated."));
 
 	caller = MemoryContextSwitchTo(insertion->input.context);
 	*leaf = (Leaf){.info = info,
@@ -113,12 +127,16 @@ insert_collected(Insertion *insertion, Leaf *leaf)
 
 	foreach(cell, leaf->rows)
 		slots[foreach_current_index(cell)] = ((Row *) lfirst(cell))->slot;
+	if (insertion->bulk_leaf != NULL && insertion->bulk_leaf != leaf)
+	{
+		FreeBulkInsertState(insertion->bulk);
+		MemoryContextSwitchTo(insertion->input.context);
+		insertion->bulk = GetBulkInsertState();
+		MemoryContextSwitchTo(insertion->collected);
+	}
+	insertion->bulk_leaf = leaf;
 	table_multi_insert(leaf->info->ri_RelationDesc, slots, list_length(leaf->rows),
 					   estate->es_output_cid, leaf->options, insertion->bulk);
-
-	/* The state belongs to one relation at a time. */
-	if (insertion->input.router.routing)
-		ReleaseBulkInsertStatePin(insertion->bulk);
 
 	foreach(cell, leaf->info->ri_NumIndices > 0 ? leaf->rows : NIL)
 	{
