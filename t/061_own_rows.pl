@@ -163,7 +163,7 @@ reload_settings($sub, 'syncpool.on_unsafe_copy' => 'warning');
 sync_and_lose_slot(
 	{   key => '',
 		remote_first => 'ALTER TABLE # REPLICA IDENTITY FULL',
-		before => 'INSERT INTO # VALUES (1, 1)',
+		before => 'ALTER TABLE # DROP here; INSERT INTO # VALUES (1, 1)',
 		remote => 'UPDATE # SET n = 0 WHERE id = 1' });
 is(sql($sub, "SELECT count(*) FROM t$count WHERE id = 1"),
 	2, 'an older row that catch-up has taken for its copied twin is kept');
