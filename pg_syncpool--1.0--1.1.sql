@@ -4,6 +4,9 @@
 -- The catalog.
 --
 
+-- A sync updates each row three times, which takes no index entry if it stays on its page.
+ALTER MATERIALIZED VIEW syncpool.table_catalog SET (fillfactor = 20);
+
 ALTER MATERIALIZED VIEW syncpool.table_catalog RENAME COLUMN stage TO state;
 COMMENT ON COLUMN syncpool.table_catalog.state IS
     'q queued, t staged, c copied, l copied but to be started over, s synced';
