@@ -61,6 +61,9 @@ extern bool syncpool_member_may_log(bool *last);
 
 extern void syncpool_member_begin_survey(SyncpoolSurvey *survey);
 
+/* Has the launcher start the other workers while our survey goes on. */
+extern void syncpool_member_expect_work(void);
+
 /* Replaces the queue.  Returns true if this starts a sync. */
 extern bool syncpool_member_post_queue(const SyncpoolItem *items, int nitems, bool costly_batches);
 

@@ -25,6 +25,7 @@ typedef enum SyncpoolTask
 {
 	SYNCPOOL_TASK_NONE,
 	SYNCPOOL_TASK_SURVEY,  /* tidy up, and post the subscription's queue */
+	SYNCPOOL_TASK_CONNECT, /* get ready for the tables that another is surveying */
 	SYNCPOOL_TASK_BATCH,   /* sync these tables */
 	SYNCPOOL_TASK_PART,	   /* do one part of another worker's table */
 	SYNCPOOL_TASK_ANALYZE, /* gather statistics for these tables */
@@ -150,6 +151,7 @@ typedef struct SyncpoolWorker
 	bool task_is_large;
 	int ntables;
 	SyncpoolAssigned tables[SYNCPOOL_MAX_BATCH];
+	bool expects_work; /* its survey is about to queue enough for all workers */
 
 	/* For SYNCPOOL_TASK_PART. */
 	struct SyncpoolWorker *job_owner;

@@ -57,6 +57,9 @@ extern void syncpool_session_reset(void);
 
 extern SyncpoolConn *syncpool_session_conn(void);
 
+/* Opens both connections before they are needed. */
+extern void syncpool_session_connect_ahead(void);
+
 /* Records the names, in the caller's transaction; then call the next. */
 extern void syncpool_session_record_names(void);
 extern void syncpool_session_open_origin(void);

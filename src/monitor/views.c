@@ -57,7 +57,7 @@ static const char *const worker_states[] = {
 static const char *const worker_tasks[] = {
 	[SYNCPOOL_TASK_NONE] = NULL,		 [SYNCPOOL_TASK_SURVEY] = "survey",
 	[SYNCPOOL_TASK_BATCH] = "batch",	 [SYNCPOOL_TASK_PART] = "part",
-	[SYNCPOOL_TASK_ANALYZE] = "analyze",
+	[SYNCPOOL_TASK_ANALYZE] = "analyze", [SYNCPOOL_TASK_CONNECT] = "survey",
 };
 
 PGDLLEXPORT Datum syncpool_get_workers(PG_FUNCTION_ARGS);

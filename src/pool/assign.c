@@ -178,6 +178,20 @@ syncpool_offer_plan(const SyncpoolSub *sub, bool enabled, int key, SyncpoolOffer
 			plan_tables(sub, SYNCPOOL_NEED_ANALYZE, key, offer));
 }
 
+/* A task for a new worker that would have none yet.  Returns false if it should not start. */
+bool
+syncpool_offer_plan_start(const SyncpoolSub *sub, SyncpoolOffer *offer)
+{
+	offer->task = SYNCPOOL_TASK_CONNECT;
+	offer->npicked = 0;
+	syncpool_foreach_worker(worker)
+	{
+		if (worker->sub == sub && worker->expects_work)
+			return sub->held_until <= GetCurrentTimestamp() && !is_draining(sub);
+	}
+	return false;
+}
+
 /*
  * Makes the offer the task of an idle worker, marks its tables as assigned, and
  * wakes it.

@@ -253,6 +253,15 @@ syncpool_member_begin_survey(SyncpoolSurvey *survey)
 	syncpool_state_unlock();
 }
 
+void
+syncpool_member_expect_work(void)
+{
+	syncpool_state_lock(LW_EXCLUSIVE);
+	syncpool_me->expects_work = true;
+	syncpool_launcher_wake();
+	syncpool_state_unlock();
+}
+
 bool
 syncpool_member_post_queue(const SyncpoolItem *items, int nitems, bool costly_batches)
 {

@@ -129,7 +129,8 @@ start_worker(SyncpoolPass *pass, SyncpoolClient *client)
 		return false;
 
 	key = syncpool_free_key(sub);
-	if (!syncpool_offer_plan(sub, client->info->enabled, key, &offer) ||
+	if (!(syncpool_offer_plan(sub, client->info->enabled, key, &offer) ||
+		  syncpool_offer_plan_start(sub, &offer)) ||
 		(offer.task == SYNCPOOL_TASK_ANALYZE && client->nworkers > 0))
 		return false;
 

@@ -148,6 +148,14 @@ syncpool_session_fresh_stream(void)
 	return session->stream;
 }
 
+void
+syncpool_session_connect_ahead(void)
+{
+	(void) syncpool_session_conn();
+	if (session->stream == NULL)
+		syncpool_stream_rest(syncpool_session_fresh_stream());
+}
+
 int
 syncpool_session_stream_pid(void)
 {

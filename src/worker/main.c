@@ -111,6 +111,12 @@ survey(void *arg)
 }
 
 static void
+connect_ahead(void *arg)
+{
+	syncpool_session_connect_ahead();
+}
+
+static void
 tend_slot(void *arg)
 {
 	if (syncpool_member_sync_is_over())
@@ -154,6 +160,8 @@ run_task(SyncpoolTask task)
 		help();
 	else if (task == SYNCPOOL_TASK_ANALYZE)
 		(void) try_step(analyze_tables);
+	else if (task == SYNCPOOL_TASK_CONNECT)
+		(void) try_step(connect_ahead);
 	else if (!try_step(survey))
 		syncpool_member_request_survey();
 

@@ -27,6 +27,9 @@
 
 #define OLDEST_PUBLISHER 140000
 
+/* While so many tables are sized, the other workers can start and connect. */
+#define WORTH_A_HEAD_START 100
+
 #define FEWEST_PER_ROUND 250
 #define MOST_PER_ROUND 2000
 
@@ -335,7 +338,18 @@ record_sizes(const Survey *survey, const Round *round)
 static void
 size_tables(const Survey *survey)
 {
-	for (Round *round = begin_round(survey, 0), *next; round; round = next)
+	/* Which keys the workers need is not known before the queue, unless all tables are new. */
+	bool head_start = list_length(survey->unsized) >= WORTH_A_HEAD_START &&
+					  list_length(survey->unsized) == list_length(survey->items);
+	Round *round;
+
+	if (head_start)
+		syncpool_member_expect_work();
+	round = begin_round(survey, 0);
+	if (head_start)
+		syncpool_session_connect_ahead();
+
+	for (Round *next; round; round = next)
 	{
 		MemoryContextSwitchTo(round->context);
 		syncpool_sources_take_sizes(syncpool_session.conn, round->named);
@@ -385,5 +399,6 @@ syncpool_survey_run(void)
 	drop_unneeded_stages(&survey);
 	drop_unneeded_slots(&survey);
 	size_tables(&survey);
+	SYNCPOOL_STOP_POINT("before-queue", NULL);
 	post_queue(&survey);
 }
