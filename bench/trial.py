@@ -146,16 +146,20 @@ class Trial:
         lanes = [names[lane::self.workload.workers] for lane in range(self.workload.workers)]
         self.publisher.execute("CREATE PUBLICATION pub FOR ALL TABLES",
                                f"COPY {names[0]} TO '{rows}' (FORMAT binary)")
-        with ExitStack() as stack, ThreadPoolExecutor(2 * len(lanes)) as threads:
-            started = time.monotonic()
-            self.subscribe("copy_data = false")
-            jobs = [(stack.enter_context(closing(cluster.connect())),
-                     "".join(f"COPY {name} {where} (FORMAT binary);" for name in lane))
-                    for lane in lanes
-                    for cluster, where in ((self.publisher, "TO '/dev/null'"),
-                                           (self.subscriber, f"FROM '{rows}'"))]
-            list(threads.map(lambda job: job[0].cursor().execute(job[1]), jobs))
-            return Result(time.monotonic() - started)
+
+        def copy(cluster: Cluster, lane: list[str], where: str) -> None:
+            with closing(cluster.connect()) as session:
+                session.cursor().execute(
+                    "".join(f"COPY {name} {where} (FORMAT binary);" for name in lane))
+
+        started = time.monotonic()
+        self.subscribe("copy_data = false")
+        with ThreadPoolExecutor(2 * len(lanes)) as threads:
+            for job in [threads.submit(copy, cluster, lane, where) for lane in lanes
+                        for cluster, where in ((self.publisher, "TO '/dev/null'"),
+                                               (self.subscriber, f"FROM '{rows}'"))]:
+                job.result()
+        return Result(time.monotonic() - started)
 
     def sync_subscription(self) -> Result:
         self.publisher.execute("CREATE PUBLICATION pub FOR ALL TABLES WITH "
