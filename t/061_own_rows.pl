@@ -21,6 +21,10 @@ my $missed_delete = <<~'SQL';
 	ALTER PUBLICATION :pubname DROP TABLE #; INSERT INTO # VALUES (500);
 	ALTER PUBLICATION :pubname ADD TABLE #; DELETE FROM # WHERE id = 500
 	SQL
+my %twins = (
+	key => '',
+	remote_first => 'ALTER TABLE # REPLICA IDENTITY FULL',
+	before => 'ALTER TABLE # DROP here');
 
 # In order: "before" runs here before the sync, "local" here after the copy, and "remote" on the
 # publisher for catch-up, and "later" here after that.  Then the slot is lost.  "kept" is a condition
@@ -70,12 +74,21 @@ my @cases = (
 		before => 'INSERT INTO # VALUES (-1)',
 		remote => $missed_delete,
 		kept => 'id = -1' },
-	{   what => '... and frozen rows, whose xids may be from before a wraparound',
-		before => 'INSERT INTO # VALUES (-1)',
-		remote => $missed_delete,
-		later => 'VACUUM FREEZE #',
-		kept => 'id = -1',
-		stops => 'it cannot tell its own rows from those that were there before' });
+	{   what => 'such a delete in a table without a key',
+		%twins,
+		remote => $missed_delete },
+	{   what => 'a local row that catch-up updates in place of its equal',
+		%twins,
+		local => 'INSERT INTO # VALUES (1, 0)',
+		remote => 'UPDATE # SET n = 0 WHERE id = 1; UPDATE # SET n = 5 WHERE id = 1',
+		kept => 'id = 1 AND n = 0',
+		stops => 'it cannot tell its own rows from equal ones' },
+	{   what => '... or deletes',
+		%twins,
+		local => 'INSERT INTO # VALUES (1, 0)',
+		remote => 'UPDATE # SET n = 0 WHERE id = 1; DELETE FROM # WHERE id = 1',
+		kept => 'id = 1 AND n = 0',
+		stops => 'it cannot tell its own rows from equal ones' });
 
 my $count = 0;
 
@@ -159,14 +172,10 @@ sync_ok($pub, $sub, 'after the remedy', tables => \@stopped);
 is(sql($sub, 'SELECT count(*) FROM syncpool.copy_catalog'), 0, 'nothing is left on record');
 sql($sub, 'DROP SUBSCRIPTION sub');
 
-reload_settings($sub, 'syncpool.on_unsafe_copy' => 'warning');
-sync_and_lose_slot(
-	{   key => '',
-		remote_first => 'ALTER TABLE # REPLICA IDENTITY FULL',
-		before => 'ALTER TABLE # DROP here; INSERT INTO # VALUES (1, 1)',
-		remote => 'UPDATE # SET n = 0 WHERE id = 1' });
-is(sql($sub, "SELECT count(*) FROM t$count WHERE id = 1"),
-	2, 'an older row that catch-up has taken for its copied twin is kept');
+set_stop_point($sub, 'recount', 'off');
+sync_and_lose_slot({ %twins, remote => $missed_delete });
+is(sql($sub, 'SELECT state FROM syncpool.tables'),
+	'failing', 'unguarded: a delete that finds no row keeps the table from starting over');
 sql($sub, 'DROP SUBSCRIPTION sub');
 
 set_stop_point($sub, 'own-rows', 'off');

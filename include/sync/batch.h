@@ -60,6 +60,8 @@ typedef struct SyncpoolTable
 	bool redescribed; /* by the stream, or has other partitions, since it was last mapped */
 	bool noted;		  /* its fingerprint has new events, from the open transaction */
 	bool unexplained; /* its reading is to be compared again after more catch-up */
+	bool recounting;  /* the open transaction is to take rows_held from the statistics ... */
+	int64 count_base; /* ... by adding this */
 } SyncpoolTable;
 
 typedef enum SyncpoolBatchKind

@@ -21,12 +21,16 @@ extern bool syncpool_rel_has_rows(Relation rel, Snapshot snapshot);
 
 /* These need the tree locked. */
 extern bool syncpool_tree_is_empty(List *tree);
-
-/* Is each leaf a table, and a heap? */
-extern bool syncpool_tree_is_heap(List *tree);
+extern bool syncpool_tree_is_heap(List *tree); /* every leaf is */
 extern bool syncpool_tree_fires_triggers(List *tree);
 extern bool syncpool_tree_is_published(List *tree);
 extern int64 syncpool_tree_count(List *tree);
+
+/*
+ * Rows that we have inserted less those deleted, by the server's statistics.  Only the
+ * difference between two calls in one transaction, with no TRUNCATE between, has a meaning.
+ */
+extern int64 syncpool_tree_net_inserts(List *tree);
 
 /* Would a second copy of any row fail on a unique index, if a copy fills these columns? */
 extern bool syncpool_tree_rejects_duplicates(List *tree, int natts, char **attnames);

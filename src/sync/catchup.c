@@ -90,6 +90,27 @@ enter_scope(SyncpoolCatchup *catchup, SyncpoolTable *table)
 	catchup->in_scope = table;
 }
 
+/*
+ * rows_held follows the messages, but a DELETE may find no row.  So from the first in
+ * a local transaction on, we go by what the server counts, if it does.
+ */
+static void
+begin_recount(SyncpoolTable *table)
+{
+	if (table->recounting || table->fires_triggers || !pgstat_track_counts)
+		return;
+	table->count_base = table->record.rows_held - syncpool_tree_net_inserts(table->tree);
+	table->recounting = SYNCPOOL_GUARD("recount");
+}
+
+static void
+end_recount(SyncpoolTable *table)
+{
+	if (table->recounting && pgstat_track_counts)
+		table->record.rows_held = table->count_base + syncpool_tree_net_inserts(table->tree);
+	table->recounting = false;
+}
+
 /* Stores the table's new position, and that rows with this transaction's xid are ours. */
 static void
 record_changes(SyncpoolCatchup *catchup, SyncpoolTable *table)
@@ -119,6 +140,7 @@ syncpool_catchup_commit(SyncpoolCatchup *catchup)
 	syncpool_subscription_lock();
 	syncpool_foreach_table(table, batch)
 	{
+		end_recount(table);
 		if (table->changed && syncpool_record_is_copied(&table->record))
 			record_changes(catchup, table);
 		table->locked = table->changed = table->noted = false;
@@ -353,6 +375,8 @@ apply_row_change(SyncpoolCatchup *catchup, StringInfo message, StringInfo body)
 	if (OidIsValid(catchup->stream->partition))
 		table->noted |= syncpool_fingerprint_note_partition(table->fingerprint,
 															catchup->stream->partition);
+	if (catchup->message_type == LOGICAL_REP_MSG_DELETE)
+		begin_recount(table);
 	syncpool_apply_change(table->relid, message);
 	table->record.rows_held += (catchup->message_type == LOGICAL_REP_MSG_INSERT) -
 							   (catchup->message_type == LOGICAL_REP_MSG_DELETE);
@@ -414,6 +438,7 @@ apply_truncate(SyncpoolCatchup *catchup, StringInfo body)
 	{
 		SyncpoolTable *table = lfirst(cell);
 
+		table->recounting = false;
 		table->record.rows_held = 0;
 		table->record.started_empty = true;
 		syncpool_fingerprint_note_truncate(table->fingerprint, table->relid,

@@ -44,7 +44,6 @@ typedef struct Tally
 	int64 ours;
 	int64 others;
 	bool ours_frozen;		   /* one of ours is frozen */
-	bool ours_updated;		   /* one of ours is the result of an UPDATE */
 	bool others_updated;	   /* one of the others is the result of an UPDATE ... */
 	bool others_updated_since; /* ... that may have come after the copy */
 	const char *local_column;  /* in which one of ours may hold a local value */
@@ -132,7 +131,6 @@ count_row(Tally *tally, Relation rel, HeapTuple tuple)
 	if (syncpool_xid_set_has_inserted(&tally->writers, tuple))
 	{
 		tally->ours++;
-		tally->ours_updated |= updated;
 		tally->ours_frozen |= HeapTupleHeaderXminFrozen(tuple->t_data);
 		if (updated && tally->local_column == NULL)
 			tally->local_column = local_column(tally, rel, tuple);
@@ -214,20 +212,15 @@ judge(const Tally *tally, List *tree)
 	if (tally->others > 0 && !all_found && !own->same_files)
 		return "the table has been rewritten, so that it cannot tell its own rows";
 
-	if (own->started_empty || all_found)
-		return NULL;
+	/* Where there is no key, catch-up can have taken a local row for one of ours that equals it. */
+	if (tally->ours > own->rows_held &&
+		!syncpool_tree_rejects_duplicates(tree, own->natts, own->attnames))
+		return "it cannot tell its own rows from equal ones that were written here";
 
-	/*
-	 * The count alone proves nothing: it takes a row off for each DELETE in the stream,
-	 * also for one that found none.  An older row can have one of our xids from before
-	 * the counter wrapped around, but is then frozen.  And where there is no key,
-	 * catch-up can have updated an older row that equals one of ours.
-	 */
-	if (tally->ours > own->rows_held ?
-			tally->ours_frozen ||
-				(tally->ours_updated &&
-				 !syncpool_tree_rejects_duplicates(tree, own->natts, own->attnames)) :
-			tally->ours_frozen && EpochFromFullTransactionId(ReadNextFullTransactionId()) > 0)
+	/* An older row can have one of our xids from before the counter wrapped around, if frozen. */
+	if (!own->started_empty && !all_found && tally->ours_frozen &&
+		(tally->ours > own->rows_held ||
+		 EpochFromFullTransactionId(ReadNextFullTransactionId()) > 0))
 		return "it cannot tell its own rows from those that were there before";
 	return NULL;
 }

@@ -15,6 +15,7 @@
 #include "storage/bufmgr.h"
 #include "storage/lmgr.h"
 #include "utils/fmgroids.h"
+#include "utils/fmgrprotos.h"
 #include "utils/lsyscache.h"
 #include "utils/pg_lsn.h"
 #include "utils/rls.h"
@@ -222,6 +223,22 @@ syncpool_tree_rejects_duplicates(List *tree, int natts, char **attnames)
 			return false;
 	}
 	return true;
+}
+
+int64
+syncpool_tree_net_inserts(List *tree)
+{
+	int64 count = 0;
+	ListCell *cell;
+
+	foreach(cell, tree)
+	{
+		Datum relid = ObjectIdGetDatum(lfirst_oid(cell));
+
+		count += DatumGetInt64(DirectFunctionCall1(pg_stat_get_xact_tuples_inserted, relid)) -
+				 DatumGetInt64(DirectFunctionCall1(pg_stat_get_xact_tuples_deleted, relid));
+	}
+	return count;
 }
 
 int64
