@@ -99,6 +99,7 @@ syncpool_wal_writer_latch(void)
 #include "utils/usercontext.h"
 
 #define SYNCPOOL_HAS_APPLY_DISPATCH 1
+#define syncpool_bulk_forget_growth(state) ((state)->already_extended_by = 0)
 #define syncpool_updated_columns(estate) \
 	(((RTEPermissionInfo *) linitial((estate)->es_rteperminfos))->updatedCols)
 #define syncpool_recheck_init(state, estate) EvalPlanQualInit(state, estate, NULL, NIL, -1, NIL)
@@ -113,6 +114,7 @@ syncpool_wal_writer_latch(void)
 #define syncpool_streaming_option(options) ((options)->proto.logical.streaming_str)
 #else
 #define SYNCPOOL_HAS_APPLY_DISPATCH 0
+#define syncpool_bulk_forget_growth(state) ((void) (state))
 #define syncpool_updated_columns(estate) (exec_rt_fetch(1, estate)->updatedCols)
 #define syncpool_recheck_init(state, estate) EvalPlanQualInit(state, estate, NULL, NIL, -1)
 #define syncpool_copy_default(copy, i) ((copy)->defexprs[i])

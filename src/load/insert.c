@@ -10,6 +10,7 @@
 #include "postgres.h"
 
 #include "access/heapam.h"
+#include "access/hio.h"
 #include "commands/copyfrom_internal.h"
 #include "executor/executor.h"
 #include "storage/bufmgr.h"
@@ -44,7 +45,7 @@ typedef struct Insertion
 	HTAB *leaves;
 	Leaf *current;
 
-	/* It holds a page of one leaf, and those that the leaf was extended by in advance. */
+	/* It holds a page of one leaf, and extends that by more pages the more it has already. */
 	BulkInsertState bulk;
 	const Leaf *bulk_leaf;
 
@@ -82,7 +83,7 @@ leaf_for(Insertion *insertion, ResultRelInfo *info)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("partition \"%s\" was attached during the copy",
 					   RelationGetRelationName(rel)),
-				errhint("The copy will be repeated."));
+				errhint("The next attempt will take it into account."));
 
 	caller = MemoryContextSwitchTo(insertion->input.context);
 	*leaf = (Leaf){.info = info,
@@ -127,12 +128,10 @@ insert_collected(Insertion *insertion, Leaf *leaf)
 
 	foreach(cell, leaf->rows)
 		slots[foreach_current_index(cell)] = ((Row *) lfirst(cell))->slot;
-	if (insertion->bulk_leaf != NULL && insertion->bulk_leaf != leaf)
+	if (insertion->bulk_leaf != leaf)
 	{
-		FreeBulkInsertState(insertion->bulk);
-		MemoryContextSwitchTo(insertion->input.context);
-		insertion->bulk = GetBulkInsertState();
-		MemoryContextSwitchTo(insertion->collected);
+		ReleaseBulkInsertStatePin(insertion->bulk);
+		syncpool_bulk_forget_growth(insertion->bulk);
 	}
 	insertion->bulk_leaf = leaf;
 	table_multi_insert(leaf->info->ri_RelationDesc, slots, list_length(leaf->rows),
