@@ -36,5 +36,14 @@ hold_survey();
 $pub->restart;
 clear_stop_point($sub, 'before-queue');
 sync_ok($pub, $sub, 'the publisher restarts before the connections are used');
+unsubscribe($sub);
+
+# Each is dismissed as soon as it has connected.
+reload_settings($sub, 'syncpool.idle_timeout' => 0);
+my $since = log_position($pub);
+subscribe_until($pub, $sub, 'before-queue');
+wait_until('two workers to connect',
+	sub { log_count($pub, qr/LOG: .*IDENTIFY_SYSTEM/, $since) >= 4 });
+ok(wait_sql($sub, 'SELECT count(*) FROM syncpool.workers', 1), 'a head start is given only once');
 
 done_testing();

@@ -42,7 +42,7 @@ extern int syncpool_orphaned_key(const SyncpoolSub *sub, bool only_due);
 extern int syncpool_free_key(const SyncpoolSub *sub);
 extern bool syncpool_offer_plan(const SyncpoolSub *sub, bool enabled, int key,
 								SyncpoolOffer *offer);
-extern bool syncpool_offer_plan_start(const SyncpoolSub *sub, SyncpoolOffer *offer);
+extern bool syncpool_offer_head_start(const SyncpoolSub *sub, SyncpoolOffer *offer);
 extern void syncpool_offer_give(const SyncpoolOffer *offer, SyncpoolWorker *worker);
 
 /* process.c; all but the first need the lock */

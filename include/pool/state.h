@@ -148,10 +148,10 @@ typedef struct SyncpoolWorker
 	SyncpoolTask task;
 	TimestampTz yield_by; /* set if its analysis is to make way */
 	uint32 task_change_count;
+	int head_starts; /* workers that may yet be started for what its survey will queue */
 	bool task_is_large;
 	int ntables;
 	SyncpoolAssigned tables[SYNCPOOL_MAX_BATCH];
-	bool expects_work; /* its survey is about to queue enough for all workers */
 
 	/* For SYNCPOOL_TASK_PART. */
 	struct SyncpoolWorker *job_owner;

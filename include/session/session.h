@@ -57,7 +57,7 @@ extern void syncpool_session_reset(void);
 
 extern SyncpoolConn *syncpool_session_conn(void);
 
-/* Opens both connections before they are needed. */
+/* Opens both connections early, if it can.  A failure is reported when they are needed. */
 extern void syncpool_session_connect_ahead(void);
 
 /* Records the names, in the caller's transaction; then call the next. */

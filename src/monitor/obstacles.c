@@ -201,7 +201,8 @@ worker_activity(const SyncpoolSeenWorker *worker)
 			return psprintf("a pool worker (pid %d) to %s", (int) worker->pid,
 							worker->task == SYNCPOOL_TASK_SURVEY ?
 								"list the tables and their sizes" :
-								"start on its tables");
+							worker->task == SYNCPOOL_TASK_CONNECT ? "connect" :
+																	"start on its tables");
 	}
 	if (!OidIsValid(worker->relid))
 		return psprintf("%s of a batch (pid %d)", what, (int) worker->pid);

@@ -178,16 +178,19 @@ syncpool_offer_plan(const SyncpoolSub *sub, bool enabled, int key, SyncpoolOffer
 			plan_tables(sub, SYNCPOOL_NEED_ANALYZE, key, offer));
 }
 
-/* A task for a new worker that would have none yet.  Returns false if it should not start. */
+/* Uses up one of the head starts that a survey has asked for, if any is left. */
 bool
-syncpool_offer_plan_start(const SyncpoolSub *sub, SyncpoolOffer *offer)
+syncpool_offer_head_start(const SyncpoolSub *sub, SyncpoolOffer *offer)
 {
 	offer->task = SYNCPOOL_TASK_CONNECT;
 	offer->npicked = 0;
 	syncpool_foreach_worker(worker)
 	{
-		if (worker->sub == sub && worker->expects_work)
+		if (worker->sub == sub && worker->head_starts > 0)
+		{
+			worker->head_starts--;
 			return sub->held_until <= GetCurrentTimestamp() && !is_draining(sub);
+		}
 	}
 	return false;
 }

@@ -257,7 +257,7 @@ void
 syncpool_member_expect_work(void)
 {
 	syncpool_state_lock(LW_EXCLUSIVE);
-	syncpool_me->expects_work = true;
+	syncpool_me->head_starts = syncpool_usable_workers() - 1;
 	syncpool_launcher_wake();
 	syncpool_state_unlock();
 }

@@ -114,7 +114,7 @@ employ_idle_worker(SyncpoolPass *pass, SyncpoolClient *client)
 
 /*
  * Starts a worker with its first task.  Marks the client as hungry if it has
- * such a task and there is no room for the worker.
+ * such a task, other than a head start, and there is no room for the worker.
  */
 static bool
 start_worker(SyncpoolPass *pass, SyncpoolClient *client)
@@ -130,7 +130,7 @@ start_worker(SyncpoolPass *pass, SyncpoolClient *client)
 
 	key = syncpool_free_key(sub);
 	if (!(syncpool_offer_plan(sub, client->info->enabled, key, &offer) ||
-		  syncpool_offer_plan_start(sub, &offer)) ||
+		  syncpool_offer_head_start(sub, &offer)) ||
 		(offer.task == SYNCPOOL_TASK_ANALYZE && client->nworkers > 0))
 		return false;
 
@@ -139,7 +139,7 @@ start_worker(SyncpoolPass *pass, SyncpoolClient *client)
 		pass->spare = 0;
 	if (worker == NULL)
 	{
-		client->hungry = true;
+		client->hungry = offer.task != SYNCPOOL_TASK_CONNECT;
 		return false;
 	}
 

@@ -344,7 +344,7 @@ syncpool_worker_end_task(SyncpoolWorker *worker)
 	syncpool_job_close(worker);
 	hand_back_tables(worker);
 	worker->task = SYNCPOOL_TASK_NONE;
-	worker->expects_work = false;
+	worker->head_starts = 0;
 	worker->yield_by = 0;
 	worker->phase = SYNCPOOL_PHASE_IDLE;
 	worker->relid = InvalidOid;

@@ -148,12 +148,21 @@ syncpool_session_fresh_stream(void)
 	return session->stream;
 }
 
-void
-syncpool_session_connect_ahead(void)
+static void
+connect_both(void *arg)
 {
 	(void) syncpool_session_conn();
 	if (session->stream == NULL)
 		syncpool_stream_rest(syncpool_session_fresh_stream());
+}
+
+void
+syncpool_session_connect_ahead(void)
+{
+	ErrorData *error = syncpool_attempt(connect_both, NULL);
+
+	if (error && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
+		ReThrowError(error);
 }
 
 int

@@ -339,7 +339,8 @@ static void
 size_tables(const Survey *survey)
 {
 	/* Which keys the workers need is not known before the queue, unless all tables are new. */
-	bool head_start = list_length(survey->unsized) >= WORTH_A_HEAD_START &&
+	bool head_start = max_sync_workers_per_subscription > 0 &&
+					  list_length(survey->unsized) >= WORTH_A_HEAD_START &&
 					  list_length(survey->unsized) == list_length(survey->items);
 	Round *round;
 
