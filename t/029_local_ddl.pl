@@ -109,6 +109,7 @@ is(scalar(grep { survives_reindex("indexed${_}_") } 1 .. 4), 4, 'catch-up waits 
 SKIP:
 {
 	skip 'core remembers the index from 16 on', 1 if major_version($sub) < 16;
+	skip 'core asserts that it is the right one', 1 if sql($sub, 'SHOW debug_assertions') eq 'on';
 
 	set_stop_point($sub, 'reindex', 'off');
 	ok((any { !survives_reindex("missed${_}_") } 1 .. 20), '... or else it misses rows');
