@@ -241,7 +241,8 @@ sql($sub, $fast_compression . <<~'SQL');
 	SQL
 is(verify('huge'), 'equal', '... and is found');
 
-# A value of one table has a chunk too many, on one side or the other.
+# A value of one table has a chunk too many, on one side or the other.  It is not logged,
+# as logical decoding asserts that a chunk comes with its row.
 for my $side ('sub', 'pub')
 {
 	my $table = "torn_$side";
@@ -256,10 +257,10 @@ for my $side ('sub', 'pub')
 	wait_ready($sub);
 	sql($side eq 'sub' ? $sub : $pub, <<~"SQL");
 		SET allow_system_table_mods = on;
-		UPDATE pg_class SET relkind = 'r' WHERE oid = $toast;
+		UPDATE pg_class SET relkind = 'r', relpersistence = 'u' WHERE oid = $toast;
 		SELECT format('INSERT INTO %s SELECT chunk_id, 99, chunk_data FROM %1\$s LIMIT 1',
 			${toast}::regclass) \\gexec
-		UPDATE pg_class SET relkind = 't' WHERE oid = $toast;
+		UPDATE pg_class SET relkind = 't', relpersistence = 'p' WHERE oid = $toast;
 		SQL
 	like(
 		sql($sub, "SELECT result, detail FROM syncpool.verify('sub', 'same', '$table', 'moved')"),
