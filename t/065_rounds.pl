@@ -199,7 +199,7 @@ SKIP:
 SKIP:
 {
 	skip 'needs ICU', 2
-	  if sql($sub, "SELECT count(*) = 0 FROM pg_collation WHERE collprovider = 'i'") eq 't';
+	  if sql($sub, "SELECT count(*) = 0 FROM pg_collation WHERE collname = 'und-x-icu'") eq 't';
 
 	sql($sub,
 		"CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level2', deterministic = false)"

@@ -82,7 +82,8 @@ my @lookalikes = (
 	[ 'text[]', '{NULL}', '{"NULL"}' ],
 	[ 'varbit', '1', '10' ],
 	[ 'pair', '(,)', undef ]);
-my $has_icu = sql($pub, "SELECT count(*) > 0 FROM pg_collation WHERE collprovider = 'i'") eq 't';
+my $has_icu =
+  sql($pub, "SELECT count(*) > 0 FROM pg_collation WHERE collname = 'und-x-icu'") eq 't';
 push @lookalikes, [ 'text COLLATE blind', 'a', 'A' ] if $has_icu;
 
 sub literal
