@@ -46,7 +46,8 @@ SHLIB_LINK = $(libpq)
 REGRESS := $(basename $(notdir $(call find_files,sql/*.sql)))
 REGRESS_OPTS = --temp-instance=tmp_regress --temp-config=$(here)/regress.conf \
 	--encoding=UTF8 --no-locale
-TAP_TESTS := $(if $(call find_files,t/*.pl),1)
+TAP_TESTS := 1
+PROVE_TESTS = t/*/*.pl
 
 EXTRA_CLEAN = $(CLI_OBJS) $(OBJS:.o=.d) $(CLI_OBJS:.o=.d) .defines tmp_regress
 

@@ -28,7 +28,7 @@ foreach kind, patterns : {
     'sources': 'src/*.c src/*/*.c',
     'scripts': 'pg_syncpool--*.sql',
     'regress': 'sql/*.sql',
-    'tap': 't/*.pl',
+    'tap': 't/*/*.pl',
 }
     found += {
         kind: run_command(

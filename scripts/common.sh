@@ -22,7 +22,7 @@ cache=${SYNCPOOL_CACHE:-/var/tmp/pg_syncpool-$EUID}
 jobs=${JOBS:-2}
 
 # The tests worth repeating on every version and in slow builds.
-main_tests='t/001* t/002*'
+main_tests='t/*/001* t/*/002*'
 
 debian_major=15
 debian_home=/usr/lib/postgresql/$debian_major
@@ -138,7 +138,7 @@ choose_files() {
 
 	c_files=() perl_files=() shell_files=()
 	for file in ${FILES:-src/*.[ch] src/*/*.[ch] include/*.h include/*/*.h bench/*.c \
-		t/*.pl t/lib/*.pm t/lib/*/*.pm scripts/*.p[lm] scripts/*.sh .ci/run}; do
+		t/*/*.pl t/lib/*.pm t/lib/*/*.pm scripts/*.p[lm] scripts/*.sh .ci/run}; do
 		case $file in
 		*.[ch]) c_files+=("$file") ;;
 		*.p[lm]) perl_files+=("$file") ;;

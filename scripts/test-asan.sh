@@ -7,4 +7,4 @@
 . "$(dirname "$0")/common.sh"
 
 # The suffix keeps these objects and servers apart from ordinary ones.
-SANITIZE=1 WORK=${WORK:-test}-asan TESTS=${TESTS:-$main_tests t/074*} exec "$checkout/scripts/test.sh"
+SANITIZE=1 WORK=${WORK:-test}-asan TESTS=${TESTS:-$main_tests t/*/074*} exec "$checkout/scripts/test.sh"

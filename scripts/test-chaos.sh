@@ -6,5 +6,5 @@
 . "$(dirname "$0")/common.sh"
 
 work=$cache/work/${WORK:=chaos}
-PG=$(chosen_servers "$(available_servers 15 18)") WORK=$WORK TESTS=t/096_ddl_chaos.pl \
+PG=$(chosen_servers "$(available_servers 15 18)") WORK=$WORK TESTS=t/sync/096_ddl_chaos.pl \
 	SYNCPOOL_CHAOS_EVENTS=${SYNCPOOL_CHAOS_EVENTS:-2000} exec "$checkout/scripts/test.sh"

@@ -53,7 +53,7 @@ check_pgxs() {
 }
 
 check_meson() {
-	local first_test=(t/001*.pl)
+	local first_test=(t/*/001*.pl)
 
 	say "Meson installs the same files, and its tests run"
 	unpack meson
@@ -79,7 +79,7 @@ check_debian() {
 	remove_from_server
 	cp -r "$run/debian/root/." "$destdir"
 	hand_over "$run/debian"
-	quietly unprivileged make PG_CONFIG="$bindir/pg_config" PROVE_TESTS='t/001*.pl t/085*.pl' \
+	quietly unprivileged make PG_CONFIG="$bindir/pg_config" PROVE_TESTS='t/*/001*.pl t/*/085*.pl' \
 		installcheck
 }
 

@@ -8,9 +8,6 @@
 # shellcheck source=scripts/postgresql-source.sh
 . "$checkout/scripts/postgresql-source.sh"
 
-# These start first, so that none is left running alone at the end.
-slow_tests=' 003 004 016 025 030 031 032 034 035 040 046 048 051 053 085 086 087 095 096 '
-
 # A test file spends much of its time waiting for servers.
 files_per_job=3
 
@@ -23,7 +20,7 @@ choose_tests() {
 
 	regress_tests=()
 	tap_tests=()
-	read -ra patterns <<<"${TESTS:-sql/*.sql t/*.pl}"
+	read -ra patterns <<<"${TESTS:-sql/*.sql t/*/*.pl}"
 	for pattern in "${patterns[@]}"; do
 		found=$(compgen -G "$pattern" | sort) || [[ -z ${TESTS:-} ]] ||
 			die "no test matches \"$pattern\""
@@ -97,8 +94,10 @@ run_tap() {
 	local flags file slow=() quick=()
 
 	((${#tap_tests[@]})) || return 0
+
+	# Slow files start first, so that none is left running alone at the end.
 	for file in "${tap_tests[@]}"; do
-		if [[ $slow_tests == *" ${file:2:3} "* ]]; then slow+=("$file"); else quick+=("$file"); fi
+		if grep -q '^# Slow' "$file"; then slow+=("$file"); else quick+=("$file"); fi
 	done
 	read -ra flags <<<"${PROVE_FLAGS:-}"
 	with_test_modules "SYNCPOOL_PG${major}_ROOT=${bindir%/bin}" \

@@ -1,6 +1,6 @@
 /*
  * properties.c
- *	  Lets t/038_properties.pl call the units that keep no state.
+ *	  Lets t/pool/038_properties.pl call the units that keep no state.
  *
  * The test declares these functions itself, and has the models that their
  * answers are compared with.

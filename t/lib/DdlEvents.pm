@@ -3,7 +3,7 @@
 
 =head1 NAME
 
-DdlEvents - the random tables of t/096_ddl_chaos.pl, and what can happen to them
+DdlEvents - the random tables of t/sync/096_ddl_chaos.pl, and what can happen to them
 
 =head1 DESCRIPTION
 

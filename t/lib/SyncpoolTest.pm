@@ -8,7 +8,7 @@ SyncpoolTest - helpers shared by the TAP tests of pg_syncpool
 =head1 SYNOPSIS
 
   use FindBin;
-  use lib "$FindBin::RealBin/lib";
+  use lib "$FindBin::RealBin/../lib";
   use SyncpoolTest;
   use Test::More;
 
