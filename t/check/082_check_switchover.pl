@@ -65,9 +65,8 @@ findings_are(
 sql($sub, 'ALTER SUBSCRIPTION sub ENABLE');
 wait_ready($sub);
 sync_sequences();
-ok( wait_sql(
-		$sub, "BEGIN READ ONLY; SELECT count(*) FROM syncpool.check_switchover('sub'); COMMIT", 0),
-	'no rows when it is safe');
+sql_becomes($sub, "BEGIN READ ONLY; SELECT count(*) FROM syncpool.check_switchover('sub'); COMMIT",
+	0, 'no rows when it is safe');
 
 # Even a commit that the publisher has not flushed counts.
 my $locker = open_session($sub);

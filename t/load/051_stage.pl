@@ -255,8 +255,9 @@ reload_settings($sub, 'syncpool.defer_indexes_threshold' => '64kB');
 	sql($sub, "SELECT pg_create_logical_replication_slot('other', 'test_decoding')");
 	subscribe($pub, $sub, publication => 'plain');
 	wait_ready($sub);
-	ok(wait_sql($sub, $decoded =~ s/get_changes/peek_changes/r, 1500),
-		'another output plugin sees every row');
+	sql_becomes(
+		$sub, $decoded =~ s/get_changes/peek_changes/r,
+		1500, 'another output plugin sees every row');
 	sql($sub, "SELECT pg_drop_replication_slot('other')");
 	unsubscribe($sub);
 }
@@ -355,7 +356,8 @@ SKIP:
 	set_stop_point($sub, 'before-index-build');
 	subscribe($pub, $sub, publication => 'plain');
 	wait_stop_point($sub, 'before-index-build');
-	ok(wait_sql($sub, "SELECT eta >= '1s' FROM syncpool.progress"), 'the eta counts index builds');
+	sql_becomes($sub, "SELECT eta >= '1s' FROM syncpool.progress",
+		't', 'the eta counts index builds');
 	is(sql($sub, 'SELECT stage_bytes BETWEEN 100000 AND 1000000 FROM syncpool.tables'),
 		't', 'the view shows the size of the stage');
 	clear_stop_point($sub, 'before-index-build');

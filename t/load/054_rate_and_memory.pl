@@ -84,8 +84,8 @@ rate_ok('2MB', 2048 * 1024);
 # At this rate a row takes a minute.
 reload_settings($sub, 'syncpool.max_rate' => '1B');
 sql($sub, "SELECT syncpool.resync('sub', 'large1')");
-ok(wait_sql($sub, "SELECT state = 'copying' AND bytes_copied > 0 FROM syncpool.tables"),
-	'a copy is under way');
+sql_becomes($sub, "SELECT state = 'copying' AND bytes_copied > 0 FROM syncpool.tables",
+	't', 'a copy is under way');
 reload_settings($sub, 'syncpool.max_rate' => 0);
 sync_ok($pub, $sub, 'with the limit lifted');
 unsubscribe($sub);

@@ -81,17 +81,15 @@ is(sql($sub, "SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'syncpo
 	1, 'pg_stat_activity has the launcher');
 
 # The pool counts rows as they arrive, and core only once it has inserted them.
-ok( wait_sql(
-		$sub,
-		"SELECT relid::regclass, tuples_processed > 0 FROM pg_stat_progress_copy WHERE pid = $pid",
-		'large1|t'),
-	'pg_stat_progress_copy has the table');
+sql_becomes($sub,
+	"SELECT relid::regclass, tuples_processed > 0 FROM pg_stat_progress_copy WHERE pid = $pid",
+	'large1|t', 'pg_stat_progress_copy has the table');
 
 for my $wait ([ $pid, 'SyncpoolRateLimit' ], [ $waiter_pid, 'SyncpoolWait' ])
 {
 	my $event = major_version($sub) >= 17 ? $wait->[1] : 'Extension';
-	ok(wait_sql($sub, "SELECT wait_event FROM pg_stat_activity WHERE pid = $wait->[0]", $event),
-		"wait event $event");
+	sql_becomes($sub, "SELECT wait_event FROM pg_stat_activity WHERE pid = $wait->[0]",
+		$event, "wait event $event");
 }
 
 like(
@@ -255,8 +253,8 @@ subscribe($pub, $sub);
 wait_sql($sub, "SELECT count(*) FROM pg_locks WHERE objid = 1 AND NOT granted", 1);
 sql($pub, 'UPDATE t1 SET n = 1 WHERE id = 1');
 $local->query_safe('SELECT pg_advisory_unlock(1)');
-ok(wait_sql($sub, $t1_state, 'catching up|catching up|102'), 'the table is catching up');
-ok(wait_sql($sub, 'SELECT count(needed_lsn) > 0 FROM syncpool.slots'), 'and needs its slot');
+sql_becomes($sub, $t1_state, 'catching up|catching up|102', 'the table is catching up');
+sql_becomes($sub, 'SELECT count(needed_lsn) > 0 FROM syncpool.slots', 't', 'and needs its slot');
 $local->query_safe('SELECT pg_advisory_unlock(2)');
 sync_ok($pub, $sub, 'after the catch-up');
 set_setting('syncpool.defer_indexes_threshold', undef);

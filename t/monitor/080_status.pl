@@ -21,7 +21,7 @@ sub status_becomes
 {
 	my ($columns, $expected, $name) = @_;
 	local $Test::Builder::Level = $Test::Builder::Level + 1;
-	return ok(wait_sql($sub, status($columns), $expected), $name);
+	return sql_becomes($sub, status($columns), $expected, $name);
 }
 
 sub recovers
@@ -164,8 +164,9 @@ is(sql($sub, "SELECT subname, health FROM syncpool.get_status('a1')"),
 	'a1|unreachable', 'a stopped publisher');
 unlike(sql($sub, 'TABLE syncpool.status'), qr/hush/, 'no password is shown');
 $other->start;
-ok(wait_sql($sub, "SELECT count(*) FROM syncpool.status WHERE health = 'streaming'", 4),
-	'a lost connection is forgotten once the worker streams again');
+sql_becomes(
+	$sub, "SELECT count(*) FROM syncpool.status WHERE health = 'streaming'",
+	4, 'a lost connection is forgotten once the worker streams again');
 
 sql($sub, 'CREATE ROLE watcher IN ROLE pg_monitor; CREATE ROLE stranger');
 is(sql($sub, "SET ROLE $_->[0]; BEGIN READ ONLY; SELECT count(*) FROM syncpool.status; COMMIT"),

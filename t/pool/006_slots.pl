@@ -24,8 +24,9 @@ my @tables = create_tables($pub, $sub, count => 2, keyless => 2);
 	sql($pub, 'CREATE PUBLICATION pub FOR ALL TABLES');
 	sql($pub, "SELECT pg_create_logical_replication_slot('sub', 'pgoutput', false, true)");
 	subscribe($pub, $sub, with => 'create_slot = false');
-	ok(wait_log($sub, qr/ERROR:  $problem\n.*\n.*HINT:  Create the subscription again/),
-		'a slot that decodes prepared transactions is refused');
+
+	# A slot that decodes prepared transactions is refused.
+	wait_log($sub, qr/ERROR:  $problem\n.*\n.*HINT:  Create the subscription again/);
 	is(sql($sub, "SELECT problem FROM syncpool.check('sub')"), $problem, '... also by check()');
 	is(sql($sub, 'SELECT count(*) FROM t1'), 0, '... before anything is copied');
 
@@ -53,7 +54,7 @@ my @tables = create_tables($pub, $sub, count => 2, keyless => 2);
 	change_rows($pub, 't1');
 
 	my $lsn = sql($pub, 'SELECT pg_current_wal_flush_lsn()');
-	ok(wait_sql($pub, <<~"SQL"), 'on an old minor release the slot moves on');
+	sql_becomes($pub, <<~"SQL", 't', 'on an old minor release the slot moves on');
 		SELECT confirmed_flush_lsn >= '$lsn' FROM pg_replication_slots
 		WHERE starts_with(slot_name, 'syncpool_')
 		SQL
@@ -62,7 +63,7 @@ my @tables = create_tables($pub, $sub, count => 2, keyless => 2);
 	set_stop_point($sub, 'during-slot-renewal');
 	terminate_process($sub, wait_stop_point($sub, 'during-slot-renewal'));
 	clear_stop_point($sub, 'during-slot-renewal');
-	ok(wait_sql($pub, <<~'SQL', '1'), 'a slot whose renewal was cut short is made again');
+	sql_becomes($pub, <<~'SQL', '1', 'a slot whose renewal was cut short is made again');
 		SELECT count(*) FROM pg_replication_slots WHERE starts_with(slot_name, 'syncpool_')
 		SQL
 

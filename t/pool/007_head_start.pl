@@ -30,7 +30,7 @@ is(sql($sub, "SELECT count(*) FROM pg_subscription_rel WHERE srsubstate <> 'i'")
 	0, '... and no table');
 
 unsubscribe($sub);
-ok(wait_sql($pub, $sessions, 0), 'they go with the subscription');
+sql_becomes($pub, $sessions, 0, 'they go with the subscription');
 
 hold_survey();
 $pub->restart;
@@ -44,6 +44,6 @@ my $since = log_position($pub);
 subscribe_until($pub, $sub, 'before-queue');
 wait_until('two workers to connect',
 	sub { log_count($pub, qr/LOG: .*IDENTIFY_SYSTEM/, $since) >= 4 });
-ok(wait_sql($sub, 'SELECT count(*) FROM syncpool.workers', 1), 'a head start is given only once');
+sql_becomes($sub, 'SELECT count(*) FROM syncpool.workers', 1, 'a head start is given only once');
 
 done_testing();

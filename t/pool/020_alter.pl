@@ -49,7 +49,7 @@ sub tidy_ok
 {
 	my ($name) = @_;
 
-	ok(wait_sql($sub, <<~'SQL'), "$name: no part of a load is left");
+	sql_becomes($sub, <<~'SQL', 't', "$name: no part of a load is left");
 		SELECT (SELECT count(*) IN (0, 5000) FROM big1)
 			AND (SELECT bool_and(indisvalid AND indisready) FROM pg_index)
 		SQL
@@ -68,7 +68,7 @@ sub disable_at
 	tidy_ok($name);
 
 	my $copied = $point eq 'after-slot-create' ? 0 : 1;
-	ok(wait_sql($pub, <<~'SQL', $copied), "$name: only a staged or copied table keeps a slot");
+	sql_becomes($pub, <<~'SQL', $copied, "$name: only a staged or copied table keeps a slot");
 		SELECT count(*) FROM pg_replication_slots WHERE slot_name ~ '^syncpool'
 		SQL
 
@@ -134,7 +134,7 @@ for my $case (
 	set_stop_point($sub, 'before-snapshot', 'wait', 't1');
 	clear_stop_point($sub, $point);
 	wait_stop_point($sub, 'before-snapshot');
-	ok(wait_sql($node, $check), "$name: takes effect");
+	sql_becomes($node, $check, 't', "$name: takes effect");
 
 	sql($sub, 'ALTER SUBSCRIPTION renamed RENAME TO sub') if $action =~ /^RENAME/;
 	clear_stop_point($sub, 'before-snapshot');

@@ -47,7 +47,7 @@ sub dropped_ok
 
 	is(sql($pub, 'SELECT slot_name FROM pg_replication_slots'), '', "$name: no slot is left");
 	forgotten_ok($name);
-	ok(wait_sql($pub, <<~'SQL', ''), "$name: no backend is left on the publisher");
+	sql_becomes($pub, <<~'SQL', '', "$name: no backend is left on the publisher");
 		SELECT query FROM pg_stat_activity WHERE application_name ~ '^(syncpool|sub$)'
 		SQL
 	return;
@@ -109,7 +109,7 @@ for my $point (qw(before-record before-cutover-commit))
 		  : sql($sub, 'ALTER SUBSCRIPTION sub ENABLE');
 		wait_sql($pub, $waiting, '1');
 		sql($sub, $command // 'DROP SUBSCRIPTION sub');
-		ok(wait_sql($pub, $waiting, '0'), ($command // 'DROP SUBSCRIPTION') . ' ends a stuck copy');
+		sql_becomes($pub, $waiting, '0', ($command // 'DROP SUBSCRIPTION') . ' ends a stuck copy');
 	}
 	dropped_ok('stuck copy');
 	$gate->quit;

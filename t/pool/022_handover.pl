@@ -56,9 +56,10 @@ sub finished_ok
 
 	wait_ready($sub);
 	tables_equal_ok($pub, $sub, $name);
-	ok( wait_sql($pub, 'SELECT slot_name FROM pg_replication_slots', 'sub')
-		  && wait_sql($sub, 'SELECT count(*) FROM pg_replication_origin', '1'),
-		"$name: only the subscription's own slot and origin are left");
+	sql_becomes(
+		$pub, 'SELECT slot_name FROM pg_replication_slots',
+		'sub', "$name: only the subscription's own slot is left");
+	sql_becomes($sub, 'SELECT count(*) FROM pg_replication_origin', '1', '... and its own origin');
 	unsubscribe($sub);
 	return;
 }
@@ -236,7 +237,9 @@ for my $case (
 		'', "$name: our slots are gone at once");
 	is(sql($sub, 'SELECT bool_and(indisvalid AND indisready) FROM pg_index'),
 		't', "$name: the indexes are usable");
-	ok(wait_log($sub, $core_started, $since), "$name: core takes over");
+
+	# Core takes over.
+	wait_log($sub, $core_started, $since);
 	finished_ok($name);
 
 	clear_stop_point($sub, $point);

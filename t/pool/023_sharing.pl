@@ -64,10 +64,11 @@ sub finished_ok
 	for my $name (qw(b c d))
 	{
 		subscribe($pub, $sub, of($name));
-		ok(wait_sql($sub, "SELECT pid > 0 FROM pg_stat_subscription WHERE subname = '$name'"),
-			"the apply worker of $name starts although the pool is busy");
+		sql_becomes(
+			$sub, "SELECT pid > 0 FROM pg_stat_subscription WHERE subname = '$name'",
+			't', "the apply worker of $name starts although the pool is busy");
 	}
-	ok(wait_sql($sub, <<~'SQL'), 'a subscription without a worker says what it lacks');
+	sql_becomes($sub, <<~'SQL', 't', 'a subscription without a worker says what it lacks');
 		SELECT bool_or(waiting_for ~ 'max_worker_processes') FROM syncpool.progress
 		SQL
 
@@ -92,7 +93,9 @@ sub finished_ok
 
 	set_stop_point($sub, 'during-copy', 'wait', 'slow');
 	clear_stop_point($sub, 'after-cutover-commit');
-	ok(wait_ready($sub, of('b')), 'a newcomer need not wait for the queue of another');
+
+	# A newcomer need not wait for the queue of another.
+	wait_ready($sub, of('b'));
 	clear_stop_point($sub, 'during-copy');
 	finished_ok('newcomer', qw(long b));
 }
@@ -107,12 +110,16 @@ sub finished_ok
 	wait_sql($sub, "SELECT count(*) FROM syncpool.workers WHERE state = 'idle'", '4');
 
 	subscribe($pub, $sub, of('b'));
-	ok(wait_ready($sub, of('b')), 'idle workers give way to another subscription');
+
+	# Idle workers give way to another subscription.
+	wait_ready($sub, of('b'));
 
 	my $since = log_position($sub);
 	subscribe($pub, $sub, of('e'));
-	ok(wait_ready($sub, of('e')), 'a database without the extension is synced meanwhile');
-	ok(wait_log($sub, qr/table synchronization worker for subscription "e"/, $since), 'by core');
+
+	# A database without the extension is synced meanwhile, by core.
+	wait_ready($sub, of('e'));
+	wait_log($sub, qr/table synchronization worker for subscription "e"/, $since);
 
 	sql($sub, "ALTER TABLE a1 DROP CONSTRAINT never; SELECT syncpool.retry('a')");
 	finished_ok('idle workers', qw(a b e));

@@ -93,12 +93,12 @@ sql($stock, 'DROP SUBSCRIPTION onward');
 	# Meanwhile, records that are not yet committed must reach a new index.
 	my $session = open_session($sub, db => 'restored');
 	send_sql($session, 'REINDEX INDEX CONCURRENTLY syncpool.table_catalog_index');
-	ok( wait_sql(
-			$sub,
-			'SELECT phase FROM pg_stat_progress_create_index',
-			'waiting for writers before build',
-			db => 'restored'),
-		'REINDEX CONCURRENTLY waits for a worker that has written a record');
+	sql_becomes(
+		$sub,
+		'SELECT phase FROM pg_stat_progress_create_index',
+		'waiting for writers before build',
+		'REINDEX CONCURRENTLY waits for a worker that has written a record',
+		db => 'restored');
 	clear_stop_point($sub, 'before-copy-commit');
 	$session->query_safe('SELECT');
 	$session->quit;

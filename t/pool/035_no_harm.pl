@@ -161,12 +161,12 @@ reload_settings($sub, 'syncpool.max_rate' => 0);
 wait_sql($sub, 'SELECT tables_total - tables_ready FROM syncpool.progress', 1);
 wait_unpinned();
 is(sql($sub, 'SELECT pid FROM syncpool.workers'), $worker, '... and while the worker is idle');
-ok(wait_sql($sub, <<~"SQL"), 'an idle worker has no snapshot and no lock');
+sql_becomes($sub, <<~"SQL", 't', 'an idle worker has no snapshot and no lock');
 	SELECT backend_xmin IS NULL AND backend_xid IS NULL
 	   AND NOT EXISTS (SELECT FROM pg_locks WHERE pid = $worker)
 	FROM pg_stat_activity WHERE pid = $worker
 	SQL
-ok(wait_sql($pub, <<~'SQL'), '... nor has its session on the publisher');
+sql_becomes($pub, <<~'SQL', 't', '... nor has its session on the publisher');
 	SELECT bool_and(backend_xmin IS NULL AND xact_start IS NULL) FROM pg_stat_activity
 	WHERE starts_with(application_name, 'syncpool_')
 	SQL

@@ -37,10 +37,9 @@ for my $point ('after-snapshot', 'after-copy-commit')
 	unlike(table_states($sub), qr/[sr]/, "$point: a second apply worker starts meanwhile");
 	is(log_count($sub, qr/could not find free replication state slot/, $since),
 		0, "$point: at its first attempt");
-	ok( wait_sql(
-			$sub,
-			"SELECT waiting_for ~ '$max_origins' FROM syncpool.progress WHERE subname = 'other'"),
-		"$point: its tables are said to wait for an origin");
+	sql_becomes($sub,
+		"SELECT waiting_for ~ '$max_origins' FROM syncpool.progress WHERE subname = 'other'",
+		't', "$point: its tables are said to wait for an origin");
 
 	change_rows($pub, @first, @second);
 	clear_stop_point($sub, $point);

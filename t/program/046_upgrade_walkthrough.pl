@@ -115,7 +115,7 @@ $client = start_client($m, 'target');
 wait_acknowledged($client);
 stop_client($client);
 my $rows = 'SELECT count(*), sum(n) FROM journal';
-ok(wait_sql($old, $rows, admin($m, 'target', $rows), db => 'shop'), 'the old server follows');
+sql_becomes($old, $rows, admin($m, 'target', $rows), 'the old server follows', db => 'shop');
 
 run_next() for 1 .. 2;
 is(scalar @blocks, 0, 'every block of the page has been run');

@@ -306,9 +306,9 @@ SKIP:
 	subscribe($pub, $node, name => 'keylog', publication => 'keylog');
 	sql($node, "ALTER SUBSCRIPTION keylog CONNECTION '$conninfo'");
 	reload_settings($node, max_sync_workers_per_subscription => 1);
-	ok( wait_log(
-			$node, qr/has connection option "sslkeylogfile", which this server does not allow/),
-		'the pool refuses a connection option that core refuses');
+
+	# The pool refuses a connection option that core refuses.
+	wait_log($node, qr/has connection option "sslkeylogfile", which this server does not allow/);
 	$node->stop;
 }
 

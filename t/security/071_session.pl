@@ -148,10 +148,9 @@ SKIP:
 	clear_stop_point($sub, 'during-copy');
 	sync_ok($expiring, $sub, 'idle_replication_slot_timeout');
 	is(log_count($sub, qr/ERROR: /, $since), 0, '... at the first attempt');
-	ok( wait_sql(
-			$expiring,
-			"SELECT count(*) FROM pg_stat_activity WHERE application_name = 'syncpool keeper'", 0),
-		'... and no session is left behind');
+	sql_becomes($expiring,
+		"SELECT count(*) FROM pg_stat_activity WHERE application_name = 'syncpool keeper'",
+		0, '... and no session is left behind');
 }
 
 done_testing();

@@ -235,6 +235,8 @@ unsubscribe($sub);
 my $since = log_position($sub);
 set_stop_point($sub, 'partial-truncate', 'off');
 truncate_during_copy('streaming = off', $truncate, sub { });
-ok(wait_log($sub, $refusal, $since), 'unguarded: the apply worker fails');
+
+# Unguarded: the apply worker fails.
+wait_log($sub, $refusal, $since);
 
 done_testing();

@@ -156,8 +156,9 @@ clear_stop_point($sub, 'replaced-source');
 	send_sql($dropper, 'DROP INDEX CONCURRENTLY doomed');
 	wait_sql($sub, "SELECT NOT indisvalid FROM pg_index WHERE indexrelid = 'doomed'::regclass");
 	refresh_around('keyless1', 'DELETE FROM keyless1 WHERE id = 1');
-	ok(wait_sql($sub, "SELECT waiting_for ~ 'DROP INDEX on table' FROM syncpool.progress"),
-		'catch-up waits while an index is being dropped');
+	sql_becomes(
+		$sub, "SELECT waiting_for ~ 'DROP INDEX on table' FROM syncpool.progress",
+		't', 'catch-up waits while an index is being dropped');
 	$reader->quit;
 	$dropper->query_safe('');
 	$dropper->quit;

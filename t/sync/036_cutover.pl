@@ -30,8 +30,8 @@ sub change { return change_rows($pub, @tables) }
 	my $worker = subscribe_until($pub, $sub, 'before-cutover-commit');
 
 	change();
-	ok( wait_sql($sub, 'SELECT pg_blocking_pids(pid) FROM pg_stat_subscription', "{$worker}"),
-		'the apply worker waits for the cutover, where the deadlock detector sees it');
+	sql_becomes($sub, 'SELECT pg_blocking_pids(pid) FROM pg_stat_subscription',
+		"{$worker}", 'the apply worker waits for the cutover, where the deadlock detector sees it');
 	clear_stop_point($sub, 'before-cutover-commit');
 	finish_ok($pub, $sub, 'a commit during the cutover', @tables);
 
@@ -160,8 +160,9 @@ $application->quit;
 
 	sql($sub, "UPDATE pg_subscription_rel SET srsubstate = 'd' WHERE srrelid = 't1'::regclass");
 	clear_stop_point($sub, 'before-cutover');
-	ok(wait_log($sub, qr/\[$worker\] .*state of table "public.t1" .* was changed/, $since),
-		'a table that is no longer the batch\'s is not cut over');
+
+	# A table that is no longer the batch's is not cut over.
+	wait_log($sub, qr/\[$worker\] .*state of table "public.t1" .* was changed/, $since);
 	wait_ready($sub, tables => ['t2']);
 	unsubscribe($sub);
 }

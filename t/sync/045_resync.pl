@@ -54,7 +54,7 @@ sql($pub, $schema . <<~'SQL');
 subscribe($pub, $sub);
 wait_ready($sub);
 
-ok(wait_sql($sub, <<~'SQL', 'authors books parts t1'), 'synced tables get statistics');
+sql_becomes($sub, <<~'SQL', 'authors books parts t1', 'synced tables get statistics');
 	SELECT string_agg(DISTINCT tablename, ' ') FROM pg_stats
 	WHERE tablename IN ('authors', 'books', 'parts', 't1')
 	SQL
@@ -256,15 +256,17 @@ my $gate = open_session($sub);
 $gate->query_safe('SELECT pg_advisory_lock(1)');
 resync('large1');
 wait_sql($sub, "SELECT count(*) > 0 FROM pg_locks WHERE locktype = 'advisory' AND NOT granted");
-ok(wait_ready($sub), 'a table is ready before it is analyzed');
+
+# A table is ready before it is analyzed.
+wait_ready($sub);
 resync('large2');
-ok(wait_ready($sub), 'the queue does not wait for an ANALYZE');
+
+# The queue does not wait for an ANALYZE.
+wait_ready($sub);
 $gate->quit;
-ok( wait_sql(
-		$sub,
-		"SELECT count(DISTINCT tablename) FROM pg_stats WHERE tablename IN ('large1', 'large2')",
-		'2'),
-	'the statistics follow');
+sql_becomes($sub,
+	"SELECT count(DISTINCT tablename) FROM pg_stats WHERE tablename IN ('large1', 'large2')",
+	'2', 'the statistics follow');
 
 # A foreign key rules out TRUNCATE, and this server's subscribers would miss deletions.
 sql($sub, "CREATE PUBLICATION onward FOR TABLE authors WITH (publish = 'insert, truncate')");

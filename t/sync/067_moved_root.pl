@@ -112,7 +112,9 @@ for my $guard (qw(moved-apply moved-catchup))
 	sql($pub, 'ALTER TABLE hidden.t SET SCHEMA public');
 	clear_stop_point($sub, 'before-snapshot');
 	wait_sql($sub, "SELECT waiting_for ~ 'publisher transaction' FROM syncpool.progress");
-	ok(wait_ready($sub, tables => ['other']), 'other tables do not wait for a moved one');
+
+	# Other tables do not wait for a moved one.
+	wait_ready($sub, tables => ['other']);
 	set_stop_point($sub, 'after-snapshot');
 	$session->query_safe('COMMIT');
 	$session->quit;

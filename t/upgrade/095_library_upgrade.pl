@@ -244,7 +244,10 @@ for my $round ([ 'immediate', 0 ], [ 'fast', 1 ])
 	tables_equal_ok($pub, $sub, "$name, $_", name => $_) for @tables;
 	indexes_ok($sub, $name);
 	no_leftovers_ok($pub, $sub, $name);
-	ok(wait_sql($pub, 'SELECT count(*) FROM pg_replication_slots', scalar @tables),
+	sql_becomes(
+		$pub,
+		'SELECT count(*) FROM pg_replication_slots',
+		scalar @tables,
 		"$name: the slot taken from core is gone");
 
 	sql($sub, join '', map { "DROP SUBSCRIPTION $_;" } @tables);

@@ -47,10 +47,10 @@ my $pid = $session->query_safe('SELECT pg_backend_pid()');
 send_sql($session, "SELECT syncpool.verify('sub')");
 wait_sql($sub, "SELECT count(*) > 0 $scan_lock AND pid = $pid");
 $locker->query_safe('BEGIN; LOCK large1');
-ok(wait_sql($sub, "SELECT NOT granted $scan_lock AND pid = $pid"), 'the scan gives way');
+sql_becomes($sub, "SELECT NOT granted $scan_lock AND pid = $pid", 't', 'the scan gives way');
 
 sql($sub, "SELECT pg_cancel_backend($pid)");
-ok(wait_sql($pub, <<~'SQL', '0'), 'a cancelled call leaves no session on the publisher');
+sql_becomes($pub, <<~'SQL', '0', 'a cancelled call leaves no session on the publisher');
 	SELECT count(*) FROM pg_stat_activity WHERE application_name = 'syncpool verify'
 	SQL
 $_->quit for $locker, $session;

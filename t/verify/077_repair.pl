@@ -110,7 +110,7 @@ sub cause_conflict
 
 cause_conflict(200);
 repairs_ok('keyed', '0|2|0', 'a conflict');
-ok(wait_sql($sub, 'SELECT count(*) FROM other', '1'), '... no longer holds up the apply worker');
+sql_becomes($sub, 'SELECT count(*) FROM other', '1', '... no longer holds up the apply worker');
 
 sql($sub, 'ALTER SUBSCRIPTION sub SET (disable_on_error)');
 wait_ready($sub);
@@ -122,7 +122,7 @@ like(
 	qr/"keyed" is being repaired/,
 	'core is not given a table that is being repaired');
 sql($sub, 'ALTER SUBSCRIPTION sub ENABLE');
-ok(wait_sql($sub, 'SELECT count(*) FROM other', '2'), '... is got past once it is enabled');
+sql_becomes($sub, 'SELECT count(*) FROM other', '2', '... is got past once it is enabled');
 wait_ready($sub);
 sql($sub, 'ALTER SUBSCRIPTION sub SET (disable_on_error = false)');
 
@@ -132,7 +132,7 @@ like(
 	qr/could not repair table "keyed" yet: .*"no7"/s,
 	'an error reaches the caller');
 sql($sub, "ALTER TABLE keyed DROP CONSTRAINT no7; SELECT syncpool.retry('sub')");
-ok(wait_sql($sub, 'SELECT count(*) FROM keyed WHERE id = 7', '1'), '... and the pool goes on');
+sql_becomes($sub, 'SELECT count(*) FROM keyed WHERE id = 7', '1', '... and the pool goes on');
 wait_ready($sub);
 
 for my $case (
@@ -179,7 +179,7 @@ SKIP:
 			sub {
 				sql($pub,
 					"UPDATE keyed SET v = 'later' WHERE id = 20; INSERT INTO other VALUES (1)");
-				ok(wait_sql($sub, 'SELECT count(*) FROM other', '3'), 'others keep replicating');
+				sql_becomes($sub, 'SELECT count(*) FROM other', '3', 'others keep replicating');
 				sql($sub, "UPDATE keyed SET mine = 'now' WHERE id = 21");
 				sql($sub, 'DELETE FROM keyed WHERE id = 22');
 			}),

@@ -19,9 +19,10 @@ use Exporter 'import';
 use List::Util qw(min);
 use PostgreSQL::Test::Utils;
 use SyncpoolTest::Sql qw(try_sql);
+use Test::More;
 use Time::HiRes qw(sleep time);
 
-our @EXPORT = qw(wait_until wait_sql);
+our @EXPORT = qw(wait_until wait_sql sql_becomes);
 our @EXPORT_OK = qw(poll);
 
 =pod
@@ -79,6 +80,31 @@ sub wait_sql
 			return $ok && $stdout eq $expected;
 		},
 		%opt);
+}
+
+=pod
+
+=item sql_becomes($node, $query, $expected, $test_name, %options)
+
+Test that the query comes to return C<$expected>.  If it has not by the timeout, the
+test fails with the last result or error, and the file goes on.
+
+=cut
+
+sub sql_becomes
+{
+	my ($node, $query, $expected, $test_name, %opt) = @_;
+	my $result;
+
+	local $Test::Builder::Level = $Test::Builder::Level + 1;
+	poll(
+		sub {
+			my ($ok, $stdout, $stderr) = try_sql($node, $query, %opt);
+			$result = $ok ? $stdout : "error: $stderr";
+			return $result eq $expected;
+		},
+		%opt);
+	return is($result, $expected, $test_name);
 }
 
 =pod
