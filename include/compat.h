@@ -2,7 +2,7 @@
  * compat.h
  *	  Makes PostgreSQL 15, 16 and 17 look like 18.
  *
- * This header, and apply15.c and extend15.c in src/server, hold every difference
+ * This header, apply/change15.c and server/extend15.c hold every difference
  * between the subscriber versions, so dropping a version only deletes lines.
  */
 #ifndef SYNCPOOL_COMPAT_H

@@ -13,7 +13,7 @@ from collections import defaultdict
 from pathlib import Path
 
 # The last is for the files directly in src.
-FOLDERS = """base catalog pool publisher target server sql session load verify sync
+FOLDERS = """base catalog pool publisher target server apply sql session load verify sync
     control monitor check worker testing src""".split()
 
 # The client program is linked by itself, so it can call none of the others.

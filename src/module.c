@@ -7,17 +7,14 @@
 #include "fmgr.h"
 #include "miscadmin.h"
 
+#include "apply/worker.h"
 #include "base/settings.h"
 #include "compat.h"
 #include "control/handover.h"
 #include "control/hooks.h"
-#include "monitor/apply_state.h"
 #include "pool/launcher.h"
-#include "server/apply_worker.h"
 
 PG_MODULE_MAGIC;
-
-static const SyncpoolApplyHooks apply_hooks = {syncpool_choose_sync, syncpool_failover_check};
 
 /* Loaded any other way, we do nothing, and the SQL functions say why. */
 void
@@ -29,8 +26,7 @@ _PG_init(void)
 	syncpool_settings_define();
 	syncpool_state_install();
 	syncpool_pending_install();
-	syncpool_apply_worker_install(&apply_hooks);
-	syncpool_apply_state_install();
+	syncpool_apply_worker_install(syncpool_choose_sync);
 	syncpool_commands_install();
 	syncpool_launcher_register();
 }

@@ -6,14 +6,6 @@
 #define SYNCPOOL_HOOKS_H
 
 #include "nodes/pg_list.h"
-#include "replication/walreceiver.h"
-
-/*
- * failover.c.  For the apply worker, before it streams from this position.
- * Raises an error if the publisher lacks WAL that the subscription has passed.
- * Returns the catalog_xmin of the slot, which it reads on the way.
- */
-extern TransactionId syncpool_failover_check(WalReceiverConn *conn, XLogRecPtr position);
 
 /* commands.c */
 extern void syncpool_commands_install(void);

@@ -12,7 +12,7 @@
 #include "access/xlogdefs.h"
 #include "nodes/pg_list.h"
 
-#include "monitor/apply_state.h"
+#include "apply/state.h"
 #include "pool/state.h"
 
 /* The copies of shared memory; state.h describes the fields. */

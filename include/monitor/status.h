@@ -7,7 +7,7 @@
 
 #include "catalog/pg_subscription.h"
 
-#include "monitor/apply_state.h"
+#include "apply/state.h"
 
 /* Any of the numbers is negative if it is not known. */
 typedef struct SyncpoolStatus

@@ -174,7 +174,7 @@ typedef struct SyncpoolStreamStart
 	TransactionId catalog_xmin; /* of its slot, just before */
 } SyncpoolStreamStart;
 
-/* One of core's worker slots; see src/server/applier.c. */
+/* One of core's worker slots; see src/apply/applier.c. */
 typedef struct SyncpoolApplier
 {
 	const void *slot; /* NULL while the entry is unused */

@@ -17,10 +17,10 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
+#include "apply/change.h"
 #include "base/stop_point.h"
 #include "base/xact.h"
 #include "compat.h"
-#include "server/apply.h"
 #include "sync/catchup.h"
 #include "sync/state.h"
 #include "target/lock.h"

@@ -22,10 +22,10 @@
 #include "utils/syscache.h"
 #include "utils/timestamp.h"
 
+#include "apply/applier.h"
 #include "base/stop_point.h"
 #include "base/xact.h"
 #include "compat.h"
-#include "server/applier.h"
 #include "sync/cutover.h"
 #include "sync/moved.h"
 #include "sync/state.h"

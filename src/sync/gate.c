@@ -4,11 +4,11 @@
  */
 #include "postgres.h"
 
+#include "apply/applier.h"
 #include "base/stop_point.h"
 #include "base/xact.h"
 #include "compat.h"
 #include "publisher/slot.h"
-#include "server/applier.h"
 #include "sync/state.h"
 #include "target/origin.h"
 #include "target/table.h"

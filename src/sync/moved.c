@@ -15,10 +15,10 @@
 
 #include "access/transam.h"
 
+#include "apply/applier.h"
 #include "base/stop_point.h"
 #include "publisher/old_minors.h"
 #include "publisher/slot.h"
-#include "server/applier.h"
 #include "sync/moved.h"
 #include "sync/state.h"
 

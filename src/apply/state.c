@@ -1,5 +1,5 @@
 /*
- * apply_state.c
+ * state.c
  *	  How far a subscription's apply worker has got, and why it fails.
  *
  * The server keeps an apply worker's error only in its log, and a position that
@@ -15,19 +15,17 @@
  */
 #include "postgres.h"
 
-#include "access/xact.h"
 #include "mb/pg_wchar.h"
 #include "port/pg_bswap.h"
 #include "replication/logicalproto.h"
-#include "replication/walreceiver.h"
 #include "storage/ipc.h"
 #include "storage/shmem.h"
 #include "storage/spin.h"
 #include "utils/timestamp.h"
 
+#include "apply/state.h"
 #include "base/error.h"
 #include "compat.h"
-#include "monitor/apply_state.h"
 #include "pool/member.h"
 
 /* Entries beyond one for each worker slot, for subscriptions without a worker. */
@@ -86,7 +84,6 @@ static Stream stream;
 static shmem_request_hook_type next_request_hook = NULL;
 static shmem_startup_hook_type next_startup_hook = NULL;
 static emit_log_hook_type next_log_hook = NULL;
-static walrcv_receive_fn next_receive = NULL;
 
 static int
 entry_count(void)
@@ -369,49 +366,37 @@ note_applied(void)
 	stream.finishing = InvalidXLogRecPtr;
 }
 
-static int
-receive(WalReceiverConn *conn, char **buffer, pgsocket *wait_fd)
+void
+syncpool_apply_state_before_receive(void)
 {
-	int length;
-
 	/* The unlocked read may be stale, which only delays forgetting the error. */
 	if (!XLogRecPtrIsInvalid(stream.finishing) ||
 		(stream.started_at != 0 && stream.entry->state.error_at != 0))
 		note_applied();
+}
 
-	length = next_receive(conn, buffer, wait_fd);
-	if (length > PAYLOAD_AT && (*buffer)[0] == 'w')
-		note_data(*buffer, length);
-	else if (length > KEEPALIVE_REPLY_AT && (*buffer)[0] == 'k')
-		note_keepalive(*buffer, length);
+void
+syncpool_apply_state_received(const char *message, int length)
+{
+	if (length > PAYLOAD_AT && message[0] == 'w')
+		note_data(message, length);
+	else if (length > KEEPALIVE_REPLY_AT && message[0] == 'k')
+		note_keepalive(message, length);
 
 	if (length > 0 && stream.started_at == 0)
 		stream.started_at = GetCurrentTimestamp();
-	return length;
 }
 
-/* The worker commits after it has loaded libpqwalreceiver, and before it connects. */
-static void
-at_transaction_event(XactEvent event, void *arg)
+void
+syncpool_apply_state_attach(void)
 {
-	static WalReceiverFunctionsType functions;
-	TimestampTz now;
+	TimestampTz now = GetCurrentTimestamp();
 
-	if (event != XACT_EVENT_PRE_COMMIT || stream.entry != NULL || !is_cores_worker() ||
-		MySubscription == NULL || !syncpool_is_leader_apply_worker(MyLogicalRepWorker))
-		return;
-
-	now = GetCurrentTimestamp();
 	SpinLockAcquire(&shared->mutex);
 	stream.entry = enter_subscription(MyLogicalRepWorker->subid, now);
 	stream.entry->pid = MyProcPid;
 	SpinLockRelease(&shared->mutex);
 	before_shmem_exit(at_leader_exit, (Datum) 0);
-
-	functions = *WalReceiverFunctions;
-	next_receive = functions.walrcv_receive;
-	functions.walrcv_receive = receive;
-	WalReceiverFunctions = &functions;
 }
 
 void
@@ -423,5 +408,4 @@ syncpool_apply_state_install(void)
 	shmem_startup_hook = attach_shared;
 	next_log_hook = emit_log_hook;
 	emit_log_hook = at_log_message;
-	RegisterXactCallback(at_transaction_event, NULL);
 }

@@ -1,5 +1,5 @@
 /*
- * apply_names.c
+ * names.c
  *	  Notices when the apply worker has two of the publisher's tables under one name.
  *
  * Core maps each of the publisher's relations to the local table of its name, and
@@ -13,9 +13,9 @@
 #include "libpq/pqformat.h"
 #include "utils/hsearch.h"
 
+#include "apply/worker.h"
 #include "base/stop_point.h"
 #include "compat.h"
-#include "server/apply_worker.h"
 
 typedef struct NameEntry
 {

@@ -1,10 +1,11 @@
 /*
- * apply_worker.c
+ * worker.c
  *	  Hooks into core's leader apply worker, which offers none.
  *
  * A transaction callback finds the worker's start, and the commits that make
  * tables ready.  The worker reaches the publisher through the function table
- * WalReceiverFunctions, two entries of which we replace in that process.
+ * WalReceiverFunctions, two entries of which we replace in that process.  The
+ * other files of this folder are reached from here.
  *
  * The worker starts synchronization workers while it has fewer than
  * max_sync_workers_per_subscription.  For a pooled subscription we set that to
@@ -18,19 +19,21 @@
 #include "storage/lmgr.h"
 #include "utils/snapmgr.h"
 
+#include "apply/applier.h"
+#include "apply/state.h"
+#include "apply/worker.h"
 #include "base/stop_point.h"
 #include "base/xact.h"
 #include "catalog/records.h"
 #include "compat.h"
 #include "pool/origins.h"
 #include "pool/member.h"
-#include "server/applier.h"
-#include "server/apply_worker.h"
 
 /* What precedes the pgoutput message in XLogData: a byte, two positions and a time. */
 #define XLOG_DATA_HEADER (1 + 3 * 8)
 
-static const SyncpoolApplyHooks *hooks;
+static bool (*choose_sync)(void);
+static bool pooled = false;
 static WalReceiverFunctionsType core_functions;
 
 /* Set while large transactions come whole although the subscription streams them. */
@@ -53,7 +56,7 @@ start_streaming(WalReceiverConn *conn, const WalRcvStreamOptions *given)
 	LockSharedObject(SubscriptionRelationId, MySubscription->oid, 0, AccessShareLock);
 	syncpool_applier_announce_stream(
 		(SyncpoolStreamStart){options.startpoint,
-							  hooks->before_streaming(conn, options.startpoint)});
+							  syncpool_failover_check(conn, options.startpoint)});
 	streaming_suspended = syncpool_streaming_option(&options) &&
 						  syncpool_apply_truncate_is_needed();
 	syncpool_xact_commit();
@@ -117,21 +120,32 @@ restart_from_here(void)
 	restart("because a partitioned table was renamed or moved on the publisher");
 }
 
+/* Exits if the worker of a pooled subscription has to make way for a new one. */
+static void
+consider_restart(void)
+{
+	if (in_remote_transaction)
+		return;
+	if (streaming_suspended && tables_made_ready)
+		resume_streaming();
+	if (name_has_passed)
+		renew_relation_map();
+	if (!IsTransactionState() && syncpool_applier_must_restart(MyLogicalRepWorker->last_lsn))
+		restart_from_here();
+}
+
 static int
 receive(WalReceiverConn *conn, char **buffer, pgsocket *socket)
 {
 	int length;
 
-	if (streaming_suspended && tables_made_ready && !in_remote_transaction)
-		resume_streaming();
-	if (name_has_passed && !in_remote_transaction)
-		renew_relation_map();
-	if (!in_remote_transaction && !IsTransactionState() &&
-		syncpool_applier_must_restart(MyLogicalRepWorker->last_lsn))
-		restart_from_here();
+	syncpool_apply_state_before_receive();
+	if (pooled)
+		consider_restart();
 
 	length = (core_functions.walrcv_receive)(conn, buffer, socket);
-	if (length > XLOG_DATA_HEADER && **buffer == 'w')
+	syncpool_apply_state_received(*buffer, length);
+	if (pooled && length > XLOG_DATA_HEADER && **buffer == 'w')
 	{
 		StringInfoData message = {.data = *buffer, .len = length, .cursor = XLOG_DATA_HEADER};
 
@@ -142,15 +156,16 @@ receive(WalReceiverConn *conn, char **buffer, pgsocket *socket)
 	return length;
 }
 
-/* Only a pooled subscription's worker gets the replacement. */
+/* The worker has loaded libpqwalreceiver by now, and has not connected yet. */
 static void
 replace_functions(void)
 {
 	static WalReceiverFunctionsType ours;
 
 	ours = core_functions = *WalReceiverFunctions;
-	ours.walrcv_startstreaming = start_streaming;
 	ours.walrcv_receive = receive;
+	if (pooled)
+		ours.walrcv_startstreaming = start_streaming;
 	WalReceiverFunctions = &ours;
 }
 
@@ -171,8 +186,7 @@ has_synced_tables(void)
 static bool
 start_up(void)
 {
-	bool pooled;
-
+	syncpool_apply_state_attach();
 	SYNCPOOL_STOP_POINT("before-announce", NULL);
 
 	/* Minor releases before November 2025 have not taken this themselves. */
@@ -180,14 +194,12 @@ start_up(void)
 	PushActiveSnapshot(GetTransactionSnapshot());
 	syncpool_applier_announce();
 	syncpool_origins_await(MySubscription->oid);
-	pooled = hooks->start_up();
+	pooled = choose_sync();
 	PopActiveSnapshot();
 
 	if (pooled)
-	{
 		SetConfigOption("max_sync_workers_per_subscription", "0", PGC_SIGHUP, PGC_S_OVERRIDE);
-		replace_functions();
-	}
+	replace_functions();
 	return pooled || has_synced_tables();
 }
 
@@ -242,8 +254,9 @@ at_transaction_event(XactEvent event, void *arg)
 }
 
 void
-syncpool_apply_worker_install(const SyncpoolApplyHooks *given)
+syncpool_apply_worker_install(bool (*is_pooled)(void))
 {
-	hooks = given;
+	choose_sync = is_pooled;
+	syncpool_apply_state_install();
 	RegisterXactCallback(at_transaction_event, NULL);
 }

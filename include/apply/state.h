@@ -1,5 +1,5 @@
 /*
- * apply_state.h
+ * state.h
  *	  How far a subscription's apply worker has got, and why it fails.
  */
 #ifndef SYNCPOOL_APPLY_STATE_H
@@ -28,6 +28,11 @@ typedef struct SyncpoolApplyState
 } SyncpoolApplyState;
 
 extern void syncpool_apply_state_install(void);
+
+/* Called by a leader apply worker as it starts, and around each read from its stream. */
+extern void syncpool_apply_state_attach(void);
+extern void syncpool_apply_state_before_receive(void);
+extern void syncpool_apply_state_received(const char *message, int length);
 
 /* Copies the subscription's state out of shared memory. */
 extern void syncpool_apply_state_read(Oid subid, SyncpoolApplyState *state);

@@ -1,5 +1,5 @@
 /*
- * apply.c
+ * change.c
  *	  Applies one replicated change to a local table, through core's own code.
  *
  * Triggers, partitions, privileges and conflict reports are then exactly those
@@ -13,8 +13,8 @@
 #include "utils/memutils.h"
 #include "utils/rel.h"
 
+#include "apply/change.h"
 #include "compat.h"
-#include "server/apply.h"
 #include "target/lock.h"
 
 /* The publisher's relations that core's partition map may have entries for. */

@@ -17,10 +17,10 @@
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
+#include "apply/worker.h"
 #include "base/stop_point.h"
 #include "catalog/records.h"
 #include "compat.h"
-#include "control/hooks.h"
 #include "target/origin.h"
 
 #define TABLES_NAMED 10

@@ -1,5 +1,5 @@
 /*
- * apply_worker.h
+ * worker.h
  *	  Hooks into core's leader apply worker, which offers none.
  */
 #ifndef SYNCPOOL_APPLY_WORKER_H
@@ -8,28 +8,26 @@
 #include "lib/stringinfo.h"
 #include "replication/walreceiver.h"
 
-/* Both run with an active snapshot, and with the subscription locked. */
-typedef struct SyncpoolApplyHooks
-{
-	/* As the worker starts.  Returns whether the pool syncs MySubscription. */
-	bool (*start_up)(void);
+/*
+ * worker.c.  A leader apply worker calls is_pooled as it starts, with an active
+ * snapshot and the subscription locked, to learn whether the pool syncs
+ * MySubscription.
+ */
+extern void syncpool_apply_worker_install(bool (*is_pooled)(void));
 
-	/*
-	 * If so, on its connection, just before it streams from this position.  Returns
-	 * the catalog_xmin of its slot.
-	 */
-	TransactionId (*before_streaming)(WalReceiverConn *conn, XLogRecPtr position);
-} SyncpoolApplyHooks;
+/*
+ * failover.c.  For the apply worker, before it streams from this position.
+ * Raises an error if the publisher lacks WAL that the subscription has passed.
+ * Returns the catalog_xmin of the slot, which it reads on the way.
+ */
+extern TransactionId syncpool_failover_check(WalReceiverConn *conn, XLogRecPtr position);
 
-/* apply_worker.c */
-extern void syncpool_apply_worker_install(const SyncpoolApplyHooks *given);
-
-/* apply_names.c */
+/* names.c */
 
 /* Sees each pgoutput message.  Does it give a name to another relation than had it before? */
 extern bool syncpool_apply_name_has_passed(StringInfo message);
 
-/* apply_truncate.c */
+/* truncate.c */
 
 /* Sees each pgoutput message before core does, and may change it in place. */
 extern void syncpool_apply_truncate_intercept(StringInfo message);

@@ -13,10 +13,10 @@
 #include "common/hashfn.h"
 #include "storage/ipc.h"
 
+#include "apply/applier.h"
 #include "base/stop_point.h"
 #include "compat.h"
 #include "pool/state.h"
-#include "server/applier.h"
 
 /* In the apply worker. */
 static volatile SyncpoolApplier *my_entry = NULL;

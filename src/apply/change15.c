@@ -1,5 +1,5 @@
 /*
- * apply15.c
+ * change15.c
  *	  Applies replicated row changes on PostgreSQL 15.
  *
  * Later versions export apply_dispatch(), which does this for us.  The errors
@@ -26,7 +26,7 @@
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
-#include "server/apply.h"
+#include "apply/change.h"
 #include "target/table.h"
 
 /* The executor's state for one message. */

@@ -1,5 +1,5 @@
 /*
- * apply_truncate.c
+ * truncate.c
  *	  Applies a TRUNCATE that names both ready tables and tables being synced.
  *
  * Core's apply worker takes AccessExclusiveLock on each table of the message
@@ -16,9 +16,9 @@
 #include "replication/logicalrelation.h"
 #include "utils/snapmgr.h"
 
+#include "apply/worker.h"
 #include "base/stop_point.h"
 #include "compat.h"
-#include "server/apply_worker.h"
 #include "target/truncate.h"
 
 /*

@@ -1,9 +1,9 @@
 /*
- * apply.h
+ * change.h
  *	  Applies one replicated change to a local table.
  */
-#ifndef SYNCPOOL_APPLY_H
-#define SYNCPOOL_APPLY_H
+#ifndef SYNCPOOL_APPLY_CHANGE_H
+#define SYNCPOOL_APPLY_CHANGE_H
 
 #include "lib/stringinfo.h"
 
@@ -28,4 +28,4 @@ extern void syncpool_apply_prepare(Oid relid, StringInfoData description, bool h
  */
 extern void syncpool_apply_change(Oid relid, StringInfo message);
 
-#endif /* SYNCPOOL_APPLY_H */
+#endif /* SYNCPOOL_APPLY_CHANGE_H */
