@@ -1,1 +1,49 @@
 \echo Use "ALTER EXTENSION pg_syncpool UPDATE TO '1.2'" to load this file. \quit
+
+--
+-- The catalog of the sync.
+--
+
+CREATE MATERIALIZED VIEW syncpool.restart_catalog USING heap AS
+SELECT NULL::bigint AS system_id,
+       NULL::oid AS dbid,
+       NULL::oid AS subid,
+       NULL::oid AS relid,
+       NULL::integer AS times,
+       NULL::text AS reason
+WHERE false;
+CREATE INDEX restart_catalog_index ON syncpool.restart_catalog (system_id, dbid, relid, subid);
+
+COMMENT ON MATERIALIZED VIEW syncpool.restart_catalog IS
+    'Internal: tables that have been started over, and are not synced yet';
+COMMENT ON COLUMN syncpool.restart_catalog.system_id IS
+    'System identifier of the cluster that wrote the row';
+COMMENT ON COLUMN syncpool.restart_catalog.dbid IS 'Database in which the row was written';
+COMMENT ON COLUMN syncpool.restart_catalog.subid IS 'Subscription';
+COMMENT ON COLUMN syncpool.restart_catalog.relid IS 'Target table';
+COMMENT ON COLUMN syncpool.restart_catalog.times IS 'How often a copy of it has been given up';
+COMMENT ON COLUMN syncpool.restart_catalog.reason IS 'Why the latest was';
+
+--
+-- Privileges.  New relations go above this.
+--
+
+-- Take back whatever ALTER DEFAULT PRIVILEGES has granted on the relations that this script created.
+DO $$
+DECLARE
+    object text;
+    grantee text;
+BEGIN
+    FOR object, grantee IN
+        SELECT DISTINCT c.oid::regclass::text,
+               CASE WHEN a.grantee = 0 THEN 'PUBLIC' ELSE a.grantee::regrole::text END
+        FROM pg_class c, aclexplode(c.relacl) a
+        WHERE c.relnamespace = 'syncpool'::regnamespace AND a.grantee <> c.relowner
+          AND c.relname NOT IN ('copy_catalog', 'key_catalog', 'repair_catalog', 'slot_catalog',
+                                'stage_catalog', 'stream_catalog', 'table_catalog', 'undo_catalog',
+                                'unpooled_catalog', 'workers', 'slots', 'tables', 'progress', 'status')
+    LOOP
+        EXECUTE format('REVOKE ALL ON %s FROM %s', object, grantee);
+    END LOOP;
+END
+$$;

@@ -11,8 +11,8 @@
 # A test file spends much of its time waiting for servers.
 files_per_job=3
 
-# The release whose syncs this one must be able to finish.
-previous_release=7d42782
+# The releases whose syncs and migrations this one must be able to finish.
+declare -A releases=([1_0]=7d42782 [1_1]=c0db437)
 
 # Split TESTS into $regress_tests and $tap_tests.
 choose_tests() {
@@ -48,20 +48,24 @@ prepare_other_servers() {
 	done
 }
 
-# Build its library for the tests that read SYNCPOOL_PREVIOUS_LIBDIR.  They skip
-# where the history is missing, as in an archive.
-prepare_previous_release() {
-	local source=$work/source-$previous_release libdir=$tree/build/$previous_release
+# prepare_release 1_1: build its library and program for the tests that read
+# SYNCPOOL_RELEASE_1_1.  They skip where the history is missing, as in an archive.
+prepare_release() {
+	local commit=${releases[$1]}
+	local source=$work/source-$commit directory=$tree/build/$commit
 
-	((${#tap_tests[@]})) && grep -q SYNCPOOL_PREVIOUS_LIBDIR "${tap_tests[@]}" || return 0
-	git -C "$checkout" cat-file -e "$previous_release^{commit}" 2>/dev/null || return 0
+	((${#tap_tests[@]})) && grep -q "SYNCPOOL_RELEASE_$1" "${tap_tests[@]}" || return 0
+	git -C "$checkout" cat-file -e "$commit^{commit}" 2>/dev/null || return 0
 	if [[ ! -d $source ]]; then
 		mkdir -p "$source.new"
-		git -C "$checkout" archive "$previous_release" | tar -x -C "$source.new"
+		git -C "$checkout" archive "$commit" | tar -x -C "$source.new"
 		mv "$source.new" "$source"
 	fi
-	build_extension "$libdir" '' STOP_POINTS=1 all
-	export SYNCPOOL_PREVIOUS_LIBDIR=$libdir
+	build_extension "$directory" '' STOP_POINTS=1 all
+
+	# Beside the program, the server would take that for the library of the same name.
+	install -D -t "$directory/lib" "$directory/pg_syncpool.so"
+	export "SYNCPOOL_RELEASE_$1=$directory"
 }
 
 prepare_pgbouncer() {
@@ -119,7 +123,7 @@ prepare_pgbouncer
 failed=()
 for server in $(chosen_servers "$debian_major"); do
 	prepare_server "$server"
-	prepare_previous_release
+	for release in "${!releases[@]}"; do prepare_release "$release"; done
 	new_run_directory
 	run_regress || failed+=("pg_regress on $server;")
 	run_tap || failed+=("TAP on $server;")

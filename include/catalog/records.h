@@ -88,7 +88,7 @@ syncpool_record_has_position(const SyncpoolRecord *record)
 
 /*
  * What syncpool.copy_catalog has on a copied table.  It has nothing on a copy
- * that core made, or that was made before the extension was updated to 1.1.
+ * that core made, or release 1.0.
  */
 typedef struct SyncpoolCopyRecord
 {
@@ -96,6 +96,15 @@ typedef struct SyncpoolCopyRecord
 	List *writers;			 /* the pool's transactions that wrote to it, as OIDs */
 	bool has_all_writers;	 /* those of the copy itself are among them */
 } SyncpoolCopyRecord;
+
+/* A row of syncpool.restart_catalog, which a table has from its first restart until it is synced.
+ */
+typedef struct SyncpoolRestartRecord
+{
+	Oid relid;
+	int32 times;		/* how often a copy or a stage of it has been given up */
+	const char *reason; /* the latest, in words to follow "must be copied again, as" */
+} SyncpoolRestartRecord;
 
 /* A row of syncpool.slot_catalog. */
 typedef struct SyncpoolSlotRecord
@@ -116,6 +125,14 @@ typedef struct SyncpoolStreamRecord
 extern bool syncpool_catalog_exists(void);
 extern bool syncpool_catalog_owns(Oid relid);
 
+/*
+ * False between installing a new library and ALTER EXTENSION UPDATE.  The apply
+ * worker, subscription commands, the views and wait() work then, but no pool
+ * worker and no other SQL function does.  The second function says so.
+ */
+extern bool syncpool_catalog_is_current(void);
+extern void syncpool_catalog_report_outdated(int level);
+
 /* Flushes all local commits so far, whoever made them. */
 extern void syncpool_catalog_flush(void);
 
@@ -126,7 +143,7 @@ extern void syncpool_record_put(const SyncpoolRecord *record);
 /* Calls back for each of a subscription's records, which last for the call. */
 extern void syncpool_records_visit(Oid subid, void (*visit)(SyncpoolRecord *, void *), void *arg);
 
-/* Removes the copy record too.  An invalid OID matches any. */
+/* Removes its other records too.  An invalid OID matches any. */
 extern void syncpool_records_delete(Oid subid, Oid relid);
 
 /* The copy's own transaction brings the fingerprint; any other writer, NULL. */
@@ -136,6 +153,10 @@ extern void syncpool_copy_record_set_fingerprint(Oid subid, Oid relid, const cha
 extern SyncpoolCopyRecord syncpool_copy_record_get(Oid subid, Oid relid);
 extern void syncpool_copy_record_delete(Oid subid, Oid relid);
 
+/* Zero times stands for no record. */
+extern SyncpoolRestartRecord syncpool_restart_record_get(Oid subid, Oid relid);
+extern void syncpool_restart_record_put(Oid subid, const SyncpoolRestartRecord *record);
+
 /* The least position from which a table needs the slot; invalid for none. */
 extern XLogRecPtr syncpool_slot_needed_from(Oid subid, const char *slot_name);
 
@@ -143,10 +164,7 @@ extern List *syncpool_slot_records(Oid subid);
 extern bool syncpool_slot_record_add(Oid subid, const char *slot_name, const char *origin_name);
 extern void syncpool_slot_record_delete(Oid subid, const char *slot_name);
 
-/* False, and no other call is allowed, until the extension is updated to 1.1. */
-extern bool syncpool_stream_records_exist(void);
-
-/* NULL stands for none.  Removing the record is always allowed. */
+/* NULL stands for none. */
 extern SyncpoolStreamRecord *syncpool_stream_record_get(Oid subid);
 extern void syncpool_stream_record_put(Oid subid, const SyncpoolStreamRecord *record);
 

@@ -21,7 +21,7 @@ typedef struct SyncpoolRepairRecord
 	NameData lossy_column; /* one that could not hold a value, or empty */
 } SyncpoolRepairRecord;
 
-/* An invalid OID matches any.  There are none before the extension is updated to 1.1. */
+/* An invalid OID matches any. */
 extern List *syncpool_repair_records(Oid subid, Oid relid);
 extern void syncpool_repair_records_delete(Oid subid, Oid relid);
 

@@ -15,8 +15,6 @@
 #include "access/genam.h"
 #include "nodes/pg_list.h"
 
-#define SYNCPOOL_UPDATE_HINT "Run ALTER EXTENSION pg_syncpool UPDATE."
-
 /* A column that follows subid, and where it lies in the struct. */
 typedef struct SyncpoolField
 {
@@ -60,8 +58,9 @@ typedef struct SyncpoolScan
 } SyncpoolScan;
 
 /*
- * False if the extension is absent or being dropped, or if its installed
- * version has no such relation yet.  All else raises an error in those cases.
+ * False if the extension is absent or being dropped, or has yet to be updated to
+ * the version that brings the relation.  The next two then find no rows, and all
+ * the others raise an error.
  */
 extern bool syncpool_store_exists(SyncpoolStore *store);
 

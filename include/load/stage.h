@@ -72,9 +72,6 @@ extern List *syncpool_leaf_indexes(List *leaves);
 /* Could this table be staged, if it is empty? */
 extern bool syncpool_stage_is_possible(Oid subid, List *tree);
 
-/* False until ALTER EXTENSION UPDATE has created the catalog for that. */
-extern bool syncpool_stage_can_be_durable(void);
-
 /* The table must have no stage.  The result is allocated in that context. */
 extern SyncpoolStage *syncpool_stage_create(Oid subid, List *tree, bool durable,
 											MemoryContext context);

@@ -19,6 +19,9 @@ extern bool syncpool_may_alter(const Subscription *sub);
  * to alter.  Every function that changes anything, or that reads the
  * publisher's tables or catalog, starts with this.  sync_sequences() is the
  * exception: for other owners it keeps to what is published.
+ *
+ * It raises an error until the extension has been updated, so a function that
+ * starts with it is never called through an older SQL definition.
  */
 extern Subscription *syncpool_arg_owned_subscription(FunctionCallInfo fcinfo);
 

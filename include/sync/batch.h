@@ -36,8 +36,10 @@ typedef struct SyncpoolTable
 	SyncpoolSyncState state;
 	bool claimed;
 	SyncpoolExit exit;
-	char *obstacle;	  /* if it is outdated, waiting or locked */
-	ErrorData *error; /* if it has failed */
+	char *obstacle;		/* if it is outdated, waiting or locked */
+	ErrorData *error;	/* if it has failed */
+	char *failed_while; /* the remote transaction that it failed in, if any */
+	SyncpoolRestartRecord restarts;
 
 	/* From its admission on. */
 	SyncpoolFingerprint *fingerprint;
@@ -91,6 +93,7 @@ typedef struct SyncpoolBatch
 	NameData slot_name;		 /* to catch up from */
 	bool has_private_stream; /* the next batch must not go on with its stream */
 	SyncpoolCopyPoint point;
+	LogicalRepBeginData applying; /* the transaction that catch-up is in, or zeroes */
 
 	/* The publisher's snapshot when all the tables' readings were last known to hold, or NULL. */
 	const char *read_at;
@@ -123,6 +126,9 @@ extern List *syncpool_batch_tables(const SyncpoolBatch *batch, SyncpoolSyncState
 
 /* Shows what we do, and blames the table, if one is given, for any error. */
 extern void syncpool_batch_focus(SyncpoolBatch *batch, SyncpoolTable *table, SyncpoolPhase phase);
+
+/* Words on the remote transaction that is being applied to the current table, or NULL. */
+extern char *syncpool_batch_applying(const SyncpoolBatch *batch);
 
 /* How long the tables' own code, or their rows, may keep us waiting for a lock. */
 extern int syncpool_batch_lock_timeout(const SyncpoolBatch *batch);

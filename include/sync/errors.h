@@ -5,10 +5,7 @@
 #ifndef SYNCPOOL_ERRORS_H
 #define SYNCPOOL_ERRORS_H
 
-/* For last_error: the message with its detail and hint, and the transaction, if any. */
-extern char *syncpool_error_text(const ErrorData *error);
-
-/* Out of slots, senders, origins, connections or lock table space. */
+/* Out of slots, senders, origins, connections, memory or lock table space. */
 extern bool syncpool_error_is_shortage(const ErrorData *error);
 
 /* Puts the error in the log as if it had ended the process. */

@@ -36,10 +36,6 @@ extern void syncpool_table_fail(SyncpoolTable *table, ErrorData *error);
  */
 extern void syncpool_table_outdate(SyncpoolBatch *batch, SyncpoolTable *table, const char *reason);
 
-/* Was that the last thing to go wrong for the table, and with what reason? */
-extern bool syncpool_record_was_outdated(const SyncpoolRecord *record);
-extern const char *syncpool_record_stale_reason(const SyncpoolRecord *record);
-
 /* The rest are for tables that no worker has. */
 
 /* Does the record agree with the table's letter in core's catalog? */

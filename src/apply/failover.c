@@ -209,9 +209,6 @@ syncpool_failover_check(WalReceiverConn *conn, XLogRecPtr position)
 				 quote_literal_cstr(MySubscription->slotname)),
 		3);
 	catalog_xmin = atooid(status[2]);
-	if (!syncpool_stream_records_exist())
-		return catalog_xmin;
-
 	check.now.standby = status[0][0] == 't';
 
 	initStringInfo(&check.names);

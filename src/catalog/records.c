@@ -4,15 +4,20 @@
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
+#include "access/table.h"
 #include "access/xlog.h"
 #include "access/xloginsert.h"
 #include "catalog/dependency.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_control.h"
+#include "catalog/pg_extension.h"
 #include "commands/extension.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
+#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
+#include "utils/rel.h"
 
 #include "catalog/records.h"
 #include "catalog/repairs.h"
@@ -73,12 +78,20 @@ static const SyncpoolField stream_fields[] = {
 	{SYNCPOOL_FIELD_END, 0},
 };
 
+static const SyncpoolField restart_fields[] = {
+	SYNCPOOL_FIELD(32, SyncpoolRestartRecord, relid),
+	SYNCPOOL_FIELD(32, SyncpoolRestartRecord, times),
+	SYNCPOOL_FIELD(TEXT, SyncpoolRestartRecord, reason),
+	{SYNCPOOL_FIELD_END, 0},
+};
+
 static const SyncpoolField no_fields[] = {{SYNCPOOL_FIELD_END, 0}};
 
 static SyncpoolStore tables = {"table_catalog", table_fields, sizeof(SyncpoolRecord)};
 static SyncpoolStore slots = {"slot_catalog", slot_fields, sizeof(SyncpoolSlotRecord)};
 static SyncpoolStore copies = {"copy_catalog", copy_fields, sizeof(CopyRow)};
 static SyncpoolStore streams = {"stream_catalog", stream_fields, sizeof(SyncpoolStreamRecord)};
+static SyncpoolStore restarts = {"restart_catalog", restart_fields, sizeof(SyncpoolRestartRecord)};
 static SyncpoolStore unpooled = {"unpooled_catalog", no_fields, 1};
 
 bool
@@ -86,6 +99,41 @@ syncpool_catalog_exists(void)
 {
 	return syncpool_store_exists(&tables) && syncpool_store_exists(&slots) &&
 		   syncpool_store_exists(&unpooled);
+}
+
+bool
+syncpool_catalog_is_current(void)
+{
+	Relation rel = table_open(ExtensionRelationId, AccessShareLock);
+	bool current = false;
+	ScanKeyData key;
+	SysScanDesc scan;
+	HeapTuple tuple;
+
+	ScanKeyInit(&key, Anum_pg_extension_extname, BTEqualStrategyNumber, F_NAMEEQ,
+				CStringGetDatum("pg_syncpool"));
+	scan = systable_beginscan(rel, ExtensionNameIndexId, true, NULL, 1, &key);
+	if ((tuple = systable_getnext(scan)) != NULL)
+	{
+		bool isnull;
+		Datum version = heap_getattr(tuple, Anum_pg_extension_extversion, RelationGetDescr(rel),
+									 &isnull);
+
+		current = strcmp(TextDatumGetCString(version), SYNCPOOL_VERSION) == 0;
+	}
+	systable_endscan(scan);
+	table_close(rel, AccessShareLock);
+	return current;
+}
+
+void
+syncpool_catalog_report_outdated(int level)
+{
+	ereport(level, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("extension \"pg_syncpool\" has not been updated to version %s of its library",
+				   SYNCPOOL_VERSION),
+			errdetail("Until then, tables that are ready replicate and the others wait."),
+			errhint("Run ALTER EXTENSION pg_syncpool UPDATE."));
 }
 
 bool
@@ -163,8 +211,7 @@ syncpool_copy_record_add(Oid subid, Oid relid, TransactionId writer, const char 
 {
 	CopyRow row = {relid, writer, fingerprint};
 
-	if (syncpool_store_exists(&copies))
-		syncpool_store_add(&copies, subid, &row);
+	syncpool_store_add(&copies, subid, &row);
 }
 
 void
@@ -173,8 +220,6 @@ syncpool_copy_record_set_fingerprint(Oid subid, Oid relid, const char *fingerpri
 	CopyRow row = {relid, InvalidTransactionId, NULL};
 	SyncpoolScan scan;
 
-	if (!syncpool_store_exists(&copies))
-		return;
 	syncpool_scan_begin(&scan, &copies, subid, relid);
 	while (row.fingerprint == NULL && syncpool_scan_next(&scan, &row))
 		;
@@ -191,8 +236,6 @@ syncpool_copy_record_get(Oid subid, Oid relid)
 	SyncpoolCopyRecord copy = {0};
 	ListCell *cell;
 
-	if (!syncpool_store_exists(&copies))
-		return copy;
 	foreach(cell, syncpool_store_rows(&copies, subid, relid))
 	{
 		const CopyRow *row = lfirst(cell);
@@ -210,13 +253,30 @@ syncpool_copy_record_get(Oid subid, Oid relid)
 void
 syncpool_copy_record_delete(Oid subid, Oid relid)
 {
-	if (syncpool_store_exists(&copies))
-		syncpool_store_delete(&copies, subid, relid);
+	syncpool_store_delete(&copies, subid, relid);
+}
+
+SyncpoolRestartRecord
+syncpool_restart_record_get(Oid subid, Oid relid)
+{
+	List *rows = syncpool_store_rows(&restarts, subid, relid);
+
+	return rows != NIL ? *(SyncpoolRestartRecord *) linitial(rows) :
+						 (SyncpoolRestartRecord){.relid = relid};
+}
+
+void
+syncpool_restart_record_put(Oid subid, const SyncpoolRestartRecord *record)
+{
+	syncpool_store_delete(&restarts, subid, record->relid);
+	if (record->times > 0)
+		syncpool_store_add(&restarts, subid, record);
 }
 
 void
 syncpool_records_delete(Oid subid, Oid relid)
 {
+	syncpool_store_delete(&restarts, subid, relid);
 	syncpool_copy_record_delete(subid, relid);
 	syncpool_repair_records_delete(subid, relid);
 	syncpool_store_delete(&tables, subid, relid);
@@ -295,12 +355,6 @@ syncpool_slot_record_delete(Oid subid, const char *slot_name)
 	syncpool_scan_end(&scan, found);
 }
 
-bool
-syncpool_stream_records_exist(void)
-{
-	return syncpool_store_exists(&streams);
-}
-
 SyncpoolStreamRecord *
 syncpool_stream_record_get(Oid subid)
 {
@@ -312,9 +366,10 @@ syncpool_stream_record_get(Oid subid)
 void
 syncpool_stream_record_put(Oid subid, const SyncpoolStreamRecord *record)
 {
-	if (syncpool_stream_records_exist())
-		syncpool_store_delete(&streams, subid, InvalidOid);
-	if (record)
+	syncpool_store_delete(&streams, subid, InvalidOid);
+
+	/* The apply worker runs before the extension is updated, too. */
+	if (record && syncpool_store_exists(&streams))
 		syncpool_store_add(&streams, subid, record);
 }
 

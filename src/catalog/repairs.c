@@ -21,14 +21,13 @@ static SyncpoolStore repairs = {"repair_catalog", repair_fields, sizeof(Syncpool
 List *
 syncpool_repair_records(Oid subid, Oid relid)
 {
-	return syncpool_store_exists(&repairs) ? syncpool_store_rows(&repairs, subid, relid) : NIL;
+	return syncpool_store_rows(&repairs, subid, relid);
 }
 
 void
 syncpool_repair_records_delete(Oid subid, Oid relid)
 {
-	if (syncpool_store_exists(&repairs))
-		syncpool_store_delete(&repairs, subid, relid);
+	syncpool_store_delete(&repairs, subid, relid);
 }
 
 void

@@ -80,7 +80,7 @@ open_store(SyncpoolStore *store)
 		RelationGetNumberOfAttributes(rel) > MAX_COLUMNS)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("\"syncpool.%s\" is missing or does not match the library", store->name),
-				errhint(SYNCPOOL_UPDATE_HINT));
+				errhint("Run ALTER EXTENSION pg_syncpool UPDATE."));
 	return rel;
 }
 
@@ -231,6 +231,8 @@ syncpool_store_rows(SyncpoolStore *store, Oid subid, Oid relid)
 	List *rows = NIL;
 	SyncpoolScan scan;
 
+	if (!syncpool_store_exists(store))
+		return NIL;
 	syncpool_scan_begin(&scan, store, subid, relid);
 	for (void *row = palloc(store->row_size); syncpool_scan_next(&scan, row);
 		 row = palloc(store->row_size))
@@ -255,6 +257,8 @@ syncpool_store_delete(SyncpoolStore *store, Oid subid, Oid relid)
 	SyncpoolScan scan;
 	bool found = false;
 
+	if (!syncpool_store_exists(store))
+		return;
 	syncpool_scan_begin(&scan, store, subid, relid);
 	while (syncpool_scan_next(&scan, NULL))
 	{

@@ -42,7 +42,6 @@ syncpool_check_begin(SyncpoolCheck *check, FunctionCallInfo fcinfo)
 	check->watched = linitial(watched);
 }
 
-/* Version 1.0 of syncpool.check() has no column for the code. */
 static void
 put_findings(ReturnSetInfo *result, List *findings, SyncpoolSeverity severity)
 {

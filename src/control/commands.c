@@ -225,6 +225,21 @@ drop_extension(const Utility *utility)
 	PG_END_TRY();
 }
 
+/* Tables that have waited for ALTER EXTENSION UPDATE go on. */
+static void
+after_extension_update(void)
+{
+	ListCell *cell;
+
+	foreach(cell, syncpool_database_subscriptions())
+	{
+		Oid subid = lfirst_oid(cell);
+
+		if (syncpool_is_pooled(subid) && syncpool_has_work(subid))
+			syncpool_request_at_commit(subid, SYNCPOOL_REQUEST_WORK | SYNCPOOL_REQUEST_RETRY);
+	}
+}
+
 /* Scripts that refresh every materialized view must neither fail nor empty ours. */
 static bool
 skip_refresh(const RefreshMatViewStmt *statement)
@@ -278,6 +293,10 @@ process_utility(PlannedStmt *planned, const char *query, bool read_only_tree,
 
 	if (IsA(statement, RenameStmt) && ((RenameStmt *) statement)->renameType == OBJECT_SCHEMA)
 		syncpool_reuse_note_schema(get_namespace_oid(((RenameStmt *) statement)->newname, false));
+
+	if (IsA(statement, AlterExtensionStmt) && !IsBinaryUpgrade &&
+		strcmp(((AlterExtensionStmt *) statement)->extname, "pg_syncpool") == 0)
+		after_extension_update();
 
 	/* The statement may have waited for CREATE or DROP EXTENSION. */
 	if (subname && !IsBinaryUpgrade && syncpool_catalog_exists())

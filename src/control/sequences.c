@@ -21,6 +21,7 @@
 #include "utils/resowner.h"
 #include "utils/syscache.h"
 
+#include "catalog/records.h"
 #include "compat.h"
 #include "control/sequences.h"
 #include "sql/access.h"
@@ -250,15 +251,14 @@ owned_subscription(FunctionCallInfo fcinfo)
 
 	if (!object_ownercheck(SubscriptionRelationId, sub->oid, GetUserId()))
 		aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_SUBSCRIPTION, sub->name);
+	if (!syncpool_catalog_is_current())
+		syncpool_catalog_report_outdated(ERROR);
 	return sub;
 }
 
-/* Version 1.0 of the SQL definition has only the first argument. */
 static bool
 flag_argument(FunctionCallInfo fcinfo, int number, const char *name)
 {
-	if (number >= PG_NARGS())
-		return false;
 	if (PG_ARGISNULL(number))
 		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
 				errmsg("%s must not be null", name));

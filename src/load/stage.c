@@ -179,12 +179,6 @@ syncpool_stage_is_possible(Oid subid, List *tree)
 		   !OidIsValid(syncpool_tree_other_subscription(tree, subid));
 }
 
-bool
-syncpool_stage_can_be_durable(void)
-{
-	return syncpool_store_exists(&store);
-}
-
 static void
 describe_relation(StringInfo text, Oid relid)
 {
@@ -331,7 +325,7 @@ open_durable(Oid subid, Oid relid, MemoryContext context)
 	SyncpoolStage *stage;
 	LOCKTAG tag;
 
-	if (!syncpool_store_exists(&store) || syncpool_store_rows(&store, subid, relid) == NIL)
+	if (syncpool_store_rows(&store, subid, relid) == NIL)
 		return NULL;
 
 	syncpool_stage_lock_tag(&tag, subid, relid);
@@ -357,8 +351,7 @@ syncpool_staged_tables(Oid subid)
 	List *relids = NIL;
 	ListCell *cell;
 
-	foreach(cell,
-			syncpool_store_exists(&store) ? syncpool_store_rows(&store, subid, InvalidOid) : NIL)
+	foreach(cell, syncpool_store_rows(&store, subid, InvalidOid))
 	{
 		const SyncpoolStageRecord *record = lfirst(cell);
 

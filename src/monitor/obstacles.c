@@ -18,6 +18,7 @@
 #include "utils/lsyscache.h"
 #include "utils/timestamp.h"
 
+#include "catalog/records.h"
 #include "compat.h"
 #include "monitor/monitor.h"
 
@@ -134,6 +135,8 @@ apply_worker_obstacle(const SyncpoolWatched *sub)
 static char *
 settings_obstacle(const SyncpoolWatched *sub)
 {
+	if (sub->pooled && !syncpool_catalog_is_current())
+		return "ALTER EXTENSION pg_syncpool UPDATE to be run in this database";
 	if (sub->pooled && syncpool_max_workers == 0)
 		return "syncpool.max_workers to be raised from 0";
 	if (max_sync_workers_per_subscription == 0)

@@ -10,6 +10,7 @@
 #include "utils/array.h"
 #include "utils/lsyscache.h"
 
+#include "catalog/records.h"
 #include "compat.h"
 #include "pool/state.h"
 #include "sql/access.h"
@@ -53,6 +54,9 @@ Subscription *
 syncpool_arg_owned_subscription(FunctionCallInfo fcinfo)
 {
 	Subscription *sub = subscription_argument(fcinfo, false);
+
+	if (!syncpool_catalog_is_current())
+		syncpool_catalog_report_outdated(ERROR);
 
 	/* In the words of ALTER SUBSCRIPTION. */
 	if (!syncpool_may_alter(sub))

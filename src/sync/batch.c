@@ -140,3 +140,13 @@ syncpool_table_attempt(SyncpoolBatch *batch, SyncpoolTable *table,
 		ReThrowError(error);
 	syncpool_table_fail(table, error);
 }
+
+/* A user needs the position for ALTER SUBSCRIPTION ... SKIP. */
+char *
+syncpool_batch_applying(const SyncpoolBatch *batch)
+{
+	if (batch->current == NULL || XLogRecPtrIsInvalid(batch->applying.final_lsn))
+		return NULL;
+	return psprintf("applying remote transaction %u, finished at %X/%X", batch->applying.xid,
+					LSN_FORMAT_ARGS(batch->applying.final_lsn));
+}

@@ -498,16 +498,13 @@ end_transaction(SyncpoolCatchup *catchup)
 	}
 }
 
-/* A user needs the position for ALTER SUBSCRIPTION ... SKIP. */
 static void
-name_transaction(void *arg)
+name_transaction(void *batch)
 {
-	const SyncpoolCatchup *catchup = arg;
+	const char *words = syncpool_batch_applying(batch);
 
-	if (catchup->batch->current && catchup->stream)
-		errcontext("applying remote transaction %u, finished at %X/%X",
-				   catchup->stream->transaction.xid,
-				   LSN_FORMAT_ARGS(catchup->stream->transaction.final_lsn));
+	if (words)
+		errcontext("%s", words);
 }
 
 static void
@@ -517,11 +514,13 @@ handle_message(SyncpoolCatchup *catchup, StringInfo message)
 
 	syncpool_session_saw(message);
 	catchup->message_type = pq_getmsgbyte(&body);
-	if (catchup->message_type == LOGICAL_REP_MSG_COMMIT)
+	if (catchup->message_type == LOGICAL_REP_MSG_BEGIN)
+		catchup->batch->applying = catchup->stream->transaction;
+	else if (catchup->message_type == LOGICAL_REP_MSG_COMMIT)
 		end_transaction(catchup);
 	else if (catchup->message_type == LOGICAL_REP_MSG_TRUNCATE)
 		apply_truncate(catchup, &body);
-	else if (catchup->message_type != LOGICAL_REP_MSG_BEGIN)
+	else
 		apply_row_change(catchup, message, &body);
 }
 
@@ -563,7 +562,7 @@ read_stream(SyncpoolCatchup *catchup, XLogRecPtr target)
 void
 syncpool_catchup_run(SyncpoolCatchup *catchup, XLogRecPtr target)
 {
-	ErrorContextCallback context = {error_context_stack, name_transaction, catchup};
+	ErrorContextCallback context = {error_context_stack, name_transaction, catchup->batch};
 
 	while (catchup->position < target)
 	{
@@ -577,6 +576,7 @@ syncpool_catchup_run(SyncpoolCatchup *catchup, XLogRecPtr target)
 		syncpool_stream_watch(catchup->stream, syncpool_session.conn);
 		read_stream(catchup, target);
 		error_context_stack = context.previous;
+		catchup->batch->applying = (LogicalRepBeginData){0};
 		if (catchup->stream == NULL)
 			continue;
 

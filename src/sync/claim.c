@@ -46,6 +46,7 @@ claim_table(SyncpoolBatch *batch, SyncpoolTable *table)
 	{
 		table->source.nspname = get_namespace_name(get_rel_namespace(table->relid));
 		table->source.relname = get_rel_name(table->relid);
+		table->restarts = syncpool_restart_record_get(syncpool_session.subid, table->relid);
 	}
 	MemoryContextSwitchTo(caller);
 	if (!ours)

@@ -87,8 +87,7 @@ create_durable_stage(SyncpoolBatch *batch, Copy *copy, List **ranges)
 	bool in_rounds;
 	ListCell *cell;
 
-	if (!syncpool_stage_can_be_durable() ||
-		(copy->tree = syncpool_table_lock(batch, table)) == NIL || !wants_stage(copy))
+	if ((copy->tree = syncpool_table_lock(batch, table)) == NIL || !wants_stage(copy))
 		return;
 
 	in_rounds = syncpool_rounds_choose_key(batch, table);

@@ -9,31 +9,17 @@
 
 #include "base/error.h"
 #include "base/xact.h"
-#include "catalog/store.h"
 #include "compat.h"
 #include "pool/request.h"
 #include "session/session.h"
 #include "sync/errors.h"
-
-char *
-syncpool_error_text(const ErrorData *error)
-{
-	const char *transaction = error->context ?
-								  strstr(error->context, "applying remote transaction") :
-								  NULL;
-
-	return syncpool_error_describe(error, transaction ?
-											  pnstrdup(transaction, strcspn(transaction, "\n")) :
-											  NULL);
-}
 
 bool
 syncpool_error_is_shortage(const ErrorData *error)
 {
 	return error->sqlerrcode == ERRCODE_CONFIGURATION_LIMIT_EXCEEDED ||
 		   error->sqlerrcode == ERRCODE_TOO_MANY_CONNECTIONS ||
-		   (error->sqlerrcode == ERRCODE_OUT_OF_MEMORY && error->hint &&
-			strstr(error->hint, "max_locks_per_transaction"));
+		   error->sqlerrcode == ERRCODE_OUT_OF_MEMORY;
 }
 
 void
@@ -84,8 +70,7 @@ syncpool_error_report(ErrorData *error)
 
 	pgstat_report_subscription_error(syncpool_session.subid, false);
 	return MySubscription->disableonerr && !syncpool_error_is_shortage(error) &&
-		   error->sqlerrcode != ERRCODE_T_R_DEADLOCK_DETECTED &&
-		   !(error->hint && strcmp(error->hint, SYNCPOOL_UPDATE_HINT) == 0);
+		   error->sqlerrcode != ERRCODE_T_R_DEADLOCK_DETECTED;
 }
 
 void

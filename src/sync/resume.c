@@ -42,8 +42,8 @@ read_definitions(SyncpoolBatch *batch, List *tables)
 }
 
 /*
- * A copy that was made without a fingerprint, by core or before the extension was
- * updated, gets the present one, with what its record says of the publisher.
+ * A copy that was made without a fingerprint, by core or by release 1.0,
+ * gets the present one, with what its record says of the publisher.
  */
 static void
 adopt_fingerprint(SyncpoolBatch *batch, SyncpoolTable *table)

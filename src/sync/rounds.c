@@ -37,8 +37,8 @@
 #define PARTS_PER_ROUND 4
 #define ASSUMED_BYTES_PER_SECOND (INT64CONST(8) * 1024 * 1024)
 
-/* DDL gets in between rounds.  After this many attempts, a table's snapshot keeps it out. */
-#define ATTEMPTS_BEFORE_HOLDING_ON 4
+/* DDL gets in between rounds.  After this many restarts, a table's snapshot keeps it out. */
+#define RESTARTS_BEFORE_HOLDING_ON 4
 
 /* After this many, a fetch gets all the time it needs. */
 #define MOST_DOUBLINGS 8
@@ -54,8 +54,7 @@ typedef struct Progress
 static TimestampTz
 round_deadline(const SyncpoolTable *table)
 {
-	if (syncpool_max_snapshot_age < 0 || (table->record.attempts > ATTEMPTS_BEFORE_HOLDING_ON &&
-										  syncpool_record_was_outdated(&table->record)))
+	if (syncpool_max_snapshot_age < 0 || table->restarts.times >= RESTARTS_BEFORE_HOLDING_ON)
 		return 0;
 	return syncpool_after(syncpool_max_snapshot_age);
 }

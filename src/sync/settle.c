@@ -9,6 +9,7 @@
 
 #include "storage/proc.h"
 
+#include "base/error.h"
 #include "base/xact.h"
 #include "compat.h"
 #include "load/stage.h"
@@ -44,6 +45,7 @@ assign_blame(SyncpoolBatch *batch, ErrorData *error)
 	if (culprit && syncpool_table_is_active(culprit) &&
 		!(shared && syncpool_error_is_shortage(error)))
 	{
+		culprit->failed_while = syncpool_batch_applying(batch);
 		syncpool_table_fail(culprit, error);
 		return false;
 	}
@@ -103,13 +105,13 @@ record_exit(SyncpoolTable *table, const ErrorData *general_error)
 	}
 
 	if (table->exit == SYNCPOOL_FAILED)
-		syncpool_record_fail(&record, syncpool_error_text(table->error));
+		syncpool_record_fail(&record, syncpool_error_describe(table->error, table->failed_while));
 	else if (table->exit == SYNCPOOL_RETURNED)
 		record.attempts--;
 	else if (table->exit != SYNCPOOL_NO_EXIT)
 		delay = postpone(table, &record);
 	else if (general_error)
-		record.last_error = syncpool_error_text(general_error);
+		record.last_error = syncpool_error_describe(general_error, NULL);
 
 	syncpool_record_put(&record);
 	syncpool_item_update(item, &record);

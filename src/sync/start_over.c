@@ -20,13 +20,21 @@
 #include "target/own_rows.h"
 #include "target/table.h"
 
+/* None is on record for a copy that was stale when the pool took it over. */
+static const char *
+stale_reason(const SyncpoolTable *table)
+{
+	return table->restarts.reason ? table->restarts.reason :
+									"its copy can no longer be brought up to date";
+}
+
 static void
 needs_resync(const SyncpoolTable *table, const char *why)
 {
 	ereport(
 		ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 		errmsg("table \"%s.%s\" must be copied again, as %s", table->source.nspname,
-			   table->source.relname, syncpool_record_stale_reason(&table->record)),
+			   table->source.relname, stale_reason(table)),
 		errdetail("The pool does not remove the old copy itself because %s.", why),
 		errhint(
 			"Save what you want to keep of its rows, then call syncpool.resync() for it, which discards them all."));
@@ -98,7 +106,7 @@ start_over(SyncpoolBatch *batch, SyncpoolTable *table)
 		record->rows_copied = record->bytes_copied = 0;
 		syncpool_table_advance(table, SYNCPOOL_CLAIMED);
 		ereport(LOG, errmsg("table \"%s.%s\" will be copied again, as %s", table->source.nspname,
-							table->source.relname, syncpool_record_stale_reason(record)));
+							table->source.relname, stale_reason(table)));
 	}
 	syncpool_xact_commit();
 }

@@ -29,8 +29,6 @@
 #include "sync/state.h"
 #include "target/origin.h"
 
-#define STALE_WORDS " must be copied again, as "
-
 static const struct
 {
 	SyncpoolSyncState from;
@@ -184,6 +182,8 @@ syncpool_table_advance(SyncpoolTable *table, SyncpoolSyncState to)
 	record->state = (char) stored_as(table, to);
 	if (record->state == SYNCPOOL_QUEUED || record->state == SYNCPOOL_SYNCED)
 		syncpool_copy_record_delete(record->subid, record->relid);
+	if (record->state == SYNCPOOL_SYNCED && table->restarts.times > 0)
+		syncpool_restart_record_put(record->subid, &(SyncpoolRestartRecord){.relid = table->relid});
 	store(table, old_substate);
 }
 
@@ -231,21 +231,31 @@ syncpool_table_fail(SyncpoolTable *table, ErrorData *error)
 	leave(table, SYNCPOOL_FAILED);
 }
 
+static void
+record_restart(SyncpoolBatch *batch, SyncpoolTable *table, const char *reason)
+{
+	table->restarts.times++;
+	table->restarts.reason = MemoryContextStrdup(batch->context, reason);
+	syncpool_restart_record_put(table->record.subid, &table->restarts);
+}
+
 void
 syncpool_table_outdate(SyncpoolBatch *batch, SyncpoolTable *table, const char *reason)
 {
-	char *message = psprintf("table \"%s.%s\"" STALE_WORDS "%s", table->source.nspname,
+	char *message = psprintf("table \"%s.%s\" must be copied again, as %s", table->source.nspname,
 							 table->source.relname, reason);
 
 	if (stored_as(table, table->state) == SYNCPOOL_COPIED)
 	{
 		table->record.last_error = MemoryContextStrdup(batch->context, message);
 		NameStr(table->record.slot_name)[0] = '\0';
+		record_restart(batch, table, reason);
 		syncpool_table_advance(table, SYNCPOOL_STALE);
 	}
 	else if (table->state == SYNCPOOL_RESUMING || table->state == SYNCPOOL_STAGING)
 	{
 		table->record.source_oid = InvalidOid;
+		record_restart(batch, table, reason);
 		syncpool_table_advance(table, SYNCPOOL_QUEUED);
 	}
 
@@ -254,23 +264,6 @@ syncpool_table_outdate(SyncpoolBatch *batch, SyncpoolTable *table, const char *r
 		ereport(LOG, errmsg("table \"%s.%s\" will be copied again, as %s", table->source.nspname,
 							table->source.relname, reason));
 	syncpool_table_postpone(batch, table, SYNCPOOL_OUTDATED, message);
-}
-
-bool
-syncpool_record_was_outdated(const SyncpoolRecord *record)
-{
-	return record->last_error && strstr(record->last_error, STALE_WORDS);
-}
-
-const char *
-syncpool_record_stale_reason(const SyncpoolRecord *record)
-{
-	const char *reason = record->last_error ? strstr(record->last_error, STALE_WORDS) : NULL;
-
-	if (reason == NULL)
-		return "its copy can no longer be brought up to date";
-	reason += strlen(STALE_WORDS);
-	return pnstrdup(reason, strcspn(reason, "\n"));
 }
 
 bool

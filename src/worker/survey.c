@@ -248,6 +248,23 @@ has_new_tables(Oid subid)
 	return found;
 }
 
+/* Exits, with everything left as it is, unless the extension has the library's version. */
+static void
+check_catalog(void)
+{
+	bool current;
+
+	syncpool_xact_begin();
+	current = syncpool_catalog_is_current();
+	syncpool_xact_commit();
+	if (current)
+		return;
+
+	/* ALTER EXTENSION UPDATE asks for another survey. */
+	syncpool_catalog_report_outdated(WARNING);
+	syncpool_member_abandon();
+}
+
 /* Before we take anything over from core, which would then have to be undone. */
 static void
 check_publisher(Oid subid)
@@ -387,6 +404,7 @@ syncpool_survey_run(void)
 
 	syncpool_session_report(SYNCPOOL_PHASE_STARTING, InvalidOid,
 							"surveying the subscription's tables");
+	check_catalog();
 	check_publisher(survey.subid);
 	syncpool_member_begin_survey(&survey.start);
 	survey_tables(&survey);

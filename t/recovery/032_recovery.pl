@@ -62,6 +62,9 @@ sub crash_unflushed
 	my $walwriter = sql($sub, "SELECT pid FROM pg_stat_activity WHERE backend_type = 'walwriter'");
 
 	subscribe_until($pub, $sub, $from);
+
+	# The apply worker flushes all commits when it begins to stream.
+	wait_caught_up($pub);
 	sql($sub, 'CHECKPOINT');
 	freeze_process($sub, $walwriter);
 	set_stop_point($sub, $to);

@@ -1,4 +1,4 @@
-# This library under the SQL definitions of 1.0, and ALTER EXTENSION UPDATE
+# This library under the SQL definitions of 1.0 and 1.1, and ALTER EXTENSION UPDATE
 
 use strict;
 use warnings FATAL => 'all';
@@ -13,9 +13,9 @@ my $sub = new_subscriber(extension => 0, conf => <<~'CONF');
 	syncpool.split_threshold = 256kB
 	syncpool.defer_indexes_threshold = 80kB
 	CONF
-plan skip_all => 'needs stop points' unless has_stop_points($sub);
 
-my $install_old = "CREATE EXTENSION pg_syncpool VERSION '1.0'";
+my @releases = qw(1.0 1.1);
+my $install_old = "CREATE EXTENSION pg_syncpool VERSION '$releases[-1]'";
 my $update = 'ALTER EXTENSION pg_syncpool UPDATE';
 
 # The extension's objects, and what each kind of role may do with them.
@@ -56,7 +56,7 @@ sub description
 sql($sub, 'CREATE ROLE favored; CREATE ROLE plain; CREATE DATABASE fresh');
 sql($sub, 'CREATE EXTENSION pg_syncpool', db => 'fresh');
 my $fresh = description('fresh');
-isnt($fresh->[0], '1.0', 'a fresh install has the new version');
+isnt($fresh->[0], $releases[-1], 'a fresh install has the new version');
 
 my $default_privileges = <<~'SQL';
 	ALTER DEFAULT PRIVILEGES GRANT ALL ON TABLES TO favored, PUBLIC;
@@ -65,6 +65,7 @@ my $default_privileges = <<~'SQL';
 	SQL
 my %histories = (
 	updated => "$install_old; $update",
+	updated_from_first => "CREATE EXTENSION pg_syncpool VERSION '$releases[0]'; $update",
 	defaults_before_install => "$default_privileges; CREATE EXTENSION pg_syncpool",
 	defaults_before_update => "$install_old; $default_privileges; $update");
 
@@ -84,80 +85,57 @@ for my $db (sort keys %histories)
 
 my $pub = new_publisher();
 my @tables = (
-	create_tables($pub, $sub, count => 4, keyless => 2),
-	create_tables($pub, $sub, prefix => 'medium', rows => 1200),
+	create_tables($pub, $sub, count => 2, keyless => 2),
 	create_tables($pub, $sub, prefix => 'big', rows => 5000));
-sql($_, 'CREATE SEQUENCE counter OWNED BY t1.id') for $pub, $sub;
-sql($pub, "SELECT setval('counter', 42)");
+my $outdated = qr/has not been updated to version .*ALTER EXTENSION pg_syncpool UPDATE/s;
 
-# Every view and function of 1.0, before the update.
+for my $release (@releases)
 {
 	my $since = log_position($sub);
 
-	sql($sub, $install_old);
-	subscribe($pub, $sub, with => 'enabled = false');
-	is(sql($sub, "SELECT problem FROM syncpool.check('sub') WHERE relid IS NOT NULL"),
-		'', '1.0: check');
-	sql($sub, "SELECT syncpool.prioritize('sub', 't3')");
-	is(sql($sub, 'SELECT relid::regclass FROM syncpool.table_catalog WHERE priority <> 0'),
-		't3', '1.0: prioritize');
-	for my $pooled (qw(f t))
+	sql($sub, "CREATE EXTENSION pg_syncpool VERSION '$release'");
+	subscribe($pub, $sub, with => 'disable_on_error');
+	$sub->wait_for_log($outdated, $since);
+	like(
+		sql($sub, 'SELECT waiting_for FROM syncpool.progress'),
+		qr/ALTER EXTENSION pg_syncpool UPDATE/,
+		"$release: progress says what the tables wait for");
+	is(sql($sub, 'SELECT DISTINCT state, attempts FROM syncpool.tables'),
+		'queued|0', "$release: no table is begun");
+	is(sql($sub, "SELECT syncpool.wait('sub', '1 ms')"), 'f', "$release: wait times out");
+
+	# Every view can be read, and every other function refuses.
+	for my $view (split /\n/,
+		sql($sub, "SELECT viewname FROM pg_views WHERE schemaname = 'syncpool'"))
 	{
-		sql($sub, "SELECT syncpool.set_enabled('sub', '$pooled')");
-		is(sql($sub, 'SELECT pooled FROM syncpool.progress'), $pooled, "1.0: set_enabled($pooled)");
+		is(sql($sub, "SELECT count(v::text) = count(*) FROM syncpool.$view v"),
+			't', "$release: $view");
+	}
+	for my $call (split /\n/, sql($sub, <<~'SQL'))
+		SELECT format('%s(%s)', proname, (SELECT string_agg(CASE t::regtype::text
+				WHEN 'name' THEN '''sub''' WHEN 'boolean' THEN 'false' WHEN 'bigint' THEN '1'
+				WHEN 'text[]' THEN '''{}''' ELSE '''t1''' END, ', ') FROM unnest(proargtypes) t))
+		FROM pg_proc WHERE pronamespace = 'syncpool'::regnamespace AND proname !~ '^(get_|wait)'
+		SQL
+	{
+		like(($sub->psql('postgres', "SELECT * FROM syncpool.$call"))[2],
+			$outdated, "$release: $call");
 	}
 
-	set_stop_point($sub, 'before-cutover', 'wait', 't1');
-	sql($sub, 'ALTER SUBSCRIPTION sub ENABLE');
-	my $worker = wait_stop_point($sub, 'before-cutover');
+	# Commands on subscriptions and tables work.
+	subscribe($pub, $sub, name => 'other', with => 'enabled = false');
+	sql($sub, 'DROP SUBSCRIPTION other');
+	sql($sub, 'ALTER SUBSCRIPTION sub REFRESH PUBLICATION');
+	sql($sub, 'CREATE TABLE passing (); DROP TABLE passing');
 	change_rows($pub, @tables);
-	is(sql($sub, <<~"SQL"), 'sub|catching up|100|t|6', '1.0: the four views, in mid-sync');
-		SELECT w.subname, t.state, t.rows_copied, s.tables > 0, p.tables_total
-		FROM syncpool.workers w, syncpool.slots s, syncpool.tables t, syncpool.progress p
-		WHERE w.pid = $worker AND s.pid = $worker AND t.relid = 't1'::regclass
-		SQL
-	is(sql($sub, "SELECT syncpool.wait('sub', '1 ms')"), 'f', '1.0: wait times out');
-	clear_stop_point($sub, 'before-cutover');
-	is(sql($sub, "SELECT syncpool.wait('sub', '$PostgreSQL::Test::Utils::timeout_default s')"),
-		't', '1.0: wait');
-	sync_ok($pub, $sub, '1.0');
-	is(sql($sub, "SELECT * FROM syncpool.sync_sequences('sub')"),
-		'counter|42', '1.0: sync_sequences');
 
-	sql($sub, 'DELETE FROM t2 WHERE id = 7');
-	is(sql($sub, "SELECT relid, result FROM syncpool.verify('sub') WHERE result <> 'equal'"),
-		't2|different', '1.0: verify');
-	unlike(slurp_file($sub->logfile, $since), qr/ERROR:(?!.*is active for PID)/, '1.0: no error');
-
-	set_stop_point($sub, 'during-copy', 'error-always', 't2');
-	sql($sub, "SELECT syncpool.resync('sub', 't2', 'big1')");
-	wait_sql($sub, "SELECT relid FROM syncpool.tables WHERE state = 'failing'", 't2');
-	clear_stop_point($sub, 'during-copy');
-	sql($sub, "SELECT syncpool.retry('sub')");
-	sync_ok($pub, $sub, '1.0: resync and retry');
-	indexes_ok($sub, '1.0');
+	sql($sub, $update);
+	sync_ok($pub, $sub, "$release, updated");
+	is(sql($sub, 'SELECT max(attempts) FROM syncpool.tables'),
+		'1', "$release: at the first attempt");
+	is_deeply(description('postgres'), $fresh, "$release, updated: as a fresh install");
 	unsubscribe($sub);
+	sql($sub, 'DROP EXTENSION pg_syncpool');
 }
-
-# The update, while a worker is at each step.
-for my $case (
-	(   map { [ $_, 't4' ] }
-		qw(before-record during-copy before-copy-commit after-copy-commit before-cutover
-		before-cutover-commit)),
-	map { [ $_, 'big1' ] } qw(during-copy before-copy-commit))
-{
-	my ($point, $table) = @$case;
-	my $name = "updated with $table at $point";
-
-	sql($sub, "DROP EXTENSION pg_syncpool; $install_old");
-	hold_at($pub, $sub, $point, $table);
-	change_rows($pub, @tables);
-	run_and_release($sub, $update, $point);
-	change_rows($pub, @tables);
-	sync_ok($pub, $sub, $name);
-	is(sql($sub, 'SELECT max(failures) FROM syncpool.table_catalog'), '0', "$name: no failure");
-	unsubscribe($sub);
-}
-is_deeply(description('postgres'), $fresh, 'updated in mid-sync: as a fresh install');
 
 done_testing();

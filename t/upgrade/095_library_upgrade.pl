@@ -1,8 +1,8 @@
-# The library of release 1.0 begins a sync, and this one finishes it
+# The library of an earlier release begins a sync, and this one finishes it
 #
 # Each table has a subscription of the same name, so that one restart finds a
 # table in every state.  The stop points and catalog columns that are used before
-# the restart are those of 1.0.
+# the restart are those of that release.
 #
 # Slow
 
@@ -15,8 +15,9 @@ use PostgreSQL::Test::Utils;
 use SyncpoolTest;
 use Test::More;
 
-my $old_libdir = $ENV{SYNCPOOL_PREVIOUS_LIBDIR}
-  or plan skip_all => 'needs the library of 1.0, which "make test" builds from the git history';
+my %libdirs = ('1.0' => $ENV{SYNCPOOL_RELEASE_1_0}, '1.1' => $ENV{SYNCPOOL_RELEASE_1_1});
+plan skip_all => 'needs the earlier libraries, which "make test" builds from the git history'
+  if grep { !$_ } values %libdirs;
 
 my $pub = new_publisher(conf => <<~'CONF');
 	log_statement = none
@@ -28,7 +29,7 @@ my $sub = new_subscriber(start => 0, conf => <<~'CONF');
 	max_worker_processes = 60
 	max_logical_replication_workers = 24
 	max_replication_slots = 60
-	syncpool.max_workers = 28
+	syncpool.max_workers = 32
 	syncpool.split_threshold = 256kB
 	syncpool.defer_indexes_threshold = 256kB
 	syncpool.idle_timeout = 100ms
@@ -127,9 +128,22 @@ sub leave_half_undone
 	return hold($table, 'during-undo');
 }
 
+# Leaves a copy in rounds with all its blocks, and with changed keys that are yet to be fetched.
+sub leave_with_keys
+{
+	my ($table) = @_;
+
+	set_stop_point($sub, 'before-fetch-commit', 'wait', $table);
+	hold($table, 'after-parts');
+	change_rows($pub, $table);
+	sql($pub, "DELETE FROM $table WHERE id = 5");
+	set_stop_point($sub, 'after-parts', 'error', $table);
+	return wait_stop_point($sub, 'before-fetch-commit');
+}
+
 # The name, the state, and the stop point or function that leaves the table there.
-# Those that clear a point come before those that keep it.
-my @cases = (
+# Those that clear a point come before those that keep it.  Some are for one release.
+my @all_cases = (
 	[ 'ready', 'r', sub { start_sync(@_); wait_ready($sub, name => $_[0]) } ],
 	[ 'taken_over', 'f', \&leave_taken_over ],
 	[ 'synced', 's', \&leave_synced ],
@@ -138,14 +152,16 @@ my @cases = (
 	[ 'copied', 'f', 'after-copy-commit' ],
 	[ 'catching_up', 'f', sub { hold_after_change(@_, 'after-catchup-commit') } ],
 	[ 'slot_lost', 'f', 'before-cutover' ],
-	[ 'split_half_undone', 'd', \&leave_half_undone ],
+	[ 'split_half_undone', 'd', \&leave_half_undone, '1.0' ],
+	[ 'rounds_with_keys', 'd', \&leave_with_keys, '1.1' ],
+	[ 'rounds_filled', 'd', 'after-parts', '1.1' ],
 	[ 'split_begun', 'd', 'after-split-record' ],
 	[ 'split_with_parts', 'd', 'after-part-commit' ],
 	[ 'split_loaded', 'd', 'before-index-build' ],
 	[ 'split_indexed', 'd', 'before-copy-commit' ]);
-my @tables = map { "$_->[0]1" } @cases;
+my (@cases, @tables);
 
-# The targets have no unique index, so a row that comes twice shows.
+# Only a copy in rounds has a unique index.  Elsewhere a row that comes twice shows.
 sub create_all
 {
 	sql($_, 'SET client_min_messages = warning; DROP SCHEMA public CASCADE; CREATE SCHEMA public')
@@ -155,8 +171,8 @@ sub create_all
 		my ($table) = create_tables(
 			$pub, $sub,
 			prefix => $prefix,
-			keyless => 1,
-			rows => $prefix =~ /^split/ ? 4000 : 100);
+			keyless => $prefix =~ /^rounds/ ? 0 : 1,
+			rows => $prefix =~ /^(split|rounds)/ ? 4000 : 100);
 
 		sql($sub, "CREATE INDEX ON $table (id); CREATE INDEX ON $table (note)");
 		sql($pub, "DROP PUBLICATION IF EXISTS $table; CREATE PUBLICATION $table FOR TABLE $table");
@@ -166,17 +182,15 @@ sub create_all
 
 sub begin_with_old_library
 {
-	my ($name) = @_;
+	my ($release, $name) = @_;
 
 	# Without $libdir in their names, the functions follow dynamic_library_path.
 	sql($sub, <<~"SQL");
-		CREATE EXTENSION pg_syncpool VERSION '1.0';
+		CREATE EXTENSION pg_syncpool VERSION '$release';
 		UPDATE pg_proc SET probin = 'pg_syncpool' WHERE pronamespace = 'syncpool'::regnamespace;
-		ALTER SYSTEM SET dynamic_library_path = '$old_libdir:\$libdir'
+		ALTER SYSTEM SET dynamic_library_path = '$libdirs{$release}/lib:\$libdir'
 		SQL
 	$sub->restart;
-	is(sql($sub, "SELECT name FROM pg_settings WHERE name = 'syncpool.on_unsafe_copy'"),
-		'', "$name: the old library is loaded");
 
 	for my $case (@cases)
 	{
@@ -184,8 +198,9 @@ sub begin_with_old_library
 		ref $how ? $how->("${prefix}1") : hold("${prefix}1", $how);
 	}
 	change_rows($pub, @tables);
-	is(table_states($sub), join('', map { $_->[1] } @cases),
-		"$name: 1.0 has a table in each state");
+	is(table_states($sub), join('', map { $_->[1] } @cases), "$name: has a table in each state");
+	return if $release ne '1.0';
+
 	like(
 		invalid_indexes($sub),
 		qr/split_begun1.*split_half_undone1.*split_loaded1.*split_with_parts1/,
@@ -227,21 +242,39 @@ sub restart_with_new_library
 	return;
 }
 
-for my $round ([ 'immediate', 0 ], [ 'fast', 1 ])
+for my $round ([ '1.0', 'immediate' ], [ '1.1', 'fast' ])
 {
-	my ($mode, $update) = @$round;
-	my $name = "$mode stop, " . ($update ? 'updated' : 'not updated');
+	my ($release, $mode) = @$round;
+	my $name = "$release, $mode stop";
 
+	@cases = grep { ($_->[3] // $release) eq $release } @all_cases;
+	@tables = map { "$_->[0]1" } @cases;
 	create_all();
-	begin_with_old_library($name);
+	begin_with_old_library($release, $name);
 	restart_with_new_library($mode);
-	sql($sub, 'ALTER EXTENSION pg_syncpool UPDATE') if $update;
+
+	# Until the update, only tables that the apply worker has go on.
+	my $since = log_position($sub);
+	my $waiting =
+	  "SELECT * FROM syncpool.table_catalog t WHERE position IS NOT NULL ORDER BY relid";
+	my $before = sql($sub, $waiting);
+
 	clear_stop_point($sub, 'before-attach');
+	wait_log($sub, qr/has not been updated/, $since);
+	wait_ready($sub, name => 'synced1');
+	change_rows($pub, @tables);
+	tables_equal_ok($pub, $sub, "$name, not updated, $_", name => $_) for qw(ready1 synced1);
+	is(sql($sub, $waiting), $before, "$name, not updated: the others stay where they were");
+	sql($sub, 'ALTER EXTENSION pg_syncpool UPDATE');
 
 	wait_sql($sub, "SELECT subname, state, last_error FROM syncpool.tables WHERE state <> 'ready'",
 		'');
 	change_rows($pub, @tables);
 	tables_equal_ok($pub, $sub, "$name, $_", name => $_) for @tables;
+	is( join(' ',
+			sort(slurp_file($sub->logfile, $since) =~ /"public\.(\w+)" will be copied again/g)),
+		'slot_lost1',
+		"$name: only the copy that has lost its slot is made again");
 	indexes_ok($sub, $name);
 	no_leftovers_ok($pub, $sub, $name);
 	sql_becomes(
