@@ -30,6 +30,11 @@ MODULE_big = pg_syncpool
 CLI_OBJS := $(patsubst %.c,%.o,$(call find_files,src/cli/*.c))
 OBJS := $(filter-out $(CLI_OBJS),$(patsubst %.c,%.o,$(call find_files,src/*.c src/*/*.c)))
 
+# src/common is compiled twice.  The text of its queries is the same for both sides.
+CLI_OBJS += $(patsubst %.c,%_fe.o,$(call find_files,src/common/*.c))
+OBJS += queries.o
+QUERIES := $(wildcard $(addprefix $(here)/src/common/queries/,. */. *.sql */*.sql))
+
 # PGXS cannot build a PROGRAM beside a library, but installs this among the programs.
 SCRIPTS_built := $(if $(CLI_OBJS),pg_syncpool)
 
@@ -49,7 +54,7 @@ REGRESS_OPTS = --temp-instance=tmp_regress --temp-config=$(here)/regress.conf \
 TAP_TESTS := 1
 PROVE_TESTS = t/*/*.pl
 
-EXTRA_CLEAN = $(CLI_OBJS) $(OBJS:.o=.d) $(CLI_OBJS:.o=.d) .defines tmp_regress
+EXTRA_CLEAN = $(CLI_OBJS) $(OBJS:.o=.d) $(CLI_OBJS:.o=.d) .defines queries.c tmp_regress
 
 # No query calls into this library per row, so JIT has nothing to inline.
 override with_llvm = no
@@ -68,9 +73,16 @@ SHLIB_LINK += -Wl,--version-script=$(here)/exports.map
 $(shlib): $(here)/exports.map
 endif
 
+%_fe.o: %.c
+	$(CC) $(CFLAGS) -DFRONTEND $(CPPFLAGS) -c -o $@ $<
+
+queries.c: $(here)/scripts/embed-queries.sh $(QUERIES)
+	sh $< $(here)/src/common/queries >$@
+
 # libpgcommon is in either directory, depending on the packager.
-pg_syncpool: $(CLI_OBJS)
-	$(CC) $(CFLAGS) $^ -L$(pkglibdir) $(LDFLAGS) $(LDFLAGS_EX) -lpgcommon -lpgport $(libpq) -lm -o $@
+pg_syncpool: $(CLI_OBJS) queries.o
+	$(CC) $(CFLAGS) $^ -L$(pkglibdir) $(LDFLAGS) $(LDFLAGS_EX) -lpgfeutils -lpgcommon -lpgport \
+		$(libpq) -lm -o $@
 
 # Rebuild when the version or STOP_POINTS changes.  This is also where a build
 # outside the source tree gets its directories.

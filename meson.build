@@ -26,6 +26,7 @@ endforeach
 found = {}
 foreach kind, patterns : {
     'sources': 'src/*.c src/*/*.c',
+    'queries': 'src/common/queries/*.sql src/common/queries/*/*.sql',
     'scripts': 'pg_syncpool--*.sql',
     'regress': 'sql/*.sql',
     'tap': 't/*/*.pl',
@@ -39,12 +40,20 @@ foreach kind, patterns : {
     }
 endforeach
 
-library_sources = []
-program_sources = []
+queries = custom_target(
+    output: 'queries.c',
+    command: ['sh', files('scripts/embed-queries.sh'), meson.current_source_dir() / 'src/common/queries'],
+    depend_files: found['queries'],
+    capture: true,
+)
+
+library_sources = [queries]
+program_sources = [queries]
 foreach file : found['sources']
-    if file.startswith('src/cli/')
+    if file.startswith('src/cli/') or file.startswith('src/common/')
         program_sources += file
-    else
+    endif
+    if not file.startswith('src/cli/')
         library_sources += file
     endif
 endforeach
@@ -83,15 +92,15 @@ shared_module(
 
 # libpgcommon is in either directory, depending on the packager.
 program_libraries = []
-foreach name : ['pgcommon', 'pgport']
+foreach name : ['pgfeutils', 'pgcommon', 'pgport']
     program_libraries += cc.find_library(name, dirs: [pg['pkglibdir'], pg['libdir']], static: true)
 endforeach
 
 executable(
     'pg_syncpool',
     program_sources,
-    include_directories: server_headers,
-    c_args: c_args,
+    include_directories: [include_directories('include'), server_headers],
+    c_args: c_args + ['-DFRONTEND'],
     dependencies: program_libraries + [libpq, cc.find_library('m', required: false)],
     install: true,
     install_dir: pg['bindir'],

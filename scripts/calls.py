@@ -13,10 +13,10 @@ from collections import defaultdict
 from pathlib import Path
 
 # The last is for the files directly in src.
-FOLDERS = """base catalog pool publisher target server apply sql session load verify sync
+FOLDERS = """common base catalog pool publisher target server apply sql session load verify sync
     control monitor check worker testing src""".split()
 
-# The client program is linked by itself, so it can call none of the others.
+# The client program is linked by itself, so it can call only "common".
 PROGRAM = "cli"
 
 # For each file: the files that it calls, and the symbols by which it does.

@@ -8,18 +8,13 @@
 
 #include "fmgr.h"
 
+#include "common/findings.h"
 #include "monitor/monitor.h"
 #include "publisher/inventory.h"
 
 #define SYNCPOOL_CHECK_APPLICATION "syncpool check"
 
 #define SYNCPOOL_LOCK_HINT "End the transaction that holds the lock (see pg_locks), and try again."
-
-typedef enum SyncpoolSeverity
-{
-	SYNCPOOL_ERROR,
-	SYNCPOOL_WARNING
-} SyncpoolSeverity;
 
 typedef struct SyncpoolCheck
 {
