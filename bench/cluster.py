@@ -64,9 +64,9 @@ class Cluster:
     def _run(self, *command: str | Path) -> str:
         return subprocess.check_output(command, env=self.environment(), text=True)
 
-    def initialize(self) -> None:
-        self._run("initdb", "-N", "-A", "trust", "-U", "postgres", "-E", "UTF8", "--no-locale",
-                  self.directory)
+    def initialize(self, locale: str) -> None:
+        self._run("initdb", "-N", "-A", "trust", "-U", "postgres", "-E", "UTF8",
+                  f"--locale={locale}", self.directory)
         self.configure(SETTINGS)
 
     def configure(self, lines: str) -> None:

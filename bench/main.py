@@ -22,24 +22,23 @@ from trial import Result, Trial
 from workloads import (BARE, ONE_SNAPSHOT, POOL, POOL_SIZES, RELEASE, RESYNC, STREAM, SYNC,
                        WORKLOADS, Workload)
 
-# Debian packages these for its own server only.
-EXTERNAL_PEERS = ("pglogical", "pgcopydb")
 POOLS = (POOL, *POOL_SIZES, ONE_SNAPSHOT, RELEASE, SYNC, RESYNC)
-CONTENDERS = (*POOLS, "core", STREAM, BARE, *EXTERNAL_PEERS)
+CONTENDERS = (*POOLS, "core", STREAM, BARE, "pglogical", "pgcopydb")
 
 # Only core is expected to reach a cap; for the others this ends a run that hangs.
 LONG_CAP = 3600
 
 
 def load_cluster(workload: Workload, cluster: Cluster, filled: bool) -> None:
-    cluster.initialize()
+    cluster.initialize(workload.locale)
     with cluster.running("-c fsync=off -c autovacuum=off -c wal_level=minimal -c max_wal_senders=0 "
                          "-c maintenance_work_mem=1GB", stop_mode="fast"):
         if workload.shape.prelude:
             cluster.execute(workload.shape.prelude)
-        for name in workload.table_names():
-            rows = workload.fill_table(name) if filled else ""
-            cluster.execute(workload.create_table(name) + rows + workload.create_indexes(name))
+        for table, name in (*((table, table.title) for table in workload.beside),
+                            *((workload, name) for name in workload.table_names())):
+            rows = table.fill_table(name) if filled else ""
+            cluster.execute(table.create_table(name) + rows + table.create_indexes(name))
         if filled:
             cluster.execute("VACUUM (FREEZE, ANALYZE)")
 
@@ -108,9 +107,9 @@ def run_workload(name: str, options: argparse.Namespace) -> dict[str, Result]:
                 continue  # one run to the cap says all that more would
             if results and contender != POOL and results[0].value > options.once_over:
                 continue
-            bindir = options.peer_bindir if contender in EXTERNAL_PEERS else options.bindir
-            if contender == RELEASE:
-                bindir = options.release_bindir
+            # Debian packages pglogical for its own server only.
+            bindir = {"pglogical": options.peer_bindir,
+                      RELEASE: options.release_bindir}.get(contender, options.bindir)
             if bindir not in loaded:
                 loaded[bindir] = load(workload, bindir,
                                       options.directory / "loaded" / str(len(loaded)))
@@ -149,7 +148,7 @@ def main() -> None:
             results[name] = run_workload(name, options)
     finally:
         if options.scale != 1:
-            print(f"\nSizes are {options.scale:g} times those named, so the targets do not apply.")
+            print(f"\nSizes are {options.scale:g} times those named.")
         print(f"\n{report.table(results)}\n")
     (options.directory / "chart.svg").write_text(report.chart(results), encoding="utf-8")
 

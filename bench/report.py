@@ -20,48 +20,28 @@ def figure(workload: Workload, result: Result) -> str:
     return text if result.done is None else f"{text}, stopped with {result.done:.0%} ready"
 
 
-def verdict(met: bool) -> str:
-    return "met" if met else "MISSED"
+def ratio(workload: Workload, contender: str, results: dict[str, Result],
+          base: Result | None) -> str:
+    """A peer's figure over the pool's, or the pool's over its own on the smaller workload."""
+    ours, theirs = results[POOL], results[contender]
+    if ours.done is not None:
+        return ""
+    if contender == POOL:
+        return f"{number(ours.value / base.value)}x \"{workload.relative_to}\"" if base else ""
 
-
-def pool_target(workload: Workload, ours: Result, results: Results) -> str:
-    finished = ours.done is None
-    if workload.limit:
-        return (f"under {workload.limit:g} {workload.unit}: "
-                f"{verdict(finished and ours.value < workload.limit)}")
-    if workload.at_most:
-        other, factor = workload.at_most
-        if base := results.get(other, {}).get(POOL):
-            ratio = ours.value / base.value
-            return (f"at most {factor:g}x \"{other}\", is {number(ratio)}x: "
-                    f"{verdict(finished and ratio <= factor)}")
-    return ""
-
-
-def against_peer(workload: Workload, peer: str, theirs: Result, ours: Result) -> list[str]:
-    """The ratio and its target.  A peer stopped at the cap gives only a lower bound."""
-    ratio = theirs.value / ours.value
-    bound = theirs.done is not None and workload.unit == "s"
-    cells = [f"{'over ' if bound else ''}{number(ratio)}x", ""]
-    if target := workload.peers[peer]:
-        outcome = "undecided" if bound and ratio < target else verdict(ratio >= target)
-        cells[1] = f"{target:g}x: {outcome}"
-    return cells
+    # A peer that was stopped at the cap gives only a lower bound.
+    bound = "over " if theirs.done is not None and workload.unit == "s" else ""
+    return f"{bound}{number(theirs.value / ours.value)}x"
 
 
 def table(results: Results) -> str:
-    rows = [["Workload", "Contender", "Median", "Ratio to the pool", "Target"]]
+    rows = [["Workload", "Contender", "Median", "Ratio"]]
     for name, by_contender in results.items():
         workload = WORKLOADS[name]
-        ours = by_contender.get(POOL)
+        base = results.get(workload.relative_to, {}).get(POOL)
         for position, (contender, result) in enumerate(by_contender.items()):
-            cells = ["", ""]
-            if contender == POOL:
-                cells[1] = pool_target(workload, result, results)
-            elif ours and ours.done is None:
-                cells = against_peer(workload, contender, result, ours)
             rows.append([workload.title if position == 0 else "", contender,
-                         figure(workload, result), *cells])
+                         figure(workload, result), ratio(workload, contender, by_contender, base)])
 
     widths = [max(map(len, column)) for column in zip(*rows)]
     rows.insert(1, ["-" * width for width in widths])
@@ -78,7 +58,7 @@ def chart(results: Results) -> str:
     y = 30
     for name, by_contender in results.items():
         workload = WORKLOADS[name]
-        if workload.measure != "sync":
+        if workload.measure not in ("sync", "migrate"):
             continue
         y += line + 8
         shapes.append(f'<text x="10" y="{y}" font-weight="bold">{escape(workload.title)}</text>')

@@ -191,7 +191,8 @@ class Trial:
             started = time.monotonic()
             subprocess.run(["pgcopydb", "clone", "--dir", str(directory), "--source", self.source,
                             "--target", conninfo(self.subscriber.port),
-                            "--table-jobs", jobs, "--index-jobs", jobs],
+                            "--table-jobs", jobs, "--index-jobs", jobs, "--use-copy-binary",
+                            "--split-tables-larger-than", "100MB", "--skip-vacuum"],
                            env=self.subscriber.environment(), stdout=log, stderr=log, check=True)
             return Result(time.monotonic() - started)
 

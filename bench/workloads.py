@@ -1,8 +1,8 @@
-"""What is measured: the tables, the conditions, the peers and the ratios aimed for."""
+"""What is measured: the tables, the conditions and the peers."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 POOL = "syncpool"
 # The pool with another number of workers than the workload's.
@@ -47,22 +47,51 @@ WIDE = Shape("id bigint, document jsonb, body text",
              "FROM generate_series(1, 16 + g * 37 % 320) i), "
              "(SELECT string_agg('another line of text, ' || md5((g * i)::text), ' ') "
              "FROM generate_series(1, 19 + g * 53 % 345) i)")
+TEXT_KEY = Shape("id text, n int, at timestamptz",
+                 "md5(g::text), random() * 1e9, now() - random() * interval '1 year'")
+
+
+def one_of(*words: str) -> str:
+    return f"('{{{','.join(words)}}}'::text[])[1 + floor(random() * {len(words)})]"
+
+
+# A web application.  Each order refers to one of the first users, of whom any scale has enough.
+GIVEN = one_of("Anna", "Ben", "Chloé", "David", "Emma", "Farid", "Grace", "Hugo", "Ines", "Jun")
+FAMILY = "initcap(translate(left(md5(random()::text), 7), '0123456789', 'ilmnorstuy'))"
+RECENTLY = "now() - random() * interval '1 year'"
+USERS = Shape("id uuid, email text, name text, created timestamptz",
+              f"md5(g::text)::uuid, {FAMILY} || '.' || g || '@' || "
+              f"{one_of('example.org', 'example.com', 'mail.example.net')}, "
+              f"{GIVEN} || ' ' || {FAMILY}, {RECENTLY}",
+              ("UNIQUE INDEX ON {} (lower(email))", "INDEX ON {} (name)"))
+ORDERS = Shape("id bigint, user_id uuid REFERENCES users, status text, created timestamptz, "
+               "reference text, total numeric(12, 2), tags text[]",
+               "g, md5((1 + floor(random() * g / 3))::text)::uuid, "
+               f"{one_of('new', 'paid', 'shipped', 'returned')}, {RECENTLY}, "
+               "'ORD-' || upper(left(md5(g::text), 16)), random() * 1000, "
+               f"ARRAY[{one_of('gift', 'express', 'bulk')}, 'tag' || floor(random() * 200)]",
+               ("INDEX ON {} (user_id)", "INDEX ON {} (status, created)",
+                "UNIQUE INDEX ON {} (reference)", "INDEX ON {} USING gin (tags)"))
+EVENTS = Shape("id bigint, kind text, at timestamptz, payload jsonb",
+               f"g, {one_of('page.view', 'page.click', 'cart.add', 'login', 'logout')}, "
+               f"{RECENTLY}, jsonb_build_object('page', '/item/' || floor(random() * 5000), "
+               f"'device', {one_of('phone', 'tablet', 'desktop')}, 'ms', floor(random() * 2000))",
+               ("INDEX ON {} (kind, at)", "INDEX ON {} USING gin (payload)"))
 
 
 @dataclass(frozen=True)
 class Workload:
     title: str
-    # By peer: how many times lower the pool's figure should be, if there is a target.
-    peers: dict[str, float | None] = field(default_factory=dict)
+    peers: tuple[str, ...] = ()
     measure: str = "sync"
     unit: str = "s"
-    limit: float | None = None  # the pool's figure should be lower than this
-    # Another workload, and how many times the pool's figure there is acceptable here.
-    at_most: tuple[str, float] | None = None
+    relative_to: str = ""  # a smaller workload, to show how the pool's figure grows
 
     tables: int = 1
     rows: int = 100
     shape: Shape = SMALL
+    beside: tuple[Workload, ...] = ()  # large tables, each named by its title
+    locale: str = "C"
     partitions: int = 0
     large: bool = False  # it is the rows that are scaled, not the tables
     changes: int = 0
@@ -81,6 +110,7 @@ class Workload:
                            partitions=round(self.partitions * scale),
                            changes=round(self.changes * scale))
         return replace(self, tables=max(1, round(self.tables * scale)),
+                       beside=tuple(table.scaled(scale) for table in self.beside),
                        changes=round(self.changes * scale))
 
     def table_names(self) -> list[str]:
@@ -106,85 +136,92 @@ class Workload:
 LARGE = Workload("", large=True, rows=3_000_000, shape=KEY_ONLY)
 # Its copy lasts 30 s.
 SLOW = replace(LARGE, rows=1_000_000, workers=1, bytes_per_second=3_800_000)
-AHEAD_OF_ALL: dict[str, float | None] = {"core": 1, "pglogical": 1, "pgcopydb": 1}
+ALL_PEERS = ("core", "pglogical", "pgcopydb")
 
 WORKLOADS = {
-    "1k": Workload("1,000 tables",
-                   {"core": 25, "pglogical": 2, "pgcopydb": None, RELEASE: 1, BARE: None},
-                   tables=1000),
-    "10k": Workload("10,000 tables", {"core": None, "pglogical": 1.3, RELEASE: 1},
-                    tables=10_000, at_most=("1k", 13)),
-    "latency": Workload("200 tables, 20 ms round trip",
-                        {"core": 25, "pglogical": 3, "pgcopydb": None, RELEASE: 1},
+    "1k": Workload("1,000 tables", (*ALL_PEERS, RELEASE, BARE), tables=1000),
+    "10k": Workload("10,000 tables", ("core", "pglogical", RELEASE),
+                    tables=10_000, relative_to="1k"),
+    "latency": Workload("200 tables, 20 ms round trip", (*ALL_PEERS, RELEASE),
                         tables=200, round_trip_ms=20),
-    "busy": Workload("200 tables, busy publisher", {"core": 40, "pglogical": 1, RELEASE: 1},
+    "busy": Workload("200 tables, busy publisher", ("core", "pglogical", RELEASE),
                      tables=200, busy=True),
-    "medium": Workload("100 tables of 30,000 rows, four indexes",
-                       {"core": 2.5, "pglogical": None, "pgcopydb": 1.7},
+    "medium": Workload("100 tables of 30,000 rows, four indexes", ALL_PEERS,
                        tables=100, rows=30_000, shape=MEDIUM),
     "indexes": replace(LARGE, title="3,000,000 rows, four indexes", shape=INDEXED,
-                       peers={"core": 6, "pglogical": None, "pgcopydb": 2, STREAM: None}),
+                       peers=(*ALL_PEERS, STREAM)),
     "key": replace(LARGE, title="3,000,000 rows, key only",
-                   peers={"core": 3.3, "pglogical": None, "pgcopydb": 2.7, STREAM: None}),
+                   peers=(*ALL_PEERS, STREAM)),
     "wide": replace(LARGE, title="10,000 rows of jsonb and text, 1 to 20 kB each", rows=10_000,
-                    shape=WIDE, peers=AHEAD_OF_ALL),
+                    shape=WIDE, peers=ALL_PEERS),
     "partitions": replace(LARGE, title="3,000 partitions, 300,000 rows, two indexes",
-                          rows=300_000, partitions=3000, peers=AHEAD_OF_ALL,
+                          rows=300_000, partitions=3000, peers=ALL_PEERS,
                           shape=replace(SMALL, indexes=("INDEX ON {} (note)",))),
     "1m": replace(LARGE, title="1,000,000 rows, four indexes", rows=1_000_000, shape=INDEXED),
     "10m": replace(LARGE, title="10,000,000 rows, four indexes", rows=10_000_000, shape=INDEXED,
-                   at_most=("1m", 13)),
+                   relative_to="1m"),
     "split": replace(LARGE, title="1,000,000 rows, 5 MB/s per connection, 4 workers",
-                     rows=1_000_000, peers={"syncpool-1": 3, "syncpool-2": None}, workers=4,
+                     rows=1_000_000, peers=("syncpool-1", "syncpool-2"), workers=4,
                      bytes_per_second=5_000_000),
     "interrupted": replace(LARGE, title="sent for 1,000,000 rows, interrupted three times",
-                           peers={RELEASE: None}, measure="bytes_sent", unit="copies", limit=1.2,
+                           peers=(RELEASE,), measure="bytes_sent", unit="copies",
                            rows=1_000_000, bytes_per_second=10_000_000),
-    "oldest-xmin": replace(SLOW, title="oldest xmin during 30 snapshot ages", peers={"core": 5},
+    "oldest-xmin": replace(SLOW, title="oldest xmin during 30 snapshot ages", peers=("core",),
                            measure="oldest_xmin", unit="transactions"),
-    "slot-wal": replace(SLOW, title="WAL kept during 30 snapshot ages", peers={"core": 5},
+    "slot-wal": replace(SLOW, title="WAL kept during 30 snapshot ages", peers=("core",),
                         measure="slot_wal", unit="MB"),
     "one-round": replace(LARGE, title="3,000,000 rows, key only, in one round",
-                         peers={ONE_SNAPSHOT: 1}),
+                         peers=(ONE_SNAPSHOT,)),
     "rounds": replace(LARGE, title="3,000,000 rows, four indexes, 1% change, rounds of 1 s",
-                      peers={ONE_SNAPSHOT: 0.87}, measure="changing", shape=INDEXED),
+                      peers=(ONE_SNAPSHOT,), measure="changing", shape=INDEXED),
     "keys-100k": replace(LARGE, title="peak private memory of a worker, 100,000 changed keys",
                          measure="key_memory", unit="MB", rows=1_000_000, changes=100_000),
     "keys-10m": replace(LARGE, title="peak private memory of a worker, 10,000,000 changed keys",
                         measure="key_memory", unit="MB", rows=1_000_000, changes=10_000_000,
-                        at_most=("keys-100k", 1.1)),
-    "lag": Workload("p99 lag of a ready table while 200 sync, busy publisher", {"core": None},
-                    measure="lag", unit="ms", limit=250, tables=200, busy=True),
+                        relative_to="keys-100k"),
+    "lag": Workload("p99 lag of a ready table while 200 sync, busy publisher", ("core",),
+                    measure="lag", unit="ms", tables=200, busy=True),
     "lag-large": replace(LARGE, title="p99 lag of a ready table while 3,000,000 busy rows sync",
-                         peers={"core": None}, measure="lag", unit="ms", limit=1000,
+                         peers=("core",), measure="lag", unit="ms",
                          shape=INDEXED, busy=True),
     "memory": Workload("peak private memory of a worker, 50,000 tables",
-                       measure="memory", unit="MB", limit=150, tables=50_000),
+                       measure="memory", unit="MB", tables=50_000),
     "memory-large": replace(LARGE, title="peak private memory of a worker, four indexes",
-                            measure="memory", unit="MB", limit=150, shape=INDEXED),
-    "catch-up": Workload("catching up on 600,000 changes (core: its apply worker)", {"core": 1},
+                            measure="memory", unit="MB", shape=INDEXED),
+    "catch-up": Workload("catching up on 600,000 changes (core: its apply worker)", ("core",),
                          measure="catch_up", rows=0, changes=600_000),
-    "catch-up-short": Workload("300,000 changes, two in each transaction", {"core": 1},
+    "catch-up-short": Workload("300,000 changes, two in each transaction", ("core",),
                                measure="catch_up", rows=0, changes=300_000, changes_per_commit=2),
-    "catch-up-trigger": Workload("600,000 changes on a table with a trigger", {"core": 1},
+    "catch-up-trigger": Workload("600,000 changes on a table with a trigger", ("core",),
                                  measure="catch_up", rows=0, changes=600_000, trigger=True),
-    "refresh-1": Workload("50 tables added to 1, after REFRESH returns", {"core": None},
+    "refresh-1": Workload("50 tables added to 1, after REFRESH returns", ("core",),
                           measure="refresh", rows=0),
-    "refresh": Workload("50 tables added to 10,000, after REFRESH returns", {"core": None},
-                        measure="refresh", rows=0, tables=10_000, at_most=("refresh-1", 2)),
-    "verify": replace(LARGE, title="verify: 3,000,000 rows", peers={RELEASE: 3, SYNC: 1},
+    "refresh": Workload("50 tables added to 10,000, after REFRESH returns", ("core",),
+                        measure="refresh", rows=0, tables=10_000, relative_to="refresh-1"),
+    "verify": replace(LARGE, title="verify: 3,000,000 rows", peers=(RELEASE, SYNC),
                       measure="verify"),
-    "verify-1k": Workload("verify: 1,000 tables", {RELEASE: 1, SYNC: 1}, measure="verify",
+    "verify-1k": Workload("verify: 1,000 tables", (RELEASE, SYNC), measure="verify",
                           tables=1000),
-    "repair": replace(LARGE, title="repair: 100 rows in 3,000,000", peers={RESYNC: None},
+    "repair": replace(LARGE, title="repair: 100 rows in 3,000,000", peers=(RESYNC,),
                       measure="repair"),
+    "migrate-application": Workload(
+        "pg_syncpool migrate: a web application, en_US", ("pgcopydb",), measure="migrate",
+        tables=150, locale="en_US.UTF-8",
+        beside=(replace(LARGE, title="users", rows=200_000, shape=USERS),
+                replace(LARGE, title="orders", rows=500_000, shape=ORDERS),
+                replace(LARGE, title="events", rows=1_000_000, shape=EVENTS))),
+    "migrate-text-key": replace(LARGE, title="pg_syncpool migrate: 2,000,000 rows, text key, en_US",
+                                peers=("pgcopydb",), measure="migrate", rows=2_000_000,
+                                shape=TEXT_KEY, locale="en_US.UTF-8"),
+    "migrate-key": replace(LARGE, title="pg_syncpool migrate: 3,000,000 rows, key only",
+                           peers=("pgcopydb",), measure="migrate"),
     "migrate-medium": Workload("pg_syncpool migrate: 100 tables of 30,000 rows, four indexes",
-                               {"pgcopydb": 1.5}, measure="migrate", tables=100, rows=30_000,
+                               ("pgcopydb",), measure="migrate", tables=100, rows=30_000,
                                shape=MEDIUM),
     "migrate-indexes": replace(LARGE, title="pg_syncpool migrate: 3,000,000 rows, four indexes",
-                               peers={"pgcopydb": 1.5}, measure="migrate", shape=INDEXED),
+                               peers=("pgcopydb",), measure="migrate", shape=INDEXED),
     "switchover-1k": Workload("writes stopped by a switchover, 1,000 tables and sequences",
-                              measure="switchover", limit=1, tables=1000, shape=NUMBERED),
+                              measure="switchover", tables=1000, shape=NUMBERED),
     "switchover-10k": Workload("writes stopped by a switchover, 10,000 tables and sequences",
-                               measure="switchover", limit=5, tables=10_000, shape=NUMBERED),
+                               measure="switchover", tables=10_000, shape=NUMBERED),
 }

@@ -5,6 +5,8 @@
 
 # shellcheck source=scripts/common.sh
 . "$(dirname "$0")/common.sh"
+# shellcheck source=scripts/postgresql-source.sh
+. "$(dirname "$0")/postgresql-source.sh"
 
 read -ra peers <<<"${PEERS-syncpool-1 syncpool-2 one-snapshot stream bare core pglogical pgcopydb 1.0 sync resync}"
 read -ra workloads <<<"${WORKLOADS:-}"
@@ -14,7 +16,6 @@ chart=${SVG:+$(realpath "$SVG")}
 need_basics
 need_packages python3 python3-psycopg2
 [[ ${peers[*]} != *pglogical* ]] || need_packages "postgresql-$debian_major-pglogical"
-[[ ${peers[*]} != *pgcopydb* ]] || need_packages pgcopydb
 
 # release_bindir SERVER: build release 1.0 in a workspace of its own.
 release_bindir() (
@@ -25,10 +26,13 @@ release_bindir() (
 )
 
 open_workspace bench
+provide_locales
 stage_source
 gcc -O2 -Wall -D_GNU_SOURCE -o "$work/relay" "$source/bench/relay.c"
 provide_server "$debian_major"
 peer_bindir=$bindir
+pgcopydb=
+[[ ${peers[*]} != *pgcopydb* ]] || pgcopydb=$(provide_pgcopydb)
 
 for server in $(chosen_servers "$debian_major"); do
 	STOP_POINTS=0 prepare_server "$server"
@@ -38,7 +42,8 @@ for server in $(chosen_servers "$debian_major"); do
 	fi
 	new_run_directory
 	cd "$run"
-	say "the pool and core on PostgreSQL $major, other peers on $debian_major; logs: $run"
+	[[ -z $pgcopydb ]] || ln -sf "$pgcopydb" "$bindir"
+	say "on PostgreSQL $major, but pglogical on $debian_major; logs: $run"
 	unprivileged /usr/bin/python3 -B "$source/bench/main.py" --bindir="$bindir" \
 		--peer-bindir="$peer_bindir" --release-bindir="$old_bindir" \
 		--relay="$work/relay" --directory="$run" \

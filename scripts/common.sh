@@ -5,6 +5,7 @@
 # under $SYNCPOOL_CACHE:
 #
 #   postgresql/                  PostgreSQL's source, and builds with assertions
+#   locales/                     the C library's locales that tests and benchmarks use
 #   work/$WORK/source/           a copy of the checkout that any user can read
 #   work/$WORK/18/build/         object files
 #   work/$WORK/18/server/        a private copy of the server, with the extension
@@ -96,6 +97,21 @@ open_cache() {
 	[[ -O $cache && ! -L $cache ]] ||
 		die "$cache is not a directory of yours; set SYNCPOOL_CACHE"
 }
+
+# Compile locales into the cache, where "unprivileged" has programs look for them.
+# Czech sorts some pairs of letters as one.
+provide_locales() (
+	local name
+
+	mkdir -p "$cache/locales"
+	exec 8>"$cache/locales.lock"
+	flock 8
+	for name in en_US cs_CZ; do
+		[[ ! -e $cache/locales/$name.UTF-8/LC_COLLATE ]] || continue
+		need_packages locales
+		localedef --inputfile="$name" --charmap=UTF-8 "$cache/locales/$name.UTF-8"
+	done
+)
 
 # open_workspace DEFAULT_NAME: set $work and $source, and keep other runs out.
 open_workspace() {
@@ -310,7 +326,8 @@ unprivileged() {
 	for name in "${!SYNCPOOL_@}" "${!PG_TEST_@}"; do
 		environment+=("$name=${!name}")
 	done
-	"${become[@]}" env -i HOME="$run" LANG=C.UTF-8 TERM="${TERM:-dumb}" \
+	"${become[@]}" env -i HOME="$run" LANG=C.UTF-8 LOCPATH="$cache/locales" \
+		TERM="${TERM:-dumb}" \
 		PATH="$bindir:/usr/local/bin:/usr/bin:/bin" "${environment[@]}" "$@" 9>&-
 }
 

@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 #
-# PostgreSQL's own source and PgBouncer's, from Debian's source packages.  Needs common.sh.
+# PostgreSQL's own source, PgBouncer's and pgcopydb's, from Debian's source packages.
+# Needs common.sh.
 
 # source_list SUITE: a sources.list, on the mirror that the machine already uses.
 source_list() {
@@ -66,4 +67,24 @@ provide_pgbouncer() (
 		} >"$target.log" 2>&1
 	fi
 	echo "$target/pgbouncer"
+)
+
+# Print the path of the newest pgcopydb that Debian has.  It is built once, and
+# links with the libraries that the server was built with.
+provide_pgcopydb() (
+	local target=${cache:?}/pgcopydb/source
+	local program=$target/src/bin/pgcopydb/pgcopydb
+
+	fetch_source pgcopydb sid "$target"
+	exec 8>"$target.lock"
+	flock 8
+	if [[ ! -x $program ]]; then
+		need_packages libgc-dev libncurses-dev libpq-dev liblz4-dev libzstd-dev libpam0g-dev \
+			libreadline-dev libselinux1-dev libssl-dev libxml2-dev libxslt1-dev zlib1g-dev
+		say "building pgcopydb (log: $target.log)"
+		make -C "$target" -j"${jobs:?}" PG_CONFIG="${debian_home:?}/bin/pg_config" bin \
+			>"$target.log" 2>&1
+	fi
+	say "$("$program" --version 2>/dev/null | sed -n 1p)"
+	echo "$program"
 )

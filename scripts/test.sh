@@ -114,6 +114,7 @@ run_tap() {
 
 need_basics
 open_workspace test
+provide_locales
 stage_source
 cd "$source"
 choose_tests
