@@ -25,6 +25,32 @@ COMMENT ON COLUMN syncpool.restart_catalog.times IS 'How often a copy of it has 
 COMMENT ON COLUMN syncpool.restart_catalog.reason IS 'Why the latest was';
 
 --
+-- A subscription's own number of workers.
+--
+
+CREATE MATERIALIZED VIEW syncpool.workers_catalog USING heap AS
+SELECT NULL::bigint AS system_id,
+       NULL::oid AS dbid,
+       NULL::oid AS subid,
+       NULL::integer AS workers
+WHERE false;
+CREATE INDEX workers_catalog_index ON syncpool.workers_catalog (system_id, dbid, subid);
+
+COMMENT ON MATERIALIZED VIEW syncpool.workers_catalog IS
+    'Internal: subscriptions that have their own number of workers';
+COMMENT ON COLUMN syncpool.workers_catalog.system_id IS
+    'System identifier of the cluster that wrote the row';
+COMMENT ON COLUMN syncpool.workers_catalog.dbid IS 'Database in which the row was written';
+COMMENT ON COLUMN syncpool.workers_catalog.subid IS 'Subscription';
+COMMENT ON COLUMN syncpool.workers_catalog.workers IS 'Overrides max_sync_workers_per_subscription';
+
+CREATE FUNCTION syncpool.set_workers(subname name, workers integer) RETURNS void
+AS 'MODULE_PATHNAME', 'syncpool_set_workers' LANGUAGE C;
+COMMENT ON FUNCTION syncpool.set_workers IS
+    'Gives a subscription its own number of workers; null goes back to the setting';
+GRANT EXECUTE ON FUNCTION syncpool.set_workers TO PUBLIC;
+
+--
 -- Privileges.  New relations go above this.
 --
 

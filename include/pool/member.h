@@ -61,6 +61,12 @@ extern bool syncpool_member_may_log(bool *last);
 
 extern void syncpool_member_begin_survey(SyncpoolSurvey *survey);
 
+/* Passes on what syncpool.set_workers() has recorded, which the launcher cannot read. */
+extern void syncpool_member_set_workers(int workers);
+
+/* How many workers our subscription can have; at least 1. */
+extern int syncpool_usable_workers(void);
+
 /* Has the launcher start the other workers while our survey goes on. */
 extern void syncpool_member_expect_work(void);
 

@@ -15,6 +15,13 @@
 
 #define SYNCPOOL_REQUEST_CREATED 0x20 /* it has just been created, with its slot */
 
+/*
+ * Its own number of workers is now this, or 0 for none.  The next survey would
+ * tell too, but while all its workers are busy there is none to run that.
+ */
+#define SYNCPOOL_REQUEST_WORKERS_SHIFT 8
+#define SYNCPOOL_REQUEST_WORKERS(n) (0x40 | (n) << SYNCPOOL_REQUEST_WORKERS_SHIFT)
+
 /* For a subscription of this database.  Cannot fail, and does not wait. */
 extern void syncpool_request(Oid subid, int flags);
 

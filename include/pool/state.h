@@ -55,6 +55,7 @@ typedef struct SyncpoolSub
 	Oid subid; /* invalid if the entry is free */
 	Oid dbid;
 
+	int workers;		 /* from syncpool.set_workers(), or 0 */
 	uint32 change_count; /* goes up whenever a command changes its tables */
 	bool as_created;	 /* no command has done so since its slot was created */
 	bool needs_survey;
@@ -234,6 +235,12 @@ extern void syncpool_sub_remove(SyncpoolSub *sub);
 extern SyncpoolItem *syncpool_sub_items(const SyncpoolSub *sub);
 extern void syncpool_sub_back_off(SyncpoolSub *sub, const char *why);
 
+/* How many workers it is allowed; 0 holds its tables back. */
+extern int syncpool_sub_allowed_workers(const SyncpoolSub *sub);
+
+/* How many of those the pool is large enough for; at least 1. */
+extern int syncpool_sub_usable_workers(const SyncpoolSub *sub);
+
 extern void syncpool_sentence_set(char *field, const char *sentence);
 
 extern void syncpool_launcher_wake(void);
@@ -247,8 +254,5 @@ extern void syncpool_job_fail(SyncpoolWorker *helper, int code, const char *mess
 
 /* The size from which a table is a batch of its own. */
 extern int64 syncpool_large_bytes(void);
-
-/* How many workers one subscription can have; at least 1. */
-extern int syncpool_usable_workers(void);
 
 #endif /* SYNCPOOL_STATE_H */

@@ -18,6 +18,7 @@
 #include "utils/snapmgr.h"
 
 #include "catalog/records.h"
+#include "catalog/workers.h"
 #include "compat.h"
 #include "check/check.h"
 
@@ -42,7 +43,7 @@ workers_wanted(const SyncpoolSyncCheck *sync)
 		return 0;
 	if (!sync->check->watched->pooled)
 		return max_sync_workers_per_subscription;
-	return Min(max_sync_workers_per_subscription, syncpool_max_workers);
+	return Min(syncpool_subscription_workers(sync->check->watched->subid), syncpool_max_workers);
 }
 
 /* Given the limit, how much of it is not to be had by the sync's workers, and what each takes. */
@@ -248,7 +249,7 @@ syncpool_check_local_capacity(const SyncpoolSyncCheck *sync)
 		syncpool_check_report(check, SYNCPOOL_ERROR, "capacity", InvalidOid,
 							  "the pool has no workers (syncpool.max_workers is 0)",
 							  "Raise syncpool.max_workers on the subscriber, and restart it.");
-	if (has_work(sync) && max_sync_workers_per_subscription == 0)
+	if (has_work(sync) && syncpool_subscription_workers(check->watched->subid) == 0)
 		syncpool_check_report(check, SYNCPOOL_ERROR, "capacity", InvalidOid,
 							  "the subscription may use no workers "
 							  "(max_sync_workers_per_subscription is 0)",

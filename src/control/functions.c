@@ -9,6 +9,7 @@
 #include "tcop/utility.h"
 #include "utils/lsyscache.h"
 
+#include "catalog/workers.h"
 #include "compat.h"
 #include "pool/request.h"
 #include "pool/state.h"
@@ -24,6 +25,7 @@ PG_FUNCTION_INFO_V1(syncpool_set_enabled);
 PG_FUNCTION_INFO_V1(syncpool_resync);
 PG_FUNCTION_INFO_V1(syncpool_prioritize);
 PG_FUNCTION_INFO_V1(syncpool_retry);
+PG_FUNCTION_INFO_V1(syncpool_set_workers);
 
 /* The first argument's subscription, locked and read again. */
 static Subscription *
@@ -196,5 +198,29 @@ syncpool_retry(PG_FUNCTION_ARGS)
 	require_pooled(sub);
 	if (syncpool_has_work(sub->oid))
 		syncpool_request_at_commit(sub->oid, SYNCPOOL_REQUEST_WORK | SYNCPOOL_REQUEST_RETRY);
+	PG_RETURN_VOID();
+}
+
+Datum
+syncpool_set_workers(PG_FUNCTION_ARGS)
+{
+	Subscription *sub = lock_own_subscription(fcinfo, "syncpool.set_workers()");
+	int32 workers = PG_ARGISNULL(1) ? 0 : PG_GETARG_INT32(1);
+
+	require_pooled(sub);
+	if (!PG_ARGISNULL(1) && workers < 1)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("number of workers must be at least 1"),
+				errhint("Pass null to go back to \"max_sync_workers_per_subscription\"."));
+	if (workers > syncpool_max_workers)
+		ereport(ERROR, errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+				errmsg("cannot give subscription \"%s\" %d workers, because the pool has only %d",
+					   sub->name, workers, syncpool_max_workers),
+				errhint(
+					"Ask for fewer, or raise \"syncpool.max_workers\" and restart the server."));
+
+	syncpool_workers_record_put(sub->oid, workers);
+	syncpool_request_at_commit(sub->oid,
+							   SYNCPOOL_REQUEST_SURVEY | SYNCPOOL_REQUEST_WORKERS(workers));
 	PG_RETURN_VOID();
 }

@@ -19,6 +19,7 @@
 #include "utils/timestamp.h"
 
 #include "catalog/records.h"
+#include "catalog/workers.h"
 #include "compat.h"
 #include "monitor/monitor.h"
 
@@ -139,7 +140,7 @@ settings_obstacle(const SyncpoolWatched *sub)
 		return "ALTER EXTENSION pg_syncpool UPDATE to be run in this database";
 	if (sub->pooled && syncpool_max_workers == 0)
 		return "syncpool.max_workers to be raised from 0";
-	if (max_sync_workers_per_subscription == 0)
+	if (syncpool_subscription_workers(sub->subid) == 0)
 		return "max_sync_workers_per_subscription to be raised from 0";
 	if (sub->pooled && !sub->seen->has_launcher)
 		return "the syncpool launcher, which is not running "

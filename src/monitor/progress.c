@@ -195,7 +195,7 @@ build_seconds(SyncpoolAssigned *table, double per_entry, int workers)
 static double
 estimate_index_seconds(const SyncpoolWatched *sub, const SyncpoolCensus *census, bool *building)
 {
-	int workers = syncpool_usable_workers();
+	int workers;
 	double per_entry = GUESSED_USECS_PER_ENTRY / USECS_PER_SEC;
 	double in_hand = 0;
 	double queued = 0;
@@ -206,6 +206,7 @@ estimate_index_seconds(const SyncpoolWatched *sub, const SyncpoolCensus *census,
 	if ((shared = syncpool_sub_find(sub->subid)) != NULL)
 		per_entry = (GUESSED_ENTRIES * GUESSED_USECS_PER_ENTRY + (double) shared->index_usecs) /
 					(GUESSED_ENTRIES + (double) shared->index_entries) / USECS_PER_SEC;
+	workers = syncpool_sub_usable_workers(shared);
 	syncpool_foreach_worker(worker)
 	{
 		double seconds = 0;

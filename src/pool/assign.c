@@ -6,7 +6,6 @@
  */
 #include "postgres.h"
 
-#include "replication/logicallauncher.h"
 #include "utils/timestamp.h"
 
 #include "pool/launcher.h"
@@ -90,13 +89,13 @@ small_tables_are_next(const SyncpoolSub *sub)
 {
 	int on_large = 0;
 
-	if (syncpool_usable_workers() == 1)
+	if (syncpool_sub_usable_workers(sub) == 1)
 		return sub->last_was_large;
 
 	syncpool_foreach_worker(worker)
 		on_large += worker->sub == sub && worker->task != SYNCPOOL_TASK_NONE &&
 					worker->task_is_large;
-	return on_large >= syncpool_usable_workers() - 1;
+	return on_large >= syncpool_sub_usable_workers(sub) - 1;
 }
 
 /* Is a command waiting for the tables that are half done to finish? */
@@ -120,7 +119,7 @@ plan_tables(const SyncpoolSub *sub, SyncpoolNeed need, int key, SyncpoolOffer *o
 		.key = key,
 		.small_first = small_tables_are_next(sub),
 		.draining = is_draining(sub),
-		.max_tables = syncpool_plan_batch_length(sub->surveyed, syncpool_usable_workers(),
+		.max_tables = syncpool_plan_batch_length(sub->surveyed, syncpool_sub_usable_workers(sub),
 												 SYNCPOOL_BATCH_TABLES * factor),
 		.max_locks = sub->max_locks * factor,
 		.max_bytes = SYNCPOOL_BATCH_BYTES * factor,
@@ -172,7 +171,7 @@ syncpool_offer_plan(const SyncpoolSub *sub, bool enabled, int key, SyncpoolOffer
 		return true;
 	}
 
-	return enabled && max_sync_workers_per_subscription > 0 &&
+	return enabled && syncpool_sub_allowed_workers(sub) > 0 &&
 		   (plan_tables(sub, SYNCPOOL_NEED_SYNC, key, offer) ||
 			(!is_draining(sub) && plan_part(sub, offer)) ||
 			plan_tables(sub, SYNCPOOL_NEED_ANALYZE, key, offer));

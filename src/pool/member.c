@@ -254,10 +254,29 @@ syncpool_member_begin_survey(SyncpoolSurvey *survey)
 }
 
 void
+syncpool_member_set_workers(int workers)
+{
+	syncpool_state_lock(LW_EXCLUSIVE);
+	syncpool_me->sub->workers = workers;
+	syncpool_state_unlock();
+}
+
+int
+syncpool_usable_workers(void)
+{
+	int workers;
+
+	syncpool_state_lock(LW_SHARED);
+	workers = syncpool_sub_usable_workers(syncpool_me->sub);
+	syncpool_state_unlock();
+	return workers;
+}
+
+void
 syncpool_member_expect_work(void)
 {
 	syncpool_state_lock(LW_EXCLUSIVE);
-	syncpool_me->head_starts = syncpool_usable_workers() - 1;
+	syncpool_me->head_starts = syncpool_sub_usable_workers(syncpool_me->sub) - 1;
 	syncpool_launcher_wake();
 	syncpool_state_unlock();
 }

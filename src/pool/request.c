@@ -32,6 +32,8 @@ syncpool_request(Oid subid, int flags)
 		sub->change_count += (flags & SYNCPOOL_REQUEST_CHANGED) != 0;
 		sub->end_backoff |= (flags & SYNCPOOL_REQUEST_RETRY) != 0;
 	}
+	if (sub && (flags & SYNCPOOL_REQUEST_WORKERS(0)))
+		sub->workers = flags >> SYNCPOOL_REQUEST_WORKERS_SHIFT;
 	if (sub && (flags & (SYNCPOOL_REQUEST_CREATED | SYNCPOOL_REQUEST_CHANGED)))
 		sub->as_created = sub->change_count == 0;
 	syncpool_foreach_worker(worker)

@@ -7,7 +7,6 @@
  */
 #include "postgres.h"
 
-#include "replication/logicallauncher.h"
 #include "utils/timestamp.h"
 
 #include "base/wait.h"
@@ -47,7 +46,7 @@ evict(SyncpoolPass *pass, SyncpoolWorker *worker)
 static int
 worker_limit(const SyncpoolClient *client)
 {
-	return client->info->enabled ? Max(max_sync_workers_per_subscription, 1) : 1;
+	return client->info->enabled ? Max(syncpool_sub_allowed_workers(client->sub), 1) : 1;
 }
 
 /* A survey needs no origin, and drops those that evicted workers have left. */
@@ -208,7 +207,7 @@ retire_idle_workers(SyncpoolPass *pass, const SyncpoolClient *client)
 				  (client->nworkers >= worker_limit(client) || client->hungry) &&
 				  worker->resting_until <= pass->now &&
 				  syncpool_orphaned_key(sub, true) != SYNCPOOL_NO_KEY) ||
-				 (!surveying && (!client->info->enabled || max_sync_workers_per_subscription == 0 ||
+				 (!surveying && (!client->info->enabled || syncpool_sub_allowed_workers(sub) == 0 ||
 								 (!syncpool_sub_needs(sub, SYNCPOOL_NEED_SYNC) &&
 								  !syncpool_sub_needs(sub, SYNCPOOL_NEED_ANALYZE)))))
 			dismiss(pass, worker);

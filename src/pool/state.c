@@ -390,8 +390,15 @@ syncpool_large_bytes(void)
 	return bytes;
 }
 
+/* The entry may be NULL, for a subscription that has none. */
 int
-syncpool_usable_workers(void)
+syncpool_sub_allowed_workers(const SyncpoolSub *sub)
 {
-	return Max(Min(max_sync_workers_per_subscription, syncpool_max_workers), 1);
+	return sub && sub->workers > 0 ? sub->workers : max_sync_workers_per_subscription;
+}
+
+int
+syncpool_sub_usable_workers(const SyncpoolSub *sub)
+{
+	return Max(Min(syncpool_sub_allowed_workers(sub), syncpool_max_workers), 1);
 }

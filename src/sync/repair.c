@@ -12,7 +12,7 @@
 #include "base/xact.h"
 #include "compat.h"
 #include "load/load.h"
-#include "pool/state.h"
+#include "pool/member.h"
 #include "sync/repair.h"
 #include "sync/state.h"
 #include "target/table.h"

@@ -15,6 +15,7 @@
 #include "utils/builtins.h"
 #include "utils/memutils.h"
 
+#include "catalog/workers.h"
 #include "compat.h"
 #include "sql/access.h"
 #include "verify/table.h"
@@ -126,7 +127,7 @@ size_of(List *tables)
 void
 syncpool_verifier_run(Subscription *sub, List *tables)
 {
-	SyncpoolVerifier verifier = {.sub = sub, .max_lanes = max_sync_workers_per_subscription};
+	SyncpoolVerifier verifier = {.sub = sub, .max_lanes = syncpool_subscription_workers(sub->oid)};
 	int nest_level;
 	MemoryContext caller;
 

@@ -17,6 +17,7 @@
 
 #include "base/stop_point.h"
 #include "base/xact.h"
+#include "catalog/workers.h"
 #include "compat.h"
 #include "sync/state.h"
 #include "control/handover.h"
@@ -138,6 +139,7 @@ survey_tables(Survey *survey)
 	syncpool_xact_begin();
 	syncpool_subscription_lock();
 	syncpool_subscription_check();
+	syncpool_member_set_workers(syncpool_workers_record_get(survey->subid));
 
 	foreach(cell, GetSubscriptionRelations(survey->subid, true))
 	{
@@ -356,7 +358,7 @@ static void
 size_tables(const Survey *survey)
 {
 	/* Which keys the workers need is not known before the queue, unless all tables are new. */
-	bool head_start = max_sync_workers_per_subscription > 0 &&
+	bool head_start = syncpool_sub_allowed_workers(syncpool_me->sub) > 0 &&
 					  list_length(survey->unsized) >= WORTH_A_HEAD_START &&
 					  list_length(survey->unsized) == list_length(survey->items);
 	Round *round;
