@@ -9,7 +9,7 @@
 
 /*
  * The strings are lists of items separated by spaces, whose fields are separated
- * by colons.  Names and values are in hex.
+ * by colons.  Names are in hex.
  */
 typedef struct SyncpoolDefinition
 {
@@ -26,13 +26,13 @@ typedef struct SyncpoolDefinition
 	/* The versions of the catalog rows that publish it; empty if none does. */
 	const char *publications;
 
-	/* number:name:xmin:type:generated:value of rows that predate it ("?" if unknown) */
+	/* number:name:xmin:type */
 	const char *columns;
 
-	/*
-	 * The table or its partitions, by OID:
-	 * OID:file:xmin in pg_inherits:TOAST table:persistence:xmin in pg_class
-	 */
+	/* A digest of the enum labels and composite attributes in their types; empty for none. */
+	const char *types;
+
+	/* The table or its partitions, by OID:  OID:file:xmin in pg_inherits:TOAST table:persistence */
 	const char *members;
 
 	/* The xids that may have renamed or moved the partitioned tables among it and its ancestors. */

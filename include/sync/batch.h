@@ -55,13 +55,11 @@ typedef struct SyncpoolTable
 	SyncpoolSnapshot *snapshot;
 	List *tree; /* as it was last locked */
 	bool fires_triggers;
-	int64 changes;	  /* counted only after a failure, or on its own */
 	bool locked;	  /* by the open transaction */
 	bool changed;	  /* by the open transaction */
 	bool mapped;	  /* in core's relation map, by the open transaction */
 	bool redescribed; /* by the stream, or has other partitions, since it was last mapped */
 	bool noted;		  /* its fingerprint has new events, from the open transaction */
-	bool unexplained; /* its reading is to be compared again after more catch-up */
 	bool recounting;  /* the open transaction is to take rows_held from the statistics ... */
 	int64 count_base; /* ... by adding this */
 } SyncpoolTable;
@@ -160,9 +158,8 @@ extern void syncpool_readings_refresh(SyncpoolBatch *batch, List *tables, const 
 									  const SyncpoolDeadline *deadline);
 extern List *syncpool_readings_definitions(List *tables);
 
-/* Compares the table's fingerprint with its latest reading.  Needs a transaction. */
-extern SyncpoolLikeness syncpool_table_compare(SyncpoolBatch *batch, SyncpoolTable *table,
-											   bool caught_up, const char **reason);
+/* syncpool_fingerprint_compare() for the table and its latest reading. */
+extern const char *syncpool_table_compare(SyncpoolTable *table);
 
 /* claim.c.  Returns false if no table is left. */
 extern bool syncpool_batch_claim(SyncpoolBatch *batch);

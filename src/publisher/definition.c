@@ -20,25 +20,30 @@
 	" WHERE indrelid = c.oid AND CASE c.relreplident WHEN 'd' THEN indisprimary" \
 	" WHEN 'i' THEN indisreplident END LIMIT 1))"
 
-/* A partitioned table has no missing values of its own. */
-#define MISSING_BELOW_SQL \
-	" OR c.relkind = 'p' AND attname = ANY (ARRAY(" \
-	"WITH RECURSIVE t AS (SELECT c.oid UNION ALL SELECT h.inhrelid FROM t," \
-	" LATERAL (SELECT inhrelid FROM pg_inherits WHERE inhparent = t.oid OFFSET 0) h)" \
-	" SELECT DISTINCT m.attname FROM t, LATERAL (SELECT attname FROM pg_attribute" \
-	" WHERE attrelid = t.oid AND attnum > 0 AND atthasmissing OFFSET 0) m))"
-
-/* Has a place for MISSING_BELOW_SQL. */
 #define COLUMNS_SQL \
-	"(SELECT string_agg(concat_ws(':', attnum, encode(namesend(attname), 'hex'), xmin, atttypid," \
-	" attgenerated, CASE WHEN atthasmissing THEN encode(textsend(attmissingval::text), 'hex')" \
-	" WHEN atthasdef OR attidentity <> '' %s THEN '?' ELSE '' END), ' ' ORDER BY attnum)" \
-	" FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped)"
+	"(SELECT string_agg(concat_ws(':', attnum, encode(namesend(attname), 'hex'), xmin, atttypid)," \
+	" ' ' ORDER BY attnum) FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped)"
+
+/*
+ * Goes through the types that the columns are made of.  In pg_depend an array, a
+ * domain and a range each depend on the type of their contents.
+ */
+#define TYPES_SQL \
+	"(WITH RECURSIVE y(oid) AS (SELECT atttypid FROM pg_attribute" \
+	"  WHERE attrelid = c.oid AND attnum > 0 AND atttypid >= 16384" \
+	" UNION SELECT part.oid FROM y, LATERAL (SELECT refobjid FROM pg_depend" \
+	"  WHERE classid = 'pg_type'::regclass AND objid = y.oid AND refclassid = classid" \
+	"  UNION ALL SELECT atttypid FROM pg_attribute WHERE " ATTRIBUTE_OF_Y_SQL ") part(oid))" \
+	" SELECT to_hex(sum(hashtext(concat(y.oid, ':', r.xmin)))) FROM y, LATERAL" \
+	" (SELECT xmin FROM pg_enum WHERE enumtypid = y.oid" \
+	"  UNION ALL SELECT xmin FROM pg_attribute WHERE " ATTRIBUTE_OF_Y_SQL " OFFSET 0) r)"
+
+#define ATTRIBUTE_OF_Y_SQL \
+	"attrelid = (SELECT typrelid FROM pg_type WHERE oid = y.oid) AND attnum > 0"
 
 /* What members_sql() comes to for a table that is not partitioned. */
 #define ONLY_MEMBER_SQL \
-	"SELECT concat_ws(':', c.oid, c.relfilenode, 0, c.reltoastrelid, c.relpersistence, c.xmin)," \
-	" false"
+	"SELECT concat_ws(':', c.oid, c.relfilenode, 0, c.reltoastrelid, c.relpersistence), false"
 
 /*
  * Was table l created as a partition, and never detached?  ATTACH PARTITION
@@ -128,15 +133,15 @@ members_sql(List *definitions)
 {
 	return psprintf(
 		"WITH RECURSIVE m AS (SELECT c.oid, c.relkind, c.relfilenode, c.reltoastrelid,"
-		"  c.relpersistence, c.xmin AS altered, '0'::xid AS joined, true AS streamed"
+		"  c.relpersistence, '0'::xid AS joined, true AS streamed"
 		" UNION ALL SELECT l.oid, l.relkind, l.relfilenode, l.reltoastrelid, l.relpersistence,"
-		"  l.xmin, h.xmin, m.streamed AND (%s OR " BORN_A_PARTITION_SQL ")"
+		"  h.xmin, m.streamed AND (%s OR " BORN_A_PARTITION_SQL ")"
 		"  FROM m, LATERAL (SELECT xmin, inhrelid FROM pg_inherits"
 		"   WHERE inhparent = m.oid OFFSET 0) h,"
-		"  LATERAL (SELECT xmin, oid, relkind, relfilenode, reltoastrelid, relpersistence"
+		"  LATERAL (SELECT oid, relkind, relfilenode, reltoastrelid, relpersistence"
 		"   FROM pg_class WHERE oid = h.inhrelid OFFSET 0) l WHERE m.relkind = 'p')"
-		" SELECT string_agg(concat_ws(':', oid, relfilenode, joined, reltoastrelid, relpersistence,"
-		"  altered), ' ' ORDER BY oid), bool_or(CASE WHEN streamed OR relkind = 'p' THEN false"
+		" SELECT string_agg(concat_ws(':', oid, relfilenode, joined, reltoastrelid, relpersistence),"
+		"  ' ' ORDER BY oid), bool_or(CASE WHEN streamed OR relkind = 'p' THEN false"
 		"  ELSE relkind <> 'r' OR pg_relation_size(oid) IS DISTINCT FROM 0 END) FROM m",
 		is_known(definitions));
 }
@@ -194,10 +199,10 @@ syncpool_definitions_sql(const SyncpoolConn *conn, List *definitions, List *publ
 		" SELECT (SELECT oid FROM pg_class WHERE relname = t.relname::name AND relnamespace ="
 		"  (SELECT oid FROM pg_namespace WHERE nspname = t.nspname::name)), d.*"
 		" FROM unnest(%s, %s, %s) WITH ORDINALITY t(oid, nspname, relname, i) LEFT JOIN LATERAL"
-		" (SELECT " IDENTITY_SQL ", %s, " COLUMNS_SQL ", m.*, " MOVES_SQL
+		" (SELECT " IDENTITY_SQL ", %s, " COLUMNS_SQL ", m.*, " MOVES_SQL ", " TYPES_SQL
 		"  FROM pg_class c, LATERAL (%s) m WHERE c.oid = t.oid OFFSET 0) d ON true ORDER BY t.i",
 		syncpool_quote_array(publications), oid_array(definitions), syncpool_quote_array(nspnames),
-		syncpool_quote_array(relnames), publications_sql(conn), all_plain ? "" : MISSING_BELOW_SQL,
+		syncpool_quote_array(relnames), publications_sql(conn),
 		all_plain ? ONLY_MEMBER_SQL : members_sql(definitions));
 }
 
@@ -207,7 +212,7 @@ read_list(const PGresult *result, int row, int column)
 {
 	const char *text = PQgetvalue(result, row, column);
 
-	if (text[strspn(text, "0123456789abcdefghijklmnopqrstuvwxyz :/?")] != '\0')
+	if (text[strspn(text, "0123456789abcdefghijklmnopqrstuvwxyz :/")] != '\0')
 		ereport(ERROR, errcode(ERRCODE_PROTOCOL_VIOLATION),
 				errmsg("the publisher sent an invalid description of a table"));
 	return text;
@@ -216,7 +221,7 @@ read_list(const PGresult *result, int row, int column)
 void
 syncpool_definitions_read(SyncpoolConn *conn, List *definitions)
 {
-	PGresult *result = syncpool_conn_expect(conn, "* I TTTTBT");
+	PGresult *result = syncpool_conn_expect(conn, "* I TTTTBTT");
 
 	if (PQntuples(result) != list_length(definitions))
 		ereport(ERROR, errcode(ERRCODE_PROTOCOL_VIOLATION),
@@ -234,6 +239,7 @@ syncpool_definitions_read(SyncpoolConn *conn, List *definitions)
 		definition->members = read_list(result, row, 4);
 		definition->gained_rows = syncpool_result_bool(result, row, 5);
 		definition->moves = read_list(result, row, 6);
+		definition->types = read_list(result, row, 7);
 	}
 }
 

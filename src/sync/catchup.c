@@ -302,15 +302,6 @@ target_of(SyncpoolCatchup *catchup, LogicalRepRelId remoteid)
 		return NULL;
 	table->changed = true;
 
-	/*
-	 * After a failure, commit the first transactions one by one.  Those before the
-	 * failing one must be applied before the user cures it, say by renaming a
-	 * column that they still have under its old name.
-	 */
-	if ((table->record.failures > 0 || table->assigned->item.alone) &&
-		table->changes++ < XACT_CHANGES)
-		catchup->commit_soon = true;
-
 	/* SKIP is meant for a table that the transaction has made fail. */
 	if (transaction->final_lsn == MySubscription->skiplsn && table->record.failures > 0)
 	{
@@ -328,12 +319,24 @@ target_of(SyncpoolCatchup *catchup, LogicalRepRelId remoteid)
 	return table;
 }
 
+/* Returns false, having taken the table out, if the stream has other columns than its copy. */
+static bool
+has_same_columns(SyncpoolCatchup *catchup, SyncpoolTable *table, LogicalRepRelId remoteid)
+{
+	StringInfoData description = syncpool_stream_relation(catchup->stream, remoteid)->description;
+	const char *reason = syncpool_fingerprint_compare_stream(table->fingerprint,
+															 logicalrep_read_rel(&description));
+
+	if (reason)
+		outdate(catchup, table, reason);
+	return reason == NULL;
+}
+
 static void
 map_table(SyncpoolCatchup *catchup, SyncpoolTable *table, LogicalRepRelId remoteid)
 {
 	SyncpoolBatch *batch = catchup->batch;
 	StringInfoData description = syncpool_stream_relation(catchup->stream, remoteid)->description;
-	const LogicalRepRelation *remote;
 
 	if (table->redescribed && SYNCPOOL_GUARD("fresh-map"))
 	{
@@ -344,9 +347,6 @@ map_table(SyncpoolCatchup *catchup, SyncpoolTable *table, LogicalRepRelId remote
 
 	/* Many tables' indexes would be more locks than a batch is allowed. */
 	syncpool_apply_prepare(table->relid, description, batch->kind != SYNCPOOL_SHARED_BATCH);
-	remote = logicalrep_read_rel(&description);
-	table->noted |= syncpool_fingerprint_note_columns(table->fingerprint, table->relid,
-													  remote->natts, remote->attnames);
 	table->redescribed = false;
 	table->mapped = true;
 }
@@ -357,7 +357,7 @@ apply_row_change(SyncpoolCatchup *catchup, StringInfo message, StringInfo body)
 	LogicalRepRelId remoteid = pq_getmsgint(body, 4);
 	SyncpoolTable *table = target_of(catchup, remoteid);
 
-	if (table == NULL)
+	if (table == NULL || (table->redescribed && !has_same_columns(catchup, table, remoteid)))
 		return;
 
 	/* An update that brings a row into a row filter comes as an insert, without unchanged TOAST
@@ -374,7 +374,8 @@ apply_row_change(SyncpoolCatchup *catchup, StringInfo message, StringInfo body)
 		map_table(catchup, table, remoteid);
 	if (OidIsValid(catchup->stream->partition))
 		table->noted |= syncpool_fingerprint_note_partition(table->fingerprint,
-															catchup->stream->partition);
+															catchup->stream->partition,
+															catchup->stream->transaction.xid);
 	if (catchup->message_type == LOGICAL_REP_MSG_DELETE)
 		begin_recount(table);
 	syncpool_apply_change(table->relid, message);
@@ -403,7 +404,10 @@ lock_for_truncate(SyncpoolCatchup *catchup, SyncpoolTable *table)
 	}
 }
 
-/* One message can name tables both inside and outside the batch. */
+/*
+ * One message can name tables both inside and outside the batch.  A table whose
+ * fingerprint cannot tell this from a rewrite is emptied too, and then copied again.
+ */
 static void
 apply_truncate(SyncpoolCatchup *catchup, StringInfo body)
 {
@@ -411,6 +415,7 @@ apply_truncate(SyncpoolCatchup *catchup, StringInfo body)
 	bool restart_sequences;
 	List *tables = NIL;
 	List *relids = NIL;
+	List *going_on = NIL;
 	ListCell *cell;
 
 	foreach(cell, logicalrep_read_truncate(body, &cascade, &restart_sequences))
@@ -425,6 +430,8 @@ apply_truncate(SyncpoolCatchup *catchup, StringInfo body)
 		lock_for_truncate(catchup, table);
 		tables = lappend(tables, table);
 		relids = lappend_oid(relids, table->relid);
+		if (syncpool_fingerprint_allows_truncate(table->fingerprint, table->relid))
+			going_on = lappend(going_on, table);
 	}
 	if (relids == NIL)
 		return;
@@ -441,12 +448,15 @@ apply_truncate(SyncpoolCatchup *catchup, StringInfo body)
 		table->recounting = false;
 		table->record.rows_held = 0;
 		table->record.started_empty = true;
-		syncpool_fingerprint_note_truncate(table->fingerprint, table->relid,
-										   catchup->stream->transaction.xid);
-		table->noted = true;
-
-		/* Its reading may be older than this, so only a new one can tell. */
-		table->unexplained = false;
+		if (list_member_ptr(going_on, table))
+		{
+			syncpool_fingerprint_add_files(table->fingerprint, table->relid);
+			table->noted = true;
+			continue;
+		}
+		table->record.rows_copied = 0;
+		table->assigned->item.alone = true;
+		outdate(catchup, table, "it was truncated on the publisher");
 	}
 }
 

@@ -32,6 +32,7 @@ syncpool_table_begin_copy(SyncpoolTable *table, List *tree)
 	const SyncpoolSource *source = &table->source;
 	int level;
 
+	syncpool_fingerprint_add_columns(table->fingerprint, table->relid);
 	table->record.started_empty = syncpool_tree_is_empty(tree);
 
 	if (source->row_security && (level = unsafe_copy_level(true)) != 0)
@@ -100,7 +101,7 @@ any_is_outdated(SyncpoolBatch *batch)
 
 	syncpool_foreach_in(table, batch, SYNCPOOL_LOADED)
 	{
-		if (syncpool_table_compare(batch, table, false, &reason) != SYNCPOOL_HARMFUL)
+		if ((reason = syncpool_table_compare(table)) == NULL)
 			continue;
 
 		/* If that goes on, it is not to cost the others their copies each time. */
@@ -176,12 +177,9 @@ static void
 record_copy(SyncpoolBatch *batch, SyncpoolTable *table)
 {
 	SyncpoolRecord *record = &table->record;
-	MemoryContext caller = MemoryContextSwitchTo(batch->context);
 	ListCell *cell;
 
-	syncpool_fingerprint_add_target(table->fingerprint, table->relid);
-	MemoryContextSwitchTo(caller);
-
+	syncpool_fingerprint_add_files(table->fingerprint, table->relid);
 	if (record->state == SYNCPOOL_STAGED)
 		syncpool_copy_record_delete(record->subid, table->relid);
 	if (table->writers == NIL)

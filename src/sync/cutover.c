@@ -75,29 +75,6 @@ reduce_lag(SyncpoolCutover *cutover)
 	}
 }
 
-/* Compares again, now that catch-up has passed the readings that the last try left unexplained. */
-static void
-explain_new_files(SyncpoolBatch *batch)
-{
-	const char *reason;
-
-	syncpool_foreach_in(table, batch, SYNCPOOL_CATCHING_UP)
-	{
-		if (!table->unexplained)
-			continue;
-		table->unexplained = false;
-		batch->current = table;
-		syncpool_xact_begin();
-		if (syncpool_table_compare(batch, table, true, &reason) == SYNCPOOL_HARMFUL)
-		{
-			syncpool_subscription_lock();
-			syncpool_table_outdate(batch, table, reason);
-		}
-		syncpool_xact_commit();
-		batch->current = NULL;
-	}
-}
-
 /* Stores how far a table that is about to leave has got, so that its slot can move on. */
 static void
 keep_position(const SyncpoolCatchup *catchup, SyncpoolTable *table)
@@ -133,7 +110,6 @@ syncpool_cutover_catch_up(SyncpoolCutover *cutover)
 {
 	SyncpoolCatchup *catchup = &cutover->catchup;
 	SyncpoolBatch *batch = catchup->batch;
-	bool unexplained = false;
 
 	MemoryContextReset(cutover->round);
 	if (!any_is_catching_up(batch))
@@ -149,14 +125,7 @@ syncpool_cutover_catch_up(SyncpoolCutover *cutover)
 		return false;
 	}
 
-	/* A TRUNCATE that a reading has seen may have committed asynchronously. */
-	syncpool_foreach_active(table, batch)
-		unexplained |= table->unexplained;
-	if (unexplained)
-		syncpool_wal_flush_all(&syncpool_session.wal);
-
 	reduce_lag(cutover);
-	explain_new_files(batch);
 	if (any_is_catching_up(batch) && must_wait_for_applier())
 		give_up(catchup, "the apply worker to restart with the subscription's new options");
 	return any_is_catching_up(batch);
@@ -245,20 +214,13 @@ static bool
 is_fit(SyncpoolCatchup *catchup, SyncpoolTable *table, const char *open_ddl)
 {
 	SyncpoolBatch *batch = catchup->batch;
-	SyncpoolLikeness likeness;
 	const char *reason;
 
 	if (table->state != SYNCPOOL_CUTTING_OVER || !syncpool_table_keeps_name(table))
 		return false;
 
-	likeness = syncpool_table_compare(batch, table, false, &reason);
-	if (likeness == SYNCPOOL_HARMFUL)
+	if ((reason = syncpool_table_compare(table)) != NULL)
 		syncpool_table_outdate(batch, table, reason);
-	else if (likeness == SYNCPOOL_UNEXPLAINED)
-	{
-		table->unexplained = true;
-		syncpool_table_advance(table, SYNCPOOL_CATCHING_UP);
-	}
 	else if (open_ddl && SYNCPOOL_GUARD("open-ddl"))
 	{
 		keep_position(catchup, table);

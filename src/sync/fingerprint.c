@@ -8,17 +8,14 @@
  * snapshot, and take any later difference to be harmful but for these:
  *
  * - the name of a table without partitions, as catch-up goes by OID;
- * - a column that is altered without a rewrite, or renamed on both sides;
- * - a column that is dropped, unless rows are found by all their columns;
- * - a column that is added, if the older rows have the same value on both sides;
  * - a partition that is created in its place, or attached while it is empty;
- * - a new file from VACUUM FULL, CLUSTER or SET TABLESPACE, for a table whose
- *   TOAST table proves that no ALTER TABLE has rewritten it;
- * - a new file that a TRUNCATE in the stream explains;
- * - here, a new column or partition, and new files that have lost no rows.
+ * - a new file for a table without partitions that has kept its TOAST table.  ALTER
+ *   TABLE replaces that too, VACUUM FULL changes no row, and TRUNCATE is streamed;
+ * - here, a new partition, and columns that the source does not have.
  *
- * A change that is taken back can leave no trace in the definitions.  So catch-up
- * notes, as events, what the stream shows of them in between.
+ * Catalog rows are known by their xmin, so a change that was taken back shows
+ * too.  A column or a partition that has come and gone leaves no row, but matters
+ * only if the stream has brought changes for it, and catch-up sees those.
  */
 #include "postgres.h"
 
@@ -28,9 +25,13 @@
 #include "catalog/pg_attribute.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_inherits.h"
+#include "catalog/pg_type.h"
+#include "common/hashfn.h"
 #include "mb/pg_wchar.h"
-#include "storage/lmgr.h"
+#include "miscadmin.h"
+#include "pgstat.h"
 #include "utils/builtins.h"
+#include "utils/catcache.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
@@ -41,16 +42,13 @@
 #include "sync/fingerprint.h"
 #include "target/table.h"
 
-/* The fields of an entry in the lists of columns and of members. */
+/* The fields of an entry in each of the lists. */
 enum
 {
 	COLUMN_NUMBER,
 	COLUMN_NAME,
 	COLUMN_XMIN,
-	COLUMN_TYPE,
-	COLUMN_GENERATED,
-	COLUMN_OLD_VALUE,
-	MAX_FIELDS
+	COLUMN_TYPE /* the source's OID, or the local type's version */
 };
 
 enum
@@ -60,20 +58,25 @@ enum
 	MEMBER_JOINED,
 	MEMBER_TOAST,
 	MEMBER_PERSISTENCE,
-	MEMBER_XMIN
+	MAX_FIELDS
 };
 
-/* And in the list of events. */
+/* A local member has this field instead. */
+#define MEMBER_LAST_CRASH MEMBER_TOAST
+
 enum
 {
 	EVENT_KIND,
-	EVENT_VALUE
+	EVENT_PARTITION,
+	EVENT_XID
 };
 
-#define TRUNCATED "t"	  /* last by the transaction with this xid */
-#define NEW_COLUMN "c"	  /* a local column, by number, that the copy did not fill */
-#define MISPLACED "m"	  /* a local column that stood in the place of another */
-#define NEW_PARTITION "p" /* a partition of the source, by OID, that is not a member */
+/* The kinds of events.  Both are about partitions of the source that are younger than the copy. */
+#define PARTITION_JOINED "j"  /* it has been added to the members */
+#define PARTITION_WRITTEN "p" /* catch-up has had changes for it, the first from this xid */
+
+/* Release 1.1 noted these when changes came under other column names. */
+#define COLUMN_EVENTS "cm"
 
 /* A field that the text lacks is empty. */
 typedef struct Entry
@@ -147,49 +150,36 @@ find_member(List *members, int *next, const Entry *model)
 	return NULL;
 }
 
-/* The values of the events of this kind. */
-static List *
-event_values(const SyncpoolFingerprint *fingerprint, const char *kind)
+static bool
+has_event(const SyncpoolFingerprint *fingerprint, const char *kind, Oid partition)
 {
-	List *values = NIL;
 	ListCell *cell;
 
 	foreach(cell, parse_entries(fingerprint->events))
 	{
 		const Entry *event = lfirst(cell);
 
-		if (strcmp(event->field[EVENT_KIND], kind) == 0)
-			values = lappend_oid(values, atooid(event->field[EVENT_VALUE]));
+		if (strcmp(event->field[EVENT_KIND], kind) == 0 &&
+			atooid(event->field[EVENT_PARTITION]) == partition)
+			return true;
 	}
-	return values;
+	return false;
 }
 
-/* Returns false if the event is there already.  A TRUNCATE replaces the one before. */
-static bool
-add_event(SyncpoolFingerprint *fingerprint, const char *kind, uint32 value)
+static void
+add_event(SyncpoolFingerprint *fingerprint, const char *kind, Oid partition, TransactionId xid)
 {
-	char *events = psprintf("%s:%u", kind, value);
-	ListCell *cell;
+	const char *events = fingerprint->events;
 
-	if (list_member_oid(event_values(fingerprint, kind), value))
-		return false;
-	foreach(cell, parse_entries(fingerprint->events))
-	{
-		const Entry *event = lfirst(cell);
-
-		if (strcmp(kind, TRUNCATED) != 0 || strcmp(event->field[EVENT_KIND], TRUNCATED) != 0)
-			events = psprintf("%s %s:%s", events, event->field[EVENT_KIND],
-							  event->field[EVENT_VALUE]);
-	}
-	fingerprint->events = MemoryContextStrdup(GetMemoryChunkContext(fingerprint), events);
-	return true;
+	fingerprint->events = MemoryContextStrdup(GetMemoryChunkContext(fingerprint),
+											  psprintf("%s%s%s:%u:%u", events, *events ? " " : "",
+													   kind, partition, xid));
 }
 
-static bool
-has_member(List *members, Oid oid)
+static const Entry *
+member_by_oid(List *members, Oid oid)
 {
-	return find_entry(members, &(Entry){.field[MEMBER_OID] = psprintf("%u", oid)}, MEMBER_OID) !=
-		   NULL;
+	return find_entry(members, &(Entry){.field[MEMBER_OID] = psprintf("%u", oid)}, MEMBER_OID);
 }
 
 static char *
@@ -212,63 +202,77 @@ name_of(const Entry *column)
 	return pg_verifymbstr(name, (int) strlen(name), true) ? name : hex;
 }
 
-/*
- * In the publisher's format, but only with the fields that are compared.  The last
- * is what it holds in rows that come without it, unless "missing" is given.
- */
-static void
-append_column(StringInfo text, Form_pg_attribute column, const char *missing)
-{
-	const char *by_default = column->atthasdef || column->attidentity ? "?" : "";
+static uint32 type_version(Oid type);
 
-	if (!column->attisdropped)
-		appendStringInfo(text, "%s%d:%s::::%s", text->len > 0 ? " " : "", column->attnum,
-						 to_hex(NameStr(column->attname)), missing ? to_hex(missing) : by_default);
-}
-
-/* If asked, with the values of rows that predate a column.  Takes no lock. */
+/* The columns of a local table or composite type.  Takes no lock on it. */
 static char *
-target_columns(Oid relid, bool with_missing)
+local_columns(Oid relid)
 {
+	Relation catalog = table_open(AttributeRelationId, AccessShareLock);
 	StringInfoData text;
+	ScanKeyData keys[2];
+	SysScanDesc scan;
 	HeapTuple tuple;
 
 	initStringInfo(&text);
-	for (AttrNumber number = 1;
-		 (tuple = SearchSysCache2(ATTNUM, ObjectIdGetDatum(relid), Int16GetDatum(number)));
-		 number++)
+	ScanKeyInit(&keys[0], Anum_pg_attribute_attrelid, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(relid));
+	ScanKeyInit(&keys[1], Anum_pg_attribute_attnum, BTGreaterStrategyNumber, F_INT2GT,
+				Int16GetDatum(0));
+	scan = systable_beginscan(catalog, AttributeRelidNumIndexId, true, NULL, 2, keys);
+	while ((tuple = systable_getnext(scan)) != NULL)
 	{
 		Form_pg_attribute column = (Form_pg_attribute) GETSTRUCT(tuple);
-		bool isnull;
-		Datum array = SysCacheGetAttr(ATTNUM, tuple, Anum_pg_attribute_attmissingval, &isnull);
 
-		append_column(&text, column,
-					  with_missing && column->atthasmissing && !isnull ?
-						  OidOutputFunctionCall(F_ANYARRAY_OUT, array) :
-						  NULL);
-		ReleaseSysCache(tuple);
+		if (!column->attisdropped)
+			appendStringInfo(&text, "%s%d:%s:%u:%u", text.len > 0 ? " " : "", column->attnum,
+							 to_hex(NameStr(column->attname)),
+							 HeapTupleHeaderGetRawXmin(tuple->t_data),
+							 type_version(column->atttypid));
 	}
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
 	return text.data;
 }
 
-/* The same without those values.  The relation cache has them at hand, if we can get a lock. */
-static char *
-present_columns(Oid relid)
+static uint32
+enum_version(Oid type)
 {
-	Relation rel = NULL;
-	StringInfoData text;
+	CatCList *labels = SearchSysCacheList1(ENUMTYPOIDNAME, ObjectIdGetDatum(type));
+	uint32 version = 0;
 
-	if (ConditionalLockRelationOid(relid, AccessShareLock) &&
-		(rel = try_table_open(relid, NoLock)) == NULL)
-		UnlockRelationOid(relid, AccessShareLock);
-	if (rel == NULL)
-		return target_columns(relid, false);
+	for (int i = 0; i < labels->n_members; i++)
+		version += hash_bytes_uint32(HeapTupleHeaderGetRawXmin(labels->members[i]->tuple.t_data));
+	ReleaseSysCacheList(labels);
+	return version;
+}
 
-	initStringInfo(&text);
-	for (int i = 0; i < RelationGetNumberOfAttributes(rel); i++)
-		append_column(&text, TupleDescAttr(RelationGetDescr(rel), i), NULL);
-	table_close(rel, AccessShareLock);
-	return text.data;
+/* Changes with each enum label and composite attribute in a local type; 0 if it has none. */
+static uint32
+type_version(Oid type)
+{
+	const char *attributes;
+
+	check_stack_depth();
+	if (type < FirstNormalObjectId)
+		return 0;
+
+	switch (get_typtype(type))
+	{
+		case TYPTYPE_ENUM:
+			return enum_version(type);
+		case TYPTYPE_COMPOSITE:
+			attributes = local_columns(get_typ_typrelid(type));
+			return hash_bytes((const unsigned char *) attributes, (int) strlen(attributes));
+		case TYPTYPE_DOMAIN:
+			return type_version(getBaseType(type));
+		case TYPTYPE_RANGE:
+			return type_version(get_range_subtype(type));
+		case TYPTYPE_MULTIRANGE:
+			return type_version(get_multirange_range(type));
+		default:
+			return type_version(get_element_type(type));
+	}
 }
 
 /* The xmin of a partition's row in pg_inherits. */
@@ -291,6 +295,19 @@ joined_at(Oid relid)
 	return xid;
 }
 
+/*
+ * Recovery empties unlogged tables but keeps their files' numbers.  It also resets
+ * the statistics, which a clean restart does not.
+ */
+static const char *
+last_crash(Oid relid)
+{
+	if (get_rel_relkind(relid) != RELKIND_RELATION ||
+		get_rel_persistence(relid) != RELPERSISTENCE_UNLOGGED)
+		return "";
+	return psprintf(INT64_FORMAT, pgstat_fetch_stat_archiver()->stat_reset_timestamp);
+}
+
 static char *
 target_leaves(Oid relid)
 {
@@ -304,10 +321,11 @@ target_leaves(Oid relid)
 	{
 		Oid member = lfirst_oid(cell);
 
-		appendStringInfo(&text, "%s%u:%u:%u", text.len > 0 ? " " : "", member,
+		appendStringInfo(&text, "%s%u:%u:%u:%s", text.len > 0 ? " " : "", member,
 						 GetSysCacheOid1(RELOID, Anum_pg_class_relfilenode,
 										 ObjectIdGetDatum(member)),
-						 member == relid ? InvalidTransactionId : joined_at(member));
+						 member == relid ? InvalidTransactionId : joined_at(member),
+						 last_crash(member));
 	}
 	return text.data;
 }
@@ -329,6 +347,7 @@ syncpool_fingerprint_take(const SyncpoolReading *reading)
 		.identity = source->identity ? source->identity : "",
 		.publications = source->publications,
 		.columns = source->columns,
+		.types = source->types,
 		.members = source->members,
 		.moves = source->moves,
 		.target_columns = "",
@@ -339,85 +358,55 @@ syncpool_fingerprint_take(const SyncpoolReading *reading)
 }
 
 void
-syncpool_fingerprint_add_target(SyncpoolFingerprint *fingerprint, Oid relid)
+syncpool_fingerprint_add_columns(SyncpoolFingerprint *fingerprint, Oid relid)
 {
-	fingerprint->target_columns = present_columns(relid);
-	fingerprint->target_leaves = target_leaves(relid);
+	if (*fingerprint->target_columns == '\0')
+		fingerprint->target_columns = MemoryContextStrdup(GetMemoryChunkContext(fingerprint),
+														  local_columns(relid));
 }
 
-/* A partition that was away has kept its rows, and so keeps its entry. */
 void
-syncpool_fingerprint_note_truncate(SyncpoolFingerprint *fingerprint, Oid relid, TransactionId xid)
+syncpool_fingerprint_add_files(SyncpoolFingerprint *fingerprint, Oid relid)
 {
-	List *present = parse_entries(target_leaves(relid));
-	StringInfoData text;
-	int next = 0;
-	ListCell *cell;
-
-	initStringInfo(&text);
-	foreach(cell, parse_entries(fingerprint->target_leaves))
-	{
-		const Entry *leaf = lfirst(cell);
-		const Entry *emptied = find_member(present, &next, leaf);
-
-		appendStringInfo(&text, "%s%s:%s:%s", text.len > 0 ? " " : "", leaf->field[MEMBER_OID],
-						 (emptied ? emptied : leaf)->field[MEMBER_FILE],
-						 leaf->field[MEMBER_JOINED]);
-	}
-	fingerprint->target_leaves = MemoryContextStrdup(GetMemoryChunkContext(fingerprint), text.data);
-	fingerprint->counted_leaves = NULL;
-	(void) add_event(fingerprint, TRUNCATED, xid);
+	syncpool_fingerprint_add_columns(fingerprint, relid);
+	fingerprint->target_leaves = MemoryContextStrdup(GetMemoryChunkContext(fingerprint),
+													 target_leaves(relid));
 }
 
 bool
-syncpool_fingerprint_note_partition(SyncpoolFingerprint *fingerprint, Oid partition)
+syncpool_fingerprint_note_partition(SyncpoolFingerprint *fingerprint, Oid partition,
+									TransactionId xid)
 {
-	return !has_member(parse_entries(fingerprint->members), partition) &&
-		   add_event(fingerprint, NEW_PARTITION, partition);
+	if (has_event(fingerprint, PARTITION_WRITTEN, partition) ||
+		(member_by_oid(parse_entries(fingerprint->members), partition) &&
+		 !has_event(fingerprint, PARTITION_JOINED, partition)))
+		return false;
+	add_event(fingerprint, PARTITION_WRITTEN, partition, xid);
+	return true;
 }
 
-/* The number of the local column that had this source column's name at the copy, or 0. */
-static AttrNumber
-copied_into(List *old_targets, const Entry *column)
+const char *
+syncpool_fingerprint_compare_stream(const SyncpoolFingerprint *fingerprint,
+									const LogicalRepRelation *remote)
 {
-	const Entry *target = find_entry(old_targets, column, COLUMN_NAME);
+	List *columns = parse_entries(fingerprint->columns);
 
-	return target ? (AttrNumber) atooid(target->field[COLUMN_NUMBER]) : InvalidAttrNumber;
-}
-
-/*
- * The stream has no column numbers, but lists columns in their order.  So it must
- * name the local columns in the order in which the copy filled them, and then new ones.
- */
-bool
-syncpool_fingerprint_note_columns(SyncpoolFingerprint *fingerprint, Oid relid, int natts,
-								  char **attnames)
-{
-	List *old_targets = parse_entries(fingerprint->target_columns);
-	List *copied = NIL;
-	bool noted = false;
-	int next = 0;
-	ListCell *cell;
-
-	foreach(cell, parse_entries(fingerprint->columns))
-		copied = lappend_int(copied, copied_into(old_targets, lfirst(cell)));
-
-	for (int i = 0; i < natts && old_targets != NIL; i++)
+	for (int i = 0; i < remote->natts && SYNCPOOL_GUARD("fingerprint"); i++)
 	{
-		AttrNumber number = get_attnum(relid, attnames[i]);
+		const Entry *column =
+			find_entry(columns, &(Entry){.field[COLUMN_NAME] = to_hex(remote->attnames[i])},
+					   COLUMN_NAME);
 
-		while (next < list_length(copied) && list_nth_int(copied, next) != number)
-			next++;
-		if (next++ >= list_length(copied))
-			noted |= add_event(fingerprint,
-							   list_member_int(copied, number) ? MISPLACED : NEW_COLUMN, number);
+		if (column == NULL || atooid(column->field[COLUMN_TYPE]) != remote->atttyps[i])
+			return psprintf("its column \"%s\" was added or altered on the publisher",
+							remote->attnames[i]);
 	}
-	return noted;
+	return NULL;
 }
 
-/* Does one of the former members differ in this field, or, if asked, has one gone? */
+/* Has one of the former members gone, or does it differ in this field? */
 static bool
-any_member_differs(const char *former, const char *present, int field, bool or_gone)
+any_member_differs(const char *former, const char *present, int field)
 {
 	List *members;
 	int next = 0;
@@ -431,7 +420,7 @@ any_member_differs(const char *former, const char *present, int field, bool or_g
 	{
 		const Entry *member = find_member(members, &next, lfirst(cell));
 
-		if (member ? !agree(member, lfirst(cell), field) : or_gone)
+		if (member == NULL || !agree(member, lfirst(cell), field))
 			return true;
 	}
 	return false;
@@ -440,175 +429,121 @@ any_member_differs(const char *former, const char *present, int field, bool or_g
 bool
 syncpool_fingerprint_has_files(const SyncpoolFingerprint *fingerprint, Oid relid)
 {
-	return !any_member_differs(fingerprint->target_leaves, target_leaves(relid), MEMBER_FILE, true);
+	return !any_member_differs(fingerprint->target_leaves, target_leaves(relid), MEMBER_FILE);
 }
 
-/*
- * Why a column no longer holds here what it holds on the publisher, or NULL.
- * *altered is set if one of the copied columns has a new row in pg_attribute.
- */
+/* Each of the comparisons below returns why the copy cannot be made exact, or NULL. */
+
 static const char *
-compare_columns(const SyncpoolFingerprint *then, const SyncpoolReading *now, bool *altered)
+compare_columns(const SyncpoolFingerprint *then, const SyncpoolDefinition *source)
 {
-	bool is_full = *then->identity && then->identity[1] == REPLICA_IDENTITY_FULL;
 	List *old;
 	List *columns;
-	List *old_targets;
-	List *targets;
 	ListCell *cell;
 
-	if (strcmp(then->columns, now->source.columns) == 0 &&
-		(*then->target_columns == '\0' ||
-		 strcmp(then->target_columns, present_columns(now->relid)) == 0))
+	if (strcmp(then->columns, source->columns) == 0)
 		return NULL;
 
 	old = parse_entries(then->columns);
-	old_targets = parse_entries(then->target_columns);
-	targets = parse_entries(target_columns(now->relid, true));
-	columns = parse_entries(now->source.columns);
-	foreach(cell, columns)
-	{
-		const Entry *column = lfirst(cell);
-		const Entry *before = find_entry(old, column, COLUMN_NUMBER);
-		const Entry *namesake = find_entry(old, column, COLUMN_NAME);
-		const Entry *target = find_entry(targets, column, COLUMN_NAME);
-		const Entry *at_copy;
-
-		*altered |= before && !agree(before, column, COLUMN_XMIN);
-		if (namesake && namesake != before)
-			return psprintf("its column \"%s\" was replaced on the publisher", name_of(column));
-		if (target == NULL)
-			continue;
-
-		if (before && !agree(before, column, COLUMN_GENERATED))
-			return psprintf("its column \"%s\" is no longer generated on the publisher",
-							name_of(column));
-		if (before && old_targets != NIL && !find_entry(old_targets, target, COLUMN_NUMBER) &&
-			(*column->field[COLUMN_GENERATED] == '\0' ||
-			 find_entry(old_targets, target, COLUMN_NAME)))
-			return psprintf("its column \"%s\" was created here after the copy", name_of(column));
-		if (before && copied_into(old_targets, before) != InvalidAttrNumber &&
-			copied_into(old_targets, before) != atooid(target->field[COLUMN_NUMBER]))
-			return psprintf("its column \"%s\" was renamed on one side only", name_of(column));
-
-		/* A local column that is older than the copy got its default of that time. */
-		at_copy = find_entry(old_targets, target, COLUMN_NUMBER);
-		if (!before && (!agree(column, target, COLUMN_OLD_VALUE) ||
-						(at_copy && !agree(column, at_copy, COLUMN_OLD_VALUE)) ||
-						strcmp(column->field[COLUMN_OLD_VALUE], "?") == 0))
-			return psprintf("its column \"%s\" was added with a default", name_of(column));
-	}
-
-	/* The stream's old rows lack such a column, and so no longer match ours. */
+	columns = parse_entries(source->columns);
 	foreach(cell, old)
 	{
-		if (is_full && !find_entry(columns, lfirst(cell), COLUMN_NUMBER))
-			return psprintf("its column \"%s\" was dropped from its replica identity",
+		if (!find_entry(columns, lfirst(cell), COLUMN_NUMBER))
+			return psprintf("its column \"%s\" was dropped on the publisher",
+							name_of(lfirst(cell)));
+	}
+	foreach(cell, columns)
+	{
+		const Entry *before = find_entry(old, lfirst(cell), COLUMN_NUMBER);
+
+		if (before == NULL || !agree(before, lfirst(cell), COLUMN_XMIN))
+			return psprintf("its column \"%s\" was added or altered on the publisher",
 							name_of(lfirst(cell)));
 	}
 	return NULL;
 }
 
-/* Why the stream has shown something that the reading, which is younger, does not; or NULL. */
+/*
+ * The TRUNCATE of a partition is not streamed, and keeps the file if that is from the same
+ * transaction.  So the transaction that made a partition must not have written to it.
+ * Its subtransactions have later xids.
+ */
 static const char *
-compare_events(const SyncpoolFingerprint *then, const SyncpoolReading *now)
+compare_events(const SyncpoolFingerprint *then, const SyncpoolDefinition *source)
 {
-	List *written = event_values(then, NEW_COLUMN);
-	List *partitions = event_values(then, NEW_PARTITION);
-	List *members = partitions ? parse_entries(now->source.members) : NIL;
+	List *members = *then->events ? parse_entries(source->members) : NIL;
 	ListCell *cell;
 
-	foreach(cell, partitions)
-	{
-		if (!has_member(members, lfirst_oid(cell)))
-			return "one of its partitions was detached or dropped on the publisher";
-	}
-
-	if (written != NIL)
-	{
-		List *old = parse_entries(then->columns);
-		List *targets = parse_entries(target_columns(now->relid, false));
-
-		foreach(cell, parse_entries(now->source.columns))
-		{
-			if (!find_entry(old, lfirst(cell), COLUMN_NUMBER))
-				written = list_delete_oid(written, copied_into(targets, lfirst(cell)));
-		}
-	}
-	if (written != NIL || event_values(then, MISPLACED) != NIL)
+	if (strpbrk(then->events, COLUMN_EVENTS))
 		return "changes have come for its columns under other names";
+
+	foreach(cell, parse_entries(then->events))
+	{
+		const Entry *event = lfirst(cell);
+		TransactionId writer = atooid(event->field[EVENT_XID]);
+		const Entry *member;
+
+		if (strcmp(event->field[EVENT_KIND], PARTITION_WRITTEN) != 0)
+			continue;
+		if ((member = member_by_oid(members, atooid(event->field[EVENT_PARTITION]))) == NULL)
+			return "one of its partitions was detached or dropped on the publisher";
+		if (TransactionIdIsValid(writer) &&
+			!TransactionIdPrecedes(atooid(member->field[MEMBER_JOINED]), writer))
+			return "a partition was added and written to in one transaction on the publisher";
+	}
 	return NULL;
 }
 
-/* Is the member's file from the last TRUNCATE that catch-up has applied? */
+/* Would a rewrite by ALTER TABLE show in the source's TOAST table, and be told from other new
+ * files? */
 static bool
-is_truncated(List *truncates, const Entry *member)
+rewrite_would_show(const SyncpoolFingerprint *then)
 {
-	return list_member_oid(truncates, atooid(member->field[MEMBER_XMIN]));
+	List *members = parse_entries(then->members);
+
+	return *then->identity == RELKIND_RELATION && members != NIL &&
+		   OidIsValid(atooid(((Entry *) linitial(members))->field[MEMBER_TOAST]));
 }
 
-/*
- * Compares the source's partitions and files.  ALTER TABLE gives a table that it
- * rewrites a new TOAST table, and other commands keep the old one.  That does not
- * tell VACUUM FULL of a partition from its TRUNCATE, which is not streamed.
- */
-static SyncpoolLikeness
-compare_members(SyncpoolFingerprint *then, const SyncpoolReading *now, bool columns_altered,
-				const char **reason)
+/* Adds the partitions that have joined without harm to the fingerprint. */
+static const char *
+compare_members(SyncpoolFingerprint *then, const SyncpoolDefinition *source, bool by_blocks)
 {
-	SyncpoolLikeness likeness = SYNCPOOL_HARMLESS;
-	List *truncates = event_values(then, TRUNCATED);
-	List *old = parse_entries(then->members);
-	List *members = parse_entries(now->source.members);
+	List *old;
 	int next = 0;
 	ListCell *cell;
 
-	foreach(cell, old)
-	{
-		const Entry *before = lfirst(cell);
-		const Entry *member = find_member(members, &next, before);
-		bool has_toast = strcmp(before->field[MEMBER_TOAST], "0") != 0;
+	if (strcmp(then->members, source->members) == 0)
+		return NULL;
+	if (any_member_differs(then->members, source->members, MEMBER_JOINED))
+		return "one of its partitions was detached or dropped on the publisher";
+	if (any_member_differs(then->members, source->members,
+						   !by_blocks && rewrite_would_show(then) ? MEMBER_TOAST : MEMBER_FILE))
+		return "it was rewritten or truncated on the publisher";
+	if (source->gained_rows)
+		return "a partition that holds rows was attached on the publisher";
 
-		*reason = "one of its partitions was detached or dropped on the publisher";
-		if (member == NULL || !agree(member, before, MEMBER_JOINED))
-			return SYNCPOOL_HARMFUL;
-		if (agree(member, before, MEMBER_FILE))
-			continue;
-
-		*reason = "it was rewritten or truncated on the publisher";
-		if (now->by_blocks || !agree(member, before, MEMBER_TOAST) ||
-			!agree(member, before, MEMBER_PERSISTENCE) || (columns_altered && !has_toast))
-			return SYNCPOOL_HARMFUL;
-		if (!is_truncated(truncates, member) && !(has_toast && *then->identity == RELKIND_RELATION))
-			likeness = SYNCPOOL_UNEXPLAINED;
-	}
-
-	/* A new partition must have the file that it was created or attached with. */
-	next = 0;
-	foreach(cell, members)
+	old = parse_entries(then->members);
+	foreach(cell, parse_entries(source->members))
 	{
 		const Entry *member = lfirst(cell);
+		Oid oid = atooid(member->field[MEMBER_OID]);
 		Oid file = atooid(member->field[MEMBER_FILE]);
 
-		if (find_member(old, &next, member) == NULL && OidIsValid(file) &&
-			file != atooid(member->field[MEMBER_OID]) &&
-			strcmp(member->field[MEMBER_XMIN], member->field[MEMBER_JOINED]) != 0 &&
-			!is_truncated(truncates, member))
-			likeness = SYNCPOOL_UNEXPLAINED;
-	}
+		if (find_member(old, &next, member))
+			continue;
 
-	if (now->source.gained_rows)
-	{
-		*reason = "a partition that holds rows was attached on the publisher";
-		return SYNCPOOL_HARMFUL;
+		/* A table's first file has the number of its OID. */
+		if ((OidIsValid(file) && file != oid) ||
+			*member->field[MEMBER_PERSISTENCE] != RELPERSISTENCE_PERMANENT)
+			return "a new partition is unlogged, or was rewritten or truncated, on the publisher";
+		add_event(then, PARTITION_JOINED, oid, InvalidTransactionId);
 	}
-	*reason = "it was rewritten or truncated on the publisher";
-	if (likeness == SYNCPOOL_HARMLESS && list_length(members) > list_length(old))
-		then->members = pstrdup(now->source.members);
-	return likeness;
+	then->members = MemoryContextStrdup(GetMemoryChunkContext(then), source->members);
+	return NULL;
 }
 
-/* Why the source is another table, or published in another way, or NULL. */
+/* Is it the same table, and published in the same way? */
 static const char *
 compare_source(const SyncpoolFingerprint *then, const SyncpoolReading *now)
 {
@@ -629,68 +564,93 @@ compare_source(const SyncpoolFingerprint *then, const SyncpoolReading *now)
 	return NULL;
 }
 
-/* Compares the local partitions and files.  Only a count tells TRUNCATE from a rewrite. */
-static SyncpoolLikeness
-compare_target(SyncpoolFingerprint *then, const SyncpoolReading *now, const char **reason)
+/* Only those matter that have the name of one of the source's. */
+static const char *
+compare_target_columns(const SyncpoolFingerprint *then, Oid relid)
 {
-	const char *leaves = target_leaves(now->relid);
+	const char *present = *then->target_columns ? local_columns(relid) : "";
+	List *sources;
+	List *columns;
+	ListCell *cell;
 
-	*reason = "one of its partitions was detached here and attached again";
-	if (any_member_differs(then->target_leaves, leaves, MEMBER_JOINED, false))
-		return SYNCPOOL_HARMFUL;
+	if (strcmp(then->target_columns, present) == 0)
+		return NULL;
 
-	if (!any_member_differs(then->counted_leaves ? then->counted_leaves : then->target_leaves,
-							leaves, MEMBER_FILE, true))
-		return SYNCPOOL_HARMLESS;
-	if (!now->caught_up)
-		return SYNCPOOL_UNEXPLAINED;
+	sources = parse_entries(then->columns);
+	columns = parse_entries(present);
+	foreach(cell, parse_entries(then->target_columns))
+	{
+		const Entry *before = lfirst(cell);
+		const Entry *column = find_entry(columns, before, COLUMN_NAME);
 
-	*reason = "it was truncated here, or has lost a partition";
-	if (syncpool_tree_count(syncpool_table_tree(now->relid, AccessShareLock)) < now->rows_held)
-		return SYNCPOOL_HARMFUL;
-	then->counted_leaves = leaves;
-	return SYNCPOOL_HARMLESS;
+		if (!find_entry(sources, before, COLUMN_NAME))
+			continue;
+
+		/* Release 1.1 stored neither the xmin nor the type's version. */
+		if (column == NULL || !agree(column, before, COLUMN_NUMBER) ||
+			(*before->field[COLUMN_XMIN] && !agree(column, before, COLUMN_XMIN)) ||
+			atooid(column->field[COLUMN_TYPE]) != atooid(before->field[COLUMN_TYPE]))
+			return psprintf("its column \"%s\", or that column's type, was altered here",
+							name_of(before));
+	}
+	return NULL;
 }
 
-SyncpoolLikeness
-syncpool_fingerprint_compare(SyncpoolFingerprint *fingerprint, const SyncpoolReading *now,
-							 const char **reason)
+static const char *
+compare_target_files(const SyncpoolFingerprint *then, Oid relid)
 {
-	SyncpoolLikeness likeness = SYNCPOOL_HARMLESS;
-	bool columns_altered = false;
+	const char *leaves = *then->target_leaves ? target_leaves(relid) : "";
+
+	if (any_member_differs(then->target_leaves, leaves, MEMBER_JOINED))
+		return "one of its partitions was detached or dropped here";
+	if (any_member_differs(then->target_leaves, leaves, MEMBER_FILE))
+		return "it was rewritten or truncated here";
+	if (any_member_differs(then->target_leaves, leaves, MEMBER_LAST_CRASH))
+		return "it is unlogged, and this server has crashed";
+	return NULL;
+}
+
+bool
+syncpool_fingerprint_allows_truncate(const SyncpoolFingerprint *fingerprint, Oid relid)
+{
+	return rewrite_would_show(fingerprint) && compare_target_files(fingerprint, relid) == NULL;
+}
+
+const char *
+syncpool_fingerprint_compare(SyncpoolFingerprint *fingerprint, const SyncpoolReading *now)
+{
+	const char *reason;
 
 	if (!SYNCPOOL_GUARD("fingerprint"))
-		return SYNCPOOL_HARMLESS;
+		return NULL;
 
-	if ((*reason = compare_source(fingerprint, now)) != NULL ||
-		(*reason = compare_columns(fingerprint, now, &columns_altered)) != NULL ||
-		(!now->caught_up && (*reason = compare_events(fingerprint, now)) != NULL))
-		return SYNCPOOL_HARMFUL;
-
-	if (strcmp(fingerprint->members, now->source.members) != 0)
-		likeness = compare_members(fingerprint, now, columns_altered, reason);
-	if (likeness != SYNCPOOL_HARMLESS)
-		return now->caught_up || now->by_blocks ? SYNCPOOL_HARMFUL : likeness;
-
-	return *fingerprint->target_leaves ? compare_target(fingerprint, now, reason) :
-										 SYNCPOOL_HARMLESS;
+	if ((reason = compare_source(fingerprint, now)) != NULL ||
+		(reason = compare_columns(fingerprint, &now->source)) != NULL ||
+		(reason = compare_members(fingerprint, &now->source, now->by_blocks)) != NULL ||
+		(reason = compare_events(fingerprint, &now->source)) != NULL)
+		return reason;
+	if (strcmp(fingerprint->types, now->source.types) != 0)
+		return "the type of one of its columns was altered on the publisher";
+	if ((reason = compare_target_columns(fingerprint, now->relid)) != NULL)
+		return reason;
+	return compare_target_files(fingerprint, now->relid);
 }
 
 char *
 syncpool_fingerprint_out(const SyncpoolFingerprint *f)
 {
-	return psprintf("%s\n%s\n%s\n%s\n%s\n%s\n%s\n%s\n%s", f->publisher, f->identity,
+	return psprintf("%s\n%s\n%s\n%s\n%s\n%s\n%s\n%s\n%s\n%s", f->publisher, f->identity,
 					f->publications, f->columns, f->members, f->moves, f->target_columns,
-					f->target_leaves, f->events);
+					f->target_leaves, f->events, f->types);
 }
 
 SyncpoolFingerprint *
 syncpool_fingerprint_in(const char *text)
 {
 	SyncpoolFingerprint *f = palloc0(sizeof(SyncpoolFingerprint));
-	const char **lines[] = {&f->publisher,		&f->identity,	   &f->publications,
-							&f->columns,		&f->members,	   &f->moves,
-							&f->target_columns, &f->target_leaves, &f->events};
+	const char **lines[] = {&f->publisher, &f->identity, &f->publications,	 &f->columns,
+							&f->members,   &f->moves,	 &f->target_columns, &f->target_leaves,
+							&f->events,	   &f->types};
 	char *rest = pstrdup(text);
 
 	for (size_t i = 0; i < lengthof(lines); i++)

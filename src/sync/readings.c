@@ -73,18 +73,10 @@ syncpool_readings_refresh(SyncpoolBatch *batch, List *tables, const char *snapsh
 	(void) syncpool_conn_finish(syncpool_session.conn, NULL);
 }
 
-SyncpoolLikeness
-syncpool_table_compare(SyncpoolBatch *batch, SyncpoolTable *table, bool caught_up,
-					   const char **reason)
+const char *
+syncpool_table_compare(SyncpoolTable *table)
 {
-	MemoryContext caller = MemoryContextSwitchTo(batch->context);
-	SyncpoolLikeness likeness;
-
-	table->reading.caught_up = caught_up;
 	table->reading.by_blocks = table->state == SYNCPOOL_RESUMING ||
 							   table->state == SYNCPOOL_STAGING;
-	table->reading.rows_held = table->record.rows_held;
-	likeness = syncpool_fingerprint_compare(table->fingerprint, &table->reading, reason);
-	MemoryContextSwitchTo(caller);
-	return likeness;
+	return syncpool_fingerprint_compare(table->fingerprint, &table->reading);
 }

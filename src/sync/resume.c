@@ -56,7 +56,7 @@ adopt_fingerprint(SyncpoolBatch *batch, SyncpoolTable *table)
 		table->fingerprint->publisher = syncpool_fingerprint_publisher(record->publisher_id,
 																	   record->timeline);
 	table->reading.source.gained_rows = false;
-	syncpool_fingerprint_add_target(table->fingerprint, table->relid);
+	syncpool_fingerprint_add_files(table->fingerprint, table->relid);
 	MemoryContextSwitchTo(caller);
 }
 
@@ -84,7 +84,7 @@ resume_table(SyncpoolBatch *batch, SyncpoolTable *table, const SyncpoolSlotState
 		strcmp(table->fingerprint->publisher, table->reading.publisher) == 0)
 		syncpool_table_postpone(batch, table, SYNCPOOL_WAITING,
 								"the standby to replay what it had before");
-	else if (syncpool_table_compare(batch, table, false, &reason) == SYNCPOOL_HARMFUL)
+	else if ((reason = syncpool_table_compare(table)) != NULL)
 		syncpool_table_outdate(batch, table, reason);
 	else if (behind)
 		syncpool_table_outdate(batch, table, "the publisher has lost WAL that its copy had passed");

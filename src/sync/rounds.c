@@ -351,18 +351,17 @@ syncpool_rounds_run_next(SyncpoolBatch *batch, SyncpoolLoad *load)
 	bool filled = syncpool_stage_count(table->stage, SYNCPOOL_STAGE_FILLED) > 0;
 	List *ranges = NIL;
 	const char *reason;
-	bool harmful;
 
 	/* A partition that is new to the fingerprint must be on record before its rows are. */
 	syncpool_xact_begin();
 	syncpool_subscription_lock();
-	harmful = syncpool_table_compare(batch, table, false, &reason) == SYNCPOOL_HARMFUL;
-	if (!harmful)
+	MemoryContextSwitchTo(batch->context);
+	if ((reason = syncpool_table_compare(table)) == NULL)
 		syncpool_copy_record_set_fingerprint(table->record.subid, table->relid,
 											 syncpool_fingerprint_out(table->fingerprint));
 	syncpool_xact_commit();
 
-	if (harmful)
+	if (reason)
 		give_up_stage(batch, reason);
 	else if (!syncpool_rows_estimate(load) ||
 			 (!filled && !syncpool_ranges_plan(load, syncpool_rounds_part_bytes(table), &ranges)))

@@ -126,19 +126,6 @@ discard_stage(void *table)
 	syncpool_xact_commit();
 }
 
-/*
- * On its own a table may wait longer for a lock.  And its catch-up commits what
- * comes before a missing name, which the cure for that would make fail in turn.
- */
-static bool
-fares_better_alone(const SyncpoolBatch *batch, const SyncpoolTable *table)
-{
-	if (table->error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE)
-		return batch->kind == SYNCPOOL_SHARED_BATCH;
-	return table->error->sqlerrcode == ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE && table->changed &&
-		   !table->assigned->item.alone && table->record.failures == 0;
-}
-
 /* Logs the tables' errors.  Returns true if the subscription is to be disabled. */
 static bool
 report_failures(SyncpoolBatch *batch)
@@ -149,7 +136,10 @@ report_failures(SyncpoolBatch *batch)
 	{
 		if (table->exit != SYNCPOOL_FAILED)
 			continue;
-		if (fares_better_alone(batch, table))
+
+		/* On its own a table may wait longer for a lock. */
+		if (table->error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE &&
+			batch->kind == SYNCPOOL_SHARED_BATCH)
 			syncpool_table_return_alone(table);
 		else
 			disable |= syncpool_error_report(table->error);

@@ -29,7 +29,7 @@ stale_reason(const SyncpoolTable *table)
 }
 
 static void
-needs_resync(const SyncpoolTable *table, const char *why)
+needs_resync(const SyncpoolTable *table, const char *why, bool has_triggers)
 {
 	ereport(
 		ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
@@ -37,7 +37,8 @@ needs_resync(const SyncpoolTable *table, const char *why)
 			   table->source.relname, stale_reason(table)),
 		errdetail("The pool does not remove the old copy itself because %s.", why),
 		errhint(
-			"Save what you want to keep of its rows, then call syncpool.resync() for it, which discards them all."));
+			"%sSave what you want to keep of its rows, then call syncpool.resync() for it, which discards them all.",
+			has_triggers ? "Remove what the triggers have written to other tables. " : ""));
 }
 
 /* Why removing our rows and copying them again would show elsewhere, or NULL. */
@@ -48,8 +49,6 @@ side_effect(List *tree)
 		return "another subscription writes to it";
 	if (syncpool_tree_is_published(tree))
 		return "this server publishes it";
-	if (syncpool_tree_fires_triggers(tree))
-		return "its triggers would see each row a second time";
 	return NULL;
 }
 
@@ -73,10 +72,17 @@ remove_copy(SyncpoolTable *table, List *tree)
 	const char *why;
 
 	/* A repair begins again from whatever the table holds. */
-	if (syncpool_tree_is_empty(tree) || syncpool_repair_records(record->subid, table->relid) != NIL)
+	if (syncpool_repair_records(record->subid, table->relid) != NIL)
+		return;
+
+	/* A trigger may have put the rows elsewhere, and left this table empty. */
+	if (syncpool_tree_fires_triggers(tree) &&
+		(!record->started_empty || record->rows_copied != 0 || record->rows_held != 0))
+		needs_resync(table, "its triggers would see each row a second time", true);
+	if (syncpool_tree_is_empty(tree))
 		return;
 	if ((why = side_effect(tree)) != NULL || (why = syncpool_own_rows_remove(tree, &own)) != NULL)
-		needs_resync(table, why);
+		needs_resync(table, why, false);
 }
 
 static void

@@ -205,11 +205,10 @@ wait_stop_point($sub, 'after-copy-commit');
 sql($pub, 'ALTER TABLE relabeled RENAME a TO b; INSERT INTO relabeled VALUES (2)');
 clear_stop_point($sub, 'after-copy-commit');
 wait_sql($sub, "SELECT bool_or(last_error ~ 'missing replicated column') FROM syncpool.tables");
-is(sql($sub, 'TABLE relabeled'), '1', 'a failing table gets all that comes before the failure');
 reload_settings($sub, wal_retrieve_retry_interval => '100ms');
 sql($sub, "ALTER TABLE relabeled RENAME a TO b; SELECT syncpool.retry('sub')");
 wait_ready($sub);
-tables_equal_ok($pub, $sub, '... and the rest once that is cured', tables => ['relabeled']);
+tables_equal_ok($pub, $sub, 'a column is renamed there, and later here', tables => ['relabeled']);
 
 # Changes come under a name that has gone to another table here.
 sql($_, 'CREATE SCHEMA live; CREATE TABLE live.rotated (id int)') for $pub, $sub;

@@ -11,16 +11,39 @@ use Test::More;
 my $sub = new_subscriber(conf => <<~'CONF');
 	max_sync_workers_per_subscription = 1
 	syncpool.auto_analyze = off
+	timezone = 'America/New_York'
 	CONF
 plan skip_all => 'needs stop points' unless has_stop_points($sub);
 my $pub = new_publisher(conf => 'autovacuum = off');
 
 my $columns = '(id int, n int, note text)';
+
+# Types that hold an enum, each with a value.
+my %typed = (
+	enum => [ 'e', 'a' ],
+	array => [ 'e[]', '{a}' ],
+	domain => [ 'd', 'a' ],
+	multirange => [ 'r_multirange', '{[a,a]}' ],
+	composite => [ 'c[]', '{"(a,1)"}' ]);
+
+sub typed
+{
+	my ($shape) = @_;
+	my ($type, $value) = @{ $typed{$shape} };
+
+	return <<~"SQL" . "CREATE TABLE # (id int, n int, v $type DEFAULT '$value')";
+		CREATE TYPE e AS ENUM ('a', 'z'); CREATE DOMAIN d AS e;
+		CREATE TYPE r AS RANGE (subtype = e); CREATE TYPE c AS (label d, k int);
+		SQL
+}
+
 my %shapes = (
 	plain => "CREATE TABLE # $columns",
 	full => "CREATE TABLE # $columns; ALTER TABLE # REPLICA IDENTITY FULL",
 	numbers => 'CREATE TABLE # (id int, n int, note int)',
 	narrow => 'CREATE TABLE # (id int, n int)',
+	stamped => 'CREATE TABLE # (id int, n int, at timestamp DEFAULT \'2020-01-01 12:00\')',
+	(map { $_ => typed($_) } keys %typed),
 	parted => "CREATE TABLE # $columns PARTITION BY RANGE (id);"
 	  . 'CREATE TABLE #_1 PARTITION OF # FOR VALUES FROM (0) TO (100)');
 my $rows = 'SELECT g, g FROM generate_series(101, 140) g';
@@ -34,7 +57,8 @@ sub named
 }
 
 # Each case has a table "s#.#" in a schema of its own, and a publication "#" of its own.
-# Its statements run on the publisher, and those in "local" on the subscriber.
+# Its statements run on the publisher, and those in "local" on the subscriber.  Those in
+# "first" and "local_first" come before the sync.
 sub prepare
 {
 	my ($case) = @_;
@@ -49,6 +73,7 @@ sub prepare
 		  . ($shape eq 'parted' ? named('CREATE TABLE #_d PARTITION OF # DEFAULT', $name) : ''));
 	return $create . named(<<~"SQL", $name);
 		INSERT INTO # SELECT g, g FROM generate_series(1, 40) g;
+		@{[ $case->{first} // '' ]};
 		CREATE PUBLICATION # FOR $members WITH (publish_via_partition_root);
 		SQL
 }
@@ -87,7 +112,12 @@ sub outcomes
 	} @cases;
 }
 
-# Those that "online" marks need no lock that a copy holds.
+my $swap_labels = join '', map { "ALTER TYPE e RENAME VALUE $_;" } "'a' TO 'x'", "'z' TO 'a'",
+  "'x' TO 'z'";
+my $zoned = "SET timezone = 'UTC'; ALTER TABLE # ALTER at TYPE timestamptz";
+
+# Those that "online" marks need no lock that a copy holds.  Those with "always"
+# start over even without a comparison.
 my @harmful = (
 	{   what => 'dropped and created again',
 		members => 'TABLES IN SCHEMA s#',
@@ -122,11 +152,50 @@ my @harmful = (
 			  { what => "values rewritten ($_)",
 				shape => $_,
 				sql => 'ALTER TABLE # ALTER n TYPE int USING n + 1',
-				why => 'it was rewritten' }
+				why => 'its column "n" was added or altered' },
+			  { what => "truncated and unlogged in one transaction ($_)",
+				shape => $_,
+				members => 'TABLES IN SCHEMA s#',
+				sql =>
+				  "BEGIN; TRUNCATE #; ALTER TABLE # SET UNLOGGED; INSERT INTO # $rows; ALTER TABLE # SET LOGGED; COMMIT",
+				always => $_ eq 'narrow',
+				why => $_ eq 'narrow' ? 'it was truncated' : 'it was rewritten' }
 		} qw(plain narrow)),
 	{   what => 'a column replaced',
 		sql => 'ALTER TABLE # DROP n, ADD n int',
-		why => 'its column "n" was replaced' },
+		why => 'its column "n" was dropped' },
+	{   what => 'a column added, filled, dropped and added again',
+		local_first => 'ALTER TABLE # ADD more int',
+		sql => 'ALTER TABLE # ADD more int; INSERT INTO # VALUES (0, 0, NULL, 7);'
+		  . 'ALTER TABLE # DROP more; ALTER TABLE # ADD more int',
+		why => 'its column "more" was added' },
+	{   what => 'a default that VACUUM FULL writes into the rows',
+		local => 'ALTER TABLE # ADD more int',
+		sql =>
+		  'ALTER TABLE # ADD more int DEFAULT 5; ALTER TABLE # ALTER more DROP DEFAULT; VACUUM FULL #',
+		why => 'its column "more" was added' },
+	{   what => 'a time zone added without a rewrite',
+		shape => 'stamped',
+		local => $zoned,
+		sql => "INSERT INTO # VALUES (0); $zoned",
+		why => 'its column "at" was added or altered' },
+	(   map {
+			{   what => "labels swapped ($_)",
+				shape => $_,
+				online => 1,
+				local => $swap_labels,
+				sql => "INSERT INTO # VALUES (0); $swap_labels",
+				why => 'the type of one of its columns was altered' },
+			  { what => "labels swapped there before the copy, and here after it ($_)",
+				shape => $_,
+				first => $swap_labels,
+				local => $swap_labels,
+				why => 'its column "v", or that column\'s type, was altered here' }
+		} sort keys %typed),
+	{   what => 'an attribute of a composite type replaced',
+		shape => 'composite',
+		sql => 'ALTER TYPE c DROP ATTRIBUTE k, ADD ATTRIBUTE k int',
+		why => 'the type of one of its columns was altered' },
 	{   what => 'a column added with another default than here',
 		local => 'ALTER TABLE # ADD more int',
 		sql => 'ALTER TABLE # ADD more int DEFAULT 7',
@@ -171,12 +240,23 @@ my @harmful = (
 		why => 'it was rewritten or truncated' },
 	{   what => 'a partition truncated after its root',
 		shape => 'parted',
-		sql => 'TRUNCATE #; INSERT INTO # VALUES (0); TRUNCATE #_1',
-		why => 'it was rewritten or truncated' },
+		sql => 'BEGIN; TRUNCATE #; INSERT INTO # VALUES (0); TRUNCATE #_1; COMMIT',
+		always => 1,
+		why => 'it was truncated' },
+	{   what => 'a partition created, filled and truncated in one transaction',
+		shape => 'parted',
+		sql =>
+		  "BEGIN; SAVEPOINT s; CREATE TABLE x PARTITION OF # $bound; INSERT INTO # $rows; TRUNCATE x; COMMIT",
+		why => 'a partition was added and written to' },
+	{   what => 'a partition created unlogged',
+		shape => 'parted',
+		sql =>
+		  "BEGIN; CREATE UNLOGGED TABLE x PARTITION OF # $bound; INSERT INTO # $rows; ALTER TABLE x SET LOGGED; COMMIT",
+		why => 'a new partition is unlogged, or was rewritten' },
 	{   what => 'a partition created, filled and truncated',
 		shape => 'parted',
 		sql => "CREATE TABLE x PARTITION OF # $bound; INSERT INTO # $rows; TRUNCATE x",
-		why => 'it was rewritten or truncated' },
+		why => 'a new partition is unlogged, or was rewritten or truncated' },
 	{   what => 'a partition created, filled and dropped',
 		shape => 'parted',
 		sql => "CREATE TABLE x PARTITION OF # $bound; INSERT INTO # $rows; DROP TABLE x",
@@ -186,46 +266,44 @@ my @harmful = (
 				local => 'ALTER TABLE # ADD more text',
 				sql =>
 				  "ALTER TABLE # RENAME $_ TO more; INSERT INTO # VALUES (0, 0, '0'); ALTER TABLE # RENAME more TO $_",
-				why => 'changes have come for its columns under other names' }
+				why => 'its column "more" was added or altered' }
 		} qw(n note)),
 	{   what => 'columns swapped here',
 		local =>
 		  'ALTER TABLE # RENAME n TO x; ALTER TABLE # RENAME note TO n; ALTER TABLE # RENAME x TO note',
 		shape => 'numbers',
-		why => 'its column "n" was renamed on one side' },
+		why => 'its column "n", or that column\'s type, was altered here' },
 	{   what => 'a column dropped from a full replica identity',
 		shape => 'full',
 		sql => 'ALTER TABLE # DROP n; DELETE FROM # WHERE id = 1',
 		why => 'its column "n" was dropped' },
-	{ what => 'truncated here', local => 'TRUNCATE #', why => 'it was truncated here' },
+	{   what => 'truncated here',
+		local => 'TRUNCATE #',
+		why => 'it was rewritten or truncated here' },
 	{   what => 'a column replaced here',
 		local => 'ALTER TABLE # DROP n, ADD n int',
-		why => 'its column "n" was created here' });
+		why => 'its column "n", or that column\'s type, was altered here' });
 
 my $write = 'INSERT INTO # VALUES (0)';
 my @harmless = (
 	{ what => 'ANALYZE', sql => 'ANALYZE #' },
-	{ what => 'GRANT', sql => 'GRANT SELECT, UPDATE (n) ON # TO PUBLIC' },
+	{ what => 'GRANT', sql => 'GRANT SELECT ON # TO PUBLIC' },
 	{ what => 'an index', sql => 'CREATE INDEX ON # (n)' },
 	{   what => 'another table',
 		sql => 'CREATE TABLE x (); ALTER PUBLICATION # ADD TABLE x; DROP TABLE x' },
 	{ what => 'VACUUM FULL', sql => "VACUUM FULL #; $write" },
-	{ what => 'VACUUM FULL here', local => 'VACUUM FULL #', sql => $write },
-	(   map { { what => "TRUNCATE ($_)", shape => $_, sql => "TRUNCATE #; $write" } }
-		sort keys %shapes),
-	{ what => 'a column dropped', sql => "ALTER TABLE # DROP note; $write" },
-	{   what => 'a column added with the same default',
-		local => "ALTER TABLE # ADD more text DEFAULT 'a b:c'",
-		sql => "ALTER TABLE # ADD more text DEFAULT 'a b:c'; $write" },
-	{   what => 'a column renamed',
-		local => 'ALTER TABLE # RENAME n TO m',
-		sql => "ALTER TABLE # RENAME n TO m; $write" },
+	{ what => 'TRUNCATE', sql => "TRUNCATE #; $write" },
+	{   what => 'a column of its own here',
+		local => 'ALTER TABLE # ADD more int DEFAULT 7',
+		sql => $write },
+	{   what => 'a column that comes and goes without a write',
+		sql => "ALTER TABLE # ADD more int; ALTER TABLE # DROP more; $write" },
+	{   what => 'a type that the table does not use',
+		shape => 'enum',
+		sql => "ALTER TYPE c ADD ATTRIBUTE more int; $write" },
 	{   what => 'a partition created and filled',
 		shape => 'parted',
 		sql => "CREATE TABLE x PARTITION OF # $bound; INSERT INTO # $rows" },
-	{   what => 'a partition emptied and attached',
-		shape => 'parted',
-		sql => "CREATE TABLE x $columns; TRUNCATE x; ALTER TABLE # ATTACH PARTITION x $bound" },
 	{   what => 'an empty partition attached',
 		shape => 'parted',
 		sql => "CREATE TABLE x $columns; ALTER TABLE # ATTACH PARTITION x $bound" });
@@ -250,16 +328,17 @@ my @outcomes = outcomes('after-copy-commit', @harmless);
 is_deeply(shift @outcomes, ['exact'], "harmless: $_->{what}") for @harmless;
 
 set_stop_point($sub, 'fingerprint', 'off');
-@outcomes = outcomes('after-copy-commit', @harmful);
-is((shift @outcomes)->[0], 'wrong', "unguarded: $_->{what}") for @harmful;
+my @by_fingerprint = grep { !$_->{always} } @harmful;
+@outcomes = outcomes('after-copy-commit', @by_fingerprint);
+is((shift @outcomes)->[0], 'wrong', "unguarded: $_->{what}") for @by_fingerprint;
 clear_stop_point($sub, 'fingerprint');
 
 # pgoutput sends this update as an insert that lacks the large value.
 {
 	my $case = {
 		members => 'TABLE # WHERE (id >= 0)',
+		first => 'ALTER TABLE # ALTER note SET STORAGE EXTERNAL',
 		sql => <<~'SQL' };
-		ALTER TABLE # ALTER note SET STORAGE EXTERNAL;
 		INSERT INTO # VALUES (-1, 0, repeat('x', 5000)); UPDATE # SET id = 0 WHERE id = -1
 		SQL
 	local $shapes{plain} = 'CREATE TABLE # (id int PRIMARY KEY, n int, note text)';

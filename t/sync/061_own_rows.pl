@@ -154,7 +154,7 @@ for my $case (@cases)
 	{
 		like(
 			$error,
-			qr/as its replication slot was dropped.*because \Q$case->{stops}\E.*syncpool\.resync/s,
+			qr/must be copied again.*because \Q$case->{stops}\E.*syncpool\.resync/s,
 			"$case->{what}: the table fails with the cause and the remedy");
 	}
 	else
