@@ -5,7 +5,7 @@
  */
 #include "postgres_fe.h"
 
-#include "cli.h"
+#include "fence.h"
 
 /* PostgreSQL 14 serves statistics that are up to half a second old. */
 #define COLLECTOR_DELAY_MS 600
@@ -43,7 +43,7 @@ wait_for_mark(Server *to, const char *position)
 						 " WHERE s.subname = %s AND subdbid = " THIS_DATABASE,
 						 position, literal(to->subscription));
 
-	set_activity(psprintf("waiting for the %s to catch up", to->label));
+	set_activity(psprintf("waiting for the %s to catch up", to->db.label));
 	for (int tries = 0; !holds(to, "%s", sql); tries++)
 		pause_ms(Min(1 + tries / 10, 50));
 }
@@ -63,7 +63,7 @@ activity_catch_up(Server *from, Server *to)
 static char *
 write_counters(Server *server)
 {
-	if (server->version < 150000)
+	if (server->db.version < 150000)
 		pause_ms(COLLECTOR_DELAY_MS);
 	return ask(
 		server,

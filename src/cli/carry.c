@@ -9,7 +9,8 @@
  */
 #include "postgres_fe.h"
 
-#include "cli.h"
+#include "carry.h"
+#include "replication.h"
 
 #define COLUMN_NAME QUOTED("attname")
 
@@ -47,7 +48,7 @@ copy_table(Server *from, Server *to, const Table *table)
 
 	run(to, "BEGIN; SET LOCAL session_replication_role = replica");
 	if (is_true(there, 0, 2))
-		constraints = constraints_drop_unvalidated(to);
+		constraints = park_constraints_briefly(to);
 	if (table->condition[0] || is_true(there, 0, 1))
 		run(to, "DELETE FROM %s %s %s", only, table->name, table->condition);
 	else

@@ -1,6 +1,10 @@
 /*
  * connect.c
  *	  Connections, and the connection strings that we hand to others.
+ *
+ * Behind a connection pooler, a backend that we set up may serve the application
+ * next.  A pooler gives a replication connection a backend of its own, and a WAL
+ * sender takes SQL, so there we use one.  We set nothing before we know.
  */
 #include "postgres_fe.h"
 
@@ -8,21 +12,40 @@
 
 #include "common/string.h"
 
+#include "common/settings.h"
+
 #include "cli.h"
 
-/* Whatever the database or the role sets, values must read back the same on the other server. */
-#define SESSION_SETTINGS \
-	"SET search_path = ''; SET default_transaction_read_only = off;" \
-	"SET default_transaction_isolation = 'read committed'; SET synchronous_commit = on;" \
-	"SET statement_timeout = 0; SET lock_timeout = 0; SET idle_session_timeout = 0;" \
-	"SET idle_in_transaction_session_timeout = 0; SET client_min_messages = error;" \
-	"SET standard_conforming_strings = on; SET quote_all_identifiers = off;" \
-	"SET row_security = off; SET DateStyle = ISO; SET IntervalStyle = postgres;" \
-	"SET extra_float_digits = 3; SET bytea_output = hex; SET xmloption = content;" \
-	"SET array_nulls = on; SET jit = off; SET tcp_keepalives_idle = 30;" \
-	"SET tcp_keepalives_interval = 10;" \
-	"SELECT pg_catalog.set_config(name, '0', false) FROM pg_catalog.pg_settings" \
-	" WHERE name = 'transaction_timeout'"
+#define CONNECT_TIMEOUT "20"
+
+#define WRITABLE "-c default_transaction_read_only=off"
+
+/*
+ * The ways into a database, in the order in which we try them.  The later ones
+ * get past our own fence: its read-only default fails target_session_attrs and a
+ * login trigger that writes, and its connection limit admits only superusers
+ * and WAL senders.
+ */
+enum
+{
+	ROUTE_PLAIN,
+	ROUTE_NO_TRIGGERS,
+	ROUTE_WRITABLE,
+	ROUTE_WAL_SENDER,
+	ROUTE_WRITABLE_WAL_SENDER,
+	ROUTE_COUNT
+};
+
+static const struct
+{
+	const char *options;
+	bool replication;
+} routes[ROUTE_COUNT] = {
+	[ROUTE_NO_TRIGGERS] = {WRITABLE " -c session_replication_role=replica", false},
+	[ROUTE_WRITABLE] = {WRITABLE, false},
+	[ROUTE_WAL_SENDER] = {NULL, true},
+	[ROUTE_WRITABLE_WAL_SENDER] = {WRITABLE, true},
+};
 
 static const char *
 option_value(const PQconninfoOption *parsed, const char *keyword)
@@ -35,27 +58,46 @@ option_value(const PQconninfoOption *parsed, const char *keyword)
 	return NULL;
 }
 
-/* Whether the string chooses a database, itself or through a service. */
+/* Whether the string chooses a database, itself or through a service that has one. */
 bool
 names_database(const char *conninfo)
 {
 	PQconninfoOption *parsed = PQconninfoParse(conninfo, NULL);
+	const char *service = option_value(parsed, "service");
+	char *former = getenv("PGSERVICE") ? pg_strdup(getenv("PGSERVICE")) : NULL;
+	char *database = getenv("PGDATABASE") ? pg_strdup(getenv("PGDATABASE")) : NULL;
+	bool named;
 
-	return option_value(parsed, "dbname") || option_value(parsed, "service");
+	if (!service || option_value(parsed, "dbname"))
+		return option_value(parsed, "dbname") != NULL;
+
+	/* Without connecting, libpq reads a service only as part of its defaults. */
+	setenv("PGSERVICE", service, true);
+	unsetenv("PGDATABASE");
+	named = option_value(PQconndefaults(), "dbname") != NULL;
+	unsetenv("PGSERVICE");
+	if (former)
+		setenv("PGSERVICE", former, true);
+	if (database)
+		setenv("PGDATABASE", database, true);
+	return named;
 }
 
 static PGconn *
-open_connection(Server *server, const char *dbname, bool replication)
+open_connection(Server *server, const char *dbname, int route)
 {
 	for (;;)
 	{
-		/* Only the first "dbname" is taken for a connection string. */
+		/* Only the first "dbname" is taken for a connection string.  Later entries win. */
 		const char *keywords[] = {
-			"dbname", "dbname", "password", "replication", "fallback_application_name", NULL};
-		const char *values[] = {server->conninfo[0] ? server->conninfo : "dbname=''",
+			"connect_timeout",			 "dbname", "dbname", "password", "options", "replication",
+			"fallback_application_name", NULL};
+		const char *values[] = {getenv("PGCONNECT_TIMEOUT") ? NULL : CONNECT_TIMEOUT,
+								server->conninfo[0] ? server->conninfo : "dbname=''",
 								dbname,
 								server->password,
-								replication ? "database" : "off",
+								routes[route].options,
+								routes[route].replication ? "database" : "off",
 								"pg_syncpool",
 								NULL};
 		PGconn *conn = PQconnectdbParams(keywords, values, true);
@@ -65,96 +107,133 @@ open_connection(Server *server, const char *dbname, bool replication)
 		if (PQstatus(conn) == CONNECTION_OK || !PQconnectionNeedsPassword(conn) ||
 			server->password || options.no_password || !isatty(STDIN_FILENO))
 			return conn;
-		server->password =
-			simple_prompt(psprintf("Password for user %s on the %s: ", PQuser(conn), server->label),
-						  false);
+		server->password = simple_prompt(psprintf("Password for user %s on the %s: ", PQuser(conn),
+												  server->db.label),
+										 false);
 		PQfinish(conn);
 	}
 }
 
-static void
-set_up_session(Server *server)
+static bool
+try_route(Server *server, const char *dbname, int route)
 {
-	server->version = PQserverVersion(server->conn);
-	if (server->version < 140000)
-		refuse("The source must be PostgreSQL 14 or later, and the target 15 or later.",
-			   "the %s is PostgreSQL %s", server->label,
-			   PQparameterStatus(server->conn, "server_version"));
-
-	PQsetnonblocking(server->conn, true);
-	run(server, "SET client_encoding = '%s'", PQparameterStatus(server->conn, "server_encoding"));
-	run(server, SESSION_SETTINGS);
-	server->superuser = holds(server, "SELECT current_setting('is_superuser')::bool");
-
-	/* Keep the application's triggers, event triggers too, out of our work. */
-	if (server->superuser)
-		run(server, "SET session_replication_role = replica");
-
-	/* If we are killed, free our lock even in mid-statement.  Not every platform can. */
-	PQclear(attempt(server, "SET client_connection_check_interval = '1s'"));
+	PQfinish(server->conn);
+	server->conn = open_connection(server, dbname, route);
+	server->route = route;
+	return PQstatus(server->conn) == CONNECTION_OK && PQsetnonblocking(server->conn, true) == 0;
 }
 
-/* Connects to another database of the server if ours does not exist. */
+static bool
+is_pooled(Server *server)
+{
+	return !routes[server->route].replication &&
+		   atoi(ask(server, "SELECT pg_catalog.pg_backend_pid()")) != PQbackendPID(server->conn);
+}
+
+static void
+set_up_session(Server *server, const char *dbname)
+{
+	SyncpoolResult *session;
+	StringInfoData settings;
+
+	if (is_pooled(server) && !try_route(server, dbname, ROUTE_WAL_SENDER))
+		refuse("Connect to the server itself, or through PgBouncer 1.23 or later as a role with "
+			   "REPLICATION.",
+			   "the %s is behind a connection pooler that gives us no session of our own: %s",
+			   server->db.label, PQerrorMessage(server->conn));
+
+	server->db.version = PQserverVersion(server->conn);
+	if (server->db.version < SYNCPOOL_OLDEST_PUBLISHER)
+		refuse("The source must be PostgreSQL 12 or later, and the target 15 or later.",
+			   "the %s is PostgreSQL %s", server->db.label,
+			   PQparameterStatus(server->conn, "server_version"));
+
+	initStringInfo(&settings);
+	syncpool_append_settings(&settings, ~0, server->db.version);
+	session = select_rows(server,
+						  "SET statement_timeout = 0; SET search_path = '';"
+						  "SELECT count(set_config(name, value, false))"
+						  " FROM (VALUES %s) s (name, value); %s",
+						  settings.data + 1, sql_of(server, "program/session"));
+	server->pid = (int) syncpool_get_int(session, 0, "pid");
+	server->superuser = syncpool_get_bool(session, 0, "superuser");
+}
+
+/* Connects to another database of the server, and says whether ours does not exist. */
 static bool
 connect_beside(Server *server)
 {
-	static const char *const maintenance[] = {"postgres", "template1"};
+	const char *other = try_route(server, "postgres", ROUTE_PLAIN) ? "postgres" : "template1";
 
-	for (size_t i = 0; i < lengthof(maintenance); i++)
-	{
-		PQfinish(server->conn);
-		server->conn = open_connection(server, maintenance[i], false);
-		if (PQstatus(server->conn) != CONNECTION_OK)
-			continue;
-		set_up_session(server);
-		return !holds(server, "SELECT true FROM pg_database WHERE datname = %s",
-					  literal(server->dbname));
-	}
-	return false;
+	if (PQstatus(server->conn) != CONNECTION_OK && !try_route(server, other, ROUTE_PLAIN))
+		return false;
+	set_up_session(server, other);
+	return !holds(server, "SELECT true FROM pg_database WHERE datname = %s",
+				  literal(server->dbname));
 }
 
 /* Sets conn, dbname, version, superuser and missing, or gives up. */
 void
 server_connect(Server *server, bool may_be_missing)
 {
-	char *message;
+	char *message = NULL;
 
-	server->missing = false;
-	server->conn = open_connection(server, server->dbname, false);
-	if (PQdb(server->conn))
-		server->dbname = pg_strdup(PQdb(server->conn));
-	if (PQstatus(server->conn) == CONNECTION_OK)
+	query_set_callbacks(server);
+	server->missing = server->locked_out = false;
+	server->conn = NULL;
+	for (int route = 0; route < ROUTE_COUNT; route++)
 	{
-		set_up_session(server);
-		return;
-	}
-	message = pg_strdup(PQerrorMessage(server->conn));
-	if (PQping(conninfo_for_program(server)) == PQPING_OK)
-	{
-		/* Our own fence may be in the way; it lets a WAL sender through. */
-		PQfinish(server->conn);
-		server->conn = open_connection(server, server->dbname, true);
-		if (PQstatus(server->conn) == CONNECTION_OK)
+		bool connected = try_route(server, server->dbname, route);
+
+		if (PQdb(server->conn))
+			server->dbname = pg_strdup(PQdb(server->conn));
+		if (connected)
 		{
-			set_up_session(server);
-			if (holds(server, "SELECT datconnlimit = 0 FROM pg_database"
-							  " WHERE datname = current_database()"))
-				return;
-		}
-		else if (may_be_missing && server->dbname && connect_beside(server))
-		{
-			server->missing = true;
+			set_up_session(server, server->dbname);
 			return;
 		}
+		if (route > 0)
+			continue;
+		message = pg_strdup(PQerrorMessage(server->conn));
+		if (PQconnectionNeedsPassword(server->conn) ||
+			PQping(psprintf("connect_timeout=" CONNECT_TIMEOUT " %s target_session_attrs=any",
+							conninfo_for_program(server))) != PQPING_OK)
+			break;
+		if (may_be_missing && server->dbname && (server->missing = connect_beside(server)))
+			return;
 	}
-	fail("could not connect to the %s: %s", server->label, message);
+
+	/* Only the catalogs that all databases share are left to a role that the fence keeps out. */
+	if (options.command == COMMAND_STATUS && server->dbname && !connect_beside(server) &&
+		PQstatus(server->conn) == CONNECTION_OK)
+		server->locked_out = holds(server,
+								   "SELECT datconnlimit = 0 FROM pg_database WHERE datname = %s",
+								   literal(server->dbname));
+	if (!server->locked_out)
+		fail("could not connect to the %s: %s", server->db.label, message);
+}
+
+/* A second connection to the same database, with a copy of the state. */
+Server *
+server_connect_again(const Server *server)
+{
+	Server *again = pg_malloc(sizeof(Server));
+
+	*again = *server;
+	server_connect(again, false);
+	run(again, "SET client_encoding = %s",
+		literal(PQparameterStatus(server->conn, "client_encoding")));
+	return again;
 }
 
 /* Text passes through us unconverted, in the source's encoding. */
 void
 match_encoding(const Server *source, Server *target)
 {
-	run(target, "SET client_encoding = '%s'", PQparameterStatus(source->conn, "server_encoding"));
+	const char *encoding = PQparameterStatus(source->conn, "server_encoding");
+
+	if (strcmp(encoding, PQparameterStatus(target->conn, "client_encoding")) != 0)
+		run(target, "SET client_encoding = %s", literal(encoding));
 }
 
 void
@@ -168,7 +247,9 @@ server_disconnect(Server *server)
 char *
 replication_problem(Server *server)
 {
-	PGconn *conn = open_connection(server, server->dbname, true);
+	PGconn *conn = open_connection(server, server->dbname,
+								   routes[server->route].options ? ROUTE_WRITABLE_WAL_SENDER :
+																   ROUTE_WAL_SENDER);
 	char *problem = PQstatus(conn) == CONNECTION_OK ? NULL : pg_strdup(PQerrorMessage(conn));
 
 	PQfinish(conn);
@@ -183,10 +264,10 @@ replication_problem(Server *server)
 char *
 conninfo_for_peer(const Server *server)
 {
-	static const char *const inherited[] = {"host",		   "hostaddr", "port",
-											"dbname",	   "user",	   "sslmode",
-											"sslcert",	   "sslkey",   "sslpassword",
-											"sslrootcert", "sslcrl",   "channel_binding"};
+	static const char *const inherited[] = {
+		"host",	   "hostaddr",		  "port",		  "dbname",		 "user",
+		"sslmode", "sslcert",		  "sslkey",		  "sslpassword", "sslrootcert",
+		"sslcrl",  "channel_binding", "require_auth", "gssencmode",	 "ssl_min_protocol_version"};
 	PQconninfoOption *ours = PQconninfo(server->conn);
 	PQconninfoOption *given = server->address ? PQconninfoParse(server->address, NULL) : NULL;
 	bool moved = option_value(given, "host") || option_value(given, "hostaddr");
@@ -232,6 +313,9 @@ conninfo_for_program(const Server *server)
 			append_option(&conninfo, option->keyword, option->val);
 	}
 	append_option(&conninfo, "dbname", server->dbname);
+	append_option(&conninfo, "options", routes[server->route].options);
+	if (routes[server->route].replication)
+		append_option(&conninfo, "replication", "database");
 	PQconninfoFree(given);
 	return conninfo.data;
 }

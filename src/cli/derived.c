@@ -5,7 +5,7 @@
  */
 #include "postgres_fe.h"
 
-#include "cli.h"
+#include "carry.h"
 
 /* Refreshes those that are populated on "from", each after the ones that it reads. */
 void
@@ -44,8 +44,8 @@ derived_refresh_views(Server *from, Server *to)
 		if (failed(result))
 			refuse(psprintf("Mend it on both servers, or empty it on the %s with REFRESH "
 							"MATERIALIZED VIEW ... WITH NO DATA.",
-							from->label),
-				   "could not refresh materialized view %s on the %s: %s", name, to->label,
+							from->db.label),
+				   "could not refresh materialized view %s on the %s: %s", name, to->db.label,
 				   error_text(to, result));
 		PQclear(result);
 	}

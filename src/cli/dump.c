@@ -13,7 +13,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "cli.h"
+#include "migrate.h"
 
 struct Dump
 {
@@ -106,7 +106,7 @@ is_suitable(const char *path, const Server *source, const Server *target)
 	char *number = output ? strchr(output, ')') : NULL;
 	int major = number ? atoi(number + 1) : 0;
 
-	return major >= source->version / 10000 && major <= target->version / 10000;
+	return major >= source->db.version / 10000 && major <= target->db.version / 10000;
 }
 
 /* Looks beside this program, on the PATH, and where Debian's and the RPM packages put it. */
@@ -120,7 +120,7 @@ find_pg_dump(const Server *source, const Server *target)
 	if (is_suitable(path = psprintf("%s/pg_dump", options.bindir), source, target) ||
 		is_suitable(path = "pg_dump", source, target))
 		return path;
-	for (int major = target->version / 10000; major >= source->version / 10000; major--)
+	for (int major = target->db.version / 10000; major >= source->db.version / 10000; major--)
 	{
 		if (is_suitable(path = psprintf("/usr/lib/postgresql/%d/bin/pg_dump", major), source,
 						target) ||
@@ -132,7 +132,7 @@ find_pg_dump(const Server *source, const Server *target)
 
 /* Dumps the source's schema, or reports why it cannot and returns NULL. */
 Dump *
-dump_take(Server *source, Server *target, Findings *findings)
+dump_take(Server *source, Server *target, SyncpoolFindings *findings)
 {
 	char *pg_dump = find_pg_dump(source, target);
 	const char *argv[] = {pg_dump,
@@ -151,8 +151,8 @@ dump_take(Server *source, Server *target, Findings *findings)
 	if (!pg_dump)
 	{
 		add_finding(findings, true, "Install one, or name it with --pg-dump.",
-					"could not find a pg_dump of a version from %d to %d", source->version / 10000,
-					target->version / 10000);
+					"could not find a pg_dump of a version from %d to %d",
+					source->db.version / 10000, target->db.version / 10000);
 		return NULL;
 	}
 

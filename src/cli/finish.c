@@ -7,20 +7,32 @@
  */
 #include "postgres_fe.h"
 
-#include "cli.h"
+#include "fence.h"
+#include "replication.h"
 
-/* Without the other server's state, we cannot rule out that it is merely the wrong server. */
+/*
+ * Without the other server's state, we cannot rule out that it is merely the
+ * wrong database, and that the right one takes the writes or still replicates.
+ */
 static void
 check_counterpart(Server *server, const Server *other)
 {
-	if (server->state.id && !other->state.id && !server->state.finishing &&
-		(subscription_enabled(server) ||
-		 holds(server, "SELECT active FROM pg_replication_slots WHERE slot_name = %s",
-			   literal(server->publication))))
+	if (!has_state(server) || has_state(other) || phase_is_finishing(server))
+		return;
+	if (subscription_enabled(server) ||
+		holds(server, "SELECT active FROM pg_replication_slots WHERE slot_name = %s",
+			  literal(server->publication)))
 		refuse(psprintf("Check --%s.  If the other database is gone for good, disable the "
 						"subscription first.",
-						other->label),
-			   "the %s is replicating with another %s than this one", server->label, other->label);
+						other->db.label),
+			   "the %s is replicating with another %s than this one", server->db.label,
+			   other->db.label);
+	if (server->state.fenced && fence_stands(server) && !options.lift_fence)
+		refuse(psprintf("Check --%s.  If that database is gone for good, --lift-fence opens the "
+						"%s with the data that it has.",
+						other->db.label, server->db.label),
+			   "the %s is closed, and this %s is not the other half of migration \"%s\"",
+			   server->db.label, other->db.label, server->publication);
 }
 
 static void
@@ -35,25 +47,19 @@ drop_extension(Server *server)
 }
 
 static void
-clean_up(Server *server, bool keep_fence)
+clean_up(Server *server)
 {
-	char *publication = identifier(server->publication);
-
-	if (!server->state.id)
+	if (!has_state(server))
 		return;
 
 	/* From here on no update needs a replica identity for our sake. */
-	run(server, "ALTER PUBLICATION %s SET (publish = '')", publication);
-	tables_restore_identities(server);
-	workers_restore(server);
+	run(server, "ALTER PUBLICATION %s SET (publish = '')", identifier(server->publication));
+	publish_restore_identities(server);
+	run(server, "DROP SCHEMA IF EXISTS " OWN_SCHEMA " CASCADE");
 	drop_extension(server);
 	stop_point("identities-restored");
 
-	run(server, "BEGIN");
-	constraints_put_back(server);
-	if (!keep_fence)
-		fence_lift(server);
-	run(server, "DROP PUBLICATION %s; COMMIT", publication);
+	phase_enter(server, PHASE_NONE);
 	stop_point("server-cleaned");
 }
 
@@ -62,45 +68,47 @@ command_finish(Server *source, Server *target)
 {
 	Server *kept;
 	Server *retired;
+	bool paired;
 
 	state_open(source, target, true);
-	if (!source->state.id && !target->state.id)
+	if (!has_state(source) && !has_state(target))
 	{
 		printf("There is no migration \"%s\" on either server.\n", source->publication);
 		return;
 	}
 	check_counterpart(source, target);
 	check_counterpart(target, source);
-	forbid_refusal();
+	paired = has_state(source) && has_state(target);
 
 	/* Once one state is gone, the turns no longer tell which server is in use. */
-	kept = state_turn(source) > state_turn(target) ? source : target;
-	if (source->state.finishing || target->state.finishing)
-		kept = strcmp(source->state.finishing ? source->state.finishing : target->state.finishing,
-					  "source") == 0 ?
-				   source :
-				   target;
+	if (source->state.phase == PHASE_KEPT || target->state.phase == PHASE_RETIRED)
+		kept = source;
+	else if (target->state.phase == PHASE_KEPT || source->state.phase == PHASE_RETIRED)
+		kept = target;
+	else
+		kept = has_the_turn(source, target) ? source : target;
 	retired = kept == source ? target : source;
 
-	for (int i = 0; i < 2; i++)
-	{
-		Server *server = i == 0 ? kept : retired;
-
-		server->state.finishing = pg_strdup(kept->label);
-		if (server->state.id)
-			state_save(server);
-	}
+	forbid_refusal();
+	if (has_state(kept))
+		phase_enter(kept, PHASE_KEPT);
+	if (has_state(retired))
+		phase_enter(retired, PHASE_RETIRED);
 	stop_point("finishing");
 
 	subscription_drop(target, source);
 	subscription_drop(source, target);
+	if (paired)
+		run(retired, "%s", unpark_sql(kept, retired, PARKED_ALL, NULL));
 	stop_point("unsubscribed");
-	clean_up(kept, false);
-	clean_up(retired, options.keep_fence);
+	clean_up(kept);
+	clean_up(retired);
 
 	printf("Migration \"%s\" is removed.  The current data is on the %s.\n", source->publication,
-		   kept->label);
-	if (!options.keep_fence && !retired->missing)
-		pg_log_warning("the %s accepts connections again, and what is written there stays there",
-					   retired->label);
+		   kept->db.label);
+	if (!retired->missing && fence_stands(retired))
+		printf("The %s stays closed to the application.\n", retired->db.label);
+	else if (!retired->missing)
+		pg_log_warning("the %s accepts connections, and what is written there stays there",
+					   retired->db.label);
 }

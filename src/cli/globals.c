@@ -8,7 +8,7 @@
  */
 #include "postgres_fe.h"
 
-#include "cli.h"
+#include "carry.h"
 
 #define ROLE_NAME QUOTED("r.rolname")
 #define GROUP_NAME QUOTED("g.rolname")
@@ -49,7 +49,7 @@ may_read_passwords(Server *source)
 }
 
 static void
-check_locale(Server *source, Server *target, const char *column, Findings *findings)
+check_locale(Server *source, Server *target, const char *column, SyncpoolFindings *findings)
 {
 	char *locale = ask(source, "SELECT %s FROM pg_database WHERE datname = current_database()",
 					   column);
@@ -65,7 +65,7 @@ check_locale(Server *source, Server *target, const char *column, Findings *findi
 }
 
 void
-globals_check(Server *source, Server *target, Findings *findings)
+globals_check(Server *source, Server *target, SyncpoolFindings *findings)
 {
 	PGresult *settings = list_settings(source);
 
@@ -159,7 +159,7 @@ globals_copy_roles(Server *source, Server *target)
 						  " JOIN pg_roles r ON r.oid = member AND " USER_ROLE
 						  " GROUP BY g.rolname, r.rolname"));
 
-	if (source->version >= 150000)
+	if (source->db.version >= 150000)
 		run_all(target,
 				query(source,
 					  "SELECT format('GRANT %%s ON PARAMETER %%s TO %%s%%s', privilege_type,"
@@ -193,8 +193,8 @@ copy_settings(Server *source, Server *target)
 static void
 copy_database_properties(Server *source, Server *target)
 {
-	target->state.open_limit =
-		ask(source, "SELECT datconnlimit FROM pg_database WHERE datname = current_database()");
+	target->state.open_limit = atoi(
+		ask(source, "SELECT datconnlimit FROM pg_database WHERE datname = current_database()"));
 	run(target, "%s",
 		ask(source,
 			"SELECT format('ALTER DATABASE %%1$s OWNER TO %%2$s; COMMENT ON DATABASE %%1$s IS %%3$L;',"

@@ -8,13 +8,15 @@
 
 #include "cli.h"
 
-static const Command commands[] = {{"check", command_check, "jCYD"},
-								   {"migrate", command_migrate, "jCYD"},
-								   {"status", command_status, "J"},
-								   {"switchover", command_switchover, "OR"},
-								   {"rollback", command_rollback, "OR"},
-								   {"finish", command_finish, "K"},
-								   {NULL}};
+/* Those that take one database after the other. */
+static void (*const commands[])(Server *, Server *) = {
+	[COMMAND_CHECK] = command_check,   [COMMAND_MIGRATE] = command_migrate,
+	[COMMAND_STATUS] = command_status, [COMMAND_VERIFY] = command_verify,
+	[COMMAND_FINISH] = command_finish,
+};
+
+/* What is known of the servers before a database is chosen. */
+static Migration blank = {.source.db.label = "source", .target.db.label = "target"};
 
 /* Slots belong to the whole server, so a name that had to be altered gets a hash. */
 static char *
@@ -34,79 +36,144 @@ default_name(const char *dbname)
 					hash_bytes((const unsigned char *) dbname, (int) strlen(dbname)));
 }
 
+static void
+set_variables(Server *server, const Server *other)
+{
+	const char *variables[] = {"publication",
+							   server->publication,
+							   "subscription",
+							   other->publication,
+							   "other",
+							   other->db.label,
+							   NULL};
+
+	server->subscription = other->publication;
+	server->db.variables = memcpy(pg_malloc(sizeof(variables)), variables, sizeof(variables));
+}
+
 /* NULL is the database that the connection strings lead to. */
 static void
-run_command(void (*command)(Server *, Server *), Server *source, Server *target, const char *dbname)
+open_migration(Migration *migration, const char *dbname)
 {
+	Server *source = &migration->source;
+	Server *target = &migration->target;
+
+	*migration = blank;
 	source->dbname = dbname;
 	server_connect(source, false);
 	target->dbname = dbname || !names_database(target->conninfo) ? source->dbname : NULL;
 	server_connect(target, true);
 	match_encoding(source, target);
+	blank.source.password = source->password;
+	blank.target.password = target->password;
 
 	source->publication = options.name ? options.name : default_name(source->dbname);
 	target->publication = psprintf("%s" BACK_SUFFIX, source->publication);
-	source->subscription = target->publication;
-	target->subscription = source->publication;
-
-	command(source, target);
-	fflush(stdout);
-	server_disconnect(source);
-	server_disconnect(target);
+	set_variables(source, target);
+	set_variables(target, source);
 }
 
 static void
-run_for_all_databases(const Command *command, Server *source, Server *target)
+list_databases(void)
 {
-	PGresult *databases;
+	Server *source = &blank.source;
+	SyncpoolResult *databases;
+	StringInfoData excluded;
 
-	source->dbname = names_database(source->conninfo) || getenv("PGDATABASE") ? NULL : "postgres";
+	source->dbname = names_database(source->conninfo) ? NULL : "postgres";
 	server_connect(source, false);
-	databases = query(source, "SELECT datname, has_database_privilege(oid, 'CONNECT')"
-							  " FROM pg_database WHERE datallowconn AND NOT datistemplate"
-							  " AND datconnlimit <> -2 ORDER BY 1");
-	server_disconnect(source);
 
-	/* migrate changes nothing unless it accepts them all. */
-	for (int checking = command->run == command_migrate; checking >= 0; checking--)
+	initStringInfo(&excluded);
+	for (SimpleStringListCell *cell = options.exclude_database.head; cell; cell = cell->next)
 	{
-		for (int row = 0; row < PQntuples(databases); row++)
-		{
-			const char *dbname = PQgetvalue(databases, row, 0);
+		char *regex = pattern_to_regex(cell->val);
 
-			if (!is_true(databases, row, 1))
-			{
-				pg_log_warning("leaving out database \"%s\", for lack of the CONNECT privilege",
-							   dbname);
-				continue;
-			}
-			pg_log_info("%s database \"%s\"", checking ? "checking" : "turning to", dbname);
-			run_command(checking ? command_check : command->run, source, target, dbname);
-		}
+		if (!holds(source, "SELECT true FROM pg_database WHERE datname ~ %s", literal(regex)))
+			refuse("Correct the pattern, or leave it out.",
+				   "--exclude-database=%s matches no database", cell->val);
+		appendStringInfo(&excluded, "%s%s", excluded.len > 0 ? "|" : "", regex);
 	}
+
+	databases = fetch(source, "program/databases", "excluded",
+					  excluded.len > 0 ? excluded.data : NULL);
+	for (int row = 0; row < databases->count; row++)
+	{
+		const char *name = syncpool_get(databases, row, "name");
+
+		if (syncpool_get_bool(databases, row, "may_connect"))
+			simple_string_list_append(&all_databases, name);
+		else
+			pg_log_warning("leaving out database \"%s\", for lack of the CONNECT privilege", name);
+	}
+	server_disconnect(source);
+}
+
+static void
+run_for_each(Command command, const char **dbnames, int count)
+{
+	for (int i = 0; i < count; i++)
+	{
+		Migration migration;
+
+		if (dbnames[i])
+			pg_log_info("%s database \"%s\"", command == COMMAND_CHECK ? "checking" : "turning to",
+						dbnames[i]);
+		open_migration(&migration, dbnames[i]);
+		commands[command](&migration.source, &migration.target);
+		fflush(stdout);
+		server_disconnect(&migration.source);
+		server_disconnect(&migration.target);
+	}
+}
+
+static void
+run_for_all(Command command, const char **dbnames, int count)
+{
+	Migration *migrations = pg_malloc(count * sizeof(Migration));
+
+	for (int i = 0; i < count; i++)
+		open_migration(&migrations[i], dbnames[i]);
+	if (command == COMMAND_SWITCHOVER)
+		command_switchover(migrations, count);
+	else
+		command_rollback(migrations, count);
 }
 
 int
 main(int argc, char **argv)
 {
-	Server source = {.label = "source"};
-	Server target = {.label = "target"};
-	const Command *command;
+	const char **dbnames = pg_malloc0(sizeof(char *));
+	int count = 0;
 
 	pg_logging_init(argv[0]);
-	command = parse_arguments(argc, argv, commands);
+	parse_arguments(argc, argv);
 	if (find_my_exec(argv[0], options.bindir) < 0)
 		fail("could not find the program's own directory");
 	get_parent_directory(options.bindir);
 	catch_signals();
 
-	source.conninfo = options.source;
-	source.address = options.source_from_target;
-	target.conninfo = options.target;
-	target.address = options.target_from_source;
+	blank.source.conninfo = options.source;
+	blank.source.address = options.source_from_target;
+	blank.target.conninfo = options.target;
+	blank.target.address = options.target_from_source;
 	if (options.all_databases)
-		run_for_all_databases(command, &source, &target);
+		list_databases();
 	else
-		run_command(command->run, &source, &target, NULL);
-	return EXIT_SUCCESS;
+		count = 1;
+	for (SimpleStringListCell *cell = all_databases.head; cell; cell = cell->next)
+	{
+		dbnames = pg_realloc(dbnames, (count + 1) * sizeof(char *));
+		dbnames[count++] = cell->val;
+	}
+	if (count == 0)
+		refuse("Check --source and --exclude-database.", "there is no database to work on");
+
+	/* migrate changes nothing unless it accepts them all. */
+	if (options.command == COMMAND_MIGRATE && options.all_databases)
+		run_for_each(COMMAND_CHECK, dbnames, count);
+	if (commands[options.command])
+		run_for_each(options.command, dbnames, count);
+	else
+		run_for_all(options.command, dbnames, count);
+	return exit_status;
 }

@@ -10,7 +10,7 @@
 
 #include "common/hashfn.h"
 
-#include "cli.h"
+#include "replication.h"
 
 #define KEY_LENGTH 16
 

@@ -7,7 +7,10 @@
  */
 #include "postgres_fe.h"
 
-#include "cli.h"
+#include "carry.h"
+#include "fence.h"
+#include "migrate.h"
+#include "replication.h"
 
 /* A busy table can be undecided once, and equal the next time. */
 #define VERIFY_ROUNDS 3
@@ -28,32 +31,17 @@ create_database(Server *source, Server *target)
 static void
 take_over_target(Server *target)
 {
-	target->state.complete = NULL;
-	fence_raise(target);
 	fence_end_sessions(target, false);
 	stop_point("target-fenced");
 
 	if (holds(target, "SELECT true FROM pg_extension WHERE extname = 'pg_syncpool'"))
-		return;
-	run(target, "BEGIN; CREATE EXTENSION pg_syncpool SCHEMA pg_catalog");
-	target->state.own_extension = "yes";
-	state_save(target);
-	run(target, "COMMIT");
-}
-
-/* The copy would check old rows against NOT VALID constraints, so those wait until its end. */
-static void
-set_constraints_aside(Server *target)
-{
-	char *restore;
-
-	run(target, "BEGIN");
-	if ((restore = constraints_drop_unvalidated(target)) != NULL)
 	{
-		target->state.constraints =
-			psprintf("%s%s", target->state.constraints ? target->state.constraints : "", restore);
-		state_save(target);
+		run(target, "ALTER EXTENSION pg_syncpool UPDATE");
+		return;
 	}
+	run(target, "BEGIN; CREATE EXTENSION pg_syncpool SCHEMA pg_catalog");
+	target->state.own_extension = true;
+	state_save(target);
 	run(target, "COMMIT");
 }
 
@@ -70,7 +58,7 @@ copy_schema(const Dump *dump, Server *source, Server *target)
 											  "copying the schema");
 
 	/* A new partition must have its parent's constraints, and the dump omits these. */
-	set_constraints_aside(target);
+	park(source, target, PARKED_ALL);
 	schema_restore(plan, target);
 }
 
@@ -81,8 +69,8 @@ publish(Server *source, Server *target, Tables *tables)
 	members_record(target, tables, true);
 
 	/* The apply worker looks rows up by the target's identity, so that comes first. */
-	tables_give_identities(target, tables_shared(target, tables));
-	tables_publish(source, tables);
+	publish_give_identities(target, tables_shared(target, tables));
+	publish_tables(source, tables);
 	stop_point("published");
 }
 
@@ -96,7 +84,7 @@ check_subscription(Server *source, Server *target)
 			  " code = 'identity' AND relid IS NOT NULL, relid FROM syncpool.check(%s)"
 			  " WHERE code NOT IN ('unlogged', 'large_objects')",
 			  literal(target->subscription));
-	Findings findings = {0};
+	SyncpoolFindings findings = {0};
 
 	for (int row = 0; row < PQntuples(result); row++)
 	{
@@ -158,6 +146,9 @@ subscribe(Server *source, Server *target, const Tables *tables)
 	else if (options.source_from_target)
 		subscription_redirect(target, source);
 
+	if (options.jobs > 0)
+		run(target, "SELECT syncpool.set_workers(%s, %d)", literal(target->subscription),
+			options.jobs);
 	if (!subscription_enabled(target))
 	{
 		subscription_choose_role(target);
@@ -179,7 +170,7 @@ static void
 verify(Server *target)
 {
 	char *tables = "{}";
-	Findings findings = {0};
+	SyncpoolFindings findings = {0};
 	PGresult *result = NULL;
 
 	pg_log_info("comparing the contents of all tables");
@@ -218,49 +209,44 @@ verify(Server *target)
 void
 command_migrate(Server *source, Server *target)
 {
-	Findings findings = {0};
+	SyncpoolFindings findings = {0};
 	Tables *tables;
 	Dump *dump;
 
 	state_open(source, target, true);
-	if (target->state.id && state_turn(source) > state_turn(target))
-		fence_recover(source);
+	if (has_state(target))
+		phase_recover(source);
 
 	/* Listed before the dump is taken, so that the dump has them all. */
 	tables = tables_list(source);
-	dump = preflight(source, target, tables, source->version / 10000 != target->version / 10000);
+	dump = preflight(source, target, tables,
+					 source->db.version / 10000 != target->db.version / 10000);
 	stop_point("checked");
 
 	if (target->missing)
 		create_database(source, target);
 	forbid_refusal();
-	state_create(source, target);
-	target->state.own_schema = dump ? NULL : "yes";
-	if (!dump)
-		target->state.schema_copied = "yes";
+	target->state.own_schema = !dump;
+	target->state.schema_copied |= !dump;
+	phase_begin_migration(source, target);
 	take_over_target(target);
 	if (dump)
 		copy_schema(dump, source, target);
-	set_constraints_aside(target);
+	park(source, target, PARKED_ALL);
 	stop_point("schema-copied");
 
 	publish(source, target, tables);
-	if (options.jobs > 0)
-		workers_set(target, options.jobs);
 	subscribe(source, target, tables);
 	progress_follow(source, target);
-	workers_restore(target);
 	stop_point("synced");
 
-	if (!options.no_verify)
+	if (options.verify != VERIFY_NONE)
 		verify(target);
 	stop_point("verified");
 
-	run(target, "BEGIN");
-	constraints_put_back(target);
-	target->state.complete = "yes";
-	state_save(target);
-	run(target, "COMMIT");
+	run(target, "BEGIN; %s", unpark_sql(source, target, PARKED_FOR_COPY, NULL));
+	run(target, "%s; COMMIT", phase_sql(target, PHASE_STANDBY));
+	phase_enter(source, PHASE_SERVING);
 
 	/* New tables are in now, but we add no column to an existing one. */
 	tables_check_counterparts(source, target, &findings);
@@ -270,5 +256,5 @@ command_migrate(Server *source, Server *target)
 					   "the source's schema has changed");
 
 	printf("Database \"%s\" is %s, and the target follows the source.\n", source->dbname,
-		   options.no_verify ? "copied" : "copied and verified");
+		   (options.verify == VERIFY_NONE) ? "copied" : "copied and verified");
 }

@@ -8,7 +8,7 @@
  */
 #include "postgres_fe.h"
 
-#include "cli.h"
+#include "carry.h"
 
 #define OWNER_NAME QUOTED("pg_get_userbyid(lomowner)")
 #define PIECE "1048576"

@@ -7,31 +7,33 @@
  */
 #include "postgres_fe.h"
 
-#include "cli.h"
+#include "carry.h"
+#include "migrate.h"
+#include "replication.h"
 
 static bool
 is_first_run(const Server *target)
 {
-	return !target->state.id;
+	return !has_state(target);
 }
 
 static void
 check_states(Server *source, Server *target)
 {
-	if (source->state.finishing || source->state.paired || target->state.id)
+	if (source->state.phase > PHASE_RECORDED || has_state(target))
 		state_require(source, target);
-	if (state_turn(target) > state_turn(source))
+	if (has_the_turn(target, source))
 		refuse("Go on with \"pg_syncpool rollback\" or \"pg_syncpool finish\".",
 			   "the application has been switched to the target already");
-	if (state_turn(source) > 1 && !slot_exists(source))
+	if (source->state.turn > 1 && !slot_exists(source))
 		refuse("Run \"pg_syncpool finish\", drop the target database, and migrate again.",
 			   "the target has had no changes since the rollback");
 }
 
 static void
-check_server(Server *server, Findings *findings)
+check_server(Server *server, SyncpoolFindings *findings)
 {
-	const char *label = server->label;
+	const char *label = server->db.label;
 
 	if (holds(server, "SELECT pg_is_in_recovery()"))
 		add_finding(findings, true, "Connect to the primary.", "the %s is a standby", label);
@@ -47,24 +49,25 @@ check_server(Server *server, Findings *findings)
 					   ") taken (kind, name)",
 					   label, literal(server->publication), literal(server->publication),
 					   literal(server->subscription)));
-	add_findings(findings, true, "Give its name with --name, or finish it first.",
-				 query(server,
-					   "SELECT format('the %s is part of another migration, with publication"
-					   " \"%%s\"', pubname) FROM pg_publication"
-					   " WHERE starts_with(obj_description(oid, 'pg_publication'), '" STATE_PREFIX
-					   "')",
-					   label));
+	add_findings(
+		findings, true, "Give its name with --name, or finish it first.",
+		query(
+			server,
+			"SELECT format('the %s is part of another migration, with publication"
+			" \"%%s\"', pubname) FROM pg_publication"
+			" WHERE starts_with(obj_description(oid, 'pg_publication'), '{\"note\": \"Made by pg_syncpool')",
+			label));
 }
 
 static void
-check_source_capacity(Server *source, Findings *findings)
+check_source_capacity(Server *source, SyncpoolFindings *findings)
 {
 	char *problem;
 
 	if (!holds(source, "SELECT current_setting('wal_level') = 'logical'"))
 		add_finding(findings, true, "Set wal_level = logical there, and restart the server.",
 					"wal_level on the source is \"%s\"", ask(source, "SHOW wal_level"));
-	if (source->state.paired && slot_exists(source))
+	if (source->state.phase > PHASE_RECORDED && slot_exists(source))
 		return;
 
 	/* One of each for the subscription, and one for a pool worker. */
@@ -84,7 +87,7 @@ check_source_capacity(Server *source, Findings *findings)
 }
 
 static void
-check_source_privileges(Server *source, Findings *findings)
+check_source_privileges(Server *source, SyncpoolFindings *findings)
 {
 	char *role = ask(source, "SELECT quote_ident(current_user)");
 
@@ -137,7 +140,7 @@ check_source_privileges(Server *source, Findings *findings)
 }
 
 static void
-check_source_contents(Server *source, const Tables *tables, Findings *findings)
+check_source_contents(Server *source, const Tables *tables, SyncpoolFindings *findings)
 {
 	for (const Table *table = tables->items; table < tables->items + tables->count; table++)
 	{
@@ -156,7 +159,7 @@ check_source_contents(Server *source, const Tables *tables, Findings *findings)
 					   " internal to an extension', " RELATION_LABEL ") FROM " USER_RELATIONS
 					   " WHERE relkind = 'r' AND " IN_EXTENSION " AND c.oid NOT IN"
 					   " (SELECT unnest(extconfig) FROM pg_extension) ORDER BY 1"));
-	if (!options.no_verify)
+	if (options.verify != VERIFY_NONE)
 		add_findings(
 			findings, false, "Only the access method \"heap\" can be verified.",
 			query(source,
@@ -168,17 +171,10 @@ check_source_contents(Server *source, const Tables *tables, Findings *findings)
 					   "SELECT format('subscription \"%%s\" on the source is not copied', subname)"
 					   " FROM pg_subscription WHERE subdbid = " THIS_DATABASE " AND subname <> %s",
 					   literal(source->subscription)));
-	add_findings(findings, false,
-				 "It fires on the target for rows on which it has fired on the source already.  "
-				 "Disable it on the target if it writes anything.",
-				 query(source, "SELECT format('trigger \"%%s\" on table \"%%s\" is enabled for"
-							   " replication', tgname, " RELATION_LABEL ") FROM " USER_RELATIONS
-							   " JOIN pg_trigger ON tgrelid = c.oid AND tgenabled IN ('A', 'R')"
-							   " WHERE relkind = 'r' ORDER BY 1"));
 }
 
 static void
-check_target_extension(Server *target, Findings *findings)
+check_target_extension(Server *target, SyncpoolFindings *findings)
 {
 	if (!holds(target, "SELECT true FROM pg_available_extensions WHERE name = 'pg_syncpool'"))
 		add_finding(findings, true, "Install the package on the target's machine.",
@@ -187,11 +183,6 @@ check_target_extension(Server *target, Findings *findings)
 		add_finding(findings, true,
 					"Add it to shared_preload_libraries there, and restart the server.",
 					"pg_syncpool is not loaded on the target");
-	else if (!target->missing &&
-			 holds(target, "SELECT true FROM pg_extension"
-						   " WHERE extname = 'pg_syncpool' AND extversion = '1.0'"))
-		add_finding(findings, true, "Run ALTER EXTENSION pg_syncpool UPDATE there.",
-					"the target database has version 1.0 of pg_syncpool");
 	else if (holds(target, "SELECT current_setting('syncpool.max_workers')::int < %d",
 				   options.jobs))
 		add_finding(findings, false, "Raise syncpool.max_workers there, and restart the server.",
@@ -207,7 +198,7 @@ check_target_extension(Server *target, Findings *findings)
 /* Reports the names in the source's result for which the target's query has no row. */
 static void
 require_names(Server *target, const char *kind, PGresult *needed, const char *present,
-			  const char *hint, Findings *findings)
+			  const char *hint, SyncpoolFindings *findings)
 {
 	add_findings(findings, true, hint,
 				 query(target,
@@ -219,7 +210,7 @@ require_names(Server *target, const char *kind, PGresult *needed, const char *pr
 
 /* As pg_upgrade does, this loads each library to see whether it can be loaded. */
 static void
-check_libraries(Server *source, Server *target, Findings *findings)
+check_libraries(Server *source, Server *target, SyncpoolFindings *findings)
 {
 	PGresult *libraries =
 		query(source,
@@ -244,7 +235,7 @@ check_libraries(Server *source, Server *target, Findings *findings)
 
 /* What the schema refers to, and a dump does not bring along. */
 static void
-check_prerequisites(Server *source, Server *target, Findings *findings)
+check_prerequisites(Server *source, Server *target, SyncpoolFindings *findings)
 {
 	require_names(target, "extension", query(source, "SELECT extname FROM pg_extension"),
 				  "SELECT a.name FROM pg_available_extensions a",
@@ -269,7 +260,7 @@ check_prerequisites(Server *source, Server *target, Findings *findings)
 
 /* Rows that are there already would be doubled by the sync, or deleted by the switchover. */
 static void
-check_target_is_empty(Server *target, const Tables *tables, Findings *findings)
+check_target_is_empty(Server *target, const Tables *tables, SyncpoolFindings *findings)
 {
 	PGresult *candidates;
 
@@ -307,7 +298,7 @@ check_target_is_empty(Server *target, const Tables *tables, Findings *findings)
 }
 
 static void
-check_target(Server *source, Server *target, const Tables *tables, Findings *findings)
+check_target(Server *source, Server *target, const Tables *tables, SyncpoolFindings *findings)
 {
 	check_target_extension(target, findings);
 	if (holds(target,
@@ -346,7 +337,7 @@ check_target(Server *source, Server *target, const Tables *tables, Findings *fin
  * empty one stands in.
  */
 static void
-rehearse_schema(const Dump *dump, Server *source, Server *target, Findings *findings)
+rehearse_schema(const Dump *dump, Server *source, Server *target, SyncpoolFindings *findings)
 {
 	Server stand_in = *target;
 	Plan *plan;
@@ -386,7 +377,7 @@ done:
 Dump *
 preflight(Server *source, Server *target, const Tables *tables, bool rehearse)
 {
-	Findings findings = {0};
+	SyncpoolFindings findings = {0};
 	Dump *dump = NULL;
 
 	check_states(source, target);
@@ -395,9 +386,9 @@ preflight(Server *source, Server *target, const Tables *tables, bool rehearse)
 	check_source_capacity(source, &findings);
 	check_source_privileges(source, &findings);
 	check_source_contents(source, tables, &findings);
-	fence_check(source, &findings, false);
+	readiness_check_fence(source, &findings, false);
 
-	if (target->version < 150000)
+	if (target->db.version < 150000)
 		add_finding(&findings, true, "Use PostgreSQL 15 or later.", "the target is too old");
 	else if (!target->superuser)
 		add_finding(&findings, true,

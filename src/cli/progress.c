@@ -7,7 +7,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "cli.h"
+#include "migrate.h"
 
 #define BAR_WIDTH 20
 #define SECONDS_BETWEEN_LINES 5
@@ -87,7 +87,7 @@ progress_follow(Server *source, Server *target)
 	while (!holds(target, "SELECT syncpool.wait(%s, '500ms')", literal(target->subscription)))
 	{
 		PGresult *errors;
-		Findings findings = {0};
+		SyncpoolFindings findings = {0};
 
 		/* Our lock there is gone if the connection is. */
 		run(source, "SELECT");

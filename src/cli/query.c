@@ -3,7 +3,7 @@
  *	  Running statements, in a way that a signal or the deadline can interrupt.
  *
  * Only the simple query protocol is used, because a connection may be a WAL
- * sender's (see fence.c).  A string may hold several statements, which then
+ * sender's (see connect.c).  A string may hold several statements, which then
  * form one transaction; its result is the first error, or else the last result.
  */
 #include "postgres_fe.h"
@@ -11,11 +11,6 @@
 #include <poll.h>
 
 #include "cli.h"
-
-/* How long run_yielding() may keep the application's statements queued behind it. */
-#define YIELD_AFTER_MS 100
-
-#define LOCK_NOT_AVAILABLE "55P03"
 
 /* Formats the arguments of the calling function, whose last named one is "format". */
 #define FORMAT_INTO(buffer) \
@@ -29,41 +24,10 @@
 		va_end(args); \
 	}
 
-static char *
-quote(const char *text, char mark)
-{
-	char *quoted = pg_malloc(2 * strlen(text) + 3);
-	char *end = quoted;
-
-	*end++ = mark;
-	for (; *text; text++)
-	{
-		if (*text == mark)
-			*end++ = mark;
-		*end++ = *text;
-	}
-	*end++ = mark;
-	*end = '\0';
-	return quoted;
-}
-
-/* Our sessions use standard_conforming_strings and a server encoding, so doubling is enough. */
-char *
-literal(const char *text)
-{
-	return text ? quote(text, '\'') : "NULL";
-}
-
-char *
-identifier(const char *name)
-{
-	return quote(name, '"');
-}
-
 static void __attribute__((noreturn)) connection_lost(const Server *server)
 {
 	stop_with_hint(EXIT_FAILURE, "Run the same command again once the server is back.",
-				   "lost the connection to the %s: %s", server->label,
+				   "lost the connection to the %s: %s", server->db.label,
 				   PQerrorMessage(server->conn));
 }
 
@@ -75,7 +39,7 @@ wait_for_socket(Server *server, short events)
 
 	check_interrupts();
 	if (poll(&socket, 1, 100) < 0 && errno != EINTR)
-		fail("could not wait for the %s: %m", server->label);
+		fail("could not wait for the %s: %m", server->db.label);
 	if (!PQconsumeInput(server->conn))
 		connection_lost(server);
 }
@@ -92,8 +56,8 @@ flush_output(Server *server)
 }
 
 /* Reads results until the server is idle, or a COPY begins. */
-static PGresult *
-collect(Server *server)
+PGresult *
+collect_result(Server *server)
 {
 	PGresult *kept = NULL;
 
@@ -114,19 +78,35 @@ collect(Server *server)
 	}
 }
 
-static PGresult *
-execute(Server *server, const char *sql)
+/* With collect_result(), lets both servers work at the same time. */
+void
+send_query(Server *server, const char *sql)
 {
 	check_interrupts();
 	if (!PQsendQuery(server->conn, sql))
 		connection_lost(server);
-	return collect(server);
+	flush_output(server);
+}
+
+static PGresult *
+execute(Server *server, const char *sql)
+{
+	send_query(server, sql);
+	return collect_result(server);
 }
 
 bool
 failed(const PGresult *result)
 {
 	return PQresultStatus(result) == PGRES_FATAL_ERROR;
+}
+
+bool
+failed_with(const PGresult *result, const char *sqlstate)
+{
+	const char *found = PQresultErrorField(result, PG_DIAG_SQLSTATE);
+
+	return found && strcmp(found, sqlstate) == 0;
 }
 
 /* The server's message, without the statement, which may hold a password. */
@@ -141,7 +121,8 @@ error_text(const Server *server, const PGresult *result)
 	return detail ? psprintf("%s: %s", message, detail) : pg_strdup(message);
 }
 
-static PGresult *
+/* Returns the result, or gives up if it is an error. */
+PGresult *
 require_success(const Server *server, PGresult *result)
 {
 	const char *context = PQresultErrorField(result, PG_DIAG_CONTEXT);
@@ -149,7 +130,7 @@ require_success(const Server *server, PGresult *result)
 
 	if (!failed(result))
 		return result;
-	pg_log_error("on the %s: %s", server->label, error_text(server, result));
+	pg_log_error("on the %s: %s", server->db.label, error_text(server, result));
 	if (context)
 		pg_log_error_detail("%s", context);
 	pg_log_error_hint("%s", hint ? hint : "Remove the cause, and run the same command again.");
@@ -169,17 +150,41 @@ attempt(Server *server, const char *format, ...)
 	return result;
 }
 
+static SyncpoolResult *
+run_for_common(SyncpoolDb *db, const char *sql)
+{
+	Server *server = (Server *) db;
+	PGresult *result = require_success(server, execute(server, sql));
+	SyncpoolResult *rows = syncpool_result_from(db, result);
+
+	PQclear(result);
+	return rows;
+}
+
+static void
+fail_for_common(SyncpoolDb *db, const char *message)
+{
+	fail("%s", message);
+}
+
+void
+query_set_callbacks(Server *server)
+{
+	server->db.run = run_for_common;
+	server->db.fail = fail_for_common;
+}
+
 /* This and the following give up on an error. */
-PGresult *
-query(Server *server, const char *format, ...)
+SyncpoolResult *
+select_rows(Server *server, const char *format, ...)
 {
 	StringInfoData sql;
-	PGresult *result;
+	SyncpoolResult *rows;
 
 	FORMAT_INTO(&sql);
-	result = require_success(server, execute(server, sql.data));
+	rows = run_for_common(&server->db, sql.data);
 	pfree(sql.data);
-	return result;
+	return rows;
 }
 
 void
@@ -202,7 +207,9 @@ ask(Server *server, const char *format, ...)
 
 	FORMAT_INTO(&sql);
 	result = require_success(server, execute(server, sql.data));
-	value = PQntuples(result) > 0 ? field(result, 0, 0) : NULL;
+	value = PQntuples(result) > 0 && !PQgetisnull(result, 0, 0) ?
+				pg_strdup(PQgetvalue(result, 0, 0)) :
+				NULL;
 	PQclear(result);
 	pfree(sql.data);
 	return value;
@@ -218,84 +225,40 @@ holds(Server *server, const char *format, ...)
 
 	FORMAT_INTO(&sql);
 	result = require_success(server, execute(server, sql.data));
-	value = PQntuples(result) > 0 && is_true(result, 0, 0);
+	value = PQntuples(result) > 0 && PQgetvalue(result, 0, 0)[0] == 't';
 	PQclear(result);
 	pfree(sql.data);
 	return value;
 }
 
-/*
- * Runs statements that need strong locks, as a transaction of their own.  A
- * lock request that waits holds up all later ones, so try briefly and often.
- */
-void
-run_yielding(Server *server, const char *sql)
-{
-	for (int tries = 1;; tries++)
-	{
-		PGresult *result = attempt(server, "SET LOCAL lock_timeout = %d; %s", YIELD_AFTER_MS, sql);
-		const char *sqlstate = PQresultErrorField(result, PG_DIAG_SQLSTATE);
-
-		if (!sqlstate || strcmp(sqlstate, LOCK_NOT_AVAILABLE) != 0)
-		{
-			PQclear(require_success(server, result));
-			return;
-		}
-		PQclear(result);
-		if (tries == 5)
-			pg_log_info("waiting for a lock on the %s, to run: %.200s", server->label, sql);
-		pause_ms(Min(tries, 10) * YIELD_AFTER_MS);
-	}
-}
-
-/* A copy of the value, or NULL. */
+/* The values of a column that are not null, such as statements. */
 char *
-field(const PGresult *result, int row, int column)
+join_column(const SyncpoolResult *result, const char *column, const char *separator)
 {
-	return PQgetisnull(result, row, column) ? NULL : pg_strdup(PQgetvalue(result, row, column));
+	StringInfoData text;
+
+	initStringInfo(&text);
+	for (int row = 0; row < result->count; row++)
+	{
+		const char *value = syncpool_get_or_null(result, row, column);
+
+		if (value)
+			appendStringInfo(&text, "%s%s", text.len > 0 ? separator : "", value);
+	}
+	return text.data;
 }
 
-bool
-is_true(const PGresult *result, int row, int column)
-{
-	return PQgetvalue(result, row, column)[0] == 't';
-}
-
-/* Searches the first column, which must be text in the order of COLLATE "C"; -1 if absent. */
+/* Returns the length of a COPY's next row, to be freed with PQfreemem(); -1 after the last. */
 int
-find_row(const PGresult *sorted, const char *key)
+receive_copy_row(Server *server, char **row)
 {
-	int low = 0;
-	int high = PQntuples(sorted);
+	int length;
 
-	while (low < high)
-	{
-		int middle = low + (high - low) / 2;
-		int order = strcmp(PQgetvalue(sorted, middle, 0), key);
-
-		if (order == 0)
-			return middle;
-		if (order < 0)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return -1;
-}
-
-/* One column as an expression of type text[], to be sent to the other server. */
-char *
-column_array(const PGresult *result, int column)
-{
-	StringInfoData array;
-
-	initStringInfo(&array);
-	appendStringInfoString(&array, "ARRAY[");
-	for (int row = 0; row < PQntuples(result); row++)
-		appendStringInfo(&array, "%s%s", row > 0 ? "," : "",
-						 literal(PQgetvalue(result, row, column)));
-	appendStringInfoString(&array, "]::text[]");
-	return array.data;
+	while ((length = PQgetCopyData(server->conn, row, true)) == 0)
+		wait_for_socket(server, POLLIN);
+	if (length < -1)
+		connection_lost(server);
+	return length;
 }
 
 /* Feeds one server's COPY TO STDOUT into the other's COPY FROM STDIN. */
@@ -308,15 +271,8 @@ copy_between(Server *from, const char *copy_out, Server *to, const char *copy_in
 
 	run(to, "%s", copy_in);
 	run(from, "%s", copy_out);
-	while ((length = PQgetCopyData(from->conn, &row, true)) != -1)
+	while ((length = receive_copy_row(from, &row)) >= 0)
 	{
-		if (length < 0)
-			connection_lost(from);
-		if (length == 0)
-		{
-			wait_for_socket(from, POLLIN);
-			continue;
-		}
 		if (PQputCopyData(to->conn, row, length) != 1)
 			connection_lost(to);
 		PQfreemem(row);
@@ -328,29 +284,9 @@ copy_between(Server *from, const char *copy_out, Server *to, const char *copy_in
 			unflushed = 0;
 		}
 	}
-	PQclear(require_success(from, collect(from)));
+	PQclear(require_success(from, collect_result(from)));
 	flush_output(to);
 	if (PQputCopyEnd(to->conn, NULL) != 1)
 		connection_lost(to);
-	PQclear(require_success(to, collect(to)));
-}
-
-/* Ends the statement and the transaction under way.  False if the connection is broken. */
-bool
-abandon_work(Server *server)
-{
-	if (PQtransactionStatus(server->conn) == PQTRANS_ACTIVE)
-	{
-		PGcancel *cancel = PQgetCancel(server->conn);
-		char message[256];
-
-		(void) PQcancel(cancel, message, sizeof(message));
-		PQfreeCancel(cancel);
-	}
-
-	/* PQexec() first discards whatever is pending, a COPY included. */
-	PQclear(PQexec(server->conn, ""));
-	if (PQtransactionStatus(server->conn) != PQTRANS_IDLE)
-		PQclear(PQexec(server->conn, "ROLLBACK"));
-	return PQtransactionStatus(server->conn) == PQTRANS_IDLE;
+	PQclear(require_success(to, collect_result(to)));
 }

@@ -10,8 +10,8 @@
 
 #include "cli.h"
 
-/* More findings of one kind than this are only counted. */
-#define MAX_ALIKE 50
+SimpleStringList all_databases;
+int exit_status = EXIT_SUCCESS;
 
 static volatile sig_atomic_t interrupted = false;
 static void (*undo_hook)(void);
@@ -125,7 +125,7 @@ stop_point(const char *name)
 }
 
 void
-add_finding(Findings *findings, bool is_error, const char *hint, const char *format, ...)
+add_finding(SyncpoolFindings *findings, bool is_error, const char *hint, const char *format, ...)
 {
 	StringInfoData problem;
 
@@ -139,27 +139,13 @@ add_finding(Findings *findings, bool is_error, const char *hint, const char *for
 		needed = appendStringInfoVA(&problem, format, args);
 		va_end(args);
 	}
-	findings->items = pg_realloc(findings->items, (findings->count + 1) * sizeof(Finding));
-	findings->items[findings->count++] = (Finding){is_error, problem.data, hint};
-	findings->errors += is_error;
-}
-
-/* Adds a finding for each row, whose first column is the problem, and frees the result. */
-void
-add_findings(Findings *findings, bool is_error, const char *hint, PGresult *problems)
-{
-	int count = PQntuples(problems);
-
-	for (int row = 0; row < Min(count, MAX_ALIKE); row++)
-		add_finding(findings, is_error, hint, "%s", PQgetvalue(problems, row, 0));
-	if (count > MAX_ALIKE)
-		add_finding(findings, is_error, hint, "and %d more like these", count - MAX_ALIKE);
-	PQclear(problems);
+	syncpool_add_finding(findings, is_error ? SYNCPOOL_ERROR : SYNCPOOL_WARNING, NULL, problem.data,
+						 hint);
 }
 
 /* Warnings, then errors.  Neighbors that have the same hint share it. */
 void
-print_findings(const Findings *findings)
+print_findings(const SyncpoolFindings *findings)
 {
 	for (int errors = 0; errors <= 1; errors++)
 	{
@@ -167,36 +153,15 @@ print_findings(const Findings *findings)
 
 		for (int i = 0; i < findings->count; i++)
 		{
-			const Finding *finding = &findings->items[i];
-			const Finding *next = i + 1 < findings->count ? finding + 1 : NULL;
+			const SyncpoolFinding *finding = &findings->items[i];
+			const SyncpoolFinding *next = i + 1 < findings->count ? finding + 1 : NULL;
 
-			if (finding->is_error != errors)
+			if ((finding->severity == SYNCPOOL_ERROR) != errors)
 				continue;
 			pg_log_generic(level, PG_LOG_PRIMARY, "%s", finding->problem);
-			if (!next || next->is_error != errors || strcmp(next->hint, finding->hint) != 0)
+			if (!next || next->severity != finding->severity ||
+				strcmp(next->hint, finding->hint) != 0)
 				pg_log_generic(level, PG_LOG_HINT, "%s", finding->hint);
 		}
 	}
-}
-
-/* Appends a JSON string, or null. */
-void
-append_json(StringInfo out, const char *text)
-{
-	if (!text)
-	{
-		appendStringInfoString(out, "null");
-		return;
-	}
-	appendStringInfoChar(out, '"');
-	for (; *text; text++)
-	{
-		if (*text == '"' || *text == '\\')
-			appendStringInfo(out, "\\%c", *text);
-		else if ((unsigned char) *text < ' ')
-			appendStringInfo(out, "\\u%04x", *text);
-		else
-			appendStringInfoChar(out, *text);
-	}
-	appendStringInfoChar(out, '"');
 }

@@ -11,7 +11,7 @@
 #include "catalog/pg_publication_d.h"
 #include "common/hashfn.h"
 
-#include "cli.h"
+#include "migrate.h"
 
 #define ENTRIES_PER_TRANSACTION 400
 
@@ -198,7 +198,7 @@ schema_plan(const Dump *dump, Server *source, Server *target)
 					   entry->oid == atooid(publication)) ||
 					  depends_on(plan, entry, is_ours);
 		/* A constraint that has been set aside only seems to be missing. */
-		if (!is_user_object(entry) || (entry->unvalidated && target->state.constraints))
+		if (!is_user_object(entry) || (entry->unvalidated && target->state.schema_copied))
 			entry->wanted = first || depends_on(plan, entry, is_wanted);
 		if (bsearch(entry->key, pending, npending, KEY_LENGTH, compare_keys))
 			entry->wanted = true;
@@ -309,7 +309,8 @@ is_rejected(const Entry *entry)
 
 /* Runs those of the entries that the target accepts, and reports the others. */
 static void
-find_rejected(const Plan *plan, Server *target, Entry **entries, int count, Findings *findings)
+find_rejected(const Plan *plan, Server *target, Entry **entries, int count,
+			  SyncpoolFindings *findings)
 {
 	PGresult *result;
 	bool any = false;
@@ -367,7 +368,7 @@ schema_roll_back(Server *target)
 
 /* Tries the whole plan in the caller's transaction, which must then be rolled back. */
 void
-schema_rehearse(const Plan *plan, Server *target, Findings *findings)
+schema_rehearse(const Plan *plan, Server *target, SyncpoolFindings *findings)
 {
 	Entry **ordered = pg_malloc(plan->count * sizeof(Entry *));
 	int count = order_entries(plan, false, ordered);
@@ -381,7 +382,7 @@ void
 schema_restore(const Plan *plan, Server *target)
 {
 	Entry **ordered = pg_malloc(plan->count * sizeof(Entry *));
-	int count = order_entries(plan, target->state.schema_copied != NULL, ordered);
+	int count = order_entries(plan, target->state.schema_copied, ordered);
 	StringInfoData keys;
 
 	initStringInfo(&keys);
@@ -398,7 +399,7 @@ schema_restore(const Plan *plan, Server *target)
 		result = attempt_entries(plan, target, ordered + done, part);
 		if (failed(result))
 		{
-			Findings findings = {0};
+			SyncpoolFindings findings = {0};
 
 			schema_roll_back(target);
 			run(target, "BEGIN;" STOP_LOGGING);
@@ -412,7 +413,7 @@ schema_restore(const Plan *plan, Server *target)
 
 		done += part;
 		if (done == count)
-			target->state.schema_copied = "yes";
+			target->state.schema_copied = true;
 		target->state.schema_pending = done < count ? keys.data + done * KEY_LENGTH : NULL;
 		state_save(target);
 		run(target, "COMMIT");

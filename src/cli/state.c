@@ -1,6 +1,6 @@
 /*
  * state.c
- *	  What each server remembers of the migration.
+ *	  Reading and writing what each server remembers of the migration.
  *
  * The state is a JSON object in the comment on our publication, which each
  * server has from the start, if only an empty one.  That needs no extension, no
@@ -15,102 +15,263 @@
 #define LOCK_CLASS 0x73796e63 /* "sync" */
 #define LOCK_PATIENCE_MS 5000
 
-#define KEY(member) #member, offsetof(State, member)
+/* program/state.sql knows our comment by this. */
+#define NOTE "Made by pg_syncpool, and removed by its command finish"
 
-static const struct
+typedef enum KeyType
+{
+	KEY_TEXT,
+	KEY_JSON,
+	KEY_INT,
+	KEY_BOOL
+} KeyType;
+
+#define KEY(type, member) #member, KEY_##type, offsetof(State, member)
+
+/* All but the phase.  A key whose value is null, zero or false is not written. */
+static const struct Key
 {
 	const char *name;
+	KeyType type;
 	size_t offset;
-} keys[] = {{KEY(id)},
-			{KEY(turn)},
-			{KEY(open_limit)},
-			{KEY(open_read_only)},
-			{KEY(identities)},
-			{KEY(members)},
-			{KEY(finishing)},
-			{KEY(paired)},
-			{KEY(own_extension)},
-			{KEY(own_schema)},
-			{KEY(schema_copied)},
-			{KEY(schema_pending)},
-			{KEY(constraints)},
-			{KEY(workers)},
-			{KEY(complete)}};
+} keys[] = {{KEY(TEXT, id)},
+			{KEY(INT, turn)},
+			{KEY(BOOL, fenced)},
+			{KEY(INT, open_limit)},
+			{KEY(TEXT, open_read_only)},
+			{KEY(TEXT, stopped_by)},
+			{KEY(BOOL, together)},
+			{KEY(JSON, scope)},
+			{KEY(JSON, identities)},
+			{KEY(TEXT, members)},
+			{KEY(JSON, made_roles)},
+			{KEY(JSON, verified)},
+			{KEY(INT, timeline)},
+			{KEY(JSON, counters)},
+			{KEY(BOOL, following)},
+			{KEY(JSON, accepted)},
+			{KEY(BOOL, own_extension)},
+			{KEY(BOOL, own_schema)},
+			{KEY(BOOL, schema_copied)},
+			{KEY(TEXT, schema_pending)}};
 
-static char **
-member(State *state, size_t key)
+static const char *const json_types[] =
+	{[KEY_TEXT] = "string", [KEY_JSON] = "array", [KEY_INT] = "number", [KEY_BOOL] = "boolean"};
+
+const char *
+phase_name(Phase phase)
 {
-	return (char **) ((char *) state + keys[key].offset);
+	static const char *const names[] = {"none",	   "recorded", "supplying", "copying", "serving",
+										"stopped", "standby",  "kept",		"retired"};
+
+	StaticAssertStmt(lengthof(names) == PHASE_RETIRED + 1, "a phase has no name");
+	return names[phase];
 }
 
 /* One lock for each database, whatever the migration's name: there is only one fence. */
+bool
+state_try_lock(Server *server)
+{
+	return holds(server, "SELECT pg_try_advisory_lock(%d, 0)", LOCK_CLASS);
+}
+
 static void
 take_lock(Server *server)
 {
-	for (int waited = 0; !holds(server, "SELECT pg_try_advisory_lock(%d, 0)", LOCK_CLASS);
-		 waited += 50)
+	for (double start = now(); !state_try_lock(server); pause_ms(50))
 	{
-		if (waited >= LOCK_PATIENCE_MS)
+		if (now() - start > LOCK_PATIENCE_MS / 1000.0)
 			refuse("Wait for it to end.  If its client is gone, end that process with "
 				   "pg_terminate_backend().",
 				   "another pg_syncpool command is working on the %s, in server process %s",
-				   server->label,
+				   server->db.label,
 				   ask(server,
 					   "SELECT coalesce(min(pid), 0) FROM pg_locks WHERE locktype = 'advisory'"
 					   " AND classid = %d AND database = " THIS_DATABASE,
 					   LOCK_CLASS));
-		pause_ms(50);
 	}
 }
 
-static void
-load(Server *server, bool is_target)
+static void __attribute__((noreturn)) damaged(const Server *server, const char *what)
 {
+	refuse("Put back the comment on that publication, or use the release that wrote it.",
+		   "the state in the comment on publication \"%s\" on the %s is damaged: %s",
+		   server->publication, server->db.label, what);
+}
+
+static char *
+value_of(const SyncpoolResult *stored, const char *key)
+{
+	int row = syncpool_find_row(stored, "key", key);
+
+	return row < 0 ? NULL : syncpool_get_or_null(stored, row, "value");
+}
+
+static void
+read_key(Server *server, const SyncpoolResult *stored, const struct Key *key)
+{
+	void *member = (char *) &server->state + key->offset;
+	int row = syncpool_find_row(stored, "key", key->name);
+	char *value = value_of(stored, key->name);
+
+	if (row < 0)
+		return;
+	if (strcmp(syncpool_get(stored, row, "type"), json_types[key->type]) != 0)
+		damaged(server, psprintf("\"%s\" is not of type %s", key->name, json_types[key->type]));
+	if (key->type == KEY_INT)
+		*(int *) member = atoi(value);
+	else if (key->type == KEY_BOOL)
+		*(bool *) member = value[0] == 't';
+	else
+		*(char **) member = value;
+}
+
+/*
+ * Release 1.1 stored only strings, and no phase.  PHASE_STOPPED stands for any
+ * fenced server that has had a turn; state_open() looks at the other's.
+ */
+static void
+read_release_1_1(Server *server, const SyncpoolResult *stored)
+{
+	State *state = &server->state;
+	const char *turn = value_of(stored, "turn");
+	const char *limit = value_of(stored, "open_limit");
+	const char *kept = value_of(stored, "finishing");
+	const char *identities = value_of(stored, "identities");
+	bool is_source = strcmp(server->db.label, "source") == 0;
+
+	if (!turn)
+		damaged(server, "it has neither a phase nor a turn");
+	*state = (State){.id = value_of(stored, "id"),
+					 .turn = atoi(turn),
+					 .fenced = limit != NULL,
+					 .open_limit = limit ? atoi(limit) : 0,
+					 .open_read_only = value_of(stored, "open_read_only"),
+					 .members = value_of(stored, "members"),
+					 .own_extension = value_of(stored, "own_extension") != NULL,
+					 .own_schema = value_of(stored, "own_schema") != NULL,
+					 .schema_copied = value_of(stored, "schema_copied") != NULL,
+					 .schema_pending = value_of(stored, "schema_pending"),
+					 .old_constraints = is_source ? NULL : value_of(stored, "constraints"),
+					 .old_workers = is_source ? NULL : value_of(stored, "workers")};
+	if (identities)
+		state->identities = ask(server,
+								"SELECT json_agg(json_build_object('relid', m[1], 'was', m[2]))"
+								" FROM regexp_matches(%s, '([0-9]+):(.)', 'g') m",
+								literal(identities));
+
+	if (kept)
+		state->phase = strcmp(kept, server->db.label) == 0 ? PHASE_KEPT : PHASE_RETIRED;
+	else if (is_source && !value_of(stored, "paired"))
+		state->phase = PHASE_RECORDED;
+	else if (!is_source && !value_of(stored, "complete"))
+		state->phase = PHASE_COPYING;
+	else
+		state->phase = limit ? PHASE_STOPPED : PHASE_SERVING;
+}
+
+/* Sets server->state.  State that cannot be trusted or understood is a refusal. */
+void
+state_load(Server *server)
+{
+	SyncpoolResult *stored;
+	const char *phase;
 	PGresult *result;
 
 	server->state = (State){0};
-	if (server->missing)
+	if (server->missing || server->locked_out)
 		return;
-
-	/* The target's state holds statements, so believe only a superuser there. */
-	result = query(server,
-				   "SELECT key COLLATE \"C\", value FROM pg_publication p"
-				   " JOIN pg_roles r ON r.oid = pubowner AND (rolsuper OR %s),"
-				   " obj_description(p.oid, 'pg_publication') comment, json_each_text("
-				   "  CASE WHEN starts_with(comment, '" STATE_PREFIX "') THEN comment END::json)"
-				   " WHERE pubname = %s ORDER BY 1",
-				   is_target ? "false" : "true", literal(server->publication));
-	for (size_t key = 0; key < lengthof(keys); key++)
-	{
-		int row = find_row(result, keys[key].name);
-
-		if (row >= 0)
-			*member(&server->state, key) = field(result, row, 1);
-	}
+	result = attempt(server, "%s", sql_of(server, "program/state"));
+	if (failed_with(result, "22P02"))
+		damaged(server, error_text(server, result));
+	stored = syncpool_result_from(&server->db, require_success(server, result));
 	PQclear(result);
+	if (stored->count == 0)
+		return;
+	if (!syncpool_get_bool(stored, 0, "trusted") && options.command != COMMAND_STATUS)
+		refuse("Connect as that role if it began the migration.  Otherwise drop the publication, "
+			   "or choose another name with --name.",
+			   "publication \"%s\" on the %s belongs to role %s, which has fewer privileges than "
+			   "ours",
+			   server->publication, server->db.label, syncpool_get(stored, 0, "owner"));
+
+	if ((phase = value_of(stored, "phase")) == NULL)
+		read_release_1_1(server, stored);
+	for (size_t i = 0; phase && i < lengthof(keys); i++)
+		read_key(server, stored, &keys[i]);
+	for (Phase each = PHASE_RECORDED; phase && each <= PHASE_RETIRED; each++)
+	{
+		if (strcmp(phase, phase_name(each)) == 0)
+			server->state.phase = each;
+	}
+	if (!server->state.id || server->state.phase == PHASE_NONE)
+		damaged(server, "it lacks an ID or a known phase");
+}
+
+/* The statement that writes server->state. */
+char *
+state_sql(const Server *server)
+{
+	StringInfoData json;
+
+	initStringInfo(&json);
+	appendStringInfo(&json, "{\"note\": \"" NOTE "\", \"phase\": \"%s\"",
+					 phase_name(server->state.phase));
+	for (const struct Key *key = keys; key < keys + lengthof(keys); key++)
+	{
+		const void *member = (const char *) &server->state + key->offset;
+
+		if (key->type == KEY_INT && *(const int *) member != 0)
+			appendStringInfo(&json, ", \"%s\": %d", key->name, *(const int *) member);
+		else if (key->type == KEY_BOOL && *(const bool *) member)
+			appendStringInfo(&json, ", \"%s\": true", key->name);
+		else if (key->type == KEY_JSON && *(char *const *) member)
+			appendStringInfo(&json, ", \"%s\": %s", key->name, *(char *const *) member);
+		else if (key->type == KEY_TEXT && *(char *const *) member)
+		{
+			appendStringInfo(&json, ", \"%s\": ", key->name);
+			syncpool_append_json(&json, *(char *const *) member);
+		}
+	}
+	appendStringInfoChar(&json, '}');
+	return psprintf("COMMENT ON PUBLICATION %s IS %s", identifier(server->publication),
+					literal(json.data));
 }
 
 /* Writes server->state, in the current transaction if there is one. */
 void
 state_save(Server *server)
 {
-	StringInfoData json;
-	char *comment;
+	run(server, "%s", state_sql(server));
+}
 
-	initStringInfo(&json);
-	appendStringInfoString(&json, STATE_PREFIX);
-	for (size_t key = 0; key < lengthof(keys); key++)
+/*
+ * Takes back what release 1.1 had changed for the duration of its sync, which
+ * we would otherwise forget.  The next migrate parks the constraints again.
+ */
+static void
+settle_release_1_1(Server *target)
+{
+	State *state = &target->state;
+
+	if (state->old_workers)
 	{
-		if (!*member(&server->state, key))
-			continue;
-		appendStringInfo(&json, ", \"%s\": ", keys[key].name);
-		append_json(&json, *member(&server->state, key));
+		run(target, "ALTER SYSTEM SET max_sync_workers_per_subscription = %s",
+			state->old_workers[0] ? literal(state->old_workers) : "DEFAULT");
+		run(target, "SELECT pg_reload_conf()");
 	}
-	appendStringInfoChar(&json, '}');
-	comment = literal(json.data);
-	run(server, "COMMENT ON PUBLICATION %s IS %s", identifier(server->publication), comment);
-	pfree(comment);
-	pfree(json.data);
+	if (state->old_workers || state->old_constraints)
+		run(target, "%s; %s", state->old_constraints ? state->old_constraints : "",
+			state_sql(target));
+	state->old_workers = state->old_constraints = NULL;
+}
+
+/* The commit point of a switchover is on the other server, and may have been its last step. */
+static void
+note_lost_turn(Server *server, const Server *other)
+{
+	if (server->state.phase == PHASE_STOPPED && !has_the_turn(server, other))
+		server->state.phase = PHASE_STANDBY;
 }
 
 static char *
@@ -120,7 +281,10 @@ database_identity(Server *server)
 					   " current_setting('port') || ' ' || current_database()");
 }
 
-/* Reads both states, and makes sure that they belong together. */
+/*
+ * Reads both states, and makes sure that they belong together.  With the lock,
+ * it also brings up to date what an earlier release has left.
+ */
 void
 state_open(Server *source, Server *target, bool lock)
 {
@@ -130,60 +294,37 @@ state_open(Server *source, Server *target, bool lock)
 		take_lock(source);
 	if (lock && !target->missing)
 		take_lock(target);
-	load(source, false);
-	load(target, true);
+	state_load(source);
+	state_load(target);
 
-	if (source->state.id && target->state.id && strcmp(source->state.id, target->state.id) != 0)
+	if (has_state(source) && has_state(target) && strcmp(source->state.id, target->state.id) != 0)
 		refuse("Check --source and --target.",
 			   "the source and the target belong to different migrations named \"%s\"",
 			   source->publication);
+	note_lost_turn(source, target);
+	note_lost_turn(target, source);
+	source->db.scope = target->db.scope = (has_state(target) ? target : source)->state.scope;
+
+	if (!lock || !has_state(target) || !target->superuser)
+		return;
+	settle_release_1_1(target);
+	if (holds(target, "SELECT extversion <> '" SYNCPOOL_VERSION "' FROM pg_extension"
+					  " WHERE extname = 'pg_syncpool'"))
+		run(target, "ALTER EXTENSION pg_syncpool UPDATE");
 }
 
 /* Refuses unless the migration exists on both servers, and is not being removed. */
 void
 state_require(const Server *source, const Server *target)
 {
-	if (source->state.finishing || target->state.finishing)
+	if (phase_is_finishing(source) || phase_is_finishing(target))
 		refuse("Run \"pg_syncpool finish\" again.", "migration \"%s\" is half removed",
 			   source->publication);
-	if (!source->state.id && !target->state.id)
+	if (!has_state(source) && !has_state(target))
 		refuse("Check --source, --target and --name, or begin with \"pg_syncpool migrate\".",
 			   "there is no migration \"%s\"", source->publication);
-	if (!source->state.id || !target->state.id)
+	if (!has_state(source) || !has_state(target))
 		refuse("Check --source and --target.  \"pg_syncpool finish\" removes the rest of it.",
 			   "migration \"%s\" exists only on the %s", source->publication,
-			   source->state.id ? "source" : "target");
-}
-
-static void
-create(Server *server, char *id, char *turn)
-{
-	server->state.id = id;
-	server->state.turn = turn;
-	run(server, "BEGIN; CREATE PUBLICATION %s", identifier(server->publication));
-	state_save(server);
-	run(server, "COMMIT");
-}
-
-/* Creates the states that do not exist yet.  The source has the first turn. */
-void
-state_create(Server *source, Server *target)
-{
-	if (!source->state.id)
-		create(source, ask(source, "SELECT gen_random_uuid()"), "1");
-	stop_point("source-recorded");
-	if (!target->state.id)
-		create(target, source->state.id, "0");
-	if (!source->state.paired)
-	{
-		source->state.paired = "yes";
-		state_save(source);
-	}
-}
-
-/* -1 without a state. */
-int
-state_turn(const Server *server)
-{
-	return server->state.turn ? atoi(server->state.turn) : -1;
+			   has_state(source) ? "source" : "target");
 }

@@ -4,7 +4,8 @@
  */
 #include "postgres_fe.h"
 
-#include "cli.h"
+#include "migrate.h"
+#include "replication.h"
 
 /* The columns of stream_status(); from LAG on they are numbers. */
 static const char *const stream_keys[] = {"health",		  "last_error",
@@ -29,7 +30,7 @@ typedef struct Status
 	const char *phase;
 	char *stream[lengthof(stream_keys)];
 	char *progress;
-	Findings findings;
+	SyncpoolFindings findings;
 } Status;
 
 static void
@@ -75,7 +76,7 @@ read_status(Status *status)
 	Server *to = status->to;
 
 	read_stream(status);
-	if (from->state.open_limit)
+	if (from->state.fenced)
 	{
 		status->phase = "writes stopped";
 		add_finding(&status->findings, true,
@@ -86,17 +87,17 @@ read_status(Status *status)
 
 	if (!status->forward)
 		status->phase = "switched over";
-	else if (state_turn(from) > 1)
+	else if (from->state.turn > 1)
 		status->phase = "rolled back";
 	else
-		status->phase = to->state.complete ? "migrated" : "migrating";
-	if (status->forward && !to->state.complete && status->stream[TABLES_TOTAL])
+		status->phase = to->state.phase != PHASE_COPYING ? "migrated" : "migrating";
+	if (status->forward && to->state.phase == PHASE_COPYING && status->stream[TABLES_TOTAL])
 		status->progress = progress_line(to, false);
 
 	readiness_check(from, to, status->forward, tables_list(from), &status->findings);
 	if (status->findings.errors == 0 && status->stream[HEALTH] &&
 		strcmp(status->stream[HEALTH], "streaming") != 0)
-		add_finding(&status->findings, true, psprintf("The log of the %s says why.", to->label),
+		add_finding(&status->findings, true, psprintf("The log of the %s says why.", to->db.label),
 					"replication is %s", status->stream[HEALTH]);
 }
 
@@ -104,7 +105,7 @@ static void
 append_member(StringInfo out, const char *key, const char *text)
 {
 	appendStringInfo(out, "\"%s\": ", key);
-	append_json(out, text);
+	syncpool_append_json(out, text);
 	appendStringInfoString(out, ", ");
 }
 
@@ -118,7 +119,7 @@ print_json(const Status *status, const Server *source)
 	append_member(&out, "name", source->publication);
 	append_member(&out, "database", source->dbname);
 	append_member(&out, "phase", status->phase);
-	append_member(&out, "writable", status->from->state.open_limit ? NULL : status->from->label);
+	append_member(&out, "writable", status->from->state.fenced ? NULL : status->from->db.label);
 	for (size_t i = 0; i < lengthof(stream_keys); i++)
 	{
 		if (i >= LAG && status->stream[i])
@@ -130,13 +131,13 @@ print_json(const Status *status, const Server *source)
 					 status->findings.errors == 0 ? "true" : "false");
 	for (int i = 0; i < status->findings.count; i++)
 	{
-		const Finding *finding = &status->findings.items[i];
+		const SyncpoolFinding *finding = &status->findings.items[i];
 
 		appendStringInfoString(&out, i > 0 ? ", {" : "{");
-		append_member(&out, "severity", finding->is_error ? "error" : "warning");
+		append_member(&out, "severity", finding->severity == SYNCPOOL_ERROR ? "error" : "warning");
 		append_member(&out, "problem", finding->problem);
 		appendStringInfoString(&out, "\"hint\": ");
-		append_json(&out, finding->hint);
+		syncpool_append_json(&out, finding->hint);
 		appendStringInfoChar(&out, '}');
 	}
 	printf("%s]}\n", out.data);
@@ -149,7 +150,7 @@ print_text(const Status *status, const Server *source)
 
 	printf("Migration:    %s, of database \"%s\"\n", source->publication, source->dbname);
 	printf("Phase:        %s\n", status->phase);
-	printf("Writes go to: %s\n", status->from->state.open_limit ? "neither" : status->from->label);
+	printf("Writes go to: %s\n", status->from->state.fenced ? "neither" : status->from->db.label);
 	printf("Replication:  %s\n", stream[HEALTH] ? stream[HEALTH] : "none");
 	if (status->progress)
 		printf("Progress:     %s\n", status->progress);
@@ -157,17 +158,17 @@ print_text(const Status *status, const Server *source)
 		printf("Tables:       %s of %s ready\n", stream[TABLES_READY], stream[TABLES_TOTAL]);
 	if (stream[LAG] && stream[RETAINED])
 		printf("Lag:          %s bytes; the %s keeps %s bytes of WAL\n", stream[LAG],
-			   status->from->label, stream[RETAINED]);
+			   status->from->db.label, stream[RETAINED]);
 	if (stream[LAST_ERROR])
 		printf("Last error:   %s\n", stream[LAST_ERROR]);
 	printf("%-13s would be %s\n", status->forward ? "Switchover:" : "Rollback:",
 		   status->findings.errors == 0 ? "accepted" : "refused");
 	for (int i = 0; i < status->findings.count; i++)
 	{
-		const Finding *finding = &status->findings.items[i];
+		const SyncpoolFinding *finding = &status->findings.items[i];
 
-		printf("  %s: %s\n    %s\n", finding->is_error ? "error" : "warning", finding->problem,
-			   finding->hint);
+		printf("  %s: %s\n    %s\n", finding->severity == SYNCPOOL_ERROR ? "error" : "warning",
+			   finding->problem, finding->hint);
 	}
 }
 
@@ -178,7 +179,7 @@ command_status(Server *source, Server *target)
 
 	state_open(source, target, false);
 	state_require(source, target);
-	status.forward = state_turn(source) > state_turn(target);
+	status.forward = has_the_turn(source, target);
 	status.from = status.forward ? source : target;
 	status.to = status.forward ? target : source;
 
@@ -187,4 +188,10 @@ command_status(Server *source, Server *target)
 		print_json(&status, source);
 	else
 		print_text(&status, source);
+}
+
+void
+command_verify(Server *source, Server *target)
+{
+	command_status(source, target);
 }

@@ -7,7 +7,7 @@
  */
 #include "postgres_fe.h"
 
-#include "cli.h"
+#include "replication.h"
 
 #define DROP_TRIES 1000
 
@@ -89,12 +89,13 @@ route_hint(const Server *subscriber, const Server *publisher)
 {
 	return psprintf("Check pg_hba.conf on the %s.  If the %s reaches it by another address than "
 					"you do, give that with --%s-from-%s.",
-					publisher->label, subscriber->label, publisher->label, subscriber->label);
+					publisher->db.label, subscriber->db.label, publisher->db.label,
+					subscriber->db.label);
 }
 
 /* Has the one server connect to the other, in a transaction that is rolled back. */
 void
-subscription_check_route(Server *subscriber, Server *publisher, Findings *findings)
+subscription_check_route(Server *subscriber, Server *publisher, SyncpoolFindings *findings)
 {
 	PGresult *result;
 
@@ -103,8 +104,8 @@ subscription_check_route(Server *subscriber, Server *publisher, Findings *findin
 	result = attempt_create(subscriber, publisher, "pg_syncpool connection test", false);
 	if (failed(result))
 		add_finding(findings, true, route_hint(subscriber, publisher),
-					"the %s cannot subscribe to the %s: %s", subscriber->label, publisher->label,
-					error_text(subscriber, result));
+					"the %s cannot subscribe to the %s: %s", subscriber->db.label,
+					publisher->db.label, error_text(subscriber, result));
 	PQclear(result);
 	run(subscriber, "ROLLBACK");
 }
@@ -117,7 +118,7 @@ subscription_create(Server *subscriber, Server *publisher, bool copy_data)
 
 	if (failed(result))
 		stop_with_hint(EXIT_FAILURE, route_hint(subscriber, publisher),
-					   "could not create the subscription on the %s: %s", subscriber->label,
+					   "could not create the subscription on the %s: %s", subscriber->db.label,
 					   error_text(subscriber, result));
 	PQclear(result);
 
@@ -129,8 +130,8 @@ subscription_create(Server *subscriber, Server *publisher, bool copy_data)
 				   literal(publisher->publication)),
 			   subscription_tables(subscriber)))
 		stop_with_hint(EXIT_FAILURE, route_hint(subscriber, publisher),
-					   "the %s has reached another database than the %s", subscriber->label,
-					   publisher->label);
+					   "the %s has reached another database than the %s", subscriber->db.label,
+					   publisher->db.label);
 	run(subscriber, "COMMIT");
 }
 
@@ -143,7 +144,7 @@ subscription_choose_role(Server *server)
 {
 	char *table;
 
-	if (server->version < 160000 || !server->superuser)
+	if (server->db.version < 160000 || !server->superuser)
 		return;
 	table = ask(server,
 				"SELECT srrelid::regclass FROM %s JOIN pg_class c ON c.oid = srrelid"
@@ -155,7 +156,7 @@ subscription_choose_role(Server *server)
 	if (!table)
 		return;
 	pg_log_info("the %s applies changes as a superuser, since the owner of table %s is restricted",
-				server->label, table);
+				server->db.label, table);
 	run(server, "ALTER SUBSCRIPTION %s SET (run_as_owner = true)",
 		identifier(server->subscription));
 }
@@ -189,7 +190,7 @@ drop_slots(Server *server, const char *names)
 			slots);
 		result = attempt(server, "SELECT pg_drop_replication_slot(slot_name) FROM %s", slots);
 		if (failed(result) && tries >= DROP_TRIES)
-			fail("could not drop a replication slot on the %s: %s", server->label,
+			fail("could not drop a replication slot on the %s: %s", server->db.label,
 				 error_text(server, result));
 		PQclear(result);
 	}

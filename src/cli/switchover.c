@@ -21,7 +21,10 @@
  */
 #include "postgres_fe.h"
 
-#include "cli.h"
+#include "carry.h"
+#include "fence.h"
+#include "migrate.h"
+#include "replication.h"
 
 /* Writes are stopped once catching up takes no longer than this, or stops improving. */
 #define SMALL_LAG_SECONDS 0.1
@@ -42,7 +45,7 @@ static Server *leaving;
 static void
 report_stuck(void)
 {
-	pg_log_warning("writes may still be stopped on the %s", leaving->label);
+	pg_log_warning("writes may still be stopped on the %s", leaving->db.label);
 	pg_log_warning_hint("Run the same command again as soon as both servers are up.");
 	forbid_refusal();
 }
@@ -54,30 +57,25 @@ report_stuck(void)
 static void
 undo(void)
 {
-	bool connected = abandon_work(leaving);
+	Server *again;
 
-	if (leaving->state.open_limit)
+	on_failure(report_stuck);
+	again = server_connect_again(leaving);
+	run(again, "SELECT pg_terminate_backend(%d)", leaving->pid);
+	leaving = again;
+	if (leaving->state.fenced)
 	{
-		if (!connected)
-		{
-			report_stuck();
-			return;
-		}
-		on_failure(report_stuck);
-		run(leaving, "BEGIN");
-		fence_lift(leaving);
-		run(leaving, "COMMIT");
+		phase_enter(leaving, PHASE_SERVING);
 		on_failure(NULL);
-		pg_log_info("the %s takes writes again, as before", leaving->label);
+		pg_log_info("the %s takes writes again, as before", leaving->db.label);
 	}
-	if (connected)
-		subscription_discard(leaving);
+	subscription_discard(leaving);
 }
 
 static void
 check_readiness(Move *move)
 {
-	Findings findings = {0};
+	SyncpoolFindings findings = {0};
 
 	/* Taken first, so that it shows any change that the checks may have missed. */
 	move->schema_version = activity_schema_version(move->from);
@@ -88,8 +86,8 @@ check_readiness(Move *move)
 		readiness_check_way_back(move->from, move->to, &findings);
 	print_findings(&findings);
 	if (findings.errors > 0)
-		refuse(psprintf("The %s still takes the writes.", move->from->label),
-			   "the application cannot be moved to the %s", move->to->label);
+		refuse(psprintf("The %s still takes the writes.", move->from->db.label),
+			   "the application cannot be moved to the %s", move->to->db.label);
 }
 
 /* Catches up until little is left for the time when writes are stopped. */
@@ -122,14 +120,15 @@ prepare_way_back(Move *move)
 	/* The subscription would refuse a table that only the publisher has. */
 	Tables *tables = tables_shared(to, move->carry.tables);
 
-	tables_publish(to, tables);
+	publish_tables(to, tables);
 	members_record(move->from, tables, false);
 	subscription_create(move->from, to, false);
 	subscription_choose_role(move->from);
 
 	move->spare_slot = literal(ask(to, "SELECT 'pg_syncpool_' || pg_backend_pid()"));
 	set_deadline(options.timeout_ms,
-				 psprintf("waiting for open transactions on the %s, to create a slot", to->label));
+				 psprintf("waiting for open transactions on the %s, to create a slot",
+						  to->db.label));
 	run(to, "SELECT pg_create_logical_replication_slot(%s, 'pgoutput', true)", move->spare_slot);
 	set_deadline(0, NULL);
 }
@@ -148,7 +147,7 @@ advance_way_back(Move *move)
 static void
 prepare(Move *move)
 {
-	pg_log_info("preparing the %s, while the application still runs", move->to->label);
+	pg_log_info("preparing the %s, while the application still runs", move->to->db.label);
 
 	/* An earlier attempt may have left a way back, which would start too early. */
 	subscription_drop(move->from, move->to);
@@ -178,16 +177,16 @@ stop_writes_and_complete(Move *move)
 	char *prepared;
 	Quiet quiet;
 
-	fence_raise(from);
+	phase_enter(from, PHASE_STOPPED);
 	stop_point("fenced");
-	set_activity(psprintf("ending the sessions on the %s", from->label));
+	set_activity(psprintf("ending the sessions on the %s", from->db.label));
 	fence_end_sessions(from, true);
 
 	/* Their owners cannot get in to commit them, and must not do so afterwards. */
 	prepared = ask(from, "SELECT gid FROM pg_prepared_xacts WHERE database = current_database()");
 	if (prepared)
 		refuse("Commit it or roll it back, and try again.",
-			   "transaction \"%s\" is prepared on the %s", prepared, from->label);
+			   "transaction \"%s\" is prepared on the %s", prepared, from->db.label);
 	stop_point("sessions-ended");
 
 	activity_drain(from, move->to, &quiet);
@@ -198,15 +197,15 @@ stop_writes_and_complete(Move *move)
 	if (options.reverse)
 		advance_way_back(move);
 
-	set_activity(psprintf("confirming that the %s has not changed", from->label));
+	set_activity(psprintf("confirming that the %s has not changed", from->db.label));
 	if (strcmp(activity_schema_version(from), move->schema_version) != 0)
 		refuse(move->forward ? "Run \"pg_syncpool migrate\" again, then the switchover." :
 							   "Run the same command again.",
-			   "the schema on the %s has changed during the %s", from->label,
+			   "the schema on the %s has changed during the %s", from->db.label,
 			   move->forward ? "switchover" : "rollback");
 	if (activity_resumed(from, &quiet))
 		refuse("Only a superuser or a background worker can do that.  Stop it, and try again.",
-			   "something has written to the %s after writes were stopped", from->label);
+			   "something has written to the %s after writes were stopped", from->db.label);
 }
 
 /* Step 5.  The commit also flushes whatever the apply worker and we have written before. */
@@ -215,7 +214,7 @@ commit(Move *move)
 {
 	Server *to = move->to;
 
-	set_activity(psprintf("opening the %s", to->label));
+	set_activity(psprintf("opening the %s", to->db.label));
 
 	/*
 	 * Advancing a slot is not saved before the next checkpoint, and after a crash
@@ -227,8 +226,9 @@ commit(Move *move)
 	stop_point("way-back-positioned");
 
 	run(to, "BEGIN; ALTER SUBSCRIPTION %s DISABLE", identifier(to->subscription));
-	to->state.turn = psprintf("%d", state_turn(move->from) + 1);
-	fence_lift(to);
+	to->state.turn = move->from->state.turn + 1;
+	run(to, "%s", unpark_sql(move->from, to, PARKED_ALL, NULL));
+	phase_enter(to, PHASE_SERVING);
 	stop_point("before-commit");
 	check_interrupts();
 
@@ -245,6 +245,8 @@ conclude(Server *from, Server *to)
 {
 	/* First, so that nothing that goes back can come here again. */
 	subscription_retire(to, from);
+	phase_enter(from, PHASE_STANDBY);
+	park(to, from, PARKED_FOR_STREAM);
 	stop_point("retired");
 	if (!subscription_exists(from) || !slot_exists(to))
 		return false;
@@ -264,20 +266,20 @@ move_application(Server *from, Server *to, bool forward)
 	Move move = {.from = from, .to = to, .forward = forward};
 	double started;
 
-	fence_recover(from);
+	phase_recover(from);
 	check_readiness(&move);
 	leaving = from;
 	on_failure(undo);
 	prepare(&move);
 
-	pg_log_info("stopping writes on the %s", from->label);
+	pg_log_info("stopping writes on the %s", from->db.label);
 	started = now();
-	set_deadline(options.timeout_ms, psprintf("fencing the %s", from->label));
+	set_deadline(options.timeout_ms, psprintf("fencing the %s", from->db.label));
 
 	stop_writes_and_complete(&move);
 	commit(&move);
 
-	printf("The %s takes the writes now.  They were stopped for %.3f s.\n", to->label,
+	printf("The %s takes the writes now.  They were stopped for %.3f s.\n", to->db.label,
 		   now() - started);
 	fflush(stdout);
 	stop_point("committed");
@@ -288,46 +290,57 @@ move_application(Server *from, Server *to, bool forward)
 static void
 hand_over(Server *from, Server *to, bool forward)
 {
-	if (state_turn(from) > state_turn(to))
+	if (has_the_turn(from, to))
 		move_application(from, to, forward);
 	else
 	{
 		forbid_refusal();
-		fence_recover(to);
-		printf("The %s takes the writes already.\n", to->label);
+		phase_recover(to);
+		printf("The %s takes the writes already.\n", to->db.label);
 	}
 
 	if (conclude(from, to))
-		printf("The %s is closed to the application, and follows the %s.\n", from->label,
-			   to->label);
+		printf("The %s is closed to the application, and follows the %s.\n", from->db.label,
+			   to->db.label);
 	else if (options.reverse)
 		fail("the %s does not follow the %s, since --reverse was not given at the time",
-			 from->label, to->label);
+			 from->db.label, to->db.label);
 	else
-		printf("The %s is closed to the application, and gets no more changes.\n", from->label);
+		printf("The %s is closed to the application, and gets no more changes.\n", from->db.label);
 }
 
 void
-command_switchover(Server *source, Server *target)
+command_switchover(Migration *migrations, int count)
 {
-	state_open(source, target, true);
-	state_require(source, target);
-	hand_over(source, target, true);
+	Server *source = &migrations->source;
+	Server *target = &migrations->target;
+
+	for (int i = 0; i < count; i++)
+	{
+		source = &migrations[i].source;
+		target = &migrations[i].target;
+		state_open(source, target, true);
+		state_require(source, target);
+		hand_over(source, target, true);
+	}
 }
 
 void
-command_rollback(Server *source, Server *target)
+command_rollback(Migration *migrations, int count)
 {
+	Server *source = &migrations->source;
+	Server *target = &migrations->target;
+
 	state_open(source, target, true);
 	state_require(source, target);
-	if (state_turn(target) > 0)
+	if (target->state.turn > 0)
 	{
 		hand_over(target, source, false);
 		return;
 	}
-	if (!source->state.open_limit)
+	if (!source->state.fenced)
 		refuse("\"pg_syncpool finish\" gives the migration up.",
 			   "there has been no switchover to roll back");
-	fence_recover(source);
+	phase_recover(source);
 	subscription_drop(source, target);
 }

@@ -1,17 +1,10 @@
 /*
  * tables.c
- *	  Which tables the stream can carry, and publishing them without harm.
- *
- * The publication names each table, and of a partitioned one each leaf.  So a
- * table that the application creates later is not published, keeps accepting
- * updates without a key, and cannot stop the apply worker.
+ *	  Which tables the stream can carry.
  */
 #include "postgres_fe.h"
 
-#include "cli.h"
-
-/* Each stays locked until its transaction ends. */
-#define TABLES_PER_TRANSACTION 250
+#include "tables.h"
 
 #define INDEX_NAME QUOTED("x.relname")
 #define HAS_GENERATED_KEY \
@@ -66,7 +59,7 @@ tables_list(Server *server)
 		"   FROM pg_attribute WHERE attrelid = c.oid AND attgenerated <> '' AND NOT attisdropped)"
 		"   THEN 'it has a generated column, and whole rows as its replica identity' END,"
 		" CASE WHEN relreplident = 'f' OR key.in_use THEN NULL"
-		"  ELSE coalesce('USING INDEX ' || key.name, 'FULL') END,"
+		"  ELSE 'FULL' END,"
 		" relreplident, coalesce(config.condition, ''),"
 		" c.oid IN (SELECT prrelid FROM pg_publication_rel JOIN pg_publication p"
 		"  ON p.oid = prpubid WHERE pubname = %s)"
@@ -78,14 +71,12 @@ tables_list(Server *server)
 		"  FROM pg_index i JOIN pg_class x ON x.oid = indexrelid,"
 		"   LATERAL (SELECT " HAS_GENERATED_KEY ") g (generated)"
 		"  WHERE indrelid = c.oid AND indisunique AND indimmediate AND indisvalid"
-		"  AND (indisreplident OR indisprimary OR c.relreplident <> 'f' AND NOT generated"
-		"   AND indpred IS NULL AND indexprs IS NULL AND NOT EXISTS (SELECT FROM pg_attribute"
-		"    WHERE attrelid = c.oid AND attnum = ANY (indkey) AND NOT attnotnull))"
+		"  AND (indisreplident OR indisprimary)"
 		"  ORDER BY indisreplident DESC, indisprimary DESC, indnkeyatts, x.relname LIMIT 1) key"
 		"  ON true"
 		" WHERE c.relkind = 'r' AND (config.condition IS NOT NULL OR NOT " IN_EXTENSION ")"
 		" ORDER BY 1",
-		server->version >= 180000 ? "true" : "false", literal(server->publication));
+		server->db.version >= 180000 ? "true" : "false", literal(server->publication));
 
 	tables->count = PQntuples(result);
 	tables->items = pg_malloc0(tables->count * sizeof(Table));
@@ -130,91 +121,6 @@ tables_shared(Server *server, const Tables *others)
 	return tables;
 }
 
-static bool
-needs_identity(const Table *table)
-{
-	return table->identity && !table->obstacle;
-}
-
-/* Gives a replica identity to each table that can be published and lacks one. */
-void
-tables_give_identities(Server *server, const Tables *tables)
-{
-	StringInfoData record;
-	int unchanged;
-
-	initStringInfo(&record);
-	appendStringInfoString(&record, server->state.identities ? server->state.identities : "");
-	unchanged = record.len;
-	for (const Table *table = tables->items; table < tables->items + tables->count; table++)
-	{
-		/* An identity whose index was dropped acts like none. */
-		if (needs_identity(table))
-			appendStringInfo(&record, "%u:%c ", table->oid, table->identity_now == 'd' ? 'd' : 'n');
-	}
-	if (record.len == unchanged)
-		return;
-	server->state.identities = record.data;
-	state_save(server);
-
-	for (const Table *table = tables->items; table < tables->items + tables->count; table++)
-	{
-		if (needs_identity(table))
-			run_yielding(server, psprintf("ALTER TABLE ONLY %s REPLICA IDENTITY %s", table->name,
-										  table->identity));
-	}
-}
-
-/* Our publication must no longer publish updates or deletes. */
-void
-tables_restore_identities(Server *server)
-{
-	PGresult *statements =
-		query(server,
-			  "SELECT DISTINCT ON (c.oid) format('ALTER TABLE ONLY %%s REPLICA IDENTITY %%s',"
-			  "  c.oid::regclass, CASE m[2] WHEN 'd' THEN 'DEFAULT' ELSE 'NOTHING' END)"
-			  " FROM regexp_matches(%s, '([0-9]+):(.)', 'g') WITH ORDINALITY r (m, position)"
-			  " JOIN pg_class c ON c.oid = m[1]::oid AND relreplident IN ('f', 'i')"
-			  " ORDER BY c.oid, position",
-			  literal(server->state.identities));
-
-	for (int row = 0; row < PQntuples(statements); row++)
-		run_yielding(server, PQgetvalue(statements, row, 0));
-	PQclear(statements);
-}
-
-/* Adds each table that can be published, and is not yet, to our publication. */
-void
-tables_publish(Server *server, Tables *tables)
-{
-	Table *table = tables->items;
-	Table *end = table + tables->count;
-	StringInfoData sql;
-
-	tables_give_identities(server, tables);
-	stop_point("identities-given");
-
-	initStringInfo(&sql);
-	while (table < end)
-	{
-		int count = 0;
-
-		resetStringInfo(&sql);
-		appendStringInfo(&sql, "ALTER PUBLICATION %s ADD TABLE", identifier(server->publication));
-		for (; table < end && count < TABLES_PER_TRANSACTION; table++)
-		{
-			if (table->published || table->obstacle)
-				continue;
-			appendStringInfo(&sql, "%s ONLY %s", count++ > 0 ? "," : "", table->name);
-			table->published = true;
-		}
-
-		/* Its locks hold up no reader or writer.  A longer wait also dislodges autovacuum. */
-		if (count > 0)
-			run(server, "%s", sql.data);
-	}
-}
-
 /* Whether the table's publications keep the application from deleting its rows. */
 bool
 table_refuses_changes(Server *server, const char *table)
@@ -241,11 +147,11 @@ list_columns(Server *server)
 
 /* Reports the tables, columns and sequences whose contents would have nowhere to go. */
 void
-tables_check_counterparts(Server *from, Server *to, Findings *findings)
+tables_check_counterparts(Server *from, Server *to, SyncpoolFindings *findings)
 {
 	const char *hint = psprintf("Create it on the %s, as a superuser after SET "
 								"default_transaction_read_only = off.",
-								to->label);
+								to->db.label);
 	PGresult *ours = list_columns(from);
 	PGresult *theirs = list_columns(to);
 
@@ -258,61 +164,16 @@ tables_check_counterparts(Server *from, Server *to, Findings *findings)
 			continue;
 		if (other < 0 || is_true(ours, row, 2) != is_true(theirs, other, 2))
 			add_finding(findings, true, hint, "%s \"%s\" does not exist on the %s",
-						is_true(ours, row, 2) ? "sequence" : "table", label, to->label);
+						is_true(ours, row, 2) ? "sequence" : "table", label, to->db.label);
 		else if (strcmp(PQgetvalue(ours, row, 3), PQgetvalue(theirs, other, 3)) != 0)
 			add_findings(findings, true, hint,
 						 query(to,
 							   "SELECT format('column \"%%s\" of table \"%%s\" does not exist on"
 							   " the %s', name, %s) FROM unnest(%s::text[]) name"
 							   " WHERE name <> ALL (%s::text[])",
-							   to->label, literal(label), literal(PQgetvalue(ours, row, 3)),
+							   to->db.label, literal(label), literal(PQgetvalue(ours, row, 3)),
 							   literal(PQgetvalue(theirs, other, 3))));
 	}
 	PQclear(ours);
 	PQclear(theirs);
-}
-
-/*
- * Drops the NOT VALID constraints that old rows may violate, in the caller's
- * transaction.  Returns the statements that put them back, or NULL.
- *
- * A child's own constraint can be dropped only after the parent's of the same
- * name, and has to come back before it; hence the rounds.
- */
-char *
-constraints_drop_unvalidated(Server *server)
-{
-	char *restore = NULL;
-
-	for (;;)
-	{
-		PGresult *round = query(
-			server,
-			"SELECT string_agg(format('ALTER %%s DROP CONSTRAINT %%I;', owner, conname), ''),"
-			" string_agg(format('ALTER %%s ADD CONSTRAINT %%I %%s;"
-			"COMMENT ON CONSTRAINT %%2$I ON %%4$s IS %%5$L;', owner, conname,"
-			"  pg_get_constraintdef(oid), regexp_replace(owner, '^TABLE ', ''),"
-			"  obj_description(oid, 'pg_constraint')), '')"
-			" FROM pg_constraint, LATERAL (SELECT CASE WHEN conrelid <> 0"
-			"  THEN 'TABLE ' || conrelid::regclass ELSE 'DOMAIN ' || contypid::regtype END) o (owner)"
-			" WHERE contype IN ('c', 'n') AND NOT convalidated AND coninhcount = 0");
-
-		if (PQgetisnull(round, 0, 0))
-		{
-			PQclear(round);
-			return restore;
-		}
-		run(server, "%s", PQgetvalue(round, 0, 0));
-		restore = psprintf("%s%s", PQgetvalue(round, 0, 1), restore ? restore : "");
-		PQclear(round);
-	}
-}
-
-/* Puts back those that migrate has set aside.  The caller saves the state, and commits. */
-void
-constraints_put_back(Server *target)
-{
-	if (target->state.constraints)
-		run(target, "%s", target->state.constraints);
-	target->state.constraints = NULL;
 }

@@ -110,7 +110,7 @@ wait_acknowledged(@on_source);
 my $output = cli_ok($m, 'check', 0, qr/can be migrated/, 'check accepts the database');
 is_deeply(
 	[ $output =~ /table "(.*)" \(.*\) cannot be replicated/g ],
-	[ q{Odd, 'one'.50% "off"}, map { "public.$_" } qw(documents old_scratch scratch) ],
+	[ q{Odd, 'one'.50% "off"}, map { "public.$_" } qw(by_index documents old_scratch scratch) ],
 	'and names the tables that wait for the switchover');
 is(sql($m->{target}, "SELECT count(*) FROM pg_database WHERE datname = 'shop'"),
 	0, 'check has created nothing');
@@ -196,7 +196,7 @@ cli_ok($m, 'rollback', 2, qr/not being kept up to date/, 'then rollback is refus
 stop_client($on_source[-1], $on_target);
 nothing_lost_ok($m, 'target', [ @on_source, $on_target ], 'second switchover');
 
-cli_ok($m, 'finish', 0, qr/current data is on the target/, 'finish');
+cli_ok($m, 'finish --lift-fence', 0, qr/current data is on the target/, 'finish');
 traces_ok($m, 'finish');
 is(admin($m, $_, <<~'SQL'), 'no_identity|n', "replica identities on the $_ are as they were")
 	SELECT relname, relreplident FROM pg_class WHERE relkind = 'r' AND oid >= 16384 AND relreplident <> 'd'
@@ -206,6 +206,6 @@ is(admin($m, $_, <<~'SQL'), 'no_identity|n', "replica identities on the $_ are a
 # The versions print the columns of a view differently.
 same_contents_ok($m, 'schema', '--schema-only',
 	map { "--exclude-table=$_" } qw(between_them a_second));
-cli_ok($m, 'finish', 0, qr/no migration/, 'a second finish does nothing');
+cli_ok($m, 'finish --lift-fence', 0, qr/no migration/, 'a second finish does nothing');
 
 done_testing();

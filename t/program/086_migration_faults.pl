@@ -95,9 +95,9 @@ sub finish_through_faults
 {
 	my ($turn) = @_;
 
-	interrupt($_, $faults[ $turn++ % @faults ], 'finish')
+	interrupt($_, $faults[ $turn++ % @faults ], 'finish', '--lift-fence')
 	  for qw(finishing unsubscribed identities-restored server-cleaned);
-	cli_ok($m, 'finish', 0, qr/removed|no migration/, 'finish is completed');
+	cli_ok($m, 'finish --lift-fence', 0, qr/removed|no migration/, 'finish is completed');
 	return traces_ok($m, 'finish');
 }
 

@@ -88,7 +88,7 @@ $reporter->{run}->kill_kill;
 stop_client($client);
 nothing_lost_ok($m, 'target', [$client], 'no superuser');
 same_contents_ok($m, 'no superuser');
-cli_ok($m, 'finish', 0, qr/removed/, 'finish');
+cli_ok($m, 'finish --lift-fence', 0, qr/removed/, 'finish');
 traces_ok($m, 'no superuser');
 delete $m->{user};
 
@@ -122,7 +122,10 @@ cli_ok($server, 'switchover --all-databases', 0, qr/(?:writes now.*){3}/s, 'are 
 is(admin($odd, 'target', 'SELECT name FROM units ORDER BY 1; TABLE constants'),
 	"furlong\nmetre\npi", "the extension's tables have their own rows and the user's, once");
 same_contents_ok($latin, 'LATIN1');
-cli_ok($server, 'finish --all-databases', 0, qr/(?:is removed.*){3}/s, 'and finished');
+cli_ok(
+	$server, 'finish --all-databases' . ' --lift-fence',
+	0, qr/(?:is removed.*){3}/s,
+	'and finished');
 
 # A schema of the user's own making, in UTF-8; given up before the switchover.
 sql($target, 'DROP DATABASE latin; CREATE DATABASE latin');
@@ -132,7 +135,7 @@ admin($latin, 'target', <<~'SQL');
 	SQL
 cli_ok($latin, 'migrate --no-schema --no-verify --name=own', 0, qr/is copied,/, '--no-schema');
 is(admin($latin, 'target', q{SELECT name = U&'cr\00e8me' FROM U&"caf\00e9"}), 't', 'is converted');
-cli_ok($latin, 'finish --name=own', 0, qr/current data is on the source/, 'giving up');
+cli_ok($latin, 'finish --name=own --lift-fence', 0, qr/current data is on the source/, 'giving up');
 traces_ok($latin, 'giving up');
 
 done_testing();

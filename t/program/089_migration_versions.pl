@@ -33,12 +33,14 @@ admin($m, 'source', <<~'SQL');
 	CREATE TABLE replaced AS SELECT 'old' AS name;
 	CREATE TABLE left_hand AS SELECT 'left' AS name;
 	CREATE TABLE right_hand AS SELECT 'right' AS name;
-	CREATE FUNCTION object() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN RAISE 'objection'; END$$;
-	CREATE TRIGGER object BEFORE INSERT ON replaced FOR EACH ROW EXECUTE FUNCTION object();
-	ALTER TABLE replaced ENABLE REPLICA TRIGGER object;
+	CREATE FUNCTION object() RETURNS bool LANGUAGE plpgsql AS $$BEGIN
+		IF pg_replication_origin_session_is_setup() THEN RAISE 'objection'; END IF;
+		RETURN true;
+	END$$;
+	ALTER TABLE replaced ADD CONSTRAINT object CHECK (object());
 	SQL
 cli_ok($m, 'migrate', 1, qr/table public.replaced: .*objection/, 'a table that keeps failing');
-admin($m, $_, 'DROP TRIGGER object ON replaced') for qw(source target);
+admin($m, $_, 'ALTER TABLE replaced DROP CONSTRAINT object') for qw(source target);
 cli_ok($m, 'migrate', 0, qr/verified/, 'is synced once the cause is gone');
 
 admin($m, 'source', <<~'SQL');
@@ -64,7 +66,7 @@ sub there_and_back_ok
 	stop_client($clients[1]);
 	nothing_lost_ok($m, 'source', \@clients, $name);
 	same_contents_ok($m, $name);
-	cli_ok($m, 'finish', 0, qr/removed/, "$name: finish");
+	cli_ok($m, 'finish --lift-fence', 0, qr/removed/, "$name: finish");
 	return traces_ok($m, $name);
 }
 

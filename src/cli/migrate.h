@@ -1,0 +1,37 @@
+/*
+ * migrate.h
+ *	  The steps of check and migrate.
+ */
+#ifndef SYNCPOOL_CLI_MIGRATE_H
+#define SYNCPOOL_CLI_MIGRATE_H
+
+#include "tables.h"
+
+/* pg_dump's archive of the source's schema, and which parts of it to restore. */
+typedef struct Dump Dump;
+typedef struct Plan Plan;
+
+/* dump.c, schema.c */
+extern Dump *dump_take(Server *source, Server *target, SyncpoolFindings *findings);
+extern char *dump_list(const Dump *dump);
+extern char *dump_script(const Dump *dump, const char *list);
+extern Plan *schema_plan(const Dump *dump, Server *source, Server *target);
+extern bool schema_has_work(const Plan *plan);
+extern void schema_rehearse(const Plan *plan, Server *target, SyncpoolFindings *findings);
+extern void schema_roll_back(Server *target);
+extern void schema_restore(const Plan *plan, Server *target);
+
+/* preflight.c */
+extern Dump *preflight(Server *source, Server *target, const Tables *tables, bool rehearse);
+
+/* readiness.c */
+extern void readiness_check(Server *from, Server *to, bool forward, const Tables *tables,
+							SyncpoolFindings *findings);
+extern void readiness_check_way_back(Server *from, Server *to, SyncpoolFindings *findings);
+extern void readiness_check_fence(Server *server, SyncpoolFindings *findings, bool is_error);
+
+/* progress.c */
+extern char *progress_line(Server *target, bool with_bar);
+extern void progress_follow(Server *source, Server *target);
+
+#endif

@@ -1,0 +1,108 @@
+/*
+ * phase.c
+ *	  The phases of the two servers, and the only code that changes one.
+ *
+ *	source:	RECORDED -> SUPPLYING -> SERVING -> STOPPED -> STANDBY
+ *	target:				COPYING ---> STANDBY ----------->  SERVING
+ *						  migrate				switchover
+ *
+ * A rollback is a switchover with the roles exchanged, and finish leads from
+ * anywhere to KEPT or RETIRED.  A phase says whether the database is fenced, and
+ * the fence changes in the same transaction.
+ */
+#include "postgres_fe.h"
+
+#include "fence.h"
+
+#define TO(phase) (1 << PHASE_##phase)
+#define FINISH (TO(KEPT) | TO(RETIRED))
+
+typedef enum Access
+{
+	OPEN,
+	FENCED,
+	AS_BEFORE
+} Access;
+
+/* Entering the same phase again is always allowed, and puts the fence right. */
+static const struct
+{
+	Access access;
+	int next;
+} phases[] = {
+	[PHASE_NONE] = {AS_BEFORE, TO(RECORDED) | TO(COPYING)},
+	[PHASE_RECORDED] = {OPEN, TO(SUPPLYING) | FINISH},
+	[PHASE_SUPPLYING] = {OPEN, TO(SERVING) | FINISH},
+	[PHASE_COPYING] = {FENCED, TO(STANDBY) | FINISH},
+	[PHASE_SERVING] = {OPEN, TO(SUPPLYING) | TO(STOPPED) | FINISH},
+	[PHASE_STOPPED] = {FENCED, TO(SERVING) | TO(STANDBY) | FINISH},
+	[PHASE_STANDBY] = {FENCED, TO(COPYING) | TO(SERVING) | FINISH},
+	[PHASE_KEPT] = {OPEN, TO(NONE)},
+	[PHASE_RETIRED] = {AS_BEFORE, TO(NONE)},
+};
+
+/*
+ * Changes server->state, and returns the statements that make the same change
+ * there.  They must run in one transaction.
+ */
+char *
+phase_sql(Server *server, Phase phase)
+{
+	Phase former = server->state.phase;
+	char *publication = identifier(server->publication);
+	const char *fence = "";
+
+	if (phase != former && !(phases[former].next & 1 << phase))
+		fail("the %s cannot go from phase \"%s\" to \"%s\"", server->db.label, phase_name(former),
+			 phase_name(phase));
+	if (phases[phase].access == FENCED)
+		fence = fence_raise_sql(server);
+	else if (phases[phase].access == OPEN || (phase == PHASE_NONE && options.lift_fence))
+		fence = fence_lift_sql(server);
+
+	server->state.phase = phase;
+	if (phase == PHASE_NONE)
+		return psprintf("%s DROP PUBLICATION %s", fence, publication);
+	return psprintf("%s%s %s",
+					former == PHASE_NONE ? psprintf("CREATE PUBLICATION %s;", publication) : "",
+					fence, state_sql(server));
+}
+
+/* Also saves any other change of server->state. */
+void
+phase_enter(Server *server, Phase phase)
+{
+	run(server, "%s", phase_sql(server, phase));
+}
+
+/* Creates the states that do not exist yet, and fences the target.  The source has the first turn.
+ */
+void
+phase_begin_migration(Server *source, Server *target)
+{
+	source->state.scope = target->state.scope = unconstify(char *, source->db.scope);
+	if (!has_state(source))
+	{
+		source->state.id = ask(source, "SELECT concat(clock_timestamp(), ' ', random())");
+		source->state.turn = 1;
+		phase_enter(source, PHASE_RECORDED);
+	}
+	stop_point("source-recorded");
+	target->state.id = source->state.id;
+	phase_enter(target, PHASE_COPYING);
+	phase_enter(source, PHASE_SUPPLYING);
+}
+
+/*
+ * Opens the server whose turn it is, if a command that failed or was killed
+ * before its commit point left it fenced.  Needs the lock on both servers.
+ */
+void
+phase_recover(Server *server)
+{
+	if (server->state.phase != PHASE_STOPPED)
+		return;
+	phase_enter(server, PHASE_SERVING);
+	pg_log_info("an earlier command had left writes stopped; the %s takes them again",
+				server->db.label);
+}

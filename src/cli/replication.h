@@ -1,0 +1,55 @@
+/*
+ * replication.h
+ *	  Replication from the server in use to the other.
+ */
+#ifndef SYNCPOOL_CLI_REPLICATION_H
+#define SYNCPOOL_CLI_REPLICATION_H
+
+#include "tables.h"
+
+/* publish.c */
+typedef struct TableChange
+{
+	const char *name; /* quoted */
+	const char *sql;
+} TableChange;
+
+extern void change_tables(Server *server, const TableChange *changes, int count, const char *mode);
+extern void publish_give_identities(Server *server, const Tables *tables);
+extern void publish_restore_identities(Server *server);
+extern void publish_tables(Server *server, Tables *tables);
+extern void own_schema_create(Server *server);
+
+/* subscription.c */
+extern bool subscription_exists(Server *server);
+extern bool subscription_enabled(Server *server);
+extern char *subscription_tables(const Server *server);
+extern PGresult *subscription_list_tables(Server *server);
+extern void subscription_check_route(Server *subscriber, Server *publisher,
+									 SyncpoolFindings *findings);
+extern void subscription_create(Server *subscriber, Server *publisher, bool copy_data);
+extern void subscription_choose_role(Server *server);
+extern void subscription_redirect(Server *subscriber, Server *publisher);
+extern void subscription_retire(Server *subscriber, Server *publisher);
+extern void subscription_discard(Server *server);
+extern void subscription_drop(Server *subscriber, Server *publisher);
+extern bool slot_exists(Server *server);
+extern int slots_free(Server *server);
+
+/* members.c */
+extern bool members_include(const Server *subscriber, const Table *table);
+extern void members_record(Server *subscriber, const Tables *tables, bool only_known);
+
+/* park.c */
+typedef enum Parked
+{
+	PARKED_FOR_COPY = 0x1,	 /* NOT VALID constraints of tables */
+	PARKED_FOR_STREAM = 0x2, /* those of domains, and triggers that would fire again */
+	PARKED_ALL = 0x3
+} Parked;
+
+extern void park(Server *from, Server *to, Parked which);
+extern char *unpark_sql(Server *from, Server *to, Parked which, SimpleStringList *names);
+extern char *park_constraints_briefly(Server *server);
+
+#endif

@@ -1,0 +1,82 @@
+/*
+ * state.h
+ *	  What each server remembers of the migration.
+ */
+#ifndef SYNCPOOL_CLI_STATE_H
+#define SYNCPOOL_CLI_STATE_H
+
+typedef struct Server Server;
+
+/* What one server is to the migration.  phase.c has the transitions. */
+typedef enum Phase
+{
+	PHASE_NONE,		 /* it has no state */
+	PHASE_RECORDED,	 /* the source, before the target has had a state */
+	PHASE_SUPPLYING, /* the source, until migrate has run to its end */
+	PHASE_COPYING,	 /* the target, for as long */
+	PHASE_SERVING,	 /* it takes the writes */
+	PHASE_STOPPED,	 /* it did, and a switchover or rollback has fenced it */
+	PHASE_STANDBY,	 /* the other server takes the writes */
+	PHASE_KEPT,		 /* finish has begun, and this one stays in use */
+	PHASE_RETIRED	 /* finish has begun, and the other one does */
+} Phase;
+
+/* The text of a JSON value, which queries take apart; NULL for none. */
+typedef char *Json;
+
+typedef struct State
+{
+	Phase phase;
+	char *id; /* the same on both servers */
+	int turn; /* the server with the higher number takes the writes */
+
+	bool fenced;
+	int open_limit;		  /* while fenced: the connection limit to go back to */
+	char *open_read_only; /* likewise default_transaction_read_only, or NULL */
+	char *stopped_by;	  /* identifies the run that made it PHASE_STOPPED */
+	bool together;		  /* that run moves other databases too */
+
+	Json scope;		 /* see parts/exclusions.sql */
+	Json identities; /* replica identities to put back: [{"relid", "was"}] */
+	char *members;	 /* the tables that our subscription here has copies of; see members.c */
+	Json made_roles; /* the roles that we have created or adopted here */
+	Json verified;	 /* each table's signature when it was last found equal; see contents.c */
+	int timeline;	 /* this server's at that time */
+	Json counters;	 /* of the writes to each table, when nothing more was to be written */
+	bool following;	 /* the other server's schema changes are replayed here */
+
+	/* Target only */
+	Json accepted;		/* the patterns of --accept */
+	bool own_extension; /* finish drops pg_syncpool */
+	bool own_schema;	/* the last migrate had --no-schema */
+	bool schema_copied;
+	char *schema_pending; /* keys of the dump's entries that are yet to be restored */
+
+	/* Left by release 1.1, until state_open() takes the lock. */
+	char *old_constraints;
+	char *old_workers;
+} State;
+
+#define has_state(server) ((server)->state.phase != PHASE_NONE)
+#define phase_is_finishing(server) ((server)->state.phase >= PHASE_KEPT)
+
+/* Whether it is this server that takes the writes, or would but for a fence. */
+#define has_the_turn(server, other) \
+	(has_state(server) && (!has_state(other) || (server)->state.turn > (other)->state.turn))
+
+/* state.c */
+extern const char *phase_name(Phase phase);
+extern void state_open(Server *source, Server *target, bool lock);
+extern void state_load(Server *server);
+extern bool state_try_lock(Server *server);
+extern void state_require(const Server *source, const Server *target);
+extern char *state_sql(const Server *server);
+extern void state_save(Server *server);
+
+/* phase.c */
+extern char *phase_sql(Server *server, Phase phase);
+extern void phase_enter(Server *server, Phase phase);
+extern void phase_begin_migration(Server *source, Server *target);
+extern void phase_recover(Server *server);
+
+#endif

@@ -1,0 +1,9 @@
+-- The sessions that could write to this database.  WAL senders count unless they
+-- stream, since they take SQL.  A background worker that is no session of a role,
+-- such as autovacuum's, only maintains.
+(SELECT a.*, r.rolname, r.rolsuper
+ FROM pg_stat_activity a JOIN pg_roles r ON r.oid = usesysid
+ WHERE datname = current_database() AND pid <> pg_backend_pid()
+   AND backend_type IS DISTINCT FROM 'autovacuum worker'
+   AND pid NOT IN (SELECT active_pid FROM pg_replication_slots WHERE active_pid IS NOT NULL
+                   AND active_pid IN (SELECT pid FROM pg_stat_replication)))

@@ -1,0 +1,56 @@
+-- The objects that a server may have to do without while it follows another, and
+-- the statements that park each and put it back; see park.c.  "park" is null for
+-- one that needs none.  An object can be put back where its "anchor" is a key.
+--
+-- A child's own constraint can be dropped only after the parent's of the same
+-- name, and has to come back before it; hence the depth.
+\ir ../setup.psql
+WITH modes (code, words, parked) AS (
+    VALUES ('A', 'ENABLE ALWAYS', 'ENABLE'), ('R', 'ENABLE REPLICA', 'DISABLE'),
+           ('O', 'ENABLE', NULL)),
+owners (relid, typid, name, label) AS (
+    SELECT oid, 0::oid, 'TABLE ' || name, oid::regclass::text
+    FROM :relations r WHERE relkind IN ('r', 'p')
+    UNION ALL
+    SELECT 0, t.oid, format('DOMAIN "%s"."%s"', replace(nspname, '"', '""'), replace(typname, '"', '""')),
+           t.oid::regtype::text
+    FROM pg_type t JOIN :schemas n ON n.oid = typnamespace WHERE typtype = 'd')
+SELECT key COLLATE "C", anchor, kind, object, for_copy, depth, park, put_back FROM (
+    SELECT name, NULL, NULL, NULL, false, 0, NULL, NULL FROM owners
+  UNION ALL
+    SELECT name || quoted, name, CASE WHEN relid <> 0 THEN 'constraint' ELSE 'type' END,
+           CASE WHEN relid <> 0 THEN format('%I on %s', conname, label) ELSE label END, relid <> 0,
+           CASE WHEN coninhcount = 0 THEN 0 ELSE (
+               WITH RECURSIVE up (parent) AS (
+                   SELECT conrelid UNION SELECT inhparent FROM up JOIN pg_inherits ON inhrelid = parent)
+               SELECT count(*) FROM up) END,
+           CASE WHEN NOT convalidated AND conislocal THEN
+               format('ALTER %s DROP CONSTRAINT %s', name, quoted) END,
+           CASE WHEN NOT convalidated AND conislocal THEN
+               format('ALTER %s ADD CONSTRAINT %s %s; COMMENT ON CONSTRAINT %2$s ON %4$s IS %5$L',
+                      name, quoted, pg_get_constraintdef(c.oid), regexp_replace(name, '^TABLE ', ''),
+                      obj_description(c.oid, 'pg_constraint')) END
+    FROM pg_constraint c JOIN owners ON (relid, typid) = (conrelid, contypid),
+         concat('"', replace(conname, '"', '""'), '"') quoted
+    WHERE contype IN ('c', 'n')
+  UNION ALL
+    SELECT concat(name, ' TRIGGER ', quoted, suffix), concat(name, ' TRIGGER ', quoted), 'trigger',
+           format('%I on %s', tgname, label), false, 0,
+           CASE WHEN suffix <> '' THEN format('ALTER TABLE ONLY %s %s TRIGGER %s', substr(name, 7), parked, quoted) END,
+           format('ALTER TABLE ONLY %s %s TRIGGER %s', substr(name, 7), words, quoted)
+    FROM pg_trigger JOIN owners ON relid = tgrelid LEFT JOIN modes ON code = tgenabled::text,
+         concat('"', replace(tgname, '"', '""'), '"') quoted,
+         LATERAL (SELECT '' UNION ALL SELECT code WHERE parked IS NOT NULL) s (suffix)
+    WHERE tgname !~ '^(syncpool|RI_ConstraintTrigger)_'
+  UNION ALL
+    SELECT concat(quoted, suffix), quoted, 'event trigger', quote_ident(evtname), false, 0,
+           CASE WHEN suffix <> '' THEN format('ALTER EVENT TRIGGER %s %s', quoted,
+                                              CASE evtevent WHEN 'login' THEN 'DISABLE' ELSE parked END) END,
+           format('ALTER EVENT TRIGGER %s %s', quoted, words)
+    FROM pg_event_trigger LEFT JOIN modes ON code = evtenabled::text,
+         concat('"', replace(evtname, '"', '""'), '"') quoted,
+         LATERAL (SELECT '' UNION ALL SELECT code WHERE parked IS NOT NULL
+                  OR evtevent = 'login' AND code IS NOT NULL) s (suffix)
+    WHERE evtname !~ '^syncpool_'
+) o (key, anchor, kind, object, for_copy, depth, park, put_back)
+ORDER BY 1;
