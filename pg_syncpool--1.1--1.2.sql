@@ -10,7 +10,8 @@ SELECT NULL::bigint AS system_id,
        NULL::oid AS subid,
        NULL::oid AS relid,
        NULL::integer AS times,
-       NULL::text AS reason
+       NULL::text AS reason,
+       NULL::boolean AS one_snapshot
 WHERE false;
 CREATE INDEX restart_catalog_index ON syncpool.restart_catalog (system_id, dbid, relid, subid);
 
@@ -23,6 +24,8 @@ COMMENT ON COLUMN syncpool.restart_catalog.subid IS 'Subscription';
 COMMENT ON COLUMN syncpool.restart_catalog.relid IS 'Target table';
 COMMENT ON COLUMN syncpool.restart_catalog.times IS 'How often a copy of it has been given up';
 COMMENT ON COLUMN syncpool.restart_catalog.reason IS 'Why the latest was';
+COMMENT ON COLUMN syncpool.restart_catalog.one_snapshot IS
+    'Whether it is to keep one snapshot, since the publisher does not find its rows by key';
 
 --
 -- A subscription's own number of workers.

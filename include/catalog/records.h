@@ -58,7 +58,7 @@ typedef struct SyncpoolRecord
 	int64 publisher_id;
 	int32 timeline;
 	XLogRecPtr position;	 /* has every commit that starts before this */
-	char *snapshot;			 /* of the copy; NULL if position is exact */
+	char *snapshot;			 /* of the copy, or a stage's first; NULL if position is exact */
 	XLogRecPtr snapshot_lsn; /* no commit from here on is in the copy */
 	bool started_empty;
 	int64 rows_held; /* rows copied and inserted, less those deleted */
@@ -104,6 +104,7 @@ typedef struct SyncpoolRestartRecord
 	Oid relid;
 	int32 times;		/* how often a copy or a stage of it has been given up */
 	const char *reason; /* the latest, in words to follow "must be copied again, as" */
+	bool one_snapshot;	/* a copy in rounds is not to end its first round */
 } SyncpoolRestartRecord;
 
 /* A row of syncpool.slot_catalog. */

@@ -10,6 +10,7 @@
 #include "catalog/store.h"
 #include "load/key.h"
 #include "load/stage.h"
+#include "publisher/snapshot.h"
 
 typedef struct SyncpoolChanged
 {
@@ -17,18 +18,46 @@ typedef struct SyncpoolChanged
 	SyncpoolKey key;
 } SyncpoolChanged;
 
+/* What a transaction on the publisher has done to a key. */
+typedef struct SyncpoolKeyChange
+{
+	XLogRecPtr commit; /* invalid for a key that release 1.1 stored, of which nothing is known */
+	TransactionId xid;
+	bool had_row;
+	bool has_row;
+} SyncpoolKeyChange;
+
 /* A key as it is stored. */
 typedef struct SyncpoolChangedKey
 {
 	int32 hash;
-	bool removed; /* its rows have been taken out of the stage */
+	bool removed;			  /* its rows have been taken out of the stage */
+	SyncpoolKeyChange change; /* the last that inserted or deleted its row, or else the first */
 	char *texts[INDEX_MAX_KEYS];
 } SyncpoolChangedKey;
 
-/* Takes the publisher's text of each column.  Leaks into the current memory context. */
-extern void syncpool_changed_add(SyncpoolChanged *changed, char **texts);
+/* The transactions that a snapshot sees, of those that have written to a table that it admitted. */
+typedef struct SyncpoolSight
+{
+	XLogRecPtr position;		/* all that commit before this */
+	XLogRecPtr end;				/* none that commit from here on */
+	SyncpoolSnapshot *snapshot; /* decides in between; NULL for none of them */
+} SyncpoolSight;
 
-/* Likewise, for local values. */
+static inline bool
+syncpool_sight_has(const SyncpoolSight *sight, XLogRecPtr commit, TransactionId xid)
+{
+	return commit < sight->position ||
+		   (commit < sight->end && sight->snapshot && syncpool_snapshot_sees(sight->snapshot, xid));
+}
+
+/*
+ * Takes the publisher's text of each column.  Returns true if it has had to update a
+ * key that was there.  Leaks into the current memory context.
+ */
+extern bool syncpool_changed_add(SyncpoolChanged *changed, char **texts, SyncpoolKeyChange change);
+
+/* Takes local values, and leaks too. */
 extern bool syncpool_changed_contains(SyncpoolChanged *changed, const Datum *values, int32 hash);
 
 /* Goes through the keys whose hash is at least this, in that order.  End it as any other scan. */
@@ -46,7 +75,9 @@ typedef struct SyncpoolCollection
 {
 	SyncpoolChanged *changed;
 	Oid source_oid;
-	List *partitions; /* OIDs of the source's, in order */
+	List *partitions;			  /* OIDs of the source's, in order */
+	SyncpoolSight first;		  /* what this sees is left out, as all rounds see it */
+	const SyncpoolSight *present; /* if given, what this does not see is left for later */
 	void (*reached)(XLogRecPtr position, void *arg);
 	void *arg;
 } SyncpoolCollection;

@@ -42,6 +42,8 @@ extern const char *syncpool_key_find(SyncpoolConn *conn, Oid source_oid, Oid rel
 extern const char *syncpool_key_choose(SyncpoolConn *conn, const SyncpoolSource *source, Oid relid,
 									   SyncpoolKey *key);
 
+extern bool syncpool_key_has_text(const SyncpoolKey *key);
+
 /* Changes with the names and types of its columns. */
 extern int64 syncpool_key_signature(const SyncpoolKey *key);
 

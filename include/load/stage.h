@@ -139,6 +139,9 @@ extern void syncpool_stage_lock_tag(LOCKTAG *tag, Oid subid, Oid relid);
 
 /* install.c */
 
+/* Comes first, in a transaction that has not written to a durable stage. */
+extern void syncpool_stage_settle(const SyncpoolStage *stage);
+
 /*
  * Locks the subscription, and the tables of all these stages exclusively, and
  * returns NULL.  Or else it takes none of those locks and returns a stage that

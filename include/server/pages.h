@@ -29,4 +29,11 @@ extern void syncpool_pages_flush(SyncpoolPages *pages);
 /* Marks the pages from this one on all-visible, if they hold only frozen rows. */
 extern void syncpool_pages_mark_visible(Relation rel, BlockNumber first);
 
+/*
+ * Makes a heap that nobody else reads or writes look the same to every snapshot, however old:
+ * freezes its live rows, and makes the others dead.  That is not undone by an abort, so all
+ * its writers must have ended.  Reads only the pages that are not all-frozen.
+ */
+extern void syncpool_pages_settle(Relation rel);
+
 #endif /* SYNCPOOL_PAGES_H */

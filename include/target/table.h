@@ -6,6 +6,7 @@
 #define SYNCPOOL_TABLE_H
 
 #include "access/xlogdefs.h"
+#include "catalog/pg_attribute.h"
 #include "nodes/pg_list.h"
 #include "storage/lockdefs.h"
 #include "utils/relcache.h"
@@ -61,5 +62,13 @@ extern Oid syncpool_tree_other_subscription(List *tree, Oid subid);
 
 /* Raises core's errors if the current user may not replicate into the table. */
 extern void syncpool_table_check_access(Oid relid, int acl_mode);
+
+extern bool syncpool_column_is_among(Form_pg_attribute column, int natts, char **attnames);
+
+/*
+ * Does a COPY into these columns of a locked table call a default that may look at the
+ * rows before?  Then it inserts them one at a time.
+ */
+extern bool syncpool_table_has_volatile_default(Oid relid, int natts, char **attnames);
 
 #endif /* SYNCPOOL_TABLE_H */

@@ -82,6 +82,7 @@ static const SyncpoolField restart_fields[] = {
 	SYNCPOOL_FIELD(32, SyncpoolRestartRecord, relid),
 	SYNCPOOL_FIELD(32, SyncpoolRestartRecord, times),
 	SYNCPOOL_FIELD(TEXT, SyncpoolRestartRecord, reason),
+	SYNCPOOL_FIELD(BYTE, SyncpoolRestartRecord, one_snapshot),
 	{SYNCPOOL_FIELD_END, 0},
 };
 

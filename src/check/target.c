@@ -269,7 +269,9 @@ check_snapshots(void *arg)
 	else if (target->has_rows)
 		why = "it is not empty here";
 	else if (!syncpool_stage_is_possible(check->sub->oid,
-										 syncpool_table_tree(table->relid, AccessShareLock)))
+										 syncpool_table_tree(table->relid, AccessShareLock)) ||
+			 syncpool_table_has_volatile_default(table->relid, table->source.natts,
+												 table->source.attnames))
 		why = "it cannot be loaded in a stage";
 	else
 		why = syncpool_key_choose(syncpool_check_conn(check), &table->source, table->relid, &key);

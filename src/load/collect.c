@@ -2,8 +2,8 @@
  * collect.c
  *	  Reading from the stream which rows of a staged table have changed.
  *
- * A key too many costs only a fetch.  So we need not ask whether a snapshot saw
- * the change, and may commit in the middle of the publisher's transaction.
+ * Reading a stretch of the stream again leaves the keys as they were.  So we may
+ * commit in the middle of the publisher's transaction.
  */
 #include "postgres.h"
 
@@ -19,10 +19,14 @@
 #define CHANGES_PER_COMMIT 10000
 #define COMMIT_INTERVAL_MS 1000
 
+/* An update of a key counts as this many, since its versions cannot be pruned before the commit. */
+#define UPDATE_WEIGHT 20
+
 typedef struct Collector
 {
 	const SyncpoolCollection *given;
 	SyncpoolKey *key;
+	const LogicalRepBeginData *transaction;
 	int places[INDEX_MAX_KEYS]; /* of the key's columns in the source's rows */
 	const char *trouble;
 	int changes;
@@ -69,8 +73,11 @@ check_relation(const LogicalRepRelation *relation, void *arg)
 
 /* A value out of line that an update has left unchanged is in the old row only. */
 static void
-add_key(Collector *collector, const LogicalRepTupleData *row, const LogicalRepTupleData *old)
+add_key(Collector *collector, const LogicalRepTupleData *row, const LogicalRepTupleData *old,
+		bool had_row, bool has_row)
 {
+	SyncpoolKeyChange change = {collector->transaction->final_lsn, collector->transaction->xid,
+								had_row, has_row};
 	char *texts[INDEX_MAX_KEYS];
 
 	for (int k = 0; k < collector->key->ncolumns; k++)
@@ -87,8 +94,38 @@ add_key(Collector *collector, const LogicalRepTupleData *row, const LogicalRepTu
 		}
 		texts[k] = from->colvalues[place].data;
 	}
-	syncpool_changed_add(collector->given->changed, texts);
-	collector->changes++;
+	collector->changes += syncpool_changed_add(collector->given->changed, texts, change) ?
+							  UPDATE_WEIGHT :
+							  1;
+}
+
+static bool
+is_wanted(const Collector *collector)
+{
+	const SyncpoolCollection *given = collector->given;
+	const LogicalRepBeginData *transaction = collector->transaction;
+
+	return !syncpool_sight_has(&given->first, transaction->final_lsn, transaction->xid) &&
+		   (given->present == NULL ||
+			syncpool_sight_has(given->present, transaction->final_lsn, transaction->xid));
+}
+
+/* Does an update that comes with the old row leave the key as it is? */
+static bool
+keeps_key(const Collector *collector, const LogicalRepTupleData *old,
+		  const LogicalRepTupleData *new)
+{
+	for (int k = 0; k < collector->key->ncolumns; k++)
+	{
+		int place = collector->places[k];
+
+		if (new->colstatus[place] != LOGICALREP_COLUMN_UNCHANGED &&
+			(new->colstatus[place] != LOGICALREP_COLUMN_TEXT ||
+			 old->colstatus[place] != LOGICALREP_COLUMN_TEXT ||
+			 strcmp(old->colvalues[place].data, new->colvalues[place].data) != 0))
+			return false;
+	}
+	return true;
 }
 
 static void
@@ -99,12 +136,13 @@ handle_message(Collector *collector, StringInfo message)
 	LogicalRepTupleData old;
 	LogicalRepTupleData new;
 	bool has_old = type == LOGICAL_REP_MSG_DELETE;
+	bool same_key;
 
 	/* A TRUNCATE gives the table a new file, which its fingerprint shows. */
 	if (type != LOGICAL_REP_MSG_INSERT && type != LOGICAL_REP_MSG_UPDATE &&
 		type != LOGICAL_REP_MSG_DELETE)
 		return;
-	if (pq_getmsgint(&peek, 4) != collector->given->source_oid)
+	if (pq_getmsgint(&peek, 4) != collector->given->source_oid || !is_wanted(collector))
 		return;
 
 	if (type == LOGICAL_REP_MSG_INSERT)
@@ -114,10 +152,11 @@ handle_message(Collector *collector, StringInfo message)
 	else
 		(void) logicalrep_read_delete(message, &old);
 
-	if (has_old && SYNCPOOL_GUARD("old-keys"))
-		add_key(collector, &old, NULL);
+	same_key = type == LOGICAL_REP_MSG_UPDATE && (!has_old || keeps_key(collector, &old, &new));
+	if (has_old && !same_key && SYNCPOOL_GUARD("old-keys"))
+		add_key(collector, &old, NULL, true, false);
 	if (type != LOGICAL_REP_MSG_DELETE && SYNCPOOL_GUARD("new-keys"))
-		add_key(collector, &new, has_old ? &old : NULL);
+		add_key(collector, &new, has_old ? &old : NULL, same_key, true);
 }
 
 const char *
@@ -128,6 +167,7 @@ syncpool_changed_collect(const SyncpoolCollection *collection, XLogRecPtr from, 
 												  ALLOCSET_DEFAULT_SIZES);
 	SyncpoolStream *stream = syncpool_session_key_stream(from);
 
+	collector.transaction = &stream->transaction;
 	stream->on_relation = check_relation;
 	stream->on_relation_arg = &collector;
 	syncpool_stream_watch(stream, syncpool_session.conn);

@@ -24,6 +24,7 @@
 #include "base/stop_point.h"
 #include "compat.h"
 #include "load/load.h"
+#include "server/pages.h"
 #include "server/route.h"
 #include "server/swap.h"
 #include "session/session.h"
@@ -125,6 +126,23 @@ try_seize(List *stages, char **obstacle)
 		return lfirst(cell);
 	}
 	return NULL;
+}
+
+/* A snapshot from before the copy would see its frozen rows, but not what later rounds did to them.
+ */
+void
+syncpool_stage_settle(const SyncpoolStage *stage)
+{
+	ListCell *cell;
+
+	foreach(cell, stage->durable && SYNCPOOL_GUARD("settle-stage") ? stage->leaves : NIL)
+	{
+		Relation rel = table_open(syncpool_stage_storage(stage, lfirst_oid(cell)),
+								  ShareUpdateExclusiveLock);
+
+		syncpool_pages_settle(rel);
+		table_close(rel, NoLock);
+	}
 }
 
 SyncpoolStage *

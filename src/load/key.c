@@ -12,6 +12,7 @@
 #include "catalog/pg_index.h"
 #include "catalog/pg_type.h"
 #include "common/hashfn.h"
+#include "mb/pg_wchar.h"
 #include "utils/builtins.h"
 #include "utils/datum.h"
 #include "utils/lsyscache.h"
@@ -37,7 +38,7 @@
 	"  FROM tree t, pg_index, unnest(indkey) WITH ORDINALITY k(attnum, n), pg_attribute a" \
 	"  WHERE indrelid = t.oid AND indisvalid AND k.n <= indnkeyatts AND CASE t.relreplident" \
 	"   WHEN 'i' THEN indisreplident WHEN 'd' THEN indisprimary AND indimmediate" \
-	"   WHEN 'f' THEN indisprimary END AND a.attrelid = t.oid AND a.attnum = k.attnum)" \
+	"   WHEN 'f' THEN indisprimary AND indimmediate END AND a.attrelid = t.oid AND a.attnum = k.attnum)" \
 	"SELECT k.attname, CASE WHEN k.attgenerated <> '' THEN 0 WHEN y.typtype = 'd'" \
 	"  THEN y.typbasetype ELSE y.oid END," \
 	" CASE WHEN y.typtype = 'd' THEN y.typtypmod ELSE k.atttypmod END," \
@@ -50,6 +51,29 @@ static bool
 is_string(Oid type)
 {
 	return type == TEXTOID || type == VARCHAROID;
+}
+
+bool
+syncpool_key_has_text(const SyncpoolKey *key)
+{
+	for (int i = 0; i < key->ncolumns; i++)
+	{
+		if (is_string(key->columns[i].type) || key->columns[i].type == BPCHAROID)
+			return true;
+	}
+	return false;
+}
+
+/* Conversions from a multibyte encoding map some characters to one, as EUC_JP's two codes for a
+ * sign. */
+static bool
+text_converts_back(const SyncpoolConn *conn)
+{
+	const char *name = PQparameterStatus(conn->pg, "server_encoding");
+	int encoding = name ? pg_char_to_encoding(name) : -1;
+
+	return encoding == GetDatabaseEncoding() ||
+		   (encoding >= 0 && pg_encoding_max_length(encoding) == 1);
 }
 
 /* Does each value of the publisher's type become a value of its own here, and print one way? */
@@ -133,6 +157,8 @@ syncpool_key_find(SyncpoolConn *conn, Oid source_oid, Oid relid, SyncpoolKey *ke
 			return psprintf("the replica identity of a partition lacks its key column \"%s\"",
 							key->columns[i].name);
 	}
+	if (syncpool_key_has_text(key) && !text_converts_back(conn))
+		return "its key holds text, which may not convert back to the publisher's encoding";
 	return has_exclusion_constraint(relid) ? "it has an exclusion constraint" : NULL;
 }
 

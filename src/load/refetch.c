@@ -5,6 +5,9 @@
  * All changed rows are removed before any is fetched.  The stage then holds only
  * rows that the source has under one snapshot, so its unique indexes never see a
  * row beside a stale one whose value it has taken over.
+ *
+ * A fetch goes through the publisher's index, which misses rows if its collation
+ * has changed.  So the stream, and not the fetch, says which keys have a row.
  */
 #include "postgres.h"
 
@@ -32,6 +35,14 @@
 /* One statement on the publisher asks for no more than this. */
 #define GROUP_KEYS 10000
 #define GROUP_BYTES (1024 * 1024)
+
+/* Keys that are fetched together, and how many rows they must give. */
+typedef struct KeyGroup
+{
+	List *keys; /* arrays of text */
+	int least_rows;
+	int most_rows;
+} KeyGroup;
 
 typedef struct Removal
 {
@@ -272,23 +283,42 @@ syncpool_changed_remove(SyncpoolChanged *changed)
 	return count;
 }
 
-/* Takes the next keys, from this hash on, out of the catalog.  Returns arrays of text. */
-static List *
-take_group(const SyncpoolChanged *changed, int32 *from)
+static void
+expect_row(KeyGroup *group, const SyncpoolKey *key, const SyncpoolKeyChange *change,
+		   const SyncpoolSight *sight)
 {
-	List *group = NIL;
+	bool has_row = syncpool_sight_has(sight, change->commit, change->xid) ? change->has_row :
+																			change->had_row;
+
+	/* If it is not known, only an index that needs no collation is believed. */
+	if (XLogRecPtrIsInvalid(change->commit))
+	{
+		group->least_rows += syncpool_key_has_text(key);
+		group->most_rows++;
+		return;
+	}
+	group->least_rows += has_row;
+	group->most_rows += has_row;
+}
+
+/* Takes the next keys, from this hash on, out of the catalog. */
+static KeyGroup
+take_group(const SyncpoolChanged *changed, const SyncpoolSight *sight, int32 *from)
+{
+	KeyGroup group = {0};
 	size_t bytes = 0;
 	SyncpoolChangedKey key;
 	SyncpoolScan scan;
 
 	syncpool_changed_scan(&scan, changed, *from);
-	while (list_length(group) < GROUP_KEYS && bytes < GROUP_BYTES &&
+	while (list_length(group.keys) < GROUP_KEYS && bytes < GROUP_BYTES &&
 		   syncpool_changed_next(&scan, changed, &key))
 	{
 		size_t size = changed->key.ncolumns * sizeof(char *);
 
 		Assert(key.removed);
-		group = lappend(group, memcpy(palloc(size), key.texts, size));
+		group.keys = lappend(group.keys, memcpy(palloc(size), key.texts, size));
+		expect_row(&group, &changed->key, &key.change, sight);
 		for (int i = 0; i < changed->key.ncolumns; i++)
 			bytes += strlen(key.texts[i]);
 		*from = key.hash;
@@ -298,44 +328,51 @@ take_group(const SyncpoolChanged *changed, int32 *from)
 	return group;
 }
 
-/* However large the group, a scan of the whole table for each would be worse. */
-static void
-fetch_group(const SyncpoolChanged *changed, SyncpoolLoad load, List *group)
+/*
+ * Returns whether it has found the expected rows.  However large the group, a scan of
+ * the whole table for each would be worse than the index.
+ */
+static bool
+fetch_group(const SyncpoolChanged *changed, SyncpoolLoad load, const KeyGroup *group)
 {
 	SyncpoolConn *conn = syncpool_session.conn;
 
 	load.direct = false;
 	load.indexed = true;
-	syncpool_conn_send(conn, psprintf("SET LOCAL enable_seqscan = off; %s",
-									  syncpool_load_statement(&load.source, load.binary,
-															  syncpool_source_from(&load.source),
-															  syncpool_key_condition(&changed->key,
-																					 group))));
+	syncpool_conn_send(conn,
+					   psprintf("SET LOCAL enable_seqscan = off; %s",
+								syncpool_load_statement(
+									&load.source, load.binary, syncpool_source_from(&load.source),
+									syncpool_key_condition(&changed->key, group->keys))));
 	syncpool_load_run(&load);
 	(void) syncpool_conn_finish(conn, NULL);
 	replorigin_session_origin_timestamp = GetCurrentTimestamp();
+	return (load.rows >= group->least_rows && load.rows <= group->most_rows) ||
+		   !SYNCPOOL_GUARD("fetch-count");
 }
 
-bool
-syncpool_changed_fetch(SyncpoolChanged *changed, const SyncpoolLoad *load, TimestampTz deadline)
+SyncpoolFetchResult
+syncpool_changed_fetch(SyncpoolChanged *changed, const SyncpoolLoad *load,
+					   const SyncpoolSight *sight, TimestampTz deadline)
 {
 	int32 from = PG_INT32_MIN;
+	SyncpoolFetchResult result;
 
 	for (bool first = true;; first = false)
 	{
-		List *group;
-		bool done;
+		KeyGroup group;
 
 		syncpool_xact_begin();
-		done = (group = take_group(changed, &from)) == NIL;
-		if (done || (!first && deadline != 0 && syncpool_until(deadline) == 0))
-		{
-			syncpool_xact_abort();
-			return done;
-		}
-		if (SYNCPOOL_GUARD("fetch-changed"))
-			fetch_group(changed, *load, group);
+		group = take_group(changed, sight, &from);
+		result = group.keys == NIL ? SYNCPOOL_FETCH_DONE : SYNCPOOL_FETCH_UNFINISHED;
+		if (group.keys == NIL || (!first && deadline != 0 && syncpool_until(deadline) == 0))
+			break;
+		result = SYNCPOOL_FETCH_MISMATCH;
+		if (SYNCPOOL_GUARD("fetch-changed") && !fetch_group(changed, *load, &group))
+			break;
 		SYNCPOOL_STOP_POINT("before-fetch-commit", NULL);
 		syncpool_xact_commit();
 	}
+	syncpool_xact_abort();
+	return result;
 }

@@ -19,9 +19,11 @@
 #include "catalog/pg_am.h"
 #include "catalog/pg_namespace.h"
 #include "common/hashfn.h"
+#include "replication/walsender_private.h"
 #include "storage/bufmgr.h"
 #include "storage/lmgr.h"
 #include "storage/proc.h"
+#include "storage/procarray.h"
 #include "utils/fmgrprotos.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
@@ -129,11 +131,30 @@ syncpool_leaf_indexes(List *leaves)
 	return indexes;
 }
 
-/* pgoutput sends only published tables.  Other plugins expect to see every table's rows. */
+/* Does a standby send feedback outside a slot?  That has its xmin and catalog_xmin in one. */
+static bool
+has_feedback_without_slot(void)
+{
+	for (int i = 0; i < max_wal_senders; i++)
+	{
+		const PGPROC *sender = BackendPidGetProc(WalSndCtl->walsnds[i].pid);
+
+		if (sender && !OidIsValid(sender->databaseId) && TransactionIdIsValid(sender->xmin))
+			return true;
+	}
+	return false;
+}
+
+/*
+ * pgoutput sends only published tables.  Other plugins expect to see every table's rows.
+ * Of a standby's slots we learn neither plugin nor database, only that its feedback has a
+ * catalog_xmin.  Without feedback they are lost at the next pruning of a catalog.
+ */
 static bool
 database_has_other_decoder(void)
 {
-	bool found = false;
+	bool standbys_decode = PG_VERSION_NUM >= 160000 && XLogLogicalInfoActive();
+	bool found = standbys_decode && has_feedback_without_slot();
 
 	LWLockAcquire(ReplicationSlotControlLock, LW_SHARED);
 	for (int i = 0; i < max_replication_slots; i++)
@@ -142,6 +163,8 @@ database_has_other_decoder(void)
 
 		found |= slot->in_use && slot->data.database == MyDatabaseId &&
 				 strcmp(NameStr(slot->data.plugin), "pgoutput") != 0;
+		found |= slot->in_use && standbys_decode && SlotIsPhysical(slot) &&
+				 TransactionIdIsValid(slot->data.catalog_xmin);
 	}
 	LWLockRelease(ReplicationSlotControlLock);
 	return found;

@@ -347,8 +347,7 @@ choose_columns(SyncpoolSource *source, const PGresult *attributes, Columns *colu
 		int row = columns->first_row + i;
 		bool generated = PQgetvalue(attributes, row, 4)[0] != '\0';
 
-		if (!bms_is_member((int) syncpool_result_int(attributes, row, 1), columns->chosen) ||
-			(generated && !SYNCPOOL_COPIES_GENERATED_COLUMNS))
+		if (!bms_is_member((int) syncpool_result_int(attributes, row, 1), columns->chosen))
 			continue;
 
 		source->has_generated |= generated;

@@ -20,6 +20,7 @@
 #include "storage/bufmgr.h"
 #include "storage/lmgr.h"
 #include "utils/rel.h"
+#include "utils/snapmgr.h"
 
 #include "compat.h"
 #include "server/pages.h"
@@ -277,6 +278,80 @@ syncpool_pages_mark_visible(Relation rel, BlockNumber first)
 			MarkBufferDirty(buffer);
 			set_map_bits(rel, buffer, map);
 		}
+		UnlockReleaseBuffer(buffer);
+	}
+	if (BufferIsValid(map))
+		ReleaseBuffer(map);
+	FreeAccessStrategy(strategy);
+}
+
+/* Judges a row in the locked buffer, and changes it in a copy of the page.  Returns whether it has.
+ */
+static bool
+settle_row(Relation rel, Buffer buffer, Page copy, OffsetNumber offset)
+{
+	ItemId item = PageGetItemId(copy, offset);
+	HeapTupleData tuple = {.t_len = ItemIdGetLength(item), .t_tableOid = RelationGetRelid(rel)};
+	HeapTupleHeader header;
+
+	if (!ItemIdIsNormal(item))
+		return false;
+	header = (HeapTupleHeader) PageGetItem(copy, item);
+	tuple.t_data = (HeapTupleHeader) PageGetItem(BufferGetPage(buffer), item);
+	ItemPointerSet(&tuple.t_self, BufferGetBlockNumber(buffer), offset);
+
+	if (HeapTupleSatisfiesVisibility(&tuple, SnapshotSelf, buffer))
+	{
+		header->t_infomask |= HEAP_XMIN_FROZEN;
+		return !HeapTupleHeaderXminFrozen(tuple.t_data);
+	}
+
+	/* As for a speculative insertion that is taken back, an invalid xmin makes it dead to all. */
+	header->t_infomask &= ~HEAP_XACT_MASK;
+	header->t_infomask |= HEAP_XMIN_INVALID | HEAP_XMAX_INVALID;
+	HeapTupleHeaderSetXmin(header, InvalidTransactionId);
+	HeapTupleHeaderSetXmax(header, InvalidTransactionId);
+	return true;
+}
+
+static void
+settle_page(Relation rel, Buffer buffer)
+{
+	PGAlignedBlock copy;
+	bool changed = false;
+
+	memcpy(copy.data, BufferGetPage(buffer), BLCKSZ);
+	for (OffsetNumber offset = PageGetMaxOffsetNumber(copy.data); offset > 0; offset--)
+		changed |= settle_row(rel, buffer, copy.data, offset);
+	if (!changed)
+		return;
+
+	START_CRIT_SECTION();
+	memcpy(BufferGetPage(buffer), copy.data, BLCKSZ);
+	MarkBufferDirty(buffer);
+	if (RelationNeedsWAL(rel))
+		(void) log_newpage_buffer(buffer, true);
+	END_CRIT_SECTION();
+}
+
+void
+syncpool_pages_settle(Relation rel)
+{
+	BufferAccessStrategy strategy = GetAccessStrategy(BAS_BULKWRITE);
+	BlockNumber end = RelationGetNumberOfBlocks(rel);
+	Buffer map = InvalidBuffer;
+
+	for (BlockNumber block = 0; block < end; block++)
+	{
+		Buffer buffer;
+
+		CHECK_FOR_INTERRUPTS();
+		if (VM_ALL_FROZEN(rel, block, &map))
+			continue;
+
+		buffer = ReadBufferExtended(rel, MAIN_FORKNUM, block, RBM_NORMAL, strategy);
+		LockBuffer(buffer, BUFFER_LOCK_EXCLUSIVE);
+		settle_page(rel, buffer);
 		UnlockReleaseBuffer(buffer);
 	}
 	if (BufferIsValid(map))

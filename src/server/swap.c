@@ -84,7 +84,6 @@ syncpool_storage_create(Relation table, const char *name)
 	depend(storage, ExtensionRelationId, get_extension_oid("pg_syncpool", false), DEPENDENCY_AUTO);
 	CommandCounterIncrement();
 
-	/* The table is to inherit this TOAST table, options and all. */
 	if (OidIsValid(class.reltoastrelid))
 		NewRelationCreateToastTable(storage, options_of(class.reltoastrelid));
 	return storage;
@@ -136,8 +135,11 @@ swap_files(Relation catalog, Oid relid, Oid other, int64 rows)
 
 	class->relfilenode = other_class->relfilenode;
 	other_class->relfilenode = old.relfilenode;
-	class->reltoastrelid = other_class->reltoastrelid;
-	other_class->reltoastrelid = old.reltoastrelid;
+	if (OidIsValid(other_class->reltoastrelid))
+	{
+		class->reltoastrelid = other_class->reltoastrelid;
+		other_class->reltoastrelid = old.reltoastrelid;
+	}
 
 	class->relpages = (int32) RelationGetNumberOfBlocks(filled);
 	class->reltuples = other_class->reltuples;
@@ -173,11 +175,22 @@ toast_of(Oid relid)
 static void
 attach_toast(Oid toast, Oid relid)
 {
-	if (!OidIsValid(toast))
-		return;
 	LockRelationOid(toast, AccessExclusiveLock);
 	(void) deleteDependencyRecordsFor(RelationRelationId, toast, false);
 	depend(toast, RelationRelationId, relid, DEPENDENCY_INTERNAL);
+}
+
+/* ALTER TABLE can set them while the table is being loaded. */
+static void
+copy_options(Relation catalog, Oid from, Oid to)
+{
+	int column = Anum_pg_class_reloptions;
+	Datum options = options_of(from);
+	bool isnull = options == (Datum) 0;
+	HeapTuple tuple = heap_modify_tuple_by_cols(class_row(to), RelationGetDescr(catalog), 1,
+												&column, &options, &isnull);
+
+	CatalogTupleUpdate(catalog, &tuple->t_self, tuple);
 }
 
 void
@@ -188,11 +201,17 @@ syncpool_storage_swap(Oid table, Oid storage, int64 rows, List *indexes, List *b
 	ListCell *other;
 	Oid toast;
 
-	/* TOAST pointers hold the OID of their TOAST table, so that changes hands whole. */
+	/*
+	 * TOAST pointers hold the OID of their TOAST table, so that changes hands whole.  The
+	 * storage has none if no column needs one any longer; the table then keeps its own.
+	 */
 	LockRelationOid(storage, AccessExclusiveLock);
-	toast = toast_of(storage);
-	attach_toast(toast_of(table), storage);
-	attach_toast(toast, table);
+	if (OidIsValid(toast = toast_of(storage)))
+	{
+		attach_toast(toast_of(table), storage);
+		attach_toast(toast, table);
+		copy_options(catalog, toast_of(table), toast);
+	}
 
 	forboth(index, indexes, other, built)
 		swap_files(catalog, lfirst_oid(index), lfirst_oid(other), rows);

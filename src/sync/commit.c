@@ -145,6 +145,8 @@ install_stages(SyncpoolBatch *batch)
 {
 	const SyncpoolStage *misfit;
 
+	if (batch->tables[0].state == SYNCPOOL_LOADED && batch->tables[0].stage)
+		syncpool_stage_settle(batch->tables[0].stage);
 	do
 	{
 		List *stages = NIL;

@@ -64,6 +64,8 @@ wants_stage(const Copy *copy)
 	return syncpool_threshold_reached(threshold, bytes) &&
 		   reaches(threshold, bytes, list_length(syncpool_table_leaves(copy->tree))) &&
 		   syncpool_stage_is_possible(syncpool_session.subid, copy->tree) &&
+		   !syncpool_table_has_volatile_default(copy->load.relid, copy->load.source.natts,
+												copy->load.source.attnames) &&
 		   syncpool_tree_is_empty(copy->tree);
 }
 

@@ -54,7 +54,8 @@ typedef struct Progress
 static TimestampTz
 round_deadline(const SyncpoolTable *table)
 {
-	if (syncpool_max_snapshot_age < 0 || table->restarts.times >= RESTARTS_BEFORE_HOLDING_ON)
+	if (syncpool_max_snapshot_age < 0 || table->restarts.one_snapshot ||
+		table->restarts.times >= RESTARTS_BEFORE_HOLDING_ON)
 		return 0;
 	return syncpool_after(syncpool_max_snapshot_age);
 }
@@ -178,6 +179,26 @@ flush_snapshot(const SyncpoolBatch *batch)
 	syncpool_stream_rest(syncpool_session.stream);
 }
 
+/*
+ * The stream starts before the first snapshot, perhaps before a TRUNCATE, and what it
+ * says of a key there need not hold.  The snapshot must have been flushed, or its xids
+ * could be used again.
+ */
+static void
+store_first_snapshot(SyncpoolBatch *batch)
+{
+	SyncpoolTable *table = batch->tables;
+
+	if (batch->point.snapshot == NULL || !SYNCPOOL_GUARD("flush-before-parts"))
+		return;
+	syncpool_xact_begin();
+	syncpool_subscription_lock();
+	table->record.snapshot = batch->point.snapshot;
+	table->record.snapshot_lsn = batch->point.end;
+	syncpool_table_save(table);
+	syncpool_xact_commit();
+}
+
 static void
 store_position(XLogRecPtr position, void *arg)
 {
@@ -188,18 +209,31 @@ store_position(XLogRecPtr position, void *arg)
 	syncpool_table_save(progress->table);
 }
 
+static SyncpoolSight
+sight_of(XLogRecPtr position, XLogRecPtr end, const char *snapshot)
+{
+	return (SyncpoolSight){position, end, snapshot ? syncpool_snapshot_parse(snapshot) : NULL};
+}
+
 /*
- * Collects the changed keys up to the target, but stores no position beyond the
- * limit.  Returns false if the table has had to leave the batch.
+ * Collects the changed keys up to the target; under a snapshot only those that it sees,
+ * and then it stores no position beyond the snapshot's.  Returns false if the table has
+ * had to leave the batch.
  */
 static bool
-collect_keys(SyncpoolBatch *batch, XLogRecPtr target, XLogRecPtr limit)
+collect_keys(SyncpoolBatch *batch, XLogRecPtr target, const SyncpoolSight *sight)
 {
 	SyncpoolTable *table = batch->tables;
+	XLogRecPtr limit = sight && SYNCPOOL_GUARD("key-position") ? sight->position : PG_UINT64_MAX;
 	Progress progress = {table, limit};
-	SyncpoolCollection collection = {table->changed_keys, table->record.source_oid,
+	SyncpoolCollection collection = {table->changed_keys,
+									 table->record.source_oid,
 									 syncpool_definition_members(&table->reading.source),
-									 store_position, &progress};
+									 sight_of(InvalidXLogRecPtr, table->record.snapshot_lsn,
+											  table->record.snapshot),
+									 sight,
+									 store_position,
+									 &progress};
 	const char *trouble = NULL;
 
 	/* The stream must be for the publications that were compared. */
@@ -224,7 +258,7 @@ keep_up(SyncpoolBatch *batch)
 {
 	XLogRecPtr before = batch->tables[0].record.position;
 
-	if (!collect_keys(batch, syncpool_wal_position(&syncpool_session.wal), PG_UINT64_MAX))
+	if (!collect_keys(batch, syncpool_wal_position(&syncpool_session.wal), NULL))
 		return false;
 	if (batch->tables[0].record.position > before)
 		syncpool_session_advance_now();
@@ -248,6 +282,8 @@ fill(SyncpoolBatch *batch, SyncpoolLoad *load, List *ranges, TimestampTz deadlin
 	int before = syncpool_stage_count(stage, SYNCPOOL_STAGE_PART);
 
 	flush_snapshot(batch);
+	if (is_first)
+		store_first_snapshot(batch);
 	syncpool_ranges_fill(load, ranges, deadline);
 	if (syncpool_stage_count(stage, SYNCPOOL_STAGE_PART) - before < list_length(ranges))
 		return false;
@@ -314,26 +350,33 @@ fetch_deadline(const SyncpoolTable *table, int64 nkeys)
 
 /*
  * Transactions that the snapshot does not see commit from its position on, and we
- * collect past that.  Their keys are fetched too early, so the next round, like
- * catch-up, must read on from that position.
+ * collect past that.  So the next round, like catch-up, must read on from there.
  */
 static void
 fetch(SyncpoolBatch *batch, SyncpoolLoad *load)
 {
 	SyncpoolTable *table = batch->tables;
+	SyncpoolSight sight = sight_of(batch->point.position, batch->point.end, batch->point.snapshot);
+	SyncpoolFetchResult result;
 	int64 nkeys;
-	bool done;
 
 	flush_snapshot(batch);
-	if (SYNCPOOL_GUARD("last-keys") &&
-		!collect_keys(batch, batch->point.end,
-					  SYNCPOOL_GUARD("key-position") ? batch->point.position : PG_UINT64_MAX))
+	if (SYNCPOOL_GUARD("last-keys") && !collect_keys(batch, batch->point.end, &sight))
 		return;
 
 	nkeys = syncpool_changed_remove(table->changed_keys);
-	done = syncpool_changed_fetch(table->changed_keys, load, fetch_deadline(table, nkeys));
+	result = syncpool_changed_fetch(table->changed_keys, load, &sight,
+									fetch_deadline(table, nkeys));
+	if (result == SYNCPOOL_FETCH_MISMATCH)
+	{
+		table->restarts.one_snapshot = true;
+		give_up_stage(
+			batch,
+			"the publisher does not find changed rows by their keys, so that its index may need a REINDEX");
+		return;
+	}
 	syncpool_batch_end_remote(batch);
-	if (done)
+	if (result == SYNCPOOL_FETCH_DONE)
 		return;
 
 	syncpool_xact_begin();

@@ -49,17 +49,6 @@ typedef struct Tally
 	const char *local_column;  /* in which one of ours may hold a local value */
 } Tally;
 
-static bool
-is_copied(const SyncpoolOwnRows *own, Form_pg_attribute column)
-{
-	for (int i = 0; i < own->natts; i++)
-	{
-		if (strcmp(own->attnames[i], NameStr(column->attname)) == 0)
-			return true;
-	}
-	return false;
-}
-
 /* Would a new copy give this value to a column that it does not fill?  Runs no user's code. */
 static bool
 is_default(Relation rel, Form_pg_attribute column, Datum value, bool isnull)
@@ -115,7 +104,7 @@ local_column(const Tally *tally, Relation rel, HeapTuple tuple)
 		if (column->attisdropped || column->attgenerated)
 			continue;
 		value = heap_getattr(tuple, i + 1, desc, &isnull);
-		if (is_copied(tally->own, column) ?
+		if (syncpool_column_is_among(column, tally->own->natts, tally->own->attnames) ?
 				!isnull && column->attlen == -1 && is_toasted_by_others(tally, rel, value) :
 				!is_default(rel, column, value, isnull))
 			return NameStr(column->attname);

@@ -12,6 +12,8 @@
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_publication.h"
 #include "commands/trigger.h"
+#include "optimizer/optimizer.h"
+#include "rewrite/rewriteHandler.h"
 #include "storage/bufmgr.h"
 #include "storage/lmgr.h"
 #include "utils/fmgroids.h"
@@ -177,6 +179,34 @@ syncpool_tree_is_published(List *tree)
 	return any_in_tree(tree, is_published);
 }
 
+bool
+syncpool_column_is_among(Form_pg_attribute column, int natts, char **attnames)
+{
+	for (int i = 0; i < natts; i++)
+	{
+		if (strcmp(attnames[i], NameStr(column->attname)) == 0)
+			return true;
+	}
+	return false;
+}
+
+bool
+syncpool_table_has_volatile_default(Oid relid, int natts, char **attnames)
+{
+	Relation rel = table_open(relid, NoLock);
+	bool found = false;
+
+	for (int i = 0; i < RelationGetNumberOfAttributes(rel) && !found; i++)
+	{
+		Form_pg_attribute column = TupleDescAttr(RelationGetDescr(rel), i);
+
+		found = !column->attisdropped && !syncpool_column_is_among(column, natts, attnames) &&
+				contain_volatile_functions_not_nextval(build_column_default(rel, column->attnum));
+	}
+	table_close(rel, NoLock);
+	return found;
+}
+
 /* A replica does not check a deferrable constraint, and nulls are distinct unless it says so. */
 static bool
 index_rejects_duplicates(Relation rel, HeapTuple tuple, int natts, char **attnames)
@@ -192,9 +222,7 @@ index_rejects_duplicates(Relation rel, HeapTuple tuple, int natts, char **attnam
 		if (index->indkey.values[k] <= 0)
 			return false;
 		column = TupleDescAttr(RelationGetDescr(rel), index->indkey.values[k] - 1);
-		rejects = column->attgenerated != '\0';
-		for (int i = 0; i < natts; i++)
-			rejects |= strcmp(attnames[i], NameStr(column->attname)) == 0;
+		rejects = column->attgenerated || syncpool_column_is_among(column, natts, attnames);
 		rejects &= column->attnotnull || index->indnullsnotdistinct;
 	}
 	return rejects;
