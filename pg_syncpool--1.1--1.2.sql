@@ -1,6 +1,50 @@
 \echo Use "ALTER EXTENSION pg_syncpool UPDATE TO '1.2'" to load this file. \quit
 
 --
+-- Tables that are ready.
+--
+
+CREATE MATERIALIZED VIEW syncpool.missed_catalog USING heap AS
+SELECT NULL::bigint AS system_id,
+       NULL::oid AS dbid,
+       NULL::oid AS subid,
+       NULL::bigint AS rows
+WHERE false;
+CREATE INDEX missed_catalog_index ON syncpool.missed_catalog (system_id, dbid, subid);
+
+COMMENT ON MATERIALIZED VIEW syncpool.missed_catalog IS
+    'Internal: updates and deletes that have found no row';
+COMMENT ON COLUMN syncpool.missed_catalog.system_id IS
+    'System identifier of the cluster that wrote the row';
+COMMENT ON COLUMN syncpool.missed_catalog.dbid IS 'Database in which the row was written';
+COMMENT ON COLUMN syncpool.missed_catalog.subid IS 'Subscription';
+COMMENT ON COLUMN syncpool.missed_catalog.rows IS 'A part of their number';
+
+-- The view keeps its privileges, and whatever users have built on it.
+ALTER FUNCTION syncpool.get_status RENAME TO get_old_status;
+CREATE FUNCTION syncpool.get_status(only_subname name DEFAULT NULL)
+RETURNS TABLE (
+    subname name,
+    health text,
+    lag_bytes bigint,
+    lag interval,
+    retained_wal_bytes bigint,
+    safe_wal_bytes bigint,
+    last_error text,
+    last_error_at timestamptz,
+    publisher_error text,
+    apply_pid integer,
+    missed_rows bigint)
+AS 'MODULE_PATHNAME', 'syncpool_get_status' LANGUAGE C ROWS 10;
+COMMENT ON FUNCTION syncpool.get_status IS 'The rows of syncpool.status, or that of one subscription';
+GRANT EXECUTE ON FUNCTION syncpool.get_status TO PUBLIC;
+
+CREATE OR REPLACE VIEW syncpool.status AS SELECT * FROM syncpool.get_status();
+COMMENT ON COLUMN syncpool.status.missed_rows IS
+    'Updates and deletes that have found no row here; null if core syncs the subscription';
+DROP FUNCTION syncpool.get_old_status;
+
+--
 -- The catalog of the sync.
 --
 

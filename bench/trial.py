@@ -32,6 +32,10 @@ def private_kb(pid: int) -> int:
     return int(found[1]) if found else 0
 
 
+def cpu_seconds(pid: int) -> float:
+    return int(Path(f"/proc/{pid}/schedstat").read_text(encoding="utf-8").split()[0]) / 1e9
+
+
 @dataclass(frozen=True)
 class Result:
     value: float
@@ -292,6 +296,31 @@ class Trial:
         self.subscriber.execute("ROLLBACK PREPARED 'gate'")
         return self.time_until(
             started, lambda: self.subscriber.rows("SELECT FROM t1 WHERE id = -1"))
+
+    def measure_keyless(self) -> Result:
+        """Each change is a transaction of its own, and they are spread over the table."""
+        self.subscriber.execute("ALTER TABLE t1 DROP CONSTRAINT t1_pkey")
+        self.publisher.execute("ALTER TABLE t1 REPLICA IDENTITY FULL",
+                               "CREATE PUBLICATION pub FOR ALL TABLES")
+        self.subscribe()
+        self.require("the table", self.ready)
+        self.wait_for_stream()
+        pid = self.subscriber.value("SELECT pid FROM pg_stat_subscription WHERE relid IS NULL")
+
+        before = cpu_seconds(pid)
+        step = self.workload.rows // self.workload.changes
+        self.publisher.execute("SET synchronous_commit = off", f"""
+            DO $$ BEGIN
+                FOR i IN 1 .. {self.workload.changes} LOOP
+                    IF i % 5 < 3 THEN UPDATE t1 SET n = n + 1 WHERE id = i * {step};
+                    ELSE DELETE FROM t1 WHERE id = i * {step}; END IF;
+                    COMMIT;
+                END LOOP;
+            END $$""", "RESET synchronous_commit", "INSERT INTO t1 (id) VALUES (-1)")
+        end = self.publisher.value("SELECT pg_current_wal_flush_lsn()")
+        self.require("the changes", lambda: self.subscriber.value(
+            f"SELECT bool_or(received_lsn >= '{end}') FROM pg_stat_subscription"))
+        return Result(cpu_seconds(pid) - before)
 
     def measure_refresh(self) -> Result:
         """The statement's own time is left out: it is core's work for either contender."""

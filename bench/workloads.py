@@ -194,6 +194,9 @@ WORKLOADS = {
                                measure="catch_up", rows=0, changes=300_000, changes_per_commit=2),
     "catch-up-trigger": Workload("600,000 changes on a table with a trigger", ("core",),
                                  measure="catch_up", rows=0, changes=600_000, trigger=True),
+    "keyless": replace(LARGE, title="CPU time of the apply worker: 1,500 updates and 1,000 deletes "
+                                    "in 200,000 rows without a key", peers=("core",),
+                       measure="keyless", rows=200_000, changes=2500),
     "refresh-1": Workload("50 tables added to 1, after REFRESH returns", ("core",),
                           measure="refresh", rows=0),
     "refresh": Workload("50 tables added to 10,000, after REFRESH returns", ("core",),

@@ -2,7 +2,7 @@
  * compat.h
  *	  Makes PostgreSQL 15, 16 and 17 look like 18.
  *
- * This header, apply/change15.c and server/extend15.c hold every difference
+ * This header, apply/missed.c and server/extend15.c hold every difference
  * between the subscriber versions, so dropping a version only deletes lines.
  */
 #ifndef SYNCPOOL_COMPAT_H
@@ -31,6 +31,11 @@
 
 /* ---- Changed in 18 ---- */
 #if PG_VERSION_NUM >= 180000
+#include "replication/conflict.h"
+
+#define SYNCPOOL_HAS_CONFLICT_STATISTICS 1
+#define syncpool_index_beginscan(heap, index, snapshot, nkeys) \
+	index_beginscan(heap, index, snapshot, NULL, nkeys, 0)
 #define SYNCPOOL_COPIES_GENERATED_COLUMNS true
 #define SYNCPOOL_ORIGINS_SETTING "max_active_replication_origins"
 #define syncpool_max_origins max_active_replication_origins
@@ -48,7 +53,28 @@ syncpool_wal_writer_latch(void)
 
 	return number == INVALID_PROC_NUMBER ? NULL : &GetPGProcByNumber(number)->procLatch;
 }
+
+/* Logs a conflict if another origin has last written the stored row.  "new" is NULL for a DELETE.
+ */
+static inline void
+syncpool_report_other_origin(struct EState *estate, struct ResultRelInfo *leaf,
+							 struct TupleTableSlot *old, struct TupleTableSlot *stored,
+							 struct TupleTableSlot *new)
+{
+	ConflictTupleInfo info = {.slot = stored};
+
+	if (GetTupleTransactionInfo(stored, &info.xmin, &info.origin, &info.ts) &&
+		info.origin != replorigin_session_origin)
+		ReportApplyConflict(estate, leaf, LOG,
+							new ? CT_UPDATE_ORIGIN_DIFFERS : CT_DELETE_ORIGIN_DIFFERS, old, new,
+							list_make1(&info));
+}
 #else
+#define SYNCPOOL_HAS_CONFLICT_STATISTICS 0
+#define syncpool_index_beginscan(heap, index, snapshot, nkeys) \
+	index_beginscan(heap, index, snapshot, nkeys, 0)
+#define syncpool_report_other_origin(estate, leaf, old, stored, new) ((void) 0)
+#define InitConflictIndexes(leaf) ((void) 0)
 #define syncpool_wal_writer_latch() (ProcGlobal->walwriterLatch)
 #define SYNCPOOL_COPIES_GENERATED_COLUMNS false
 #define SYNCPOOL_ORIGINS_SETTING "max_replication_slots"
@@ -99,6 +125,7 @@ syncpool_wal_writer_latch(void)
 #include "utils/usercontext.h"
 
 #define SYNCPOOL_HAS_APPLY_DISPATCH 1
+#define syncpool_usable_index(entry) ((entry)->localindexoid)
 #define syncpool_bulk_forget_growth(state) ((state)->already_extended_by = 0)
 #define syncpool_updated_columns(estate) \
 	(((RTEPermissionInfo *) linitial((estate)->es_rteperminfos))->updatedCols)
@@ -114,6 +141,7 @@ syncpool_wal_writer_latch(void)
 #define syncpool_streaming_option(options) ((options)->proto.logical.streaming_str)
 #else
 #define SYNCPOOL_HAS_APPLY_DISPATCH 0
+#define syncpool_usable_index(entry) InvalidOid
 #define syncpool_bulk_forget_growth(state) ((void) (state))
 #define syncpool_updated_columns(estate) (exec_rt_fetch(1, estate)->updatedCols)
 #define syncpool_recheck_init(state, estate) EvalPlanQualInit(state, estate, NULL, NIL, -1)

@@ -34,6 +34,13 @@ extern void syncpool_apply_state_attach(void);
 extern void syncpool_apply_state_before_receive(void);
 extern void syncpool_apply_state_received(const char *message, int length);
 
+/* For that worker too.  Has it yet to get past an error? */
+extern bool syncpool_apply_state_has_error(void);
+
+/* It tells a successor that starts at this position to get transactions whole, and is told. */
+extern void syncpool_apply_state_want_whole(XLogRecPtr start);
+extern bool syncpool_apply_state_wants_whole(XLogRecPtr start);
+
 /* Copies the subscription's state out of shared memory. */
 extern void syncpool_apply_state_read(Oid subid, SyncpoolApplyState *state);
 

@@ -25,14 +25,24 @@ extern TransactionId syncpool_failover_check(WalReceiverConn *conn, XLogRecPtr p
 /* names.c */
 
 /* Sees each pgoutput message.  Does it give a name to another relation than had it before? */
-extern bool syncpool_apply_name_has_passed(StringInfo message);
+extern bool syncpool_apply_name_has_passed(StringInfoData message);
 
-/* truncate.c */
+/* intercept.c.  The cursor of a message is on its type. */
 
-/* Sees each pgoutput message before core does, and may change it in place. */
-extern void syncpool_apply_truncate_intercept(StringInfo message);
+typedef enum SyncpoolInterest
+{
+	SYNCPOOL_NOT_WANTED,
+	SYNCPOOL_WANTED,	  /* pass it to syncpool_intercept_apply() */
+	SYNCPOOL_WANTED_WHOLE /* it would be, if its transaction were not streamed */
+} SyncpoolInterest;
 
-/* Could a TRUNCATE need that?  Needs a transaction. */
-extern bool syncpool_apply_truncate_is_needed(void);
+/* Must see each pgoutput message, before core does. */
+extern SyncpoolInterest syncpool_intercept_inspect(StringInfoData message);
+
+/* In core's transaction.  May apply the message, and then changes it in place. */
+extern void syncpool_intercept_apply(StringInfoData message);
+
+/* Would core fail at a TRUNCATE of ready tables and others?  Needs a transaction. */
+extern bool syncpool_intercept_expects_truncate(void);
 
 #endif /* SYNCPOOL_APPLY_WORKER_H */

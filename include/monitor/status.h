@@ -18,6 +18,7 @@ typedef struct SyncpoolStatus
 	int64 lag; /* microseconds */
 	int64 retained_bytes;
 	int64 safe_bytes;
+	int64 missed_rows;
 	const char *publisher_error; /* why it could not be asked, or NULL */
 	pid_t apply_pid;
 	SyncpoolApplyState apply;

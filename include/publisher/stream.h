@@ -94,4 +94,7 @@ extern bool syncpool_stream_resume(SyncpoolStream *stream);
 /* Until the next rest, cuts the connection if the publisher closes the other. */
 extern void syncpool_stream_watch(SyncpoolStream *stream, SyncpoolConn *other);
 
+/* For a reader that is busy: tells the walsender now and then that we are still here. */
+extern void syncpool_stream_keep_alive(SyncpoolStream *stream);
+
 #endif /* SYNCPOOL_STREAM_H */

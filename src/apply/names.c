@@ -28,7 +28,7 @@ typedef struct NameEntry
  * could ask for one again and again.
  */
 bool
-syncpool_apply_name_has_passed(StringInfo message)
+syncpool_apply_name_has_passed(StringInfoData message)
 {
 	static HTAB *names = NULL;
 	LogicalRepRelId remoteid;
@@ -36,17 +36,17 @@ syncpool_apply_name_has_passed(StringInfo message)
 	NameEntry *name;
 	bool found;
 
-	if (!in_remote_transaction || pq_getmsgbyte(message) != LOGICAL_REP_MSG_RELATION)
+	if (!in_remote_transaction || pq_getmsgbyte(&message) != LOGICAL_REP_MSG_RELATION)
 		return false;
 	if (names == NULL)
 		names = hash_create("syncpool names", 128,
 							&(HASHCTL){.keysize = sizeof(uint64), .entrysize = sizeof(NameEntry)},
 							HASH_ELEM | HASH_BLOBS);
 
-	remoteid = pq_getmsgint(message, 4);
+	remoteid = pq_getmsgint(&message, 4);
 	for (int i = 0; i < 2; i++)
 	{
-		const char *part = pq_getmsgrawstring(message);
+		const char *part = pq_getmsgrawstring(&message);
 
 		hash = hash_bytes_extended((const unsigned char *) part, (int) strlen(part), hash);
 	}

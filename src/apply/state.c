@@ -23,6 +23,7 @@
 #include "storage/spin.h"
 #include "utils/timestamp.h"
 
+#include "apply/missed.h"
 #include "apply/state.h"
 #include "base/error.h"
 #include "compat.h"
@@ -58,6 +59,8 @@ typedef struct Entry
 	TimestampTz used_at;
 	bool error_is_helpers; /* a parallel apply worker of this leader raised it */
 	Place error_place;
+	bool wants_whole; /* transactions, if its stream starts at whole_from */
+	XLogRecPtr whole_from;
 	SyncpoolApplyState state;
 } Entry;
 
@@ -232,7 +235,9 @@ at_log_message(ErrorData *error)
 		else
 			record_error(syncpool_error_describe(error, error->context));
 	}
-	if (next_log_hook)
+	if (!syncpool_missed_sees_message(error))
+		error->output_to_server = false;
+	else if (next_log_hook)
 		next_log_hook(error);
 }
 
@@ -385,6 +390,26 @@ syncpool_apply_state_received(const char *message, int length)
 
 	if (length > 0 && stream.started_at == 0)
 		stream.started_at = GetCurrentTimestamp();
+}
+
+bool
+syncpool_apply_state_has_error(void)
+{
+	return stream.entry->state.error_at != 0;
+}
+
+/* Only leaders use these two fields, and one at a time. */
+void
+syncpool_apply_state_want_whole(XLogRecPtr start)
+{
+	stream.entry->wants_whole = true;
+	stream.entry->whole_from = start;
+}
+
+bool
+syncpool_apply_state_wants_whole(XLogRecPtr start)
+{
+	return stream.entry->wants_whole && stream.entry->whole_from == start;
 }
 
 void

@@ -4,7 +4,7 @@
  *
  * A transaction callback finds the worker's start, and the commits that make
  * tables ready.  The worker reaches the publisher through the function table
- * WalReceiverFunctions, two entries of which we replace in that process.  The
+ * WalReceiverFunctions, some entries of which we replace in that process.  The
  * other files of this folder are reached from here.
  *
  * The worker starts synchronization workers while it has fewer than
@@ -17,12 +17,17 @@
 #include "access/xact.h"
 #include "storage/ipc.h"
 #include "storage/lmgr.h"
+#include "utils/memutils.h"
 #include "utils/snapmgr.h"
+#include "utils/timestamp.h"
 
 #include "apply/applier.h"
+#include "apply/keyless.h"
+#include "apply/missed.h"
 #include "apply/state.h"
 #include "apply/worker.h"
 #include "base/stop_point.h"
+#include "base/wait.h"
 #include "base/xact.h"
 #include "catalog/records.h"
 #include "compat.h"
@@ -32,16 +37,28 @@
 /* What precedes the pgoutput message in XLogData: a byte, two positions and a time. */
 #define XLOG_DATA_HEADER (1 + 3 * 8)
 
+/* A standby status update: a byte, three positions, a time and a flag. */
+#define STATUS_SIZE (1 + 4 * 8 + 1)
+#define STATUS_INTERVAL_MS 250
+
 static bool (*choose_sync)(void);
 static bool pooled = false;
 static WalReceiverFunctionsType core_functions;
 
-/* Set while large transactions come whole although the subscription streams them. */
-static bool streaming_suspended = false;
+/* Set while large transactions come whole because of a TRUNCATE that may be among them. */
+static bool truncate_expected = false;
 static bool tables_made_ready = false;
 
 /* Set once core's relation map has two entries for one local table. */
 static bool name_has_passed = false;
+
+/* For what we make of one message. */
+static MemoryContext message_context;
+
+/* A message that has been received, and is to be handed over next. */
+static StringInfoData held;
+
+static char last_status[STATUS_SIZE] = {'r'};
 
 /*
  * We cannot step in for a TRUNCATE in a streamed transaction.  If one fails, it
@@ -57,8 +74,8 @@ start_streaming(WalReceiverConn *conn, const WalRcvStreamOptions *given)
 	syncpool_applier_announce_stream(
 		(SyncpoolStreamStart){options.startpoint,
 							  syncpool_failover_check(conn, options.startpoint)});
-	streaming_suspended = syncpool_streaming_option(&options) &&
-						  syncpool_apply_truncate_is_needed();
+	truncate_expected = syncpool_streaming_option(&options) &&
+						syncpool_intercept_expects_truncate();
 	syncpool_xact_commit();
 
 	/* The worker will confirm its origin, whose last commits its predecessor may not have flushed.
@@ -66,7 +83,7 @@ start_streaming(WalReceiverConn *conn, const WalRcvStreamOptions *given)
 	if (SYNCPOOL_GUARD("flush-at-start"))
 		syncpool_catalog_flush();
 
-	if (streaming_suspended)
+	if (truncate_expected || syncpool_apply_state_wants_whole(options.startpoint))
 		syncpool_streaming_option(&options) = 0;
 	return (core_functions.walrcv_startstreaming)(conn, &options);
 }
@@ -76,6 +93,10 @@ restart(const char *why)
 {
 	ereport(LOG, errmsg("apply worker for subscription \"%s\" will restart %s",
 						MySubscription->name, why));
+
+	/* An exit wakes the launcher first, and the successor could find the origin in use. */
+	replorigin_session_origin = InvalidRepOriginId;
+	replorigin_session_reset();
 	ApplyLauncherForgetWorkerStartTime(MySubscription->oid);
 	proc_exit(0);
 }
@@ -87,7 +108,7 @@ resume_streaming(void)
 	bool needed;
 
 	syncpool_xact_begin();
-	needed = syncpool_apply_truncate_is_needed();
+	needed = syncpool_intercept_expects_truncate();
 	syncpool_xact_commit();
 	tables_made_ready = false;
 	if (!needed)
@@ -126,7 +147,7 @@ consider_restart(void)
 {
 	if (in_remote_transaction)
 		return;
-	if (streaming_suspended && tables_made_ready)
+	if (truncate_expected && tables_made_ready)
 		resume_streaming();
 	if (name_has_passed)
 		renew_relation_map();
@@ -134,26 +155,97 @@ consider_restart(void)
 		restart_from_here();
 }
 
+/*
+ * Holds a message back, and gives core a TRUNCATE of no tables in its place.  For
+ * that, core begins the local transaction and checks the subscription as it does for
+ * any change, unless it is skipping the publisher's transaction.
+ */
+static int
+hold_back(StringInfoData message, char **buffer)
+{
+	static char truncate[XLOG_DATA_HEADER + 1 + sizeof(int32) + 1];
+
+	held = message;
+	memcpy(truncate, message.data, XLOG_DATA_HEADER);
+	truncate[XLOG_DATA_HEADER] = LOGICAL_REP_MSG_TRUNCATE;
+	*buffer = truncate;
+	return sizeof(truncate);
+}
+
+/* Returns the length of what core is to get in *buffer. */
+static int
+pass_on(StringInfoData message, char **buffer)
+{
+	SyncpoolInterest interest = SYNCPOOL_WANTED;
+	bool was_held = message.data == held.data;
+
+	held.data = NULL;
+	*buffer = message.data;
+	if (!was_held)
+	{
+		name_has_passed |= syncpool_apply_name_has_passed(message);
+		interest = syncpool_intercept_inspect(message);
+	}
+
+	if (interest == SYNCPOOL_WANTED_WHOLE)
+	{
+		syncpool_apply_state_want_whole(replorigin_session_get_progress(false));
+		restart("so that it gets the changes to a table without a key in whole transactions");
+	}
+	if (interest == SYNCPOOL_WANTED && IsTransactionState())
+		syncpool_intercept_apply(message);
+	else if (interest == SYNCPOOL_WANTED && !was_held)
+		return hold_back(message, buffer);
+	return message.len;
+}
+
 static int
 receive(WalReceiverConn *conn, char **buffer, pgsocket *socket)
 {
+	StringInfoData message = held;
+	MemoryContext caller;
 	int length;
 
-	syncpool_apply_state_before_receive();
-	if (pooled)
-		consider_restart();
-
-	length = (core_functions.walrcv_receive)(conn, buffer, socket);
-	syncpool_apply_state_received(*buffer, length);
-	if (pooled && length > XLOG_DATA_HEADER && **buffer == 'w')
+	if (message.data == NULL)
 	{
-		StringInfoData message = {.data = *buffer, .len = length, .cursor = XLOG_DATA_HEADER};
-
-		name_has_passed |= syncpool_apply_name_has_passed(&message);
-		message.cursor = XLOG_DATA_HEADER;
-		syncpool_apply_truncate_intercept(&message);
+		syncpool_apply_state_before_receive();
+		if (pooled)
+			consider_restart();
+		length = (core_functions.walrcv_receive)(conn, buffer, socket);
+		syncpool_apply_state_received(*buffer, length);
+		if (!pooled || length <= XLOG_DATA_HEADER || **buffer != 'w')
+			return length;
+		message = (StringInfoData){.data = *buffer, .len = length, .cursor = XLOG_DATA_HEADER};
 	}
+
+	/* Not sooner: at the level that this sets, core reports its connection string. */
+	syncpool_missed_listen();
+
+	caller = MemoryContextSwitchTo(message_context);
+	length = pass_on(message, buffer);
+	MemoryContextSwitchTo(caller);
+	MemoryContextReset(message_context);
 	return length;
+}
+
+static void
+send_status(WalReceiverConn *conn, const char *buffer, int length)
+{
+	if (length == STATUS_SIZE && buffer[0] == 'r')
+		memcpy(last_status, buffer, STATUS_SIZE - 1);
+	(core_functions.walrcv_send)(conn, buffer, length);
+}
+
+/* Repeats the worker's last status update, so that a busy worker is not taken for dead. */
+static void
+heartbeat(void *arg)
+{
+	static TimestampTz due = 0;
+
+	if (syncpool_until(due) > 0)
+		return;
+	due = syncpool_after(STATUS_INTERVAL_MS);
+	(core_functions.walrcv_send)(LogRepWorkerWalRcvConn, last_status, STATUS_SIZE);
 }
 
 /* The worker has loaded libpqwalreceiver by now, and has not connected yet. */
@@ -165,7 +257,13 @@ replace_functions(void)
 	ours = core_functions = *WalReceiverFunctions;
 	ours.walrcv_receive = receive;
 	if (pooled)
+	{
 		ours.walrcv_startstreaming = start_streaming;
+		ours.walrcv_send = send_status;
+		syncpool_keyless_hooks.heartbeat = heartbeat;
+		message_context = AllocSetContextCreate(TopMemoryContext, "syncpool message",
+												ALLOCSET_DEFAULT_SIZES);
+	}
 	WalReceiverFunctions = &ours;
 }
 
@@ -203,6 +301,15 @@ start_up(void)
 	return pooled || has_synced_tables();
 }
 
+static void
+start_up_parallel(void)
+{
+	PushActiveSnapshot(GetTransactionSnapshot());
+	if (syncpool_is_pooled(MySubscription->oid))
+		syncpool_missed_listen();
+	PopActiveSnapshot();
+}
+
 /* Between the publisher's transactions, the worker writes to this catalog for nothing else. */
 static bool
 is_making_tables_ready(void)
@@ -238,13 +345,16 @@ at_transaction_event(XactEvent event, void *arg)
 	static bool follows_pool = false;
 
 	if (event != XACT_EVENT_PRE_COMMIT || MySubscription == NULL || MyLogicalRepWorker == NULL ||
-		syncpool_me != NULL || !syncpool_is_leader_apply_worker(MyLogicalRepWorker))
+		syncpool_me != NULL || OidIsValid(MyLogicalRepWorker->relid))
 		return;
 
 	if (!started)
 	{
 		started = true;
-		follows_pool = start_up();
+		if (syncpool_is_leader_apply_worker(MyLogicalRepWorker))
+			follows_pool = start_up();
+		else
+			start_up_parallel();
 	}
 	else if (follows_pool && is_making_tables_ready())
 	{

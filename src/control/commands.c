@@ -17,6 +17,7 @@
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
+#include "apply/missed.h"
 #include "compat.h"
 #include "control/hooks.h"
 #include "pool/request.h"
@@ -174,6 +175,7 @@ drop_subscription(const Utility *utility, const DropSubscriptionStmt *statement)
 		return;
 	syncpool_stop_and_discard(subid, WARNING);
 	syncpool_forget_subscription(subid, address);
+	syncpool_missed_forget(subid);
 	syncpool_set_pooled(subid, true);
 }
 

@@ -12,6 +12,7 @@
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
 
+#include "apply/missed.h"
 #include "base/xact.h"
 #include "catalog/records.h"
 #include "compat.h"
@@ -238,6 +239,7 @@ complete(Inquiry *inquiry)
 		{
 			status->apply = sub->apply;
 			status->apply_pid = sub->apply_pid;
+			status->missed_rows = sub->pooled ? syncpool_missed_rows(sub->subid) : -1;
 			status->health = health_of(inquiry, sub);
 			measure_lag(inquiry);
 		}

@@ -328,6 +328,7 @@ put_status(Row *row, const SyncpoolStatus *status)
 	put_time(row, status->apply.error_at);
 	put_text(row, status->publisher_error);
 	put_pid(row, status->apply_pid);
+	put_bigint(row, status->missed_rows);
 	row_end(row);
 }
 

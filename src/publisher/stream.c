@@ -233,6 +233,13 @@ send_status(SyncpoolStream *stream, bool wants_reply)
 	pfree(reply.data);
 }
 
+void
+syncpool_stream_keep_alive(SyncpoolStream *stream)
+{
+	if (syncpool_since(stream->last_reply) >= STATUS_INTERVAL_MS)
+		send_status(stream, false);
+}
+
 /* Raises the error with which the walsender has left COPY mode. */
 static void
 stream_ended(SyncpoolStream *stream)

@@ -131,7 +131,7 @@ for my $mode ('on', major_version($sub) >= 16 ? 'parallel' : ())
 reload_settings($sub, log_min_messages => 'fatal');
 sql($sub, 'INSERT INTO t VALUES (300)');
 sql($pub, 'INSERT INTO t VALUES (300)');
-status_becomes("health, last_error ~ 'log_min_messages'", 'failing|t', 'an unlogged error');
+status_becomes("health, last_error ~ 't_pkey|log_min_messages'", 'failing|t', 'an unlogged error');
 sql($sub, 'DELETE FROM t WHERE id = 300');
 reload_settings($sub, log_min_messages => 'warning');
 recovers('is cleared too');

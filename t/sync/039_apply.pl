@@ -1,5 +1,5 @@
 # Catch-up applies row changes as core's apply worker does.  On 15 that is the
-# work of src/apply/change15.c.
+# work of src/apply/row.c.
 #
 # Two databases get the same changes: "core" once its tables are ready, and
 # "postgres" while the pool is still copying.

@@ -1,16 +1,12 @@
 /*
- * change15.c
- *	  Applies replicated row changes on PostgreSQL 15.
+ * row.c
+ *	  Applying a replicated row change with our own code.
  *
- * Later versions export apply_dispatch(), which does this for us.  The errors
- * raised here are worded as core's are, so that a table fails in the same way
- * whichever worker has it.  Delete this file along with support for 15.
+ * That is needed for tables without a key, and for all of catch-up on PostgreSQL
+ * 15, which does not export apply_dispatch().  The errors raised here are worded as
+ * core's are, so that a table fails in the same way whichever code has it.
  */
 #include "postgres.h"
-
-#include "compat.h"
-
-#if !SYNCPOOL_HAS_APPLY_DISPATCH
 
 #include "access/sysattr.h"
 #include "access/tableam.h"
@@ -26,20 +22,18 @@
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
-#include "apply/change.h"
+#include "apply/keyless.h"
+#include "apply/missed.h"
+#include "apply/row.h"
+#include "compat.h"
+#include "server/route.h"
 #include "target/table.h"
 
 /* The executor's state for one message. */
 typedef struct Change
 {
 	LogicalRepRelMapEntry *entry;
-	EState *estate;
-	RangeTblEntry *rte;
-	ResultRelInfo *root;
-
-	/* NULL unless the target is partitioned. */
-	ModifyTableState *modify;
-	PartitionTupleRouting *routing;
+	SyncpoolRouter router;
 } Change;
 
 /* A row laid out for the table that stores it: the target or a partition. */
@@ -55,67 +49,17 @@ typedef struct ColumnContext
 	int column;
 } ColumnContext;
 
-static void
-change_begin(Change *change, CmdType operation, LogicalRepRelId remoteid, Oid relid)
+bool
+syncpool_row_is_keyless(const LogicalRepRelMapEntry *entry)
 {
-	Relation rel;
-	EState *estate;
-
-	change->entry = logicalrep_rel_open(remoteid, RowExclusiveLock);
-	if (change->entry->localreloid != relid)
-		elog(ERROR, "remote relation %u does not map to relation %u", remoteid, relid);
-	rel = change->entry->localrel;
-
-	change->estate = estate = CreateExecutorState();
-	estate->es_output_cid = GetCurrentCommandId(true);
-
-	change->rte = makeNode(RangeTblEntry);
-	change->rte->rtekind = RTE_RELATION;
-	change->rte->rellockmode = RowExclusiveLock;
-	change->rte->relid = relid;
-	change->rte->relkind = rel->rd_rel->relkind;
-	ExecInitRangeTable(estate, list_make1(change->rte));
-
-	/* AFTER triggers look for their table in this list. */
-	change->root = makeNode(ResultRelInfo);
-	InitResultRelInfo(change->root, rel, 1, NULL, 0);
-	estate->es_opened_result_relations = list_make1(change->root);
-
-	if (rel->rd_rel->relkind == RELKIND_PARTITIONED_TABLE)
-	{
-		change->modify = makeNode(ModifyTableState);
-		change->modify->operation = operation;
-		change->modify->resultRelInfo = change->root;
-		change->modify->ps.state = estate;
-		change->routing = ExecSetupPartitionTupleRouting(estate, rel);
-	}
-	else
-	{
-		/* Routing opens the indexes of the partitions that it finds. */
-		change->modify = NULL;
-		change->routing = NULL;
-		ExecOpenIndices(change->root, false);
-	}
-
-	AfterTriggerBeginQuery();
-}
-
-static void
-change_end(Change *change)
-{
-	AfterTriggerEndQuery(change->estate);
-	ExecResetTupleTable(change->estate->es_tupleTable, false);
-	if (change->routing)
-		ExecCleanupTupleRouting(change->modify, change->routing);
-	ExecCloseResultRelations(change->estate);
-	FreeExecutorState(change->estate);
-	logicalrep_rel_close(change->entry, NoLock);
+	return entry->remoterel.replident == REPLICA_IDENTITY_FULL &&
+		   (!entry->updatable || !OidIsValid(GetRelationIdentityOrPK(entry->localrel)));
 }
 
 static void
 require_identity(const LogicalRepRelMapEntry *entry)
 {
-	if (entry->updatable)
+	if (entry->updatable || syncpool_row_is_keyless(entry))
 		return;
 
 	if (!OidIsValid(GetRelationIdentityOrPK(entry->localrel)))
@@ -184,7 +128,7 @@ static TupleTableSlot *
 decode_row(Change *change, const LogicalRepRelMapEntry *entry, LogicalRepTupleData *data)
 {
 	TupleDesc desc = RelationGetDescr(entry->localrel);
-	TupleTableSlot *row = ExecInitExtraTupleSlot(change->estate, desc, &TTSOpsVirtual);
+	TupleTableSlot *row = ExecInitExtraTupleSlot(change->router.estate, desc, &TTSOpsVirtual);
 	ColumnContext context = {.remote = &entry->remoterel};
 	ErrorContextCallback callback = {.previous = error_context_stack,
 									 .callback = column_context,
@@ -237,7 +181,7 @@ fill_defaults(Change *change, TupleTableSlot *row)
 		expr = (Expr *) build_column_default(rel, i + 1);
 		if (expr)
 			row->tts_values[i] = ExecEvalExpr(ExecInitExpr(expression_planner(expr), NULL),
-											  GetPerTupleExprContext(change->estate),
+											  GetPerTupleExprContext(change->router.estate),
 											  &row->tts_isnull[i]);
 	}
 }
@@ -248,7 +192,7 @@ convert_row(Change *change, TupleTableSlot *row, TupleConversionMap *map)
 	if (!map)
 		return row;
 	return execute_attr_map_slot(map->attrMap, row,
-								 ExecInitExtraTupleSlot(change->estate, map->outdesc,
+								 ExecInitExtraTupleSlot(change->router.estate, map->outdesc,
 														&TTSOpsVirtual));
 }
 
@@ -256,14 +200,14 @@ convert_row(Change *change, TupleTableSlot *row, TupleConversionMap *map)
 static Placed
 place_row(Change *change, TupleTableSlot *row)
 {
-	Placed placed = {.leaf = change->root, .row = row};
+	Placed placed = {.leaf = change->router.target, .row = row};
 	Relation partition;
 
-	if (!change->routing)
+	if (!change->router.routing)
 		return placed;
 
-	placed.leaf = ExecFindPartition(change->modify, change->root, change->routing, row,
-									change->estate);
+	placed.leaf = ExecFindPartition(change->router.modify, change->router.target,
+									change->router.routing, row, change->router.estate);
 
 	/* CREATE SUBSCRIPTION looked only at the root, not for foreign tables. */
 	partition = placed.leaf->ri_RelationDesc;
@@ -272,45 +216,54 @@ place_row(Change *change, TupleTableSlot *row)
 								 get_namespace_name(RelationGetNamespace(partition)),
 								 RelationGetRelationName(partition));
 
-	placed.row = convert_row(change, row, placed.leaf->ri_RootToPartitionMap);
+	placed.row = convert_row(change, row,
+							 ExecGetRootToChildMap(placed.leaf, change->router.estate));
 	return placed;
 }
 
-/* The column mapping for a leaf, which must be able to identify rows. */
+/* The column mapping for a leaf. */
 static LogicalRepRelMapEntry *
-identifiable_entry(Change *change, ResultRelInfo *leaf)
+entry_of(Change *change, ResultRelInfo *leaf)
 {
-	LogicalRepRelMapEntry *entry = change->entry;
+	TupleConversionMap *map;
 
-	if (change->routing)
-	{
-		TupleConversionMap *map = leaf->ri_RootToPartitionMap;
-
-		entry = logicalrep_partition_open(entry, leaf->ri_RelationDesc, map ? map->attrMap : NULL);
-	}
-	require_identity(entry);
-	return entry;
+	if (!change->router.routing)
+		return change->entry;
+	map = ExecGetRootToChildMap(leaf, change->router.estate);
+	return logicalrep_partition_open(change->entry, leaf->ri_RelationDesc,
+									 map ? map->attrMap : NULL);
 }
 
-/* Finds and locks the stored row that has this key; NULL if there is none. */
+/*
+ * Finds and locks the stored row that has this key.  If there is none, reports that
+ * and returns NULL.  "row" is what an UPDATE has sent to replace it, or NULL.
+ */
 static TupleTableSlot *
-lock_row(Change *change, Placed key, const char *to_be)
+lock_row(Change *change, Placed key, TupleTableSlot *row)
 {
+	LogicalRepRelMapEntry *entry = entry_of(change, key.leaf);
 	Relation rel = key.leaf->ri_RelationDesc;
-	Oid index = GetRelationIdentityOrPK(rel);
-	TupleTableSlot *stored = table_slot_create(rel, &change->estate->es_tupleTable);
+	TupleTableSlot *stored = table_slot_create(rel, &change->router.estate->es_tupleTable);
 
+	require_identity(entry);
 	syncpool_table_check_access(RelationGetRelid(rel), ACL_SELECT);
-	if (OidIsValid(index) ?
-			RelationFindReplTupleByIndex(rel, index, LockTupleExclusive, key.row, stored) :
-			RelationFindReplTupleSeq(rel, LockTupleExclusive, key.row, stored))
+	if (syncpool_row_is_keyless(entry) ?
+			syncpool_keyless_lock(entry, key.row, stored) :
+			RelationFindReplTupleByIndex(rel, GetRelationIdentityOrPK(rel), LockTupleExclusive,
+										 key.row, stored))
+	{
+		syncpool_report_other_origin(change->router.estate, key.leaf, key.row, stored, row);
 		return stored;
-
-	elog(DEBUG1,
-		 "logical replication did not find row to be %s in replication target "
-		 "relation \"%s\"",
-		 to_be, RelationGetRelationName(rel));
+	}
+	syncpool_missed_report(change->router.estate, key.leaf, key.row, row);
 	return NULL;
+}
+
+static void
+note_written(Change *change, ResultRelInfo *leaf, TupleTableSlot *row)
+{
+	if (syncpool_keyless_tracks(change->entry->remoterel.remoteid))
+		syncpool_keyless_note(entry_of(change, leaf), row);
 }
 
 static void
@@ -319,7 +272,9 @@ insert_row(Change *change, TupleTableSlot *row)
 	Placed placed = place_row(change, row);
 
 	syncpool_table_check_access(RelationGetRelid(placed.leaf->ri_RelationDesc), ACL_INSERT);
-	ExecSimpleRelationInsert(placed.leaf, change->estate, placed.row);
+	InitConflictIndexes(placed.leaf);
+	ExecSimpleRelationInsert(placed.leaf, change->router.estate, placed.row);
+	note_written(change, placed.leaf, placed.row);
 }
 
 /* Replaces a locked row in its leaf or, given no new row, deletes it. */
@@ -331,29 +286,33 @@ replace_row(Change *change, ResultRelInfo *leaf, TupleTableSlot *stored, TupleTa
 	syncpool_table_check_access(RelationGetRelid(leaf->ri_RelationDesc),
 								row ? ACL_UPDATE : ACL_DELETE);
 
-	EvalPlanQualInit(&recheck, change->estate, NULL, NIL, -1);
+	syncpool_recheck_init(&recheck, change->router.estate);
 	EvalPlanQualSetSlot(&recheck, row ? row : stored);
 	if (row)
-		ExecSimpleRelationUpdate(leaf, change->estate, &recheck, stored, row);
+	{
+		InitConflictIndexes(leaf);
+		ExecSimpleRelationUpdate(leaf, change->router.estate, &recheck, stored, row);
+		note_written(change, leaf, row);
+	}
 	else
-		ExecSimpleRelationDelete(leaf, change->estate, &recheck, stored);
+		ExecSimpleRelationDelete(leaf, change->router.estate, &recheck, stored);
 	EvalPlanQualEnd(&recheck);
 }
 
 static void
-apply_insert(Change *change, Oid relid, StringInfo message)
+apply_insert(Change *change, StringInfo message)
 {
 	LogicalRepTupleData data;
 	TupleTableSlot *row;
 
-	change_begin(change, CMD_INSERT, logicalrep_read_insert(message, &data), relid);
+	(void) logicalrep_read_insert(message, &data);
 	row = decode_row(change, change->entry, &data);
 	fill_defaults(change, row);
 	insert_row(change, row);
 }
 
 static void
-apply_update(Change *change, Oid relid, StringInfo message)
+apply_update(Change *change, StringInfo message)
 {
 	LogicalRepTupleData before;
 	LogicalRepTupleData after;
@@ -363,26 +322,25 @@ apply_update(Change *change, Oid relid, StringInfo message)
 	TupleTableSlot *stored;
 	TupleTableSlot *row;
 
-	change_begin(change, CMD_UPDATE, logicalrep_read_update(message, &has_before, &before, &after),
-				 relid);
+	(void) logicalrep_read_update(message, &has_before, &before, &after);
 
 	/* Column triggers and generated columns go by this set. */
 	for (int i = 0; i < change->entry->attrmap->maplen; i++)
 	{
 		if (sent_column(change->entry, &after, i) >= 0)
-			change->rte->updatedCols = bms_add_member(change->rte->updatedCols,
-													  i + 1 - FirstLowInvalidHeapAttributeNumber);
+			syncpool_updated_columns(change->router.estate) =
+				bms_add_member(syncpool_updated_columns(change->router.estate),
+							   i + 1 - FirstLowInvalidHeapAttributeNumber);
 	}
 
 	key = place_row(change, decode_row(change, change->entry, has_before ? &before : &after));
-	entry = identifiable_entry(change, key.leaf);
-	stored = lock_row(change, key, "updated");
-	if (!stored)
+	entry = entry_of(change, key.leaf);
+	row = has_before ? decode_row(change, entry, &after) : key.row;
+	if ((stored = lock_row(change, key, row)) == NULL)
 		return;
 
-	row = has_before ? decode_row(change, entry, &after) : key.row;
 	fill_unchanged(entry, &after, row, stored);
-	if (!change->routing || ExecPartitionCheck(key.leaf, row, change->estate, false))
+	if (!change->router.routing || ExecPartitionCheck(key.leaf, row, change->router.estate, false))
 	{
 		replace_row(change, key.leaf, stored, row);
 		return;
@@ -396,47 +354,48 @@ apply_update(Change *change, Oid relid, StringInfo message)
 }
 
 static void
-apply_delete(Change *change, Oid relid, StringInfo message)
+apply_delete(Change *change, StringInfo message)
 {
 	LogicalRepTupleData data;
 	Placed key;
 	TupleTableSlot *stored;
 
-	change_begin(change, CMD_DELETE, logicalrep_read_delete(message, &data), relid);
+	(void) logicalrep_read_delete(message, &data);
 	key = place_row(change, decode_row(change, change->entry, &data));
-	(void) identifiable_entry(change, key.leaf);
-	stored = lock_row(change, key, "deleted");
-	if (stored)
+	if ((stored = lock_row(change, key, NULL)) != NULL)
 		replace_row(change, key.leaf, stored, NULL);
 }
 
 void
-syncpool_apply_change(Oid relid, StringInfo message)
+syncpool_row_apply(LogicalRepRelMapEntry *entry, StringInfo message)
 {
 	int type = pq_getmsgbyte(message);
-	Change change;
+	bool as_table_owner = !syncpool_sub_run_as_owner(MySubscription);
+	Change change = {.entry = entry};
+	UserContext user;
 
 	SetCurrentStatementStartTimestamp();
 	PushActiveSnapshot(GetTransactionSnapshot());
+	if (as_table_owner)
+		SwitchToUntrustedUser(entry->localrel->rd_rel->relowner, &user);
 
-	switch (type)
-	{
-		case LOGICAL_REP_MSG_INSERT:
-			apply_insert(&change, relid, message);
-			break;
-		case LOGICAL_REP_MSG_UPDATE:
-			apply_update(&change, relid, message);
-			break;
-		case LOGICAL_REP_MSG_DELETE:
-			apply_delete(&change, relid, message);
-			break;
-		default:
-			elog(ERROR, "unexpected logical replication message type %d", type);
-	}
-	change_end(&change);
+	/* Routing opens the indexes of the partitions that it finds. */
+	syncpool_router_begin(&change.router, entry->localrel);
+	if (change.router.routing == NULL)
+		ExecOpenIndices(change.router.target, false);
+	AfterTriggerBeginQuery();
 
+	if (type == LOGICAL_REP_MSG_INSERT)
+		apply_insert(&change, message);
+	else if (type == LOGICAL_REP_MSG_UPDATE)
+		apply_update(&change, message);
+	else
+		apply_delete(&change, message);
+
+	AfterTriggerEndQuery(change.router.estate);
+	syncpool_router_end(&change.router);
+	if (as_table_owner)
+		RestoreUserContext(&user);
 	PopActiveSnapshot();
 	CommandCounterIncrement();
 }
-
-#endif /* !SYNCPOOL_HAS_APPLY_DISPATCH */

@@ -1,0 +1,253 @@
+/*
+ * intercept.c
+ *	  Takes the changes that core would get wrong out of the apply worker's stream.
+ *
+ * We see each message before core does.  One that we apply ourselves, in the
+ * worker's transaction, is changed in place into one that core ignores.
+ *
+ * That is not possible in a streamed transaction, which core applies later from a
+ * file, or in another process.  If one has such a change, the worker makes way for
+ * a successor that gets all transactions whole.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "access/xact.h"
+#include "catalog/heap.h"
+#include "catalog/namespace.h"
+#include "libpq/pqformat.h"
+#include "nodes/makefuncs.h"
+#include "storage/lmgr.h"
+#include "utils/memutils.h"
+#include "utils/rel.h"
+#include "utils/snapmgr.h"
+
+#include "apply/keyless.h"
+#include "apply/row.h"
+#include "apply/state.h"
+#include "apply/worker.h"
+#include "base/stop_point.h"
+#include "base/xact.h"
+#include "compat.h"
+#include "target/origin.h"
+#include "target/truncate.h"
+
+/* The transaction that is arriving whole. */
+static XLogRecPtr final_lsn;
+static TransactionId remote_xid;
+
+/* Set inside a piece of a streamed transaction. */
+static bool in_piece = false;
+
+/* The relations that streamed transactions have described, and whose tables may have no key. */
+static List *keyless = NIL;
+
+typedef struct Change
+{
+	int type;
+	const LogicalRepRelation *relation;
+} Change;
+
+/* Waits for no lock, as a parallel apply worker may have it and be waiting for us. */
+static bool
+has_key(const LogicalRepRelation *remote)
+{
+	bool own_transaction = !IsTransactionState();
+	bool found = false;
+	Relation rel;
+	Oid relid;
+
+	if (own_transaction)
+		syncpool_xact_begin();
+	relid = RangeVarGetRelid(makeRangeVar(remote->nspname, remote->relname, -1), NoLock, true);
+	if (OidIsValid(relid) && ConditionalLockRelationOid(relid, AccessShareLock))
+	{
+		if ((rel = try_table_open(relid, NoLock)) != NULL)
+		{
+			found = OidIsValid(GetRelationIdentityOrPK(rel));
+			table_close(rel, NoLock);
+		}
+		UnlockRelationOid(relid, AccessShareLock);
+	}
+	if (own_transaction)
+		syncpool_xact_commit();
+	return found;
+}
+
+/* After an error we trust no key: the failing transaction may drop it, or not send it. */
+static void
+note_streamed_relation(const LogicalRepRelation *remote)
+{
+	bool lacks_key = remote->replident == REPLICA_IDENTITY_FULL &&
+					 (syncpool_apply_state_has_error() || !has_key(remote));
+	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+
+	if (lacks_key)
+		keyless = list_append_unique_oid(keyless, remote->remoteid);
+	MemoryContextSwitchTo(caller);
+}
+
+/* The cursor is past the type. */
+static SyncpoolInterest
+inspect_streamed(int type, StringInfo message)
+{
+	if (type == LOGICAL_REP_MSG_STREAM_STOP)
+		in_piece = false;
+	else if (type == LOGICAL_REP_MSG_RELATION)
+	{
+		(void) pq_getmsgint(message, sizeof(TransactionId));
+		note_streamed_relation(logicalrep_read_rel(message));
+	}
+	else if (type == LOGICAL_REP_MSG_UPDATE || type == LOGICAL_REP_MSG_DELETE)
+	{
+		(void) pq_getmsgint(message, sizeof(TransactionId));
+		if (list_member_oid(keyless, pq_getmsgint(message, sizeof(Oid))))
+			return SYNCPOOL_WANTED_WHOLE;
+	}
+	return SYNCPOOL_NOT_WANTED;
+}
+
+SyncpoolInterest
+syncpool_intercept_inspect(StringInfoData message)
+{
+	int type = pq_getmsgbyte(&message);
+	bool wanted = false;
+
+	if (in_piece)
+		return inspect_streamed(type, &message);
+
+	switch (type)
+	{
+		case LOGICAL_REP_MSG_STREAM_START:
+			in_piece = true;
+			break;
+		case LOGICAL_REP_MSG_BEGIN:
+		case LOGICAL_REP_MSG_BEGIN_PREPARE:
+			/* In between are a time and, for a prepare, another position. */
+			final_lsn = pq_getmsgint64(&message);
+			(void) pq_getmsgbytes(&message, type == LOGICAL_REP_MSG_BEGIN ? 8 : 16);
+			remote_xid = pq_getmsgint(&message, sizeof(TransactionId));
+			break;
+		case LOGICAL_REP_MSG_TRUNCATE:
+			wanted = SYNCPOOL_GUARD("partial-truncate");
+			break;
+		case LOGICAL_REP_MSG_INSERT:
+			wanted = syncpool_keyless_tracks(pq_getmsgint(&message, sizeof(Oid)));
+			break;
+		case LOGICAL_REP_MSG_UPDATE:
+		case LOGICAL_REP_MSG_DELETE:
+			/* With REPLICA IDENTITY FULL, the old row is marked so. */
+			(void) pq_getmsgint(&message, sizeof(Oid));
+			wanted = pq_getmsgbyte(&message) == 'O';
+			break;
+		default:
+			break;
+	}
+	return wanted && in_remote_transaction ? SYNCPOOL_WANTED : SYNCPOOL_NOT_WANTED;
+}
+
+/* Is the apply worker to apply this transaction to the table, which is open? */
+static bool
+applies_to(const LogicalRepRelMapEntry *entry)
+{
+	return entry->state == SUBREL_STATE_READY ||
+		   (entry->state == SUBREL_STATE_SYNCDONE && entry->statelsn <= final_lsn);
+}
+
+/* As core words it.  A user needs the position for ALTER SUBSCRIPTION ... SKIP. */
+static void
+name_change(void *arg)
+{
+	const Change *change = arg;
+
+	errcontext("processing remote data for replication origin \"%s\" during message type \"%s\"%s"
+			   " in transaction %u, finished at %X/%X",
+			   syncpool_apply_origin(MySubscription->oid), logicalrep_message_type(change->type),
+			   change->relation ? psprintf(" for replication target relation \"%s.%s\"",
+										   change->relation->nspname, change->relation->relname) :
+								  "",
+			   remote_xid, LSN_FORMAT_ARGS(final_lsn));
+}
+
+/* These two get the message past its type, and return whether they have applied it. */
+static bool
+apply_row(Change *change, StringInfo body)
+{
+	StringInfoData message = *body;
+	LogicalRepRelMapEntry *entry = logicalrep_rel_open(pq_getmsgint(body, sizeof(Oid)),
+													   RowExclusiveLock);
+	bool ours = applies_to(entry) && syncpool_row_is_keyless(entry);
+
+	change->relation = &entry->remoterel;
+	message.cursor--;
+	if (ours)
+		syncpool_row_apply(entry, &message);
+	logicalrep_rel_close(entry, applies_to(entry) ? NoLock : RowExclusiveLock);
+	return ours;
+}
+
+/*
+ * Core takes AccessExclusiveLock on each table of a TRUNCATE before it looks at its
+ * state, and so waits for the end of any copy.  It then truncates the ready tables
+ * alone, which fails for good if one of the others has a foreign key to them.  As
+ * for any other change, our weaker lock orders us against a table's cutover.
+ */
+static bool
+apply_truncate(StringInfo body)
+{
+	bool cascade;
+	bool restart_sequences;
+	List *remoteids = logicalrep_read_truncate(body, &cascade, &restart_sequences);
+	List *relids = NIL;
+	ListCell *cell;
+
+	foreach(cell, remoteids)
+	{
+		LogicalRepRelMapEntry *entry = logicalrep_rel_open(lfirst_oid(cell), RowExclusiveLock);
+
+		if (applies_to(entry))
+			relids = lappend_oid(relids, entry->localreloid);
+		logicalrep_rel_close(entry, RowExclusiveLock);
+	}
+	if (list_length(relids) == list_length(remoteids))
+		return false;
+
+	SetCurrentStatementStartTimestamp();
+	PushActiveSnapshot(GetTransactionSnapshot());
+	syncpool_tables_truncate(relids, restart_sequences, !syncpool_sub_run_as_owner(MySubscription));
+	PopActiveSnapshot();
+	CommandCounterIncrement();
+	return true;
+}
+
+void
+syncpool_intercept_apply(StringInfoData message)
+{
+	char *type = message.data + message.cursor;
+	Change change = {.type = pq_getmsgbyte(&message)};
+	ErrorContextCallback context = {error_context_stack, name_change, &change};
+
+	error_context_stack = &context;
+	if (change.type == LOGICAL_REP_MSG_TRUNCATE ? apply_truncate(&message) :
+												  apply_row(&change, &message))
+		*type = LOGICAL_REP_MSG_MESSAGE;
+	error_context_stack = context.previous;
+}
+
+bool
+syncpool_intercept_expects_truncate(void)
+{
+	List *tables = GetSubscriptionRelations(MySubscription->oid, false);
+	List *ready = NIL;
+	ListCell *cell;
+
+	foreach(cell, tables)
+	{
+		const SubscriptionRelState *table = lfirst(cell);
+
+		if (table->state == SUBREL_STATE_READY)
+			ready = lappend_oid(ready, table->relid);
+	}
+	return ready != NIL && list_length(ready) < list_length(tables) &&
+		   heap_truncate_find_FKs(ready) != NIL;
+}
