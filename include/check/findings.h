@@ -10,11 +10,10 @@
 
 #include "common/findings.h"
 #include "monitor/monitor.h"
+#include "publisher/db.h"
 #include "publisher/inventory.h"
 
 #define SYNCPOOL_CHECK_APPLICATION "syncpool check"
-
-#define SYNCPOOL_LOCK_HINT "End the transaction that holds the lock (see pg_locks), and try again."
 
 typedef struct SyncpoolCheck
 {
@@ -60,6 +59,9 @@ extern ErrorData *syncpool_check_attempt(void (*function)(void *), void *arg);
  * or left in the middle of a statement.  It waits a second at most for a lock.
  */
 extern SyncpoolConn *syncpool_check_conn(SyncpoolCheck *check);
+
+/* The same, for the queries of src/common. */
+#define syncpool_check_publisher_db(check) syncpool_publisher_db(syncpool_check_conn(check))
 
 /* Connects and takes the inventory, or reports why it cannot and returns false. */
 extern bool syncpool_check_connect(SyncpoolCheck *check);

@@ -12,6 +12,8 @@
 
 #include "utils/relcache.h"
 
+#include "publisher/db.h"
+
 /* The result of a query on either server, as text. */
 typedef struct SyncpoolRows
 {
@@ -30,13 +32,6 @@ extern SyncpoolRows syncpool_rows_of_result(const PGresult *result);
 
 /* Runs a SELECT here, with the settings of syncpool_use_print_settings(). */
 extern SyncpoolRows syncpool_rows_of_query(const char *sql);
-
-/*
- * The settings under which both servers print the same value or definition alike:
- * as statements for the publisher, and made here, with a lock timeout.
- */
-extern char *syncpool_print_settings_sql(void);
-extern void syncpool_use_print_settings(void);
 
 /*
  * Prepares to run code that belongs to the role, as a worker would but harmlessly:

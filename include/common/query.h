@@ -51,6 +51,9 @@ struct SyncpoolDb
 
 	/* Names and values of further variables, ending with NULL; or NULL. */
 	const char *const *variables;
+
+	/* Is a transaction block open, which keeps the locks of a query?  NULL if none ever is. */
+	bool (*in_transaction)(SyncpoolDb *db);
 };
 
 /* The generated file queries.c has these, in strcmp() order. */

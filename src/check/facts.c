@@ -10,7 +10,7 @@
 
 #include "check/facts.h"
 #include "check/local.h"
-#include "check/tokens.h"
+#include "common/tokens.h"
 #include "compat.h"
 
 /* Domains over domains, at most; the publisher could describe a circle. */
@@ -112,12 +112,11 @@ add_fact(SyncpoolTableFacts *table, const PGresult *result, int row)
 	else if (kind == 'k')
 	{
 		SyncpoolKeyFacts *key = palloc(sizeof(SyncpoolKeyFacts));
-		ListCell *cell;
+		SyncpoolTokens *names = syncpool_tokenize(text);
 
 		*key = (SyncpoolKeyFacts){name, NIL, syncpool_result_bool(result, row, 6)};
-		foreach(cell, syncpool_tokenize(text))
-			key->columns = lappend(key->columns,
-								   makeString(((SyncpoolToken *) lfirst(cell))->text));
+		for (int i = 0; i < names->count; i++)
+			key->columns = lappend(key->columns, makeString(names->items[i].text));
 		table->keys = lappend(table->keys, key);
 	}
 	else

@@ -12,6 +12,7 @@
 #include "base/xact.h"
 #include "check/findings.h"
 #include "check/local.h"
+#include "common/settings.h"
 #include "compat.h"
 #include "sql/access.h"
 
@@ -110,6 +111,7 @@ syncpool_check_conn(SyncpoolCheck *check)
 {
 	SyncpoolAddress *address;
 	SyncpoolConn *conn = check->conn;
+	StringInfoData sql;
 
 	if (conn && conn->pg && PQtransactionStatus(conn->pg) == PQTRANS_IDLE)
 		return conn;
@@ -123,8 +125,11 @@ syncpool_check_conn(SyncpoolCheck *check)
 	conn->patient = true;
 
 	/* Without row_security a COPY fails where it would run a table's policies. */
-	syncpool_conn_command(conn, psprintf("SET lock_timeout = '1s'; SET row_security = off; %s",
-										 syncpool_print_settings_sql()));
+	initStringInfo(&sql);
+	appendStringInfoString(&sql, "SELECT set_config(name, value, false)"
+								 " FROM (VALUES ('lock_timeout', '1s'), ('row_security', 'off')");
+	syncpool_append_settings(&sql, SYNCPOOL_SET_CANONICAL, conn->version);
+	syncpool_conn_command(conn, psprintf("%s) s (name, value)", sql.data));
 	check->conn = conn;
 	return conn;
 }

@@ -5,49 +5,16 @@
 #include "postgres.h"
 
 #include "access/relation.h"
-#include "executor/spi.h"
 #include "storage/lmgr.h"
 
 #include "check/local.h"
 #include "compat.h"
-
-static const char *const print_settings[][2] = {
-	{"datestyle", "ISO, MDY"},
-	{"intervalstyle", "postgres"},
-	{"extra_float_digits", "3"},
-	{"timezone", "UTC"},
-	{"bytea_output", "hex"},
-	{"lc_monetary", "C"},
-	{"quote_all_identifiers", "off"},
-	{"standard_conforming_strings", "on"},
-	{"jit", "off"},
-};
 
 static void
 set_local(const char *name, const char *value)
 {
 	(void) set_config_option(name, value, PGC_SUSET, PGC_S_SESSION, GUC_ACTION_LOCAL, true, 0,
 							 false);
-}
-
-char *
-syncpool_print_settings_sql(void)
-{
-	StringInfoData sql;
-
-	initStringInfo(&sql);
-	for (size_t i = 0; i < lengthof(print_settings); i++)
-		appendStringInfo(&sql, "SET %s = '%s';", print_settings[i][0], print_settings[i][1]);
-	return sql.data;
-}
-
-void
-syncpool_use_print_settings(void)
-{
-	for (size_t i = 0; i < lengthof(print_settings); i++)
-		set_local(print_settings[i][0], print_settings[i][1]);
-	set_local("search_path", "pg_catalog, pg_temp");
-	set_local("lock_timeout", "1s");
 }
 
 void
@@ -93,25 +60,10 @@ syncpool_rows_of_result(const PGresult *result)
 SyncpoolRows
 syncpool_rows_of_query(const char *sql)
 {
-	MemoryContext caller = CurrentMemoryContext;
-	SyncpoolRows rows;
-	char **next;
+	SyncpoolDb *db = syncpool_local_db();
+	SyncpoolResult *result = db->run(db, sql);
 
-	syncpool_use_print_settings();
-	SPI_connect();
-	if (SPI_execute(sql, true, 0) != SPI_OK_SELECT)
-		elog(ERROR, "could not query the catalog");
-
-	MemoryContextSwitchTo(caller);
-	rows = make_rows((int) SPI_processed, SPI_tuptable->tupdesc->natts);
-	next = rows.values;
-	for (int row = 0; row < rows.count; row++)
-	{
-		for (int column = 0; column < rows.width; column++)
-			*next++ = SPI_getvalue(SPI_tuptable->vals[row], SPI_tuptable->tupdesc, column + 1);
-	}
-	SPI_finish();
-	return rows;
+	return (SyncpoolRows){result->count, result->width, result->values};
 }
 
 Relation

@@ -38,7 +38,7 @@
 #include "base/error.h"
 #include "check/check.h"
 #include "check/local.h"
-#include "check/tokens.h"
+#include "common/tokens.h"
 #include "compat.h"
 
 typedef struct Verdict
@@ -107,10 +107,10 @@ exists_only_elsewhere(const Catalog *catalog, const char *name)
 
 /* The name at that position, case-folded as the parser would; NULL if it is no name. */
 static const char *
-name_at(List *tokens, int position)
+name_at(const SyncpoolTokens *tokens, int position)
 {
-	const SyncpoolToken *token = position >= 0 && position < list_length(tokens) ?
-									 list_nth(tokens, position) :
+	const SyncpoolToken *token = position >= 0 && position < tokens->count ?
+									 &tokens->items[position] :
 									 NULL;
 
 	if (!token || !syncpool_token_is_name(token))
@@ -122,9 +122,9 @@ name_at(List *tokens, int position)
 
 /* Is it defined in the body itself, as in "WITH name AS" or "TEMP TABLE name"? */
 static bool
-is_local_name(List *tokens, const char *name)
+is_local_name(const SyncpoolTokens *tokens, const char *name)
 {
-	for (int i = 1; i < list_length(tokens); i++)
+	for (int i = 1; i < tokens->count; i++)
 	{
 		const char *other = name_at(tokens, i);
 
@@ -140,7 +140,7 @@ is_local_name(List *tokens, const char *name)
 }
 
 static bool
-is_in_relation_position(List *tokens, int i)
+is_in_relation_position(const SyncpoolTokens *tokens, int i)
 {
 	/* Not IS DISTINCT FROM x, nor extract(field FROM x) and its kin. */
 	if (syncpool_token_at(tokens, i - 1, "from"))
@@ -156,9 +156,9 @@ is_in_relation_position(List *tokens, int i)
 
 /* In which catalog the unqualified token at that position would be looked up, if in any. */
 static const Catalog *
-catalog_for(List *tokens, int i)
+catalog_for(const SyncpoolTokens *tokens, int i)
 {
-	const SyncpoolToken *token = list_nth(tokens, i);
+	const SyncpoolToken *token = &tokens->items[i];
 
 	if (token->kind == SYNCPOOL_TOKEN_SYMBOL)
 		return strchr("(),;.:[]", token->text[0]) || strcmp(token->text, "=>") == 0 ? NULL :
@@ -200,9 +200,9 @@ judge_by_name(const char *schema, const char *name, Search *search)
 static const char *
 search_body(const char *body, Search *search)
 {
-	List *tokens = syncpool_tokenize(body);
+	const SyncpoolTokens *tokens = syncpool_tokenize(body);
 
-	for (int i = 0; i < list_length(tokens) && !search->found; i++)
+	for (int i = 0; i < tokens->count && !search->found; i++)
 	{
 		const char *name = name_at(tokens, i);
 		const Catalog *catalog;
@@ -217,7 +217,7 @@ search_body(const char *body, Search *search)
 			continue;
 
 		if (!name)
-			name = ((SyncpoolToken *) list_nth(tokens, i))->text;
+			name = tokens->items[i].text;
 		if (exists_only_elsewhere(catalog, name) && !is_local_name(tokens, name))
 			return psprintf("it names %s \"%s\" without a schema", catalog->what, name);
 	}

@@ -8,10 +8,11 @@
  */
 #include "postgres.h"
 
+#include "catalog/namespace.h"
 #include "catalog/pg_type.h"
-#include "mb/pg_wchar.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
+#include "utils/lsyscache.h"
 
 #include "check/local.h"
 #include "check/schema.h"
@@ -24,16 +25,12 @@
 #define CATCH_UP_MS 1000
 #define POLL_MS 2
 
-/* Of a definition in a finding. */
-#define MAX_QUOTED_BYTES 200
-
 typedef struct Switchover
 {
 	SyncpoolCheck check;
 	List *skipped; /* String nodes */
 	const struct Step *step;
-	bool has_differences;
-	List *differences;
+	SyncpoolDifferences differences;
 } Switchover;
 
 typedef enum Needs
@@ -232,59 +229,34 @@ static const Step steps[] = {
 };
 
 /* NULL for a replica identity, which matters only as far as other steps say. */
-static const char *
-code_of(const SyncpoolDifference *difference)
-{
-	if (difference->of_database)
-		return "setting";
-	if (strcmp(difference->kind, "publication") == 0)
-		return "publication";
-	return strcmp(difference->kind, "replica identity") == 0 ? NULL : "schema";
-}
-
-static const char *
-shorten(const char *text)
-{
-	int length;
-
-	if (!text)
-		return "the default";
-	length = pg_mbcliplen(text, (int) strlen(text), MAX_QUOTED_BYTES);
-	return text[length] ? psprintf("%.*s...", length, text) : text;
-}
-
-/* Stored values are at stake only if a table, column or sequence is missing here. */
-static SyncpoolSeverity
-severity_of(const SyncpoolDifference *difference)
-{
-	if (!difference->publisher)
-		return SYNCPOOL_WARNING;
-	if (strcmp(difference->kind, "column") == 0 || strcmp(difference->kind, "table") == 0 ||
-		strcmp(difference->kind, "sequence") == 0)
-		return difference->subscriber ? SYNCPOOL_WARNING : SYNCPOOL_ERROR;
-	return SYNCPOOL_WARNING;
-}
+static const char *const codes_of_subjects[] = {
+	[SYNCPOOL_OF_SCHEMA] = "schema",
+	[SYNCPOOL_OF_REPLICA_IDENTITY] = NULL,
+	[SYNCPOOL_OF_PUBLICATION] = "publication",
+	[SYNCPOOL_OF_DATABASE] = "setting",
+	[SYNCPOOL_OF_ROLE] = "setting",
+	[SYNCPOOL_OF_PASSWORD] = "setting",
+};
 
 static void
 report_difference(SyncpoolCheck *check, const char *code, const SyncpoolDifference *difference)
 {
-	const char *kind = difference->kind;
-	const char *problem;
+	const char *hint = "Make the two agree; syncpool.compare_schema() shows both definitions.";
+	Oid relid = InvalidOid;
 
-	if (strcmp(kind, "owner") == 0 || strcmp(kind, "privileges") == 0)
-		problem = psprintf("%s of %s: %s on the publisher, but %s here", kind, difference->object,
-						   shorten(difference->publisher), shorten(difference->subscriber));
-	else if (!difference->publisher)
-		problem = psprintf("%s %s exists only on the subscriber", kind, difference->object);
-	else if (!difference->subscriber)
-		problem = psprintf("%s %s is missing on the subscriber", kind, difference->object);
-	else
-		problem = psprintf("%s %s differs: %s on the publisher, but %s here", kind,
-						   difference->object, shorten(difference->publisher),
-						   shorten(difference->subscriber));
+	/* The role that only the subscription uses is not needed here. */
+	if (difference->of_connected_role && !difference->to)
+		return;
+	if (difference->subject == SYNCPOOL_OF_PASSWORD)
+		hint = "Give ALTER ROLE ... PASSWORD the hash in the publisher's pg_authid. Setting the "
+			   "same password again gives another hash.";
+	else if (difference->is_minor)
+		hint = "Make the two agree.";
+	if (difference->table)
+		relid = get_relname_relid(difference->name, get_namespace_oid(difference->nspname, true));
 
-	syncpool_check_report(check, severity_of(difference), code, difference->relid, problem,
-						  "Make the two agree; syncpool.compare_schema() shows both definitions.");
+	syncpool_check_report(check, SYNCPOOL_ERROR, code, relid,
+						  syncpool_difference_problem(difference, "publisher", "subscriber"), hint);
 }
 
 static void
@@ -292,7 +264,6 @@ run_step(void *arg)
 {
 	Switchover *switchover = arg;
 	const Step *step = switchover->step;
-	ListCell *cell;
 
 	syncpool_use_print_settings();
 	if (step->function)
@@ -301,15 +272,15 @@ run_step(void *arg)
 		return;
 	}
 
-	if (!switchover->has_differences)
+	if (!switchover->differences.items)
 		switchover->differences = syncpool_schema_compare(&switchover->check);
-	switchover->has_differences = true;
-	foreach(cell, switchover->differences)
+	for (int i = 0; i < switchover->differences.count; i++)
 	{
-		const char *code = code_of(lfirst(cell));
+		const SyncpoolDifference *difference = &switchover->differences.items[i];
+		const char *code = codes_of_subjects[difference->subject];
 
 		if (code && strcmp(code, step->code) == 0)
-			report_difference(&switchover->check, code, lfirst(cell));
+			report_difference(&switchover->check, code, difference);
 	}
 }
 

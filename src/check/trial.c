@@ -22,7 +22,7 @@
 #include "base/error.h"
 #include "check/check.h"
 #include "check/local.h"
-#include "check/tokens.h"
+#include "common/tokens.h"
 #include "compat.h"
 #include "publisher/quote.h"
 

@@ -5,13 +5,17 @@
  * The server's scanner is no use here: its token numbers are private, and it
  * raises an error for text that a server of another version accepts.
  */
+#ifdef FRONTEND
+#include "postgres_fe.h"
+#else
 #include "postgres.h"
+#endif
 
 #include <ctype.h>
 
 #include "lib/stringinfo.h"
 
-#include "check/tokens.h"
+#include "common/tokens.h"
 
 #define OPERATOR_CHARACTERS "+-*/<>=~!@#%^&|`?"
 
@@ -124,11 +128,13 @@ unquote(const char *start, const char *end)
 	return name;
 }
 
-List *
+SyncpoolTokens *
 syncpool_tokenize(const char *sql)
 {
-	List *tokens = NIL;
+	SyncpoolTokens *tokens = palloc(sizeof(SyncpoolTokens));
+	int room = 8;
 
+	*tokens = (SyncpoolTokens){0, palloc(room * sizeof(SyncpoolToken))};
 	while (*sql)
 	{
 		SyncpoolToken *token;
@@ -139,24 +145,28 @@ syncpool_tokenize(const char *sql)
 			sql = starts_comment(sql) ? skip_comment(sql) : sql + 1;
 			continue;
 		}
-		token = palloc(sizeof(SyncpoolToken));
+		if (tokens->count == room)
+		{
+			room *= 2;
+			tokens->items = repalloc(tokens->items, room * sizeof(SyncpoolToken));
+		}
+		token = &tokens->items[tokens->count++];
 		end = scan_token(sql, &token->kind);
 		token->text = token->kind == SYNCPOOL_TOKEN_QUOTED ? unquote(sql, end) :
 															 pnstrdup(sql, end - sql);
-		tokens = lappend(tokens, token);
 		sql = end;
 	}
 	return tokens;
 }
 
 bool
-syncpool_token_at(List *tokens, int position, const char *text)
+syncpool_token_at(const SyncpoolTokens *tokens, int position, const char *text)
 {
 	const SyncpoolToken *token;
 
-	if (position < 0 || position >= list_length(tokens))
+	if (position < 0 || position >= tokens->count)
 		return false;
-	token = list_nth(tokens, position);
+	token = &tokens->items[position];
 	return token->kind != SYNCPOOL_TOKEN_QUOTED && pg_strcasecmp(token->text, text) == 0;
 }
 

@@ -5,8 +5,6 @@
 #ifndef SYNCPOOL_TOKENS_H
 #define SYNCPOOL_TOKENS_H
 
-#include "nodes/pg_list.h"
-
 typedef enum SyncpoolTokenKind
 {
 	SYNCPOOL_TOKEN_WORD,   /* a key word or a name, as written */
@@ -21,8 +19,14 @@ typedef struct SyncpoolToken
 	char *text;
 } SyncpoolToken;
 
+typedef struct SyncpoolTokens
+{
+	int count;
+	SyncpoolToken *items;
+} SyncpoolTokens;
+
 /* tokens.c.  Leaves out white space and comments, and accepts any text. */
-extern List *syncpool_tokenize(const char *sql);
+extern SyncpoolTokens *syncpool_tokenize(const char *sql);
 
 static inline bool
 syncpool_token_is_name(const SyncpoolToken *token)
@@ -30,8 +34,8 @@ syncpool_token_is_name(const SyncpoolToken *token)
 	return token->kind == SYNCPOOL_TOKEN_WORD || token->kind == SYNCPOOL_TOKEN_QUOTED;
 }
 
-/* Is there this symbol, or this word in any case, at that position of the List? */
-extern bool syncpool_token_at(List *tokens, int position, const char *text);
+/* Is there this symbol, or this word in any case, at that position? */
+extern bool syncpool_token_at(const SyncpoolTokens *tokens, int position, const char *text);
 
 /* The text with no quotes around lower-case names, which some versions need. */
 extern char *syncpool_strip_quotes(const char *sql);
