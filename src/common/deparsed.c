@@ -187,7 +187,8 @@ read_items(const SyncpoolTokens *tokens, int *next, int depth)
 		if (depth > 0 &&
 			(syncpool_token_at(tokens, position, ")") || syncpool_token_at(tokens, position, "]")))
 			break;
-		last = last->next = copy_item((Item){tokens->items[position].text, is_name(tokens, position)});
+		last = last->next =
+			copy_item((Item){tokens->items[position].text, is_name(tokens, position)});
 		if (depth < MAX_DEPTH && (is(last, "(") || is(last, "[")))
 			last->inner = read_items(tokens, next, depth + 1);
 	}

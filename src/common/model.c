@@ -127,8 +127,9 @@ add_row(Reader *reader, const char *kind, const char *parent_id, const char *def
 				 .parent_id = parent_id,
 				 .next = reader->rows};
 	if (!row->object.kind)
-		reader->db->fail(reader->db, psprintf("unexpected reply from the %s: unknown kind of object",
-											  reader->db->label));
+		reader->db->fail(reader->db,
+						 psprintf("unexpected reply from the %s: unknown kind of object",
+								  reader->db->label));
 	reader->rows = row;
 	reader->count++;
 	return row;

@@ -93,8 +93,9 @@ execute(void *arg)
 	MemoryContextSwitchTo(caller);
 	result->count = (int) SPI_processed;
 	result->width = SPI_tuptable->tupdesc->natts;
-	next = result->names = palloc_extended(((Size) result->count + 1) * result->width * sizeof(char *),
-										   MCXT_ALLOC_HUGE);
+	next = result->names =
+		palloc_extended(((Size) result->count + 1) * result->width * sizeof(char *),
+						MCXT_ALLOC_HUGE);
 	for (int column = 1; column <= result->width; column++)
 		*next++ = SPI_fname(SPI_tuptable->tupdesc, column);
 	result->values = next;

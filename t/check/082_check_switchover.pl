@@ -147,20 +147,20 @@ my @cases = (
 		  . 'ALTER ROLE app IN DATABASE postgres SET work_mem = 999;'
 		  . 'REVOKE CONNECT ON DATABASE postgres FROM PUBLIC',
 		'DROP ROLE app; ALTER DATABASE postgres RESET ALL; GRANT CONNECT ON DATABASE postgres TO PUBLIC',
-		qr/setting\|warning\|\|privileges of database: REVOKE CONNECT FROM PUBLIC on the publisher/,
-		qr/setting\|warning\|\|role app is missing/,
-		qr/setting\|warning\|\|setting timezone is missing/ ],
+		qr/setting\|error\|\|privileges of database: REVOKE CONNECT FROM PUBLIC on the publisher/,
+		qr/setting\|error\|\|role app is missing/,
+		qr/setting\|error\|\|setting timezone is missing/ ],
 	[   $pub,
 		'CREATE INDEX by_note ON orders (note); ALTER TABLE orders ADD x int',
 		'DROP INDEX by_note; ALTER TABLE orders DROP x',
 		qr/schema\|error\|orders\|column public.orders.x is missing/,
-		qr/schema\|warning\|orders\|index public.by_note is missing/ ],
+		qr/schema\|error\|orders\|index public.by_note is missing/ ],
 	[   $pub,
 		"CREATE PUBLICATION reports FOR TABLE orders;\n"
 		  . "SELECT pg_create_logical_replication_slot('warehouse', 'pgoutput')",
 		"DROP PUBLICATION reports; SELECT pg_drop_replication_slot('warehouse')",
 		qr/consumer\|warning\|\|replication slot "warehouse"/,
-		qr/publication\|warning\|\|publication reports is missing/ ],
+		qr/publication\|error\|\|publication reports is missing/ ],
 	[   $pub,
 		"ALTER PUBLICATION pub SET (publish = 'insert, update')",
 		"ALTER PUBLICATION pub SET (publish = 'insert, update, delete, truncate')",
@@ -246,7 +246,7 @@ like(
 	$told,
 	qr/^publisher\|warning\|\|what is not published was not checked/m,
 	'an owner is told so');
-like($told, qr/^schema\|warning\|part1\|default public.part1.id/m, 'and of published tables');
+like($told, qr/^schema\|error\|part1\|default public.part1.id/m, 'and of published tables');
 $told .= sql($sub,
 	"SET ROLE keeper; SET client_min_messages = error; SELECT * FROM syncpool.compare_schema('sub')"
 );

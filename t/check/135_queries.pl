@@ -58,10 +58,13 @@ for my $version (@versions ? @versions : undef)
 		my $errors = '';
 
 		IPC::Run::run(
-			[   $node->installed_command('psql'), '-XAtq',
-				'-v', 'ON_ERROR_STOP=1', '-U', 'plain', '-f', $query, 'postgres' ],
-			'>', \my $rows, '2>', \$errors, init => sub { chdir $folder or die $! })
-		  or $errors ||= 'psql failed';
+			[   $node->installed_command('psql'),
+				'-XAtq', '-v', 'ON_ERROR_STOP=1', '-U', 'plain', '-f', $query, 'postgres' ],
+			'>',
+			\my $rows,
+			'2>',
+			\$errors,
+			init => sub { chdir $folder or die $! }) or $errors ||= 'psql failed';
 		is($errors, '', ($query =~ s{.*/queries/}{}r) . ' on ' . $node->pg_version);
 	}
 }

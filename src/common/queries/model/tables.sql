@@ -114,14 +114,16 @@ UNION ALL
 SELECT NULL, id, 'default', name, expression, NULL, NULL
 FROM columns WHERE expression IS NOT NULL AND attgenerated = ''
 
+-- Some minor releases keep a version of each column among its options.
 UNION ALL
 SELECT NULL, id, 'storage', NULL,
-       concat_ws(' ',
+       nullif(concat_ws(' ',
            'STORAGE ' || CASE nullif(attstorage, typstorage) WHEN 'p' THEN 'PLAIN' WHEN 'm' THEN 'MAIN'
                               WHEN 'e' THEN 'EXTERNAL' WHEN 'x' THEN 'EXTENDED' END,
            'COMPRESSION ' || CASE attcompression WHEN 'p' THEN 'pglz' WHEN 'l' THEN 'lz4' END,
            'STATISTICS ' || nullif(attstattarget, -1),
-           (SELECT string_agg(x, ', ' ORDER BY x COLLATE "C") FROM unnest(attoptions) x)), NULL, NULL
+           (SELECT string_agg(x, ', ' ORDER BY x COLLATE "C") FROM unnest(attoptions) x
+            WHERE x !~ '^pg_attver=')), ''), NULL, NULL
 FROM columns
 WHERE relkind <> 'v' AND (attstorage <> typstorage OR attcompression <> '' OR attstattarget >= 0
                           OR attoptions IS NOT NULL);
