@@ -27,8 +27,7 @@ typedef struct SyncpoolAttribute
 	Oid type;
 	int32 typmod;
 	bool generated;
-	bool published; /* known only of a generated column */
-	List *inputs;	/* the names of the columns that it is generated from */
+	List *inputs; /* the names of the columns that it is generated from */
 } SyncpoolAttribute;
 
 #define SYNCPOOL_SLICE_RANGES 32

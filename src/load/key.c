@@ -26,7 +26,8 @@
 
 /*
  * Each column of the key with its base type, whether a partition logs its old rows
- * under an identity that lacks it, and whether one logs nothing.  Takes no lock.
+ * under an identity that lacks it, whether one logs nothing, and whether its collation
+ * has changed.  Has a place for DEFAULT_COLLATION_SQL.  Takes no lock.
  */
 #define KEY_SQL \
 	"WITH RECURSIVE tree AS (SELECT oid, relkind, relreplident, relpersistence" \
@@ -34,7 +35,7 @@
 	" SELECT c.oid, c.relkind, c.relreplident, c.relpersistence" \
 	"  FROM tree p, pg_inherits, pg_class c" \
 	"  WHERE p.relkind = 'p' AND inhparent = p.oid AND c.oid = inhrelid)," \
-	" keys AS MATERIALIZED (SELECT t.oid, attname, atttypid, atttypmod, attgenerated, k.n" \
+	" keys AS MATERIALIZED (SELECT t.oid, attname, atttypid, atttypmod, attgenerated, attcollation, k.n" \
 	"  FROM tree t, pg_index, unnest(indkey) WITH ORDINALITY k(attnum, n), pg_attribute a" \
 	"  WHERE indrelid = t.oid AND indisvalid AND k.n <= indnkeyatts AND CASE t.relreplident" \
 	"   WHEN 'i' THEN indisreplident WHEN 'd' THEN indisprimary AND indimmediate" \
@@ -44,8 +45,15 @@
 	" CASE WHEN y.typtype = 'd' THEN y.typtypmod ELSE k.atttypmod END," \
 	" EXISTS (SELECT FROM tree l WHERE l.relkind <> 'p' AND l.relreplident <> 'f'" \
 	"  AND l.oid NOT IN (SELECT oid FROM keys WHERE attname = k.attname))," \
-	" EXISTS (SELECT FROM tree WHERE relkind <> 'p' AND relpersistence <> 'p')" \
+	" EXISTS (SELECT FROM tree WHERE relkind <> 'p' AND relpersistence <> 'p')," \
+	" EXISTS (SELECT FROM pg_collation WHERE oid = k.attcollation AND CASE WHEN collprovider = 'd' THEN %s" \
+	"  WHEN collversion IS NOT NULL THEN collversion IS DISTINCT FROM pg_collation_actual_version(oid) END)" \
 	" FROM keys k JOIN pg_type y ON y.oid = k.atttypid WHERE k.oid = %u ORDER BY k.n"
+
+/* From 15 on. */
+#define DEFAULT_COLLATION_SQL \
+	"(SELECT datcollversion IS DISTINCT FROM pg_database_collation_actual_version(d.oid) FROM pg_database d" \
+	" WHERE datname = current_database() AND datcollversion IS NOT NULL)"
 
 static bool
 is_string(Oid type)
@@ -139,8 +147,12 @@ has_exclusion_constraint(Oid relid)
 const char *
 syncpool_key_find(SyncpoolConn *conn, Oid source_oid, Oid relid, SyncpoolKey *key)
 {
-	PGresult *result = syncpool_conn_query(conn, psprintf(KEY_SQL, source_oid, source_oid),
-										   "* tiibb");
+	PGresult *result =
+		syncpool_conn_query(conn,
+							psprintf(KEY_SQL, source_oid,
+									 conn->version >= 150000 ? DEFAULT_COLLATION_SQL : "false",
+									 source_oid),
+							"* tiibbb");
 
 	key->ncolumns = PQntuples(result);
 	if (key->ncolumns == 0 || key->ncolumns > INDEX_MAX_KEYS)
@@ -155,6 +167,11 @@ syncpool_key_find(SyncpoolConn *conn, Oid source_oid, Oid relid, SyncpoolKey *ke
 							key->columns[i].name);
 		if (syncpool_result_bool(result, i, 3))
 			return psprintf("the replica identity of a partition lacks its key column \"%s\"",
+							key->columns[i].name);
+
+		/* Its index may miss rows, and may have let a key in twice. */
+		if (syncpool_result_bool(result, i, 5))
+			return psprintf("the collation of its key column \"%s\" has changed on the publisher",
 							key->columns[i].name);
 	}
 	if (syncpool_key_has_text(key) && !text_converts_back(conn))

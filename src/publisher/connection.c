@@ -108,12 +108,14 @@ check_connection_string(const SyncpoolAddress *address)
 static void
 connect_failed(SyncpoolConn *conn, const char *why)
 {
-	/* libpq keeps no SQLSTATE for a refused connection. */
-	bool no_senders = strstr(why, "max_wal_senders") != NULL;
-	bool no_room = no_senders || strstr(why, "too many c") != NULL ||
-				   strstr(why, "connection slots") != NULL;
+	/* libpq keeps the SQLSTATE of a refused connection only in a verbose message. */
+	bool no_room =
+		strstr(why, psprintf(":  %s: ", unpack_sql_state(ERRCODE_TOO_MANY_CONNECTIONS))) != NULL;
+	const char *location = strstr(why, "\nLOCATION:");
 
-	why = syncpool_printable(why);
+	why = syncpool_printable(location && strchr(location + 1, '\n') == strrchr(why, '\n') ?
+								 pnstrdup(why, location - why) :
+								 why);
 	syncpool_conn_close(conn);
 	ereport(
 		ERROR, errcode(no_room ? ERRCODE_TOO_MANY_CONNECTIONS : ERRCODE_CONNECTION_FAILURE),
@@ -121,7 +123,7 @@ connect_failed(SyncpoolConn *conn, const char *why)
 		no_room ?
 			errhint(
 				"Raise \"%s\" on the publisher, or lower \"max_sync_workers_per_subscription\".",
-				no_senders ? "max_wal_senders" : "max_connections") :
+				conn->replication ? "max_wal_senders" : "max_connections") :
 			0);
 }
 
@@ -150,6 +152,7 @@ start_connecting(SyncpoolConn *conn)
 		ereport(ERROR, errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of memory"));
 	ReserveExternalFD();
 	PQsetNoticeReceiver(conn->pg, ignore_notice, NULL);
+	(void) PQsetErrorVerbosity(conn->pg, PQERRORS_VERBOSE);
 	conn->polling = PGRES_POLLING_WRITING;
 }
 
@@ -212,6 +215,7 @@ complete_connection(SyncpoolConn *conn)
 	}
 	if (PQsetnonblocking(conn->pg, 1) != 0)
 		syncpool_conn_lost(conn);
+	(void) PQsetErrorVerbosity(conn->pg, PQERRORS_DEFAULT);
 	conn->version = PQserverVersion(conn->pg);
 }
 

@@ -236,6 +236,9 @@ is_member(const SyncpoolConn *conn, const char *class)
  * A publication lists a partition tree by its topmost member if it
  * publishes via the root, and by its leaves if not.  A column list or row
  * filter counts only where nothing wider in the publication covers the table.
+ *
+ * An index misses rows if its collation has changed.  So a filter that uses a
+ * collation other than "C" is put in a form for which no index is searched.
  */
 static void
 append_publication_query(StringInfo sql, SyncpoolConn *conn, const char *from, List *publications)
@@ -255,7 +258,9 @@ append_publication_query(StringInfo sql, SyncpoolConn *conn, const char *from, L
 
 	appendStringInfo(
 		sql,
-		"SELECT t.i, r.prattrs, pg_get_expr(r.prqual, c.oid), %s,"
+		"SELECT t.i, r.prattrs, CASE WHEN r.prqual::text ~ ':inputcollid (?!0 |950 )'"
+		"  THEN 'COALESCE(' || pg_get_expr(r.prqual, c.oid) || ', false)'"
+		"  ELSE pg_get_expr(r.prqual, c.oid) END, %s,"
 		" NOT (p.pubinsert AND p.pubupdate AND p.pubdelete) %s"
 		" CROSS JOIN pg_publication p LEFT JOIN LATERAL (%s) r ON true"
 		" WHERE pg_relation_is_publishable(c.oid) AND CASE WHEN p.puballtables AND p.pubviaroot THEN NOT c.relispartition"

@@ -289,22 +289,19 @@ add_copied_column(SyncpoolCompared *table, const SyncpoolVerifier *verifier, Rel
 					  bms_is_member(position, table->source.attkeys));
 }
 
-/* Adds a generated column that the copy leaves out, if it is to be compared. */
+/* Adds a generated column that is not published, if it is to be compared. */
 static bool
 add_generated_column(SyncpoolCompared *table, const SyncpoolVerifier *verifier, Relation rel,
 					 const SyncpoolAttribute *attribute)
 {
 	ListCell *cell;
 
-	if (!attribute->published)
+	if (table->only_replicated || get_attnum(table->relid, attribute->name) <= 0)
+		return true;
+	foreach(cell, attribute->inputs)
 	{
-		if (table->only_replicated || get_attnum(table->relid, attribute->name) <= 0)
+		if (!is_copied(&table->source, lfirst(cell)))
 			return true;
-		foreach(cell, attribute->inputs)
-		{
-			if (!is_copied(&table->source, lfirst(cell)))
-				return true;
-		}
 	}
 
 	if (table->planned || syncpool_compared_core_plans(table))

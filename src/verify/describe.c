@@ -45,19 +45,9 @@ syncpool_verifier_survey(SyncpoolVerifier *verifier, List *tables)
 
 /* A row for each input of a generated column, and for each column with a type modifier. */
 static char *
-attributes_query(const SyncpoolVerifier *verifier, List *sources)
+attributes_query(List *sources)
 {
-	const char *published = "false";
-
-	/* The stream brings these, although the copy of an older subscriber does not. */
-	if (verifier->conn->version >= 180000 && !SYNCPOOL_COPIES_GENERATED_COLUMNS)
-		published = psprintf("CASE WHEN a.attgenerated = '' THEN false ELSE (t.oid, a.attnum) IN"
-							 " (SELECT r.relid, unnest(r.attrs)"
-							 "  FROM pg_publication p, pg_get_publication_tables(pubname::text) r"
-							 "  WHERE pubname::text = ANY (%s)) END",
-							 syncpool_quote_array(verifier->sub->publications));
-
-	return psprintf("SELECT t.i, a.attname, a.atttypid, a.atttypmod, a.attgenerated <> '', %s,"
+	return psprintf("SELECT t.i, a.attname, a.atttypid, a.atttypmod, a.attgenerated <> '',"
 					" d.attname FROM unnest(%s) WITH ORDINALITY t(oid, i) CROSS JOIN LATERAL"
 					" (SELECT attnum, attname, atttypid, atttypmod, attgenerated FROM pg_attribute"
 					"  WHERE attrelid = t.oid AND attnum > 0 AND NOT attisdropped"
@@ -69,7 +59,7 @@ attributes_query(const SyncpoolVerifier *verifier, List *sources)
 					"  AND refclassid = 'pg_class'::regclass AND refobjid = t.oid"
 					"  AND attnum > 0 AND attnum <> adnum OFFSET 0) d ON true"
 					" ORDER BY t.i, a.attnum",
-					published, syncpool_sources_oids(sources));
+					syncpool_sources_oids(sources));
 }
 
 static void
@@ -92,11 +82,10 @@ read_attributes(const PGresult *result, List *tables)
 			attribute->type = (Oid) syncpool_result_int(result, row, 2);
 			attribute->typmod = (int32) syncpool_result_int(result, row, 3);
 			attribute->generated = syncpool_result_bool(result, row, 4);
-			attribute->published = syncpool_result_bool(result, row, 5);
 			table->attributes = lappend(table->attributes, attribute);
 		}
-		if (!PQgetisnull(result, row, 6))
-			attribute->inputs = lappend(attribute->inputs, PQgetvalue(result, row, 6));
+		if (!PQgetisnull(result, row, 5))
+			attribute->inputs = lappend(attribute->inputs, PQgetvalue(result, row, 5));
 	}
 }
 
@@ -244,8 +233,7 @@ syncpool_verifier_plan(SyncpoolVerifier *verifier, List *tables)
 	syncpool_output_settings_send(conn);
 
 	syncpool_sources_describe(conn, sources, verifier->sub->publications);
-	read_attributes(syncpool_conn_query(conn, attributes_query(verifier, sources), "* itiibBT"),
-					tables);
+	read_attributes(syncpool_conn_query(conn, attributes_query(sources), "* itiibT"), tables);
 	foreach(cell, tables)
 	{
 		if (syncpool_compared_plan(verifier, lfirst(cell)))

@@ -62,6 +62,24 @@ set_stop_point($sub, 'fetch-count', 'off');
 is(outcome(%outdated), 'wrong', 'unguarded: the updated rows are lost');
 clear_stop_point($sub, 'fetch-count');
 
+# Such an index also lets a key in twice, which no fetch would show.
+sql($pub,
+	"CREATE DATABASE moved; UPDATE pg_database SET datcollversion = '1' WHERE datname = 'moved'");
+my $since = log_position($pub);
+is(outcome(%outdated, db => 'moved'), 'exact', 'a collation that is known to have changed');
+is(log_count($pub, qr/COPY .* IN \(SELECT/, $since), 0, '... and no key is fetched');
+
+sql($sub, $create);
+sql($pub,
+	"$create; $fill; $outdated{first}; CREATE PUBLICATION few FOR TABLE t WHERE (id IN ('7', '1007'))"
+);
+subscribe($pub, $sub, publication => 'few');
+wait_ready($sub);
+is(sql($sub, 'SELECT count(*) FROM t'), 2,
+	'a row filter on text does not go through such an index');
+sql($sub, 'DROP SUBSCRIPTION sub; DROP TABLE t');
+sql($pub, 'DROP TABLE t');
+
 # EUC_JP has two codes for this sign, and UTF8 converts back to the other.
 sql($pub, "CREATE DATABASE japanese ENCODING 'EUC_JP' TEMPLATE template0");
 is( outcome(
