@@ -41,6 +41,8 @@
 #define syncpool_max_origins max_active_replication_origins
 #define syncpool_check_is_enforced(constraint) ((constraint)->ccenforced)
 #define syncpool_collation_is_c(collation) (pg_newlocale_from_collation(collation)->collate_is_c)
+#define syncpool_prepare_sort_support(index, reverse, support) \
+	PrepareSortSupportFromIndexRel(index, reverse, support)
 #define syncpool_class_set_visible(class, visible, frozen) \
 	((class)->relallvisible = (int32) (visible), (class)->relallfrozen = (int32) (frozen))
 #define syncpool_init_range_table(estate, parse) \
@@ -85,6 +87,10 @@ syncpool_report_other_origin(struct EState *estate, struct ResultRelInfo *leaf,
 #define syncpool_init_range_table(estate, parse) \
 	ExecInitRangeTable(estate, (parse)->p_rtable, (parse)->p_rteperminfos)
 #define syncpool_collation_is_c lc_collate_is_c
+#define syncpool_prepare_sort_support(index, reverse, support) \
+	PrepareSortSupportFromIndexRel(index, \
+								   (reverse) ? BTGreaterStrategyNumber : BTLessStrategyNumber, \
+								   support)
 #define TupleDescCompactAttr TupleDescAttr
 #define UpdateSubscriptionRelState(subid, relid, state, lsn, locked) \
 	UpdateSubscriptionRelState(subid, relid, state, lsn)

@@ -27,10 +27,10 @@ typedef bool (*SyncpoolPartDoer)(List *job, int part, SyncpoolAssigned *table, b
  * Does the parts that no helper does, each in a transaction of its own, and
  * returns when all are committed.  Parts that have not been begun by the
  * deadline (0 for none) are left out, unless the load extends it.  The session
- * must have the table locked.
+ * must have the table locked.  For the costs, see syncpool_job_open().
  */
-extern void syncpool_job_run(List *job, SyncpoolPartDoer doer, const SyncpoolLoad *load,
-							 TimestampTz deadline);
+extern void syncpool_job_run(List *job, const int64 *costs, SyncpoolPartDoer doer,
+							 const SyncpoolLoad *load, TimestampTz deadline);
 
 /* A helper's task.  Returns its error if that was no fault of the table's. */
 extern ErrorData *syncpool_job_help(SyncpoolPartDoer copier, SyncpoolPartDoer indexer);

@@ -53,6 +53,9 @@ extern void syncpool_indexes_build(const SyncpoolLoad *load, TimestampTz deadlin
 /* For a durable stage.  Outside a transaction. */
 extern bool syncpool_indexes_are_built(const SyncpoolStage *stage);
 
+/* What the indexes of a table of this size take to build, as bytes to copy.  Needs no lock. */
+extern int64 syncpool_indexes_cost(Oid relid, int64 bytes);
+
 extern bool syncpool_indexes_build_one(List *job, int part, SyncpoolAssigned *table, bool helping);
 
 #endif /* SYNCPOOL_PARTS_H */

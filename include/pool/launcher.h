@@ -24,6 +24,7 @@ typedef struct SyncpoolOffer
 {
 	SyncpoolTask task;
 	SyncpoolWorker *job_owner;
+	SyncpoolWorker *builder; /* if it is to help with this worker's sort, and not do a part */
 	int npicked;
 	int picked[SYNCPOOL_MAX_BATCH];
 } SyncpoolOffer;

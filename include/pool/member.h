@@ -92,8 +92,12 @@ extern void syncpool_member_count(SyncpoolAssigned *table, int64 rows, int64 byt
 #define SYNCPOOL_JOB_DONE (-1)
 #define SYNCPOOL_JOB_BUSY (-2) /* helpers have all that is left */
 
-/* For the owner, to whom part 0 is reserved. */
-extern void syncpool_job_open(const char *description, int nparts, bool shared_out);
+/*
+ * For the owner, to whom part 0 is reserved.  Of all jobs' next parts, a helper gets the
+ * costliest.  Without costs, these come before all others.
+ */
+extern void syncpool_job_open(const char *description, int nparts, const int64 *costs,
+							  bool shared_out);
 extern int syncpool_job_take(void);
 extern void syncpool_job_curtail(void);
 extern void syncpool_job_cancel(void);
@@ -102,5 +106,11 @@ extern void syncpool_job_cancel(void);
 extern char *syncpool_job_description(void);
 extern void syncpool_job_decline(void);
 extern void syncpool_job_report_failure(int code, const char *message);
+
+/* For whoever does a part: asks idle workers to help with this sort, or with none any more. */
+extern void syncpool_sort_invite(dsm_handle sort);
+
+/* For an owner that has no part left: a helper's sort to help with, or DSM_HANDLE_INVALID. */
+extern dsm_handle syncpool_sort_accept(void);
 
 #endif /* SYNCPOOL_MEMBER_H */

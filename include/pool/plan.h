@@ -40,6 +40,7 @@ typedef struct SyncpoolItem
 	uint8 locked_out; /* how many of the last times for a lock */
 	int32 locks;
 	int64 bytes;
+	int64 index_cost; /* if it is large: as so many more bytes to copy */
 	int64 priority;
 	TimestampTz not_before;
 } SyncpoolItem;

@@ -118,8 +118,9 @@ typedef struct SyncpoolJob
 {
 	uint32 serial;
 	bool open;
-	bool declined; /* a helper could not join in: send no more */
-	dsa_pointer description;
+	bool declined;			 /* a helper could not join in: send no more */
+	dsa_pointer description; /* int64 costs[nparts], and then the text */
+	size_t text_offset;
 	int nparts;
 	int next_part;
 	int nreturned; /* parts that helpers gave back untouched */
@@ -158,8 +159,13 @@ typedef struct SyncpoolWorker
 	struct SyncpoolWorker *job_owner;
 	uint32 job_serial;
 	int job_part;
+	dsm_handle job_sort; /* if valid, there is no part, but this sort to help with */
 
 	SyncpoolJob job;
+
+	/* The sort of the index that it is building, and how many more workers may join that. */
+	dsm_handle sort;
+	int sorters_wanted;
 
 	/* For the views. */
 	SyncpoolPhase phase;

@@ -4,9 +4,14 @@
  */
 #include "postgres.h"
 
+#include "access/genam.h"
+#include "access/table.h"
+#include "catalog/pg_am.h"
 #include "nodes/makefuncs.h"
 #include "storage/lmgr.h"
+#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
+#include "utils/syscache.h"
 
 #include "base/stop_point.h"
 #include "base/xact.h"
@@ -21,6 +26,12 @@ enum
 {
 	JOB_DIRECT = SYNCPOOL_JOB_DETAILS /* Boolean */
 };
+
+typedef struct Costed
+{
+	Oid indexid;
+	int64 cost;
+} Costed;
 
 static void
 build(Oid indexid, bool direct, SyncpoolAssigned *table)
@@ -49,23 +60,72 @@ syncpool_indexes_build_one(List *job, int part, SyncpoolAssigned *table, bool he
 	return true;
 }
 
-/* A rough measure of what an entry costs. */
-static int
+/* Roughly how long the index takes to build, if copying its table takes 1. */
+static double
 weight_of(Oid indexid)
 {
-	int weight = 0;
+	Oid method = GetSysCacheOid1(RELOID, Anum_pg_class_relam, ObjectIdGetDatum(indexid));
+	double weight = 0.2;
 	Oid type;
 
 	for (AttrNumber column = 1; OidIsValid(type = get_atttype(indexid, column)); column++)
-		weight += get_typavgwidth(type, -1);
-	return weight;
+		weight += type_is_collatable(type) ? 0.4 : get_typbyval(type) ? 0.1 : 0.2;
+
+	/* Helpers can sort a B-tree, but take no share in any other index. */
+	return method == BTREE_AM_OID ? weight : method == BRIN_AM_OID ? 0.1 : 4 * weight;
 }
 
-/* So that a job does not end with one worker at its longest build. */
-static int
-heaviest_first(const ListCell *a, const ListCell *b)
+int64
+syncpool_indexes_cost(Oid relid, int64 bytes)
 {
-	return weight_of(lfirst_oid(b)) - weight_of(lfirst_oid(a));
+	Relation catalog = table_open(IndexRelationId, AccessShareLock);
+	double weight = 0;
+	SysScanDesc scan;
+	ScanKeyData key;
+	HeapTuple tuple;
+
+	ScanKeyInit(&key, Anum_pg_index_indrelid, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(relid));
+	scan = systable_beginscan(catalog, IndexIndrelidIndexId, true, NULL, 1, &key);
+	while ((tuple = systable_getnext(scan)) != NULL)
+		weight += weight_of(((Form_pg_index) GETSTRUCT(tuple))->indexrelid);
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	return (int64) Min(weight * (double) bytes, 1e18);
+}
+
+static int
+costliest_first(const void *a, const void *b)
+{
+	int64 left = ((const Costed *) a)->cost;
+	int64 right = ((const Costed *) b)->cost;
+
+	return (left < right) - (left > right);
+}
+
+/* Sorts the indexes so that a job does not end with its longest build, and returns their costs. */
+static int64 *
+sort_by_cost(List *indexes, const SyncpoolStage *stage)
+{
+	int count = list_length(indexes);
+	Costed *costed = palloc(count * sizeof(Costed));
+	int64 *costs = palloc(count * sizeof(int64));
+
+	for (int i = 0; i < count; i++)
+	{
+		Oid indexid = list_nth_oid(indexes, i);
+		Oid leaf = IndexGetRelation(indexid, true);
+		int64 rows = OidIsValid(leaf) ? syncpool_stage_rows(stage, leaf) : 0;
+
+		costed[i] = (Costed){indexid, (int64) (weight_of(indexid) * (double) rows)};
+	}
+	qsort(costed, count, sizeof(Costed), costliest_first);
+	for (int i = 0; i < count; i++)
+	{
+		lfirst_oid(list_nth_cell(indexes, i)) = costed[i].indexid;
+		costs[i] = costed[i].cost;
+	}
+	return costs;
 }
 
 /* One that was built before its original was moved to another tablespace is built again. */
@@ -114,6 +174,7 @@ syncpool_indexes_build(const SyncpoolLoad *load, TimestampTz deadline)
 {
 	MemoryContext caller = CurrentMemoryContext;
 	List *missing;
+	int64 *costs;
 	ListCell *cell;
 
 	if (load->stage->durable)
@@ -121,12 +182,12 @@ syncpool_indexes_build(const SyncpoolLoad *load, TimestampTz deadline)
 		syncpool_xact_begin();
 		MemoryContextSwitchTo(caller);
 		missing = indexes_to_build(load);
-		list_sort(missing, heaviest_first);
+		costs = sort_by_cost(missing, load->stage);
 		syncpool_xact_commit();
 		syncpool_job_run(list_make5(makeBoolean(false), makeString(load->source.nspname),
 									makeString(load->source.relname), missing,
 									makeBoolean(load->direct)),
-						 syncpool_indexes_build_one, load, deadline);
+						 costs, syncpool_indexes_build_one, load, deadline);
 	}
 	else
 	{

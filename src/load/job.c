@@ -14,6 +14,7 @@
 #include "base/stop_point.h"
 #include "base/xact.h"
 #include "load/job.h"
+#include "server/index.h"
 #include "session/session.h"
 #include "target/lock.h"
 
@@ -67,8 +68,11 @@ help(void *arg)
 										 strVal(list_nth(job, SYNCPOOL_JOB_NSPNAME)), relname));
 
 		state->begun = true;
-		if (syncpool_lock_tree(relid, RowExclusiveLock) == NIL ||
-			!(copies ? state->copier : state->indexer)(job, syncpool_me->job_part, table, true))
+		if (syncpool_me->job_sort != DSM_HANDLE_INVALID)
+			syncpool_index_help(syncpool_me->job_sort);
+		else if (syncpool_lock_tree(relid, RowExclusiveLock) == NIL ||
+				 !(copies ? state->copier : state->indexer)(job, syncpool_me->job_part, table,
+															true))
 			syncpool_job_decline();
 	}
 	commit_part();
@@ -97,8 +101,9 @@ syncpool_job_help(SyncpoolPartDoer copier, SyncpoolPartDoer indexer)
 }
 
 /*
- * We wait in the lock manager for helpers that are at work, so that the deadlock
- * detector sees us.  A helper sets our latch when it has begun and when it ends.
+ * While helpers are at work we help with their sorts, and then wait for them in the lock
+ * manager, so that the deadlock detector sees us.  A helper sets our latch when it has begun and
+ * when it ends.
  */
 static int
 take_part(Oid relid)
@@ -107,9 +112,17 @@ take_part(Oid relid)
 
 	while ((part = syncpool_job_take()) == SYNCPOOL_JOB_BUSY)
 	{
+		dsm_handle sort = syncpool_sort_accept();
 		LOCKTAG tag;
 		int holders;
 
+		if (sort != DSM_HANDLE_INVALID)
+		{
+			syncpool_xact_begin();
+			syncpool_index_help(sort);
+			syncpool_xact_commit();
+			continue;
+		}
 		syncpool_stage_lock_tag(&tag, syncpool_session.subid, relid);
 		syncpool_xact_begin();
 		(void) GetLockConflicts(&tag, ExclusiveLock, &holders);
@@ -123,14 +136,15 @@ take_part(Oid relid)
 }
 
 void
-syncpool_job_run(List *job, SyncpoolPartDoer doer, const SyncpoolLoad *load, TimestampTz deadline)
+syncpool_job_run(List *job, const int64 *costs, SyncpoolPartDoer doer, const SyncpoolLoad *load,
+				 TimestampTz deadline)
 {
 	int nparts = list_length(list_nth(job, SYNCPOOL_JOB_PARTS));
 
 	if (nparts == 0)
 		return;
 
-	syncpool_job_open(nodeToString(job), nparts, load->shared);
+	syncpool_job_open(nodeToString(job), nparts, costs, load->shared);
 	for (int part = 0; part != SYNCPOOL_JOB_DONE; part = take_part(load->relid))
 	{
 		syncpool_xact_begin();

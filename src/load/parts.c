@@ -309,8 +309,8 @@ syncpool_ranges_fill(const SyncpoolLoad *load, List *ranges, TimestampTz deadlin
 	syncpool_xact_commit();
 	SYNCPOOL_STOP_POINT("after-split-record", NULL);
 
-	syncpool_job_run(describe_job(load, ranges, PQgetvalue(snapshot, 0, 0)), syncpool_range_copy,
-					 load, deadline);
+	syncpool_job_run(describe_job(load, ranges, PQgetvalue(snapshot, 0, 0)), NULL,
+					 syncpool_range_copy, load, deadline);
 
 	SYNCPOOL_STOP_POINT("after-parts", NULL);
 	syncpool_xact_begin();

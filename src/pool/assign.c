@@ -132,23 +132,46 @@ plan_tables(const SyncpoolSub *sub, SyncpoolNeed need, int key, SyncpoolOffer *o
 	return offer->npicked > 0;
 }
 
-/* Offers a part of another worker's job, if one is left. */
+static bool
+takes_helpers(const SyncpoolWorker *owner, const SyncpoolSub *sub)
+{
+	return owner->sub == sub && owner->job.open && !owner->job.declined &&
+		   owner->job.failure_code == 0;
+}
+
+/* Offers the costliest part that is next in any job, or else help with a sort. */
 static bool
 plan_part(const SyncpoolSub *sub, SyncpoolOffer *offer)
 {
+	int64 highest = -1;
+
+	offer->task = SYNCPOOL_TASK_PART;
+	offer->job_owner = offer->builder = NULL;
 	syncpool_foreach_worker(owner)
 	{
 		const SyncpoolJob *job = &owner->job;
+		const int64 *costs;
 
-		if (owner->sub == sub && job->open && !job->declined && job->failure_code == 0 &&
-			job->next_part < job->nparts)
+		if (!takes_helpers(owner, sub) || job->next_part >= job->nparts)
+			continue;
+		costs = dsa_get_address(syncpool_area(), job->description);
+		if (costs[job->next_part] > highest)
 		{
-			offer->task = SYNCPOOL_TASK_PART;
+			highest = costs[job->next_part];
 			offer->job_owner = owner;
-			return true;
 		}
 	}
-	return false;
+	syncpool_foreach_worker(builder)
+	{
+		SyncpoolWorker *owner = builder->task == SYNCPOOL_TASK_PART ? builder->job_owner : builder;
+
+		if (offer->job_owner == NULL && builder->sorters_wanted > 0 && takes_helpers(owner, sub))
+		{
+			offer->job_owner = owner;
+			offer->builder = builder;
+		}
+	}
+	return offer->job_owner != NULL;
 }
 
 /* Returns false if a worker with this key would have nothing to do now. */
@@ -240,7 +263,11 @@ syncpool_offer_give(const SyncpoolOffer *offer, SyncpoolWorker *worker)
 	{
 		worker->job_owner = offer->job_owner;
 		worker->job_serial = offer->job_owner->job.serial;
-		worker->job_part = offer->job_owner->job.next_part++;
+		worker->job_sort = offer->builder ? offer->builder->sort : DSM_HANDLE_INVALID;
+		if (offer->builder)
+			offer->builder->sorters_wanted--;
+		else
+			worker->job_part = offer->job_owner->job.next_part++;
 	}
 
 	if (worker->latch)

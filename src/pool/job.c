@@ -4,20 +4,24 @@
  *
  * The launcher gives parts to workers that would otherwise be idle, one at a
  * time.  The owner does every part that nobody else has, so a job needs no
- * helper to finish.  What a part is, the pool does not know.
+ * helper to finish.  What a part is, the pool does not know.  When no part is left,
+ * idle workers help with the sorts of those that are under way.
  */
 #include "postgres.h"
 
 #include "pool/member.h"
 
 void
-syncpool_job_open(const char *description, int nparts, bool shared_out)
+syncpool_job_open(const char *description, int nparts, const int64 *costs, bool shared_out)
 {
 	SyncpoolJob *job = &syncpool_me->job;
 	size_t size = strlen(description) + 1;
-	dsa_pointer shared = dsa_allocate(syncpool_area(), size);
+	dsa_pointer shared = dsa_allocate(syncpool_area(), nparts * sizeof(int64) + size);
+	int64 *shared_costs = dsa_get_address(syncpool_area(), shared);
 
-	memcpy(dsa_get_address(syncpool_area(), shared), description, size);
+	for (int part = 0; part < nparts; part++)
+		shared_costs[part] = costs ? costs[part] : PG_INT64_MAX;
+	memcpy(shared_costs + nparts, description, size);
 
 	syncpool_state_lock(LW_EXCLUSIVE);
 	Assert(!job->open);
@@ -25,6 +29,7 @@ syncpool_job_open(const char *description, int nparts, bool shared_out)
 	job->open = true;
 	job->declined = !shared_out;
 	job->description = shared;
+	job->text_offset = nparts * sizeof(int64);
 	job->nparts = nparts;
 	job->next_part = 1;
 	job->nreturned = 0;
@@ -91,7 +96,8 @@ syncpool_job_description(void)
 	syncpool_state_lock(LW_SHARED);
 	if (syncpool_worker_helps(syncpool_me, owner) && owner->job.failure_code == 0)
 	{
-		description = pstrdup(dsa_get_address(syncpool_area(), owner->job.description));
+		description = pstrdup((char *) dsa_get_address(syncpool_area(), owner->job.description) +
+							  owner->job.text_offset);
 		SetLatch(owner->latch);
 	}
 	syncpool_state_unlock();
@@ -107,7 +113,8 @@ syncpool_job_decline(void)
 	syncpool_state_lock(LW_EXCLUSIVE);
 	if (syncpool_worker_helps(syncpool_me, owner))
 	{
-		owner->job.returned[owner->job.nreturned++] = syncpool_me->job_part;
+		if (syncpool_me->job_sort == DSM_HANDLE_INVALID)
+			owner->job.returned[owner->job.nreturned++] = syncpool_me->job_part;
 		owner->job.declined = true;
 		SetLatch(owner->latch);
 		syncpool_me->job_serial--;
@@ -121,4 +128,35 @@ syncpool_job_report_failure(int code, const char *message)
 	syncpool_state_lock(LW_EXCLUSIVE);
 	syncpool_job_fail(syncpool_me, code, message);
 	syncpool_state_unlock();
+}
+
+void
+syncpool_sort_invite(dsm_handle sort)
+{
+	int others = syncpool_usable_workers() - 1;
+
+	syncpool_state_lock(LW_EXCLUSIVE);
+	syncpool_me->sort = sort;
+	syncpool_me->sorters_wanted = sort == DSM_HANDLE_INVALID ? 0 : others;
+	syncpool_launcher_wake();
+	syncpool_state_unlock();
+}
+
+dsm_handle
+syncpool_sort_accept(void)
+{
+	dsm_handle sort = DSM_HANDLE_INVALID;
+
+	syncpool_state_lock(LW_EXCLUSIVE);
+	syncpool_foreach_worker(helper)
+	{
+		if (syncpool_worker_helps(helper, syncpool_me) && helper->sorters_wanted > 0)
+		{
+			helper->sorters_wanted--;
+			sort = helper->sort;
+			break;
+		}
+	}
+	syncpool_state_unlock();
+	return sort;
 }

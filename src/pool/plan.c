@@ -6,7 +6,7 @@
 
 #include "pool/plan.h"
 
-/* Largest first, so that a sync does not end with one long straggler. */
+/* Costliest first, so that a sync does not end with one long straggler. */
 static int
 compare_items(const void *left, const void *right)
 {
@@ -15,8 +15,8 @@ compare_items(const void *left, const void *right)
 
 	if (a->priority != b->priority)
 		return a->priority > b->priority ? -1 : 1;
-	if (a->bytes != b->bytes)
-		return a->bytes > b->bytes ? -1 : 1;
+	if (a->bytes + a->index_cost != b->bytes + b->index_cost)
+		return a->bytes + a->index_cost > b->bytes + b->index_cost ? -1 : 1;
 	return (a->relid > b->relid) - (a->relid < b->relid);
 }
 

@@ -345,6 +345,7 @@ syncpool_worker_end_task(SyncpoolWorker *worker)
 	hand_back_tables(worker);
 	worker->task = SYNCPOOL_TASK_NONE;
 	worker->head_starts = 0;
+	worker->sorters_wanted = 0;
 	worker->yield_by = 0;
 	worker->phase = SYNCPOOL_PHASE_IDLE;
 	worker->relid = InvalidOid;

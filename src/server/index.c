@@ -8,22 +8,31 @@
 #include "postgres.h"
 
 #include "access/genam.h"
+#include "access/heapam.h"
 #include "access/htup_details.h"
 #include "access/table.h"
 #include "access/tableam.h"
 #include "access/xact.h"
 #include "catalog/dependency.h"
+#include "catalog/pg_am.h"
 #include "executor/executor.h"
 #include "nodes/makefuncs.h"
+#include "storage/bufmgr.h"
+#include "storage/lmgr.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/syscache.h"
 
 #include "base/xact.h"
 #include "compat.h"
+#include "server/btree.h"
+#include "server/gin.h"
 #include "server/index.h"
 #include "server/presort.h"
+#include "server/wal_writer.h"
 #include "target/scope.h"
+
+#define LEAST_MEMORY_KB 1024
 
 typedef struct Build
 {
@@ -36,7 +45,12 @@ typedef struct Build
 	Relation heap;
 	IndexInfo *info;
 	EState *estate;
+	SyncpoolIndexSource source;
+	dsm_segment *segment; /* of a sort in parts */
 } Build;
+
+/* The table access method's callback takes no argument of ours. */
+static Build *current;
 
 /* Makes the catalog entries and the empty file.  The copy backs no constraint. */
 static Oid
@@ -103,17 +117,76 @@ build_row_by_row(Build *build, Relation index)
 	index_insert_cleanup(index, build->info);
 }
 
+static SyncpoolIndexSource
+source_of(const Build *build, Relation index)
+{
+	/* This scan passes over dead rows, which nobody has seen, and costs less. */
+	build->info->ii_Concurrent = true;
+	return (SyncpoolIndexSource){build->heap, index, build->info,
+								 RelationGetNumberOfBlocks(build->heap),
+								 (Size) Max(maintenance_work_mem, LEAST_MEMORY_KB) * 1024};
+}
+
+static double
+scan_for_build(Relation heap, Relation index, IndexInfo *info, bool allow_sync, bool any_visible,
+			   bool progress, BlockNumber first, BlockNumber blocks, IndexBuildCallback callback,
+			   void *state, TableScanDesc scan)
+{
+	Build *build = current;
+	double rows;
+
+	/* The heap's own code knows a heap by the address of its methods. */
+	heap->rd_tableam = GetHeapamTableAmRoutine();
+	rows = index->rd_rel->relam == GIN_AM_OID ?
+			   syncpool_gin_scan(&build->source, state) :
+			   syncpool_btree_scan(&build->source, build->original, callback, state,
+								   &build->segment);
+
+	/* The build now logs its pages. */
+	syncpool_wal_writer_keep_prompting(true);
+	return rows;
+}
+
+/* Runs the server's build of a B-tree or GIN index with our scan in the place of its own. */
+static void
+build_with_our_scan(Build *build, Relation index)
+{
+	static TableAmRoutine lent;
+
+	if (index->rd_rel->relam == BTREE_AM_OID)
+		(void) set_config_option("maintenance_work_mem",
+								 psprintf("%d", syncpool_presort_leaves_kb(&build->source)),
+								 PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
+
+	/* If the relation's cache entry is rebuilt first, the build merely does without us. */
+	lent = *GetHeapamTableAmRoutine();
+	lent.index_build_range_scan = scan_for_build;
+	current = build;
+	build->heap->rd_tableam = &lent;
+	PG_TRY();
+	{
+		index_build(build->heap, index, build->info, true, false);
+	}
+	PG_FINALLY();
+	{
+		build->heap->rd_tableam = GetHeapamTableAmRoutine();
+		current = NULL;
+		syncpool_wal_writer_keep_prompting(false);
+	}
+	PG_END_TRY();
+	if (build->segment)
+		dsm_detach(build->segment);
+}
+
 /*
- * As the table's owner from the start: merely preparing an index's expressions
- * can call that owner's functions.
+ * Opens the storage, and does the work as the table's owner from the start: merely
+ * preparing an index's expressions can call that owner's functions.
  */
 static void
-create_and_build(void *arg)
+work_as_owner(Build *build, void (*work)(Build *, Relation original))
 {
-	Build *build = arg;
 	Relation original = index_open(build->original, AccessShareLock);
 	SyncpoolScope scope;
-	Relation index;
 
 	build->heap = table_open(build->storage, ShareLock);
 	syncpool_scope_enter(&scope);
@@ -128,23 +201,70 @@ create_and_build(void *arg)
 		build->info->ii_Unique = false;
 		build->info->ii_ExclusionOps = NULL;
 	}
-
-	index = index_open(create_copy(build->heap, original, build->info, build->name), NoLock);
-	if (build->row_by_row)
-		build_row_by_row(build, index);
-	else if (build->presort)
-	{
-		/* This scan passes over dead rows, which nobody has seen, and costs less. */
-		build->info->ii_Concurrent = true;
-		syncpool_presorted_build(build->heap, index, build->info);
-	}
-	else
-		index_build(build->heap, index, build->info, true, false);
+	work(build, original);
 
 	syncpool_scope_leave(&scope, false);
-	index_close(index, NoLock);
 	table_close(build->heap, NoLock);
 	index_close(original, NoLock);
+}
+
+static void
+create_and_build(Build *build, Relation original)
+{
+	Relation index = index_open(create_copy(build->heap, original, build->info, build->name),
+								NoLock);
+
+	if (build->presort && !build->row_by_row)
+		build->source = source_of(build, index);
+
+	if (build->row_by_row)
+		build_row_by_row(build, index);
+	else if (build->presort &&
+			 (index->rd_rel->relam == BTREE_AM_OID || index->rd_rel->relam == GIN_AM_OID))
+		build_with_our_scan(build, index);
+	else
+		index_build(build->heap, index, build->info, true, false);
+	index_close(index, NoLock);
+}
+
+static void
+attempt_build(void *build)
+{
+	work_as_owner(build, create_and_build);
+}
+
+/* The builder's index is not committed, but sorts just as the original does. */
+static void
+help_with_sort(Build *build, Relation original)
+{
+	build->source = source_of(build, original);
+	syncpool_btree_help(&build->source, build->segment);
+}
+
+/* The builder holds both locks, so to wait for them could only be to wait behind its waiters. */
+static void
+attempt_help(void *sort)
+{
+	Build build = {0};
+
+	build.segment = syncpool_btree_attach(*(dsm_handle *) sort, &build.storage, &build.original);
+	if (build.segment == NULL)
+		return;
+	if (ConditionalLockRelationOid(build.original, AccessShareLock) &&
+		ConditionalLockRelationOid(build.storage, ShareLock))
+		work_as_owner(&build, help_with_sort);
+	dsm_detach(build.segment);
+}
+
+void
+syncpool_index_help(dsm_handle sort)
+{
+	ErrorData *error = syncpool_attempt_nested(attempt_help, &sort);
+
+	if (error && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
+		ReThrowError(error);
+	if (error)
+		ereport(LOG, errmsg("could not help to sort an index: %s", error->message));
 }
 
 static char *
@@ -181,7 +301,7 @@ void
 syncpool_index_build(Oid indexid, Oid storage, const char *name, bool presort)
 {
 	Build build = {.original = indexid, .storage = storage, .name = name, .presort = presort};
-	ErrorData *error = syncpool_attempt_nested(create_and_build, &build);
+	ErrorData *error = syncpool_attempt_nested(attempt_build, &build);
 
 	/* The sort has hit temp_file_limit.  Core's sync would have needed no sort. */
 	if (error && error->sqlerrcode == ERRCODE_CONFIGURATION_LIMIT_EXCEEDED)
@@ -189,7 +309,7 @@ syncpool_index_build(Oid indexid, Oid storage, const char *name, bool presort)
 		ereport(LOG, errmsg("building index \"%s\" row by row: %s", get_rel_name(indexid),
 							error->message));
 		build.row_by_row = true;
-		error = syncpool_attempt_nested(create_and_build, &build);
+		error = syncpool_attempt_nested(attempt_build, &build);
 	}
 	if (error)
 	{

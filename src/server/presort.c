@@ -1,12 +1,16 @@
 /*
  * presort.c
- *	  Feeding a B-tree build its entries in order.
+ *	  Feeding the server's sort the entries of a B-tree in order.
  *
  * The server's sort compares each pair of neighbors and is done if it finds them
  * in order.  So we put ourselves between the heap scan and the build, collect as
  * many entries as fit in memory, sort them by radix and pass them on.  The build
  * still sorts, merges, checks uniqueness and writes the pages: an order that we
  * get wrong costs time, and nothing else.
+ *
+ * An entry is read as a string of 64-bit digits, column after column.  For some
+ * types the digits give only a rough order, and for others none.  Entries that
+ * they do not tell apart are sorted with the column's own comparator.
  *
  * The build sorts in runs too, and a run that has the end of one of our rounds
  * and the start of the next is out of order.  So we have somewhat more room than
@@ -15,32 +19,33 @@
  */
 #include "postgres.h"
 
-#include "access/heapam.h"
+#include <math.h>
+
 #include "access/nbtree.h"
-#include "access/tableam.h"
-#include "access/visibilitymap.h"
-#include "catalog/pg_am.h"
 #include "catalog/pg_enum.h"
+#include "catalog/pg_type.h"
 #include "executor/instrument.h"
+#include "parser/parse_coerce.h"
 #include "port/pg_bitutils.h"
 #include "port/pg_bswap.h"
-#include "storage/bufmgr.h"
+#include "utils/builtins.h"
 #include "utils/datum.h"
 #include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
 #include "utils/pg_locale.h"
+#include "utils/sortsupport.h"
 #include "utils/syscache.h"
-#include "utils/uuid.h"
 
 #include "compat.h"
 #include "server/presort.h"
-#include "server/wal_writer.h"
+#include "server/weights.h"
 
 #define OUR_SHARE 0.55 /* of maintenance_work_mem */
 #define LEAST_SORT_KB 1024
 #define MOST_BYTES (INT64CONST(16) * 1024 * 1024 * 1024) /* within reach of Entry.place */
 
 #define MAX_COLUMNS 15
-#define LONGEST_VALUE 512
+#define LONGEST_VALUE 2048
 #define FEW_ENTRIES 24
 #define PREFETCH_DISTANCE 12
 #define RANKS_REMEMBERED 64
@@ -48,28 +53,57 @@
 /* A string is sorted by so many bytes at a time, followed by a byte for its length. */
 #define DIGIT_BYTES 7
 
+#define SIGN_BIT (UINT64CONST(1) << 63)
+
+/* What the server's sort needs for an entry, beyond the size of our record. */
+#define SERVER_BYTES_PER_ENTRY 56
+
+/* A part should fit in the server's sort with room to spare.  Larger ones would only be slower. */
+#define PART_SHARE 0.7
+#define LARGEST_PART_BYTES (32 * 1024 * 1024)
+
+#define CHEAP_MERGE_PARTS 32
+
+#define SAMPLE_ONE_BLOCK_IN 64
+#define MOST_SAMPLE_BLOCKS 2048
+#define SAMPLES_PER_BLOCK 4
+
 typedef enum Order
 {
-	ORDER_UNKNOWN,
 	ORDER_BOOL,
 	ORDER_INT16,
 	ORDER_INT32,
 	ORDER_INT64,
+	ORDER_FLOAT4,
+	ORDER_FLOAT8,
 	ORDER_ENUM,
-	ORDER_UUID,
-	ORDER_BYTES
+	ORDER_BYTES,
+
+	/* From here on, values with the same digits may differ. */
+	ORDER_WEIGHTS,
+	ORDER_ABBREVIATED,
+	ORDER_NUMERIC,
+	ORDER_UNKNOWN
 } Order;
 
 typedef struct Column
 {
 	int16 length;
 	bool by_value;
-	Order order; /* for a key column */
+
+	/* For a key column. */
+	Order order;
 	bool descending;
 	bool nulls_first;
+	bool padded; /* spaces at the end do not count */
+	SyncpoolWeights *weights;
+	SortSupportData support; /* if the digits may leave values untold */
 } Column;
 
-/* Each value that is not null follows, in a whole number of 8-byte words. */
+/*
+ * Each value that is not null follows, in a whole number of 8-byte words.  Those
+ * include, after a text that has weights, a byte for its key's length and the key.
+ */
 typedef struct Record
 {
 	ItemPointerData tid;
@@ -83,9 +117,10 @@ typedef struct Entry
 	uint32 place; /* of the record, in words */
 } pg_attribute_packed() Entry;
 
-typedef struct Presort
+struct SyncpoolPresort
 {
-	Relation index;
+	const SyncpoolIndexSource *source;
+	bool useful; /* if not, entries are passed on as they come */
 	int ncolumns;
 	int nkeys;
 	Column columns[MAX_COLUMNS];
@@ -101,23 +136,42 @@ typedef struct Presort
 	Size used;
 	Size count;
 	uint16 any_nulls;
+	bool shuffled; /* they are not in the order of the heap */
 
-	/* The row that our own scan has reached. */
-	Datum values[MAX_COLUMNS];
-	bool nulls[MAX_COLUMNS];
+	/* See syncpool_presort_divert(). */
+	BufFile **files;
+	const SyncpoolBound *bounds;
+	int nbounds;
+	int64 diverted;
 
 	IndexBuildCallback callback;
 	void *callback_state;
 	Size run_length; /* entries fed since the build last wrote a run */
-} Presort;
+};
 
-/* The table access method's callback takes no argument of ours. */
-static Presort *current;
+typedef SyncpoolPresort Presort;
+
+/* A place in an entry's digits.  After the last key column comes the row's position. */
+typedef struct Cursor
+{
+	int key;
+	int depth;
+} Cursor;
+
+typedef struct Sample
+{
+	Presort *sort;
+	int wanted; /* from the block at hand */
+	double bytes;
+} Sample;
 
 static Order
-order_of(Relation index, int column)
+order_of(Relation index, int column, Oid comparator)
 {
-	switch (index_getprocid(index, (AttrNumber) (column + 1), BTORDER_PROC))
+	Oid collation = index->rd_indcollation[column];
+	Form_pg_attribute attribute = TupleDescAttr(RelationGetDescr(index), column);
+
+	switch (comparator)
 	{
 		case F_BTBOOLCMP:
 			return ORDER_BOOL;
@@ -127,50 +181,114 @@ order_of(Relation index, int column)
 		case F_DATE_CMP:
 			return ORDER_INT32;
 		case F_BTINT8CMP:
+		case F_CASH_CMP:
+		case F_TIME_CMP:
 		case F_TIMESTAMP_CMP:
 		case F_TIMESTAMPTZ_CMP:
 			return ORDER_INT64;
+		case F_BTFLOAT4CMP:
+			return ORDER_FLOAT4;
+		case F_BTFLOAT8CMP:
+			return ORDER_FLOAT8;
+		case F_NUMERIC_CMP:
+			return ORDER_NUMERIC;
 		case F_ENUM_CMP:
 			return ORDER_ENUM;
 		case F_UUID_CMP:
-			return ORDER_UUID;
-		case F_BTTEXTCMP:
-			return OidIsValid(index->rd_indcollation[column]) &&
-						   syncpool_collation_is_c(index->rd_indcollation[column]) ?
-					   ORDER_BYTES :
-					   ORDER_UNKNOWN;
-		case F_BTTEXT_PATTERN_CMP:
 		case F_BYTEACMP:
+		case F_BTTEXT_PATTERN_CMP:
+		case F_BTBPCHAR_PATTERN_CMP:
 			return ORDER_BYTES;
 		default:
-			return ORDER_UNKNOWN;
+			break;
 	}
+
+	/* Another string type, such as citext, is likely to differ from text only among equal keys. */
+	if (OidIsValid(collation) && attribute->attlen == -1 &&
+		TypeCategory(attribute->atttypid) == TYPCATEGORY_STRING)
+	{
+		if (!syncpool_collation_is_c(collation))
+			return ORDER_WEIGHTS;
+		if (comparator == F_BTTEXTCMP || comparator == F_BPCHARCMP)
+			return ORDER_BYTES;
+	}
+	return ORDER_ABBREVIATED;
 }
 
-/* Returns false unless we know the order of every key column. */
-static bool
-describe(Presort *sort, Relation index)
+static void
+describe_key(Column *column, Relation index, int i)
 {
-	*sort = (Presort){.index = index,
-					  .ncolumns = IndexRelationGetNumberOfAttributes(index),
-					  .nkeys = IndexRelationGetNumberOfKeyAttributes(index)};
-	if (index->rd_rel->relam != BTREE_AM_OID || sort->ncolumns > MAX_COLUMNS)
-		return false;
+	Oid comparator = index_getprocid(index, (AttrNumber) (i + 1), BTORDER_PROC);
+	SortSupport support = &column->support;
+
+	column->order = order_of(index, i, comparator);
+	column->descending = (index->rd_indoption[i] & INDOPTION_DESC) != 0;
+	column->nulls_first = (index->rd_indoption[i] & INDOPTION_NULLS_FIRST) != 0;
+	column->padded = comparator == F_BPCHARCMP || comparator == F_BTBPCHAR_PATTERN_CMP;
+	if (column->order < ORDER_WEIGHTS)
+		return;
+
+	support->ssup_cxt = CurrentMemoryContext;
+	support->ssup_collation = index->rd_indcollation[i];
+	support->ssup_attno = (AttrNumber) (i + 1);
+	support->abbreviate = column->order != ORDER_WEIGHTS;
+	syncpool_prepare_sort_support(index, column->descending, support);
+	if (column->order == ORDER_WEIGHTS)
+		column->weights = syncpool_weights_create(support->ssup_collation);
+	else if (support->abbrev_converter == NULL ||
+			 (column->order != ORDER_NUMERIC && support->comparator != ssup_datum_unsigned_cmp))
+		column->order = ORDER_UNKNOWN;
+}
+
+/* An entry seldom takes more room than twice its row. */
+static Size
+our_memory(const SyncpoolIndexSource *source)
+{
+	return (Size) Min(Min((int64) ((double) source->memory * OUR_SHARE), MOST_BYTES),
+					  ((int64) source->blocks + 8) * 2 * BLCKSZ);
+}
+
+int
+syncpool_presort_leaves_kb(const SyncpoolIndexSource *source)
+{
+	return Max((int) ((source->memory - our_memory(source)) / 1024), LEAST_SORT_KB);
+}
+
+SyncpoolPresort *
+syncpool_presort_begin(const SyncpoolIndexSource *source)
+{
+	Presort *sort = palloc0(sizeof(Presort));
+	Relation index = source->index;
+
+	sort->source = source;
+	sort->ncolumns = IndexRelationGetNumberOfAttributes(index);
+	sort->nkeys = IndexRelationGetNumberOfKeyAttributes(index);
+	sort->size = our_memory(source);
+	sort->memory = MemoryContextAllocHuge(CurrentMemoryContext, sort->size);
+	if (sort->ncolumns > MAX_COLUMNS)
+		return sort;
 
 	for (int i = 0; i < sort->ncolumns; i++)
 	{
-		Column *column = &sort->columns[i];
-
-		column->length = TupleDescAttr(RelationGetDescr(index), i)->attlen;
-		column->by_value = TupleDescAttr(RelationGetDescr(index), i)->attbyval;
-		if (i >= sort->nkeys)
-			continue;
-		column->descending = (index->rd_indoption[i] & INDOPTION_DESC) != 0;
-		column->nulls_first = (index->rd_indoption[i] & INDOPTION_NULLS_FIRST) != 0;
-		if ((column->order = order_of(index, i)) == ORDER_UNKNOWN)
-			return false;
+		sort->columns[i].length = TupleDescAttr(RelationGetDescr(index), i)->attlen;
+		sort->columns[i].by_value = TupleDescAttr(RelationGetDescr(index), i)->attbyval;
+		if (i < sort->nkeys)
+			describe_key(&sort->columns[i], index, i);
 	}
-	return true;
+	sort->useful = sort->columns[0].order != ORDER_UNKNOWN;
+	return sort;
+}
+
+void
+syncpool_presort_end(SyncpoolPresort *sort)
+{
+	for (int i = 0; i < MAX_COLUMNS; i++)
+	{
+		if (sort->columns[i].weights)
+			pfree(sort->columns[i].weights);
+	}
+	pfree(sort->memory);
+	pfree(sort);
 }
 
 static inline Size
@@ -191,12 +309,16 @@ unpack(const Presort *sort, Record *record, int ncolumns, Datum *values, bool *n
 
 	for (int i = 0; i < ncolumns; i++)
 	{
+		const Column *column = &sort->columns[i];
+		Size size;
+
 		nulls[i] = (record->nulls >> i) & 1;
 		values[i] = (Datum) 0;
 		if (nulls[i])
 			continue;
-		values[i] = sort->columns[i].by_value ? *(Datum *) next : PointerGetDatum(next);
-		next += TYPEALIGN(8, value_size(&sort->columns[i], values[i]));
+		values[i] = column->by_value ? *(Datum *) next : PointerGetDatum(next);
+		size = value_size(column, values[i]);
+		next += TYPEALIGN(8, column->weights ? size + 1 + (uint8) next[size] : size);
 	}
 	return next;
 }
@@ -207,6 +329,20 @@ record_at(const Presort *sort, uint32 place)
 	return (Record *) (sort->memory + (Size) place * 8);
 }
 
+/* The bits of a float sort as it does, once its sign is dealt with.  NaN comes last. */
+static inline uint64
+float_digit(double value)
+{
+	uint64 bits;
+
+	if (isnan(value))
+		return PG_UINT64_MAX;
+	if (value == 0)
+		return SIGN_BIT;
+	memcpy(&bits, &value, sizeof(bits));
+	return value < 0 ? ~bits : bits | SIGN_BIT;
+}
+
 static uint64
 enum_rank(Presort *sort, Oid value)
 {
@@ -215,16 +351,12 @@ enum_rank(Presort *sort, Oid value)
 	if (sort->ranks[slot].value != value)
 	{
 		HeapTuple tuple = SearchSysCache1(ENUMOID, ObjectIdGetDatum(value));
-		uint32 bits;
 
 		if (!HeapTupleIsValid(tuple))
 			elog(ERROR, "cache lookup failed for enum value %u", value);
-		memcpy(&bits, &((Form_pg_enum) GETSTRUCT(tuple))->enumsortorder, sizeof(bits));
-		ReleaseSysCache(tuple);
-
-		/* The bits of a float sort as it does, once its sign is dealt with. */
 		sort->ranks[slot].value = value;
-		sort->ranks[slot].rank = bits >> 31 ? ~bits : bits | (UINT64CONST(1) << 31);
+		sort->ranks[slot].rank = float_digit(((Form_pg_enum) GETSTRUCT(tuple))->enumsortorder);
+		ReleaseSysCache(tuple);
 	}
 	return sort->ranks[slot].rank;
 }
@@ -243,47 +375,92 @@ bytes_digit(const char *data, int length, int depth)
 	return (pg_ntoh64(digit) & ~UINT64CONST(0xFF)) | (uint64) Min(Max(left, 0), DIGIT_BYTES + 1);
 }
 
-/* A column's first digit is for nulls.  Those that follow order its values. */
-static inline uint64
-digit_of(Presort *sort, Record *record, int key, int depth)
+/* The bytes of a string that count. */
+static inline const char *
+string_of(const Column *column, Datum value, int *length)
 {
-	const Column *column = &sort->columns[key];
-	Datum values[MAX_COLUMNS];
-	bool nulls[MAX_COLUMNS];
-	uint64 digit = 0;
+	char *data = DatumGetPointer(value);
 
-	(void) unpack(sort, record, key + 1, values, nulls);
-	if (depth == 0)
-		return nulls[key] != column->nulls_first;
+	*length = column->length;
+	if (column->length > 0)
+		return data;
+	*length = (int) VARSIZE_ANY_EXHDR(data);
+	if (column->padded)
+		*length = bpchartruelen(VARDATA_ANY(data), *length);
+	return VARDATA_ANY(data);
+}
 
-	switch (nulls[key] ? ORDER_UNKNOWN : column->order)
+static inline uint64
+value_digit(Presort *sort, Column *column, Datum value, int depth)
+{
+	const char *data;
+	int length;
+
+	switch (column->order)
 	{
 		case ORDER_BOOL:
-			digit = DatumGetBool(values[key]);
-			break;
+			return DatumGetBool(value);
 		case ORDER_INT16:
-			digit = (uint64) ((int64) DatumGetInt16(values[key]) - PG_INT16_MIN);
-			break;
+			return (uint64) ((int64) DatumGetInt16(value) - PG_INT16_MIN);
 		case ORDER_INT32:
-			digit = (uint64) ((int64) DatumGetInt32(values[key]) - PG_INT32_MIN);
-			break;
+			return (uint64) ((int64) DatumGetInt32(value) - PG_INT32_MIN);
 		case ORDER_INT64:
-			digit = (uint64) DatumGetInt64(values[key]) ^ (UINT64CONST(1) << 63);
-			break;
+			return (uint64) DatumGetInt64(value) ^ SIGN_BIT;
+		case ORDER_FLOAT4:
+			return float_digit(DatumGetFloat4(value));
+		case ORDER_FLOAT8:
+			return float_digit(DatumGetFloat8(value));
 		case ORDER_ENUM:
-			digit = enum_rank(sort, DatumGetObjectId(values[key]));
-			break;
-		case ORDER_UUID:
-			digit = bytes_digit(DatumGetPointer(values[key]), UUID_LEN, depth - 1);
-			break;
+			return enum_rank(sort, DatumGetObjectId(value));
 		case ORDER_BYTES:
-			digit = bytes_digit(VARDATA_ANY(DatumGetPointer(values[key])),
-								VARSIZE_ANY_EXHDR(DatumGetPointer(values[key])), depth - 1);
-			break;
+			data = string_of(column, value, &length);
+			return bytes_digit(data, length, depth);
+		case ORDER_WEIGHTS:
+			data = DatumGetPointer(value) + VARSIZE_ANY(DatumGetPointer(value));
+			return bytes_digit(data + 1, (uint8) data[0], depth);
+		case ORDER_ABBREVIATED:
+			return column->support.abbrev_converter(value, &column->support);
+		case ORDER_NUMERIC:
+			/* Its abbreviation is signed, and in reverse order. */
+			return ~(column->support.abbrev_converter(value, &column->support) ^ SIGN_BIT);
 		case ORDER_UNKNOWN:
 			break;
 	}
+	return 0;
+}
+
+/* A column's first digit is for nulls.  Those that follow order its values. */
+static inline uint64
+digit_of(Presort *sort, Record *record, Cursor at)
+{
+	Column *column;
+	Datum values[MAX_COLUMNS];
+	bool nulls[MAX_COLUMNS];
+	uint64 digit;
+
+	if (at.key == sort->nkeys)
+		return (uint64) ItemPointerGetBlockNumber(&record->tid) << 16 | record->tid.ip_posid;
+
+	column = &sort->columns[at.key];
+	(void) unpack(sort, record, at.key + 1, values, nulls);
+	if (at.depth == 0)
+		return nulls[at.key] != column->nulls_first;
+	digit = nulls[at.key] ? 0 : value_digit(sort, column, values[at.key], at.depth - 1);
 	return column->descending ? ~digit : digit;
+}
+
+/* Where the digit after this one is. */
+static inline Cursor
+advance(const Presort *sort, Cursor at, uint64 digit)
+{
+	const Column *column = &sort->columns[at.key];
+
+	if (at.key == sort->nkeys)
+		return at;
+	if (at.depth == 0 || ((column->order == ORDER_BYTES || column->order == ORDER_WEIGHTS) &&
+						  (uint8) (column->descending ? ~digit : digit) > DIGIT_BYTES))
+		return (Cursor){at.key, at.depth + 1};
+	return (Cursor){at.key + 1, 0};
 }
 
 /* Stable, by the highest bits in which the digits differ. */
@@ -335,40 +512,112 @@ sort_by_insertion(Entry *entries, Size count)
 	}
 }
 
-/* Sorts entries that are equal before this digit.  Ties stay in the order of the heap. */
-static void
-sort_from(Presort *sort, Entry *entries, Entry *spare, Size count, int key, int depth)
+/* Here and below, an entry's digit holds the column's value. */
+static int
+compare_values(Column *column, const Entry *a, const Entry *b)
 {
-	const Column *column = &sort->columns[key];
+	SortSupport support = &column->support;
 
+	CHECK_FOR_INTERRUPTS();
+	return support->abbrev_converter ?
+			   ApplySortAbbrevFullComparator(a->digit, false, b->digit, false, support) :
+			   ApplySortComparator(a->digit, false, b->digit, false, support);
+}
+
+static int
+compare_entries(const void *a, const void *b, void *column)
+{
+	int order = compare_values(column, a, b);
+
+	if (order != 0)
+		return order;
+	return ((const Entry *) a)->place < ((const Entry *) b)->place ? -1 : 1;
+}
+
+static void sort_from(Presort *sort, Entry *entries, Entry *spare, Size count, Cursor at);
+
+/* Sorts entries that have the same digits up to the end of this column. */
+static void
+sort_by_comparator(Presort *sort, Entry *entries, Entry *spare, Size count, int key)
+{
+	Column *column = &sort->columns[key];
+	Datum values[MAX_COLUMNS];
+	bool nulls[MAX_COLUMNS];
+	bool identical = true;
+
+	for (Size i = 0; i < count; i++)
+	{
+		(void) unpack(sort, record_at(sort, entries[i].place), key + 1, values, nulls);
+		entries[i].digit = values[key];
+		identical = identical && (nulls[key] || datumIsEqual(entries[0].digit, values[key],
+															 column->by_value, column->length));
+	}
+	if (!identical)
+		qsort_arg(entries, count, sizeof(Entry), compare_entries, column);
+
+	for (Size first = 0, end = 1; first < count; first = end++)
+	{
+		while (end < count &&
+			   (identical || compare_values(column, &entries[first], &entries[end]) == 0))
+			end++;
+		sort_from(sort, entries + first, spare, end - first, (Cursor){key + 1, 0});
+	}
+}
+
+/* Sorts entries that are equal before this digit.  Ties end in the order of the heap. */
+static void
+sort_from(Presort *sort, Entry *entries, Entry *spare, Size count, Cursor at)
+{
+	if (count < 2 || (at.key == sort->nkeys && !sort->shuffled))
+		return;
 	check_stack_depth();
 	CHECK_FOR_INTERRUPTS();
-	if (depth == 0 && !((sort->any_nulls >> key) & 1))
-		depth++;
+	if (at.depth == 0 && !((sort->any_nulls >> at.key) & 1))
+		at.depth++;
 	for (Size i = 0; i < count; i++)
 	{
 		if (i + PREFETCH_DISTANCE < count)
 			__builtin_prefetch(record_at(sort, entries[i + PREFETCH_DISTANCE].place));
-		entries[i].digit = digit_of(sort, record_at(sort, entries[i].place), key, depth);
+		entries[i].digit = digit_of(sort, record_at(sort, entries[i].place), at);
 	}
 	if (count > FEW_ENTRIES)
 		sort_by_digit(entries, spare, count);
 	sort_by_insertion(entries, count);
 
-	for (Size first = 0, end = 1; first < count; first = end++)
+	for (Size first = 0, end = 1; at.key < sort->nkeys && first < count; first = end++)
 	{
-		uint64 digit = entries[first].digit;
+		Cursor next;
 
-		while (end < count && entries[end].digit == digit)
+		while (end < count && entries[end].digit == entries[first].digit)
 			end++;
 		if (end - first == 1)
 			continue;
-		if (depth == 0 || (column->order >= ORDER_UUID &&
-						   (uint8) (column->descending ? ~digit : digit) > DIGIT_BYTES))
-			sort_from(sort, entries + first, spare, end - first, key, depth + 1);
-		else if (key + 1 < sort->nkeys)
-			sort_from(sort, entries + first, spare, end - first, key + 1, 0);
+		next = advance(sort, at, entries[first].digit);
+		if (next.key > at.key && sort->columns[at.key].order >= ORDER_WEIGHTS)
+			sort_by_comparator(sort, entries + first, spare, end - first, at.key);
+		else
+			sort_from(sort, entries + first, spare, end - first, next);
 	}
+}
+
+/* Returns an entry for each record, in order. */
+static Entry *
+sort_records(Presort *sort)
+{
+	Entry *entries = (Entry *) (sort->memory + sort->used);
+	char *next = sort->memory;
+	Datum values[MAX_COLUMNS];
+	bool nulls[MAX_COLUMNS];
+
+	sort->any_nulls = 0;
+	for (Size i = 0; i < sort->count; i++)
+	{
+		entries[i].place = (uint32) ((next - sort->memory) / 8);
+		sort->any_nulls |= ((Record *) next)->nulls;
+		next = unpack(sort, (Record *) next, sort->ncolumns, values, nulls);
+	}
+	sort_from(sort, entries, entries + sort->count, sort->count, (Cursor){0, 0});
+	return entries;
 }
 
 /* Moves the records that have not been fed to the front. */
@@ -395,19 +644,11 @@ compact(Presort *sort)
 static void
 feed(Presort *sort, bool last)
 {
-	Entry *entries = (Entry *) (sort->memory + sort->used);
+	const Entry *entries = sort_records(sort);
 	int64 written = pgBufferUsage.temp_blks_written;
 	Size record_size = sort->used / Max(sort->count, 1);
-	char *next = sort->memory;
 	Datum values[MAX_COLUMNS];
 	bool nulls[MAX_COLUMNS];
-
-	for (Size i = 0; i < sort->count; i++)
-	{
-		entries[i].place = (uint32) ((next - sort->memory) / 8);
-		next = unpack(sort, (Record *) next, sort->ncolumns, values, nulls);
-	}
-	sort_from(sort, entries, entries + sort->count, sort->count, 0, 0);
 
 	for (Size i = 0; i < sort->count; i++)
 	{
@@ -423,7 +664,8 @@ feed(Presort *sort, bool last)
 			__builtin_prefetch(ahead + record_size - 1);
 		}
 		(void) unpack(sort, record, sort->ncolumns, values, nulls);
-		sort->callback(sort->index, &record->tid, values, nulls, true, sort->callback_state);
+		sort->callback(sort->source->index, &record->tid, values, nulls, true,
+					   sort->callback_state);
 		record->fed = true;
 		sort->run_length++;
 
@@ -441,179 +683,252 @@ feed(Presort *sort, bool last)
 	sort->used = sort->count = 0;
 }
 
+void
+syncpool_presort_connect(SyncpoolPresort *sort, IndexBuildCallback callback, void *state)
+{
+	sort->callback = callback;
+	sort->callback_state = state;
+	sort->run_length = 0;
+}
+
+void
+syncpool_presort_flush(SyncpoolPresort *sort)
+{
+	feed(sort, true);
+	sort->shuffled = false;
+}
+
+/* Would one more record fit, however large? */
+static inline bool
+has_room(const Presort *sort)
+{
+	Size largest = sizeof(Record) +
+				   sort->ncolumns * TYPEALIGN(8, LONGEST_VALUE + 1 + SYNCPOOL_LONGEST_KEY);
+
+	return sort->used + largest + (sort->count + 1) * 2 * sizeof(Entry) <= sort->size;
+}
+
+/* Returns the place for another record. */
+static inline Record *
+make_room(Presort *sort)
+{
+	while (!has_room(sort))
+		feed(sort, false);
+	return (Record *) (sort->memory + sort->used);
+}
+
+/* Fills in a record and returns its size, or 0 if a value is too long or toasted. */
+static inline uint32
+pack(const Presort *sort, Record *record, ItemPointer tid, const Datum *values, const bool *nulls)
+{
+	char *next = (char *) (record + 1);
+
+	*record = (Record){.tid = *tid};
+	for (int i = 0; i < sort->ncolumns; i++)
+	{
+		const Column *column = &sort->columns[i];
+		const char *data = DatumGetPointer(values[i]);
+		Size size = nulls[i] ? 0 : value_size(column, values[i]);
+		int length;
+
+		if (nulls[i])
+			record->nulls |= 1 << i;
+		else if (column->by_value)
+			*(Datum *) next = values[i];
+		else if (size > LONGEST_VALUE ||
+				 (column->length == -1 && (VARATT_IS_EXTERNAL(data) || VARATT_IS_COMPRESSED(data))))
+			return 0;
+		else
+			memcpy(next, data, size);
+
+		if (column->weights && !nulls[i])
+		{
+			data = string_of(column, values[i], &length);
+			length = syncpool_weights_key(column->weights, data, length, (uint8 *) next + size + 1);
+			next[size] = (char) length;
+			size += 1 + length;
+		}
+		next += TYPEALIGN(8, size);
+	}
+	return (uint32) (next - (char *) record);
+}
+
+/* The first of these bounds whose digit at this step is not below the given one. */
+static inline int
+search_bounds(const SyncpoolBound *bounds, int low, int high, int step, uint64 digit)
+{
+	for (int count = high - low; count > 0;)
+	{
+		bool below = bounds[low + count / 2].digits[step] < digit;
+
+		low += below ? count / 2 + 1 : 0;
+		count = (count - below) / 2;
+	}
+	return low;
+}
+
+/* Each digit of the record narrows the bounds that it may lie between. */
+static int
+range_of(Presort *sort, Record *record)
+{
+	const SyncpoolBound *bounds = sort->bounds;
+	Cursor at = {0, 0};
+	int low = 0;
+	int high = sort->nbounds;
+
+	for (int step = 0; step < SYNCPOOL_BOUND_DIGITS && low < high; step++)
+	{
+		uint64 digit = digit_of(sort, record, at);
+
+		if (bounds[low].digits[step] != digit)
+			low = search_bounds(bounds, low, high, step, digit);
+		if (low == high || bounds[low].digits[step] != digit)
+			break;
+		if (bounds[high - 1].digits[step] != digit)
+			high = search_bounds(bounds, low, high, step, digit + 1);
+		at = advance(sort, at, digit);
+	}
+	return low;
+}
+
 static void
 collect(Relation index, ItemPointer tid, Datum *values, bool *nulls, bool alive, void *arg)
 {
 	Presort *sort = arg;
-	int ncolumns = sort->ncolumns;
-	Size sizes[MAX_COLUMNS];
-	Size size = sizeof(Record);
-	Record record = {.tid = *tid};
-	bool plain = alive;
-	char *next;
+	Record *record = make_room(sort);
+	uint32 size = alive ? pack(sort, record, tid, values, nulls) : 0;
 
-	for (int i = 0; i < ncolumns; i++)
-	{
-		const Column *column = &sort->columns[i];
-
-		record.nulls |= nulls[i] << i;
-		sizes[i] = nulls[i] ? 0 : value_size(column, values[i]);
-		size += TYPEALIGN(8, sizes[i]);
-		plain &= sizes[i] <= LONGEST_VALUE && (nulls[i] || column->length != -1 ||
-											   !(VARATT_IS_EXTERNAL(DatumGetPointer(values[i])) ||
-												 VARATT_IS_COMPRESSED(DatumGetPointer(values[i]))));
-	}
-	if (!plain)
-	{
+	if (size == 0)
 		sort->callback(index, tid, values, nulls, alive, sort->callback_state);
-		return;
-	}
-
-	while (sort->used + size + (sort->count + 1) * 2 * sizeof(Entry) > sort->size)
-		feed(sort, false);
-
-	next = sort->memory + sort->used;
-	*(Record *) next = record;
-	next += sizeof(Record);
-	for (int i = 0; i < ncolumns; next += TYPEALIGN(8, sizes[i]), i++)
+	else if (sort->files)
 	{
-		if (!nulls[i] && sort->columns[i].by_value)
-			*(Datum *) next = values[i];
-		else if (!nulls[i])
-			memcpy(next, DatumGetPointer(values[i]), sizes[i]);
+		BufFile *file = sort->files[range_of(sort, record)];
+
+		BufFileWrite(file, &size, sizeof(size));
+		BufFileWrite(file, record, size);
+		sort->diverted++;
 	}
-	sort->any_nulls |= record.nulls;
-	sort->used += size;
-	sort->count++;
-}
-
-/* Does the index take plain columns of every row, and is every page all-visible? */
-static bool
-is_plain_scan(Relation heap, const IndexInfo *info)
-{
-	BlockNumber visible;
-
-	if (info->ii_Expressions != NIL || info->ii_Predicate != NIL)
-		return false;
-	visibilitymap_count(heap, &visible, NULL);
-	return visible == RelationGetNumberOfBlocks(heap);
-}
-
-/* Stands in for the server's scan, which would test each row and pass it through a slot. */
-static double
-collect_page(Presort *sort, Relation heap, Page page, BlockNumber block, const IndexInfo *info)
-{
-	OffsetNumber last = PageGetMaxOffsetNumber(page);
-	Datum *values = sort->values;
-	bool *nulls = sort->nulls;
-	HeapTupleData tuple;
-	double rows = 0;
-
-	for (OffsetNumber offset = FirstOffsetNumber; offset <= last; offset++)
-	{
-		ItemId item = PageGetItemId(page, offset);
-
-		if (offset + PREFETCH_DISTANCE <= last)
-			__builtin_prefetch((char *) page + ItemIdGetOffset(item + PREFETCH_DISTANCE));
-		if (!ItemIdIsNormal(item))
-			continue;
-
-		tuple.t_data = (HeapTupleHeader) PageGetItem(page, item);
-		tuple.t_len = ItemIdGetLength(item);
-		ItemPointerSet(&tuple.t_self, block, offset);
-		if (HeapTupleIsHeapOnly(&tuple))
-			elog(ERROR, "unexpected updated row in a stage");
-		for (int i = 0; i < sort->ncolumns; i++)
-			values[i] = heap_getattr(&tuple, info->ii_IndexAttrNumbers[i], RelationGetDescr(heap),
-									 &nulls[i]);
-		collect(sort->index, &tuple.t_self, values, nulls, true, sort);
-		rows++;
-	}
-	return rows;
-}
-
-/* Our ShareLock keeps the pages as they are, so a pin is enough to read one. */
-static double
-collect_pages(Presort *sort, Relation heap, const IndexInfo *info)
-{
-	BufferAccessStrategy strategy = GetAccessStrategy(BAS_BULKREAD);
-	BlockNumber blocks = RelationGetNumberOfBlocks(heap);
-	double rows = 0;
-
-	for (BlockNumber block = 0; block < blocks; block++)
-	{
-		Buffer buffer = ReadBufferExtended(heap, MAIN_FORKNUM, block, RBM_NORMAL, strategy);
-
-		CHECK_FOR_INTERRUPTS();
-		rows += collect_page(sort, heap, BufferGetPage(buffer), block, info);
-		ReleaseBuffer(buffer);
-	}
-	FreeAccessStrategy(strategy);
-	return rows;
-}
-
-static double
-scan_in_order(Relation heap, Relation index, IndexInfo *info, bool allow_sync, bool any_visible,
-			  bool progress, BlockNumber first, BlockNumber blocks, IndexBuildCallback callback,
-			  void *callback_state, TableScanDesc scan)
-{
-	Presort *sort = current;
-	double rows;
-
-	/* The heap's own code knows a heap by the address of its methods. */
-	heap->rd_tableam = GetHeapamTableAmRoutine();
-	sort->callback = callback;
-	sort->callback_state = callback_state;
-	sort->memory = MemoryContextAllocHuge(CurrentMemoryContext, sort->size);
-	if (is_plain_scan(heap, info))
-		rows = collect_pages(sort, heap, info);
 	else
-		rows = heap->rd_tableam->index_build_range_scan(heap, index, info, false, any_visible,
-														progress, first, blocks, collect, sort,
-														scan);
-	feed(sort, true);
-	pfree(sort->memory);
-
-	/* The build now writes its pages. */
-	syncpool_wal_writer_keep_prompting(true);
-	return rows;
+	{
+		sort->used += size;
+		sort->count++;
+	}
 }
 
-void
-syncpool_presorted_build(Relation heap, Relation index, IndexInfo *info)
+double
+syncpool_presort_scan(SyncpoolPresort *sort, BlockNumber first, BlockNumber count)
 {
-	static TableAmRoutine lent;
-	int64 memory = (int64) maintenance_work_mem * 1024;
-	Presort sort;
+	if (!sort->useful)
+		return syncpool_index_scan(sort->source, first, count, sort->callback,
+								   sort->callback_state);
+	return syncpool_index_scan(sort->source, first, count, collect, sort);
+}
 
-	if (!describe(&sort, index))
-	{
-		index_build(heap, index, info, true, false);
-		return;
-	}
+int64
+syncpool_presort_divert(SyncpoolPresort *sort, BufFile **files, const SyncpoolBound *bounds,
+						int nbounds)
+{
+	int64 diverted = sort->diverted;
 
-	/* An entry seldom takes more room than twice its row. */
-	sort.size = (Size) Min(Min((int64) ((double) memory * OUR_SHARE), MOST_BYTES),
-						   ((int64) RelationGetNumberOfBlocks(heap) + 1) * 2 * BLCKSZ);
-	(void) set_config_option("maintenance_work_mem",
-							 psprintf("%d", Max(maintenance_work_mem - (int) (sort.size / 1024),
-												LEAST_SORT_KB)),
-							 PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
+	sort->files = files;
+	sort->bounds = bounds;
+	sort->nbounds = nbounds;
+	sort->diverted = 0;
+	return diverted;
+}
 
-	/* If the relation's cache entry is rebuilt first, the build merely does without us. */
-	lent = *GetHeapamTableAmRoutine();
-	lent.index_build_range_scan = scan_in_order;
-	current = &sort;
-	heap->rd_tableam = &lent;
-	PG_TRY();
+int64
+syncpool_presort_read(SyncpoolPresort *sort, BufFile *file)
+{
+	int64 count = 0;
+	uint32 size;
+
+	sort->shuffled = true;
+	for (; BufFileRead(file, &size, sizeof(size)) == sizeof(size); count++)
 	{
-		index_build(heap, index, info, true, false);
+		Record *record = make_room(sort);
+
+		if (size > sort->size - sort->used || BufFileRead(file, record, size) != size)
+			elog(ERROR, "unexpected end of a file of index entries");
+		sort->used += size;
+		sort->count++;
 	}
-	PG_FINALLY();
+	return count;
+}
+
+/* Measures every entry, and keeps the first few of each block. */
+static void
+take_sample(Relation index, ItemPointer tid, Datum *values, bool *nulls, bool alive, void *arg)
+{
+	Sample *sample = arg;
+	Presort *sort = sample->sort;
+	uint32 size = 0;
+
+	if (sort->useful)
+		size = pack(sort, (Record *) (sort->memory + sort->used), tid, values, nulls);
+	sample->bytes += SERVER_BYTES_PER_ENTRY +
+					 (double) heap_compute_data_size(RelationGetDescr(index), values, nulls);
+	if (size > 0 && sample->wanted-- > 0 && sort->used < sort->size / 8)
 	{
-		heap->rd_tableam = GetHeapamTableAmRoutine();
-		current = NULL;
-		syncpool_wal_writer_keep_prompting(false);
+		sort->used += size;
+		sort->count++;
 	}
-	PG_END_TRY();
+}
+
+static bool
+has_costly_key(const Presort *sort)
+{
+	for (int i = 0; i < sort->nkeys; i++)
+	{
+		if (sort->columns[i].order >= ORDER_WEIGHTS)
+			return true;
+	}
+	return false;
+}
+
+/*
+ * The server merges the parts, which takes fewest comparisons if they do not overlap.
+ * Ranges of keys never do, but cost a pass of their own.  That does not pay for a few
+ * parts of simple keys, or if neighbors in the heap are mostly neighbors in the index.
+ */
+int
+syncpool_presort_plan(SyncpoolPresort *sort, int most, SyncpoolBound *bounds, bool *by_key)
+{
+	BlockNumber blocks = sort->source->blocks;
+	BlockNumber step = Max(blocks / MOST_SAMPLE_BLOCKS, SAMPLE_ONE_BLOCK_IN);
+	double part_bytes = Min(syncpool_presort_leaves_kb(sort->source) * 1024.0 * PART_SHARE,
+							LARGEST_PART_BYTES);
+	Sample sample = {.sort = sort};
+	const Entry *entries;
+	Size neighbors = 0;
+	int nparts;
+
+	/* No entry is much more than three times its row. */
+	if ((double) blocks * BLCKSZ * 3 < part_bytes)
+		return 1;
+
+	for (uint64 block = step / 2; block < blocks; block += step)
+	{
+		sample.wanted = SAMPLES_PER_BLOCK;
+		(void) syncpool_index_scan(sort->source, (BlockNumber) block, 1, take_sample, &sample);
+	}
+	nparts = (int) Min(sample.bytes * step / part_bytes + 1, most);
+
+	entries = sort_records(sort);
+	for (Size i = 1; i < sort->count; i++)
+		neighbors += ItemPointerGetBlockNumber(&record_at(sort, entries[i - 1].place)->tid) ==
+					 ItemPointerGetBlockNumber(&record_at(sort, entries[i].place)->tid);
+	*by_key = neighbors < sort->count / 2 && (nparts > CHEAP_MERGE_PARTS || has_costly_key(sort));
+
+	for (int part = 1; *by_key && part < nparts; part++)
+	{
+		Record *record = record_at(sort, entries[sort->count * part / nparts].place);
+		uint64 *digits = bounds[part - 1].digits;
+		Cursor at = {0, 0};
+
+		for (int i = 0; i < SYNCPOOL_BOUND_DIGITS; at = advance(sort, at, digits[i++]))
+			digits[i] = digit_of(sort, record, at);
+	}
+	sort->used = sort->count = 0;
+	return nparts;
 }

@@ -4,8 +4,10 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "replication/walreceiver.h"
 
+#include "load/parts.h"
 #include "sync/batch.h"
 
 /* Lets the apply worker make the table ready before we take its time. */
@@ -23,6 +25,8 @@ syncpool_item_update(SyncpoolItem *item, const SyncpoolRecord *record)
 	item->failing = record->failures > 0;
 	item->priority = record->priority;
 	item->bytes = Max(record->source_bytes, 0);
+	if (item->bytes >= syncpool_large_bytes() && IsTransactionState())
+		item->index_cost = syncpool_indexes_cost(record->relid, item->bytes);
 
 	/* The table, an index, a TOAST table and its index. */
 	item->locks = 4 * Max(record->source_relations, 1);

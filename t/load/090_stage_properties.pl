@@ -36,6 +36,9 @@ my $minimal = new_subscriber(name => 'minimal', conf => <<~"CONF");
 	wal_skip_threshold = 0
 	CONF
 
+my @collations = create_collations($sub);
+create_collations($minimal);
+
 my $types = <<~'SQL';
 	CREATE TYPE mood AS ENUM ('calm', 'wild');
 	ALTER TYPE mood ADD VALUE 'asleep' BEFORE 'calm';
@@ -61,7 +64,10 @@ my @kinds = (
 	{ type => 'uuid', value => 'md5(r::text)::uuid' },
 	{   type => 'text',
 		value => "'same start ' || (r % 999) || repeat(U&'\\00E9', abs(r) % 3)",
-		local => [ 'text', 'text COLLATE "C"', 'text COLLATE "und-x-icu"' ] },
+		local => [ 'text', map { "text COLLATE $_" } @collations ] },
+	(   {   type => 'text',
+			value => "translate(r::text, '-0123456', U&'\\0416 chC\\00DFa-')",
+			local => [ map { ("text COLLATE $_", "varchar COLLATE $_") } @collations ] }) x 4,
 	{ type => 'text', value => 'substr(md5(r::text), 1, abs(r) % 33)' },
 	{ type => 'varchar', value => "r || '          '", local => [ 'varchar', 'varchar(9)' ] },
 	{ type => 'char(9)', value => 'r' },
@@ -180,8 +186,6 @@ for my $number (1 .. $ntables)
 	$on_pub .= "$statements[0]\n";
 	$on_sub .= "$statements[1]\n";
 }
-$on_sub =~ s/"und-x-icu"/"POSIX"/g
-  unless sql($sub, "SELECT true FROM pg_collation WHERE collname = 'und-x-icu'");
 note $on_sub;
 sql($pub, $on_pub);
 sql($_, $on_sub) for $sub, $minimal;

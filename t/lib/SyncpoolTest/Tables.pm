@@ -15,9 +15,9 @@ use strict;
 use warnings FATAL => 'all';
 
 use Exporter 'import';
-use SyncpoolTest::Sql qw(:DEFAULT publisher_options);
+use SyncpoolTest::Sql qw(:DEFAULT publisher_options try_sql);
 
-our @EXPORT = qw(create_tables change_rows update_rows one_of);
+our @EXPORT = qw(create_tables create_collations change_rows update_rows one_of);
 
 =pod
 
@@ -94,6 +94,37 @@ sub update_rows
 	my ($pub, @tables) = @_;
 	sql($pub, join('', map { "UPDATE $_ SET n = n + 1 WHERE id <= 10;" } @tables));
 	return;
+}
+
+=pod
+
+=item create_collations($node)
+
+Create collations of each provider, and return the names of those that this server and
+system have.  C<make test> provides the locales for C<libc_en> and C<libc_cs>.
+
+=cut
+
+sub create_collations
+{
+	my ($node) = @_;
+	my @definitions = (
+		libc_en => "locale = 'en_US.UTF-8'",
+		libc_cs => "locale = 'cs_CZ.UTF-8'",
+		libc_c => "locale = 'C.UTF-8'",
+		icu_en => "provider = icu, locale = 'en-US'",
+		icu_da => "provider = icu, locale = 'da-u-ka-shifted'",
+		icu_caseless => "provider = icu, locale = 'und-u-ks-level2', deterministic = false",
+		builtin => "provider = builtin, locale = 'C.UTF-8'",
+		posix => "locale = 'POSIX'");
+	my @names;
+
+	while (my ($name, $definition) = splice @definitions, 0, 2)
+	{
+		push @names, $name
+		  if (try_sql($node, "CREATE COLLATION IF NOT EXISTS $name ($definition)"))[0];
+	}
+	return @names;
 }
 
 =pod
