@@ -13,6 +13,7 @@
 #include "session/session.h"
 #include "sync/errors.h"
 #include "sync/fingerprint.h"
+#include "target/purge.h"
 
 /* Why a table has left its batch without being synced. */
 typedef enum SyncpoolExit
@@ -53,7 +54,8 @@ typedef struct SyncpoolTable
 
 	/* For catch-up. */
 	SyncpoolSnapshot *snapshot;
-	List *tree; /* as it was last locked */
+	List *tree;				 /* as it was last locked */
+	SyncpoolXidSet own_xids; /* the pool's writers of it, once catch-up has needed them */
 	bool fires_triggers;
 	bool locked;	  /* by the open transaction */
 	bool changed;	  /* by the open transaction */

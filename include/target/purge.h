@@ -18,6 +18,8 @@ typedef struct SyncpoolXidSet
 
 /* From a List of OIDs. */
 extern SyncpoolXidSet syncpool_xid_set(List *xids);
+extern void syncpool_xid_set_add(SyncpoolXidSet *set, TransactionId xid);
+extern bool syncpool_xid_set_has(const SyncpoolXidSet *set, TransactionId xid);
 extern bool syncpool_xid_set_has_inserted(const SyncpoolXidSet *set, HeapTuple tuple);
 
 /*

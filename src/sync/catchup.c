@@ -18,8 +18,10 @@
 #include "utils/timestamp.h"
 
 #include "apply/change.h"
+#include "apply/keyless.h"
 #include "base/stop_point.h"
 #include "base/xact.h"
+#include "catalog/repairs.h"
 #include "compat.h"
 #include "sync/catchup.h"
 #include "sync/state.h"
@@ -121,6 +123,8 @@ record_changes(SyncpoolCatchup *catchup, SyncpoolTable *table)
 		record->position = catchup->position;
 	syncpool_table_save(table);
 	syncpool_copy_record_add(record->subid, table->relid, GetTopTransactionId(), NULL);
+	if (table->own_xids.count > 0)
+		syncpool_xid_set_add(&table->own_xids, GetTopTransactionId());
 	if (table->noted)
 		syncpool_copy_record_set_fingerprint(record->subid, table->relid,
 											 syncpool_fingerprint_out(table->fingerprint));
@@ -569,6 +573,37 @@ read_stream(SyncpoolCatchup *catchup, XLogRecPtr target)
 	MemoryContextSwitchTo(caller);
 }
 
+static void
+keep_stream_alive(void *catchup)
+{
+	syncpool_stream_keep_alive(((SyncpoolCatchup *) catchup)->stream);
+}
+
+/*
+ * Of equal rows in a table without a key, a change is to take one of the pool's and
+ * leave a local session's.  After core's copy or a repair we cannot tell them apart.
+ */
+static bool
+is_own_row(TransactionId xmin, void *catchup)
+{
+	SyncpoolBatch *batch = ((SyncpoolCatchup *) catchup)->batch;
+	SyncpoolTable *table = batch->current;
+
+	if (table->own_xids.xids == NULL)
+	{
+		SyncpoolCopyRecord copy = syncpool_copy_record_get(table->record.subid, table->relid);
+		bool known = copy.has_all_writers &&
+					 syncpool_repair_records(table->record.subid, table->relid) == NIL;
+		MemoryContext caller = MemoryContextSwitchTo(batch->context);
+
+		table->own_xids =
+			syncpool_xid_set(known && SYNCPOOL_GUARD("prefer-own-rows") ? copy.writers : NIL);
+		MemoryContextSwitchTo(caller);
+	}
+	return table->own_xids.count == 0 || syncpool_xid_set_has(&table->own_xids, xmin) ||
+		   TransactionIdIsCurrentTransactionId(xmin);
+}
+
 void
 syncpool_catchup_run(SyncpoolCatchup *catchup, XLogRecPtr target)
 {
@@ -584,7 +619,9 @@ syncpool_catchup_run(SyncpoolCatchup *catchup, XLogRecPtr target)
 
 		error_context_stack = &context;
 		syncpool_stream_watch(catchup->stream, syncpool_session.conn);
+		syncpool_keyless_hooks = (SyncpoolKeylessHooks){keep_stream_alive, is_own_row, catchup};
 		read_stream(catchup, target);
+		syncpool_keyless_hooks = (SyncpoolKeylessHooks){0};
 		error_context_stack = context.previous;
 		catchup->batch->applying = (LogicalRepBeginData){0};
 		if (catchup->stream == NULL)

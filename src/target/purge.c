@@ -35,14 +35,30 @@ syncpool_xid_set(List *xids)
 	return set;
 }
 
+/* A new xid is the greatest, unless the counter has wrapped around. */
+void
+syncpool_xid_set_add(SyncpoolXidSet *set, TransactionId xid)
+{
+	int place = set->count++;
+
+	set->xids = repalloc(set->xids, set->count * sizeof(TransactionId));
+	for (; place > 0 && set->xids[place - 1] > xid; place--)
+		set->xids[place] = set->xids[place - 1];
+	set->xids[place] = xid;
+}
+
+bool
+syncpool_xid_set_has(const SyncpoolXidSet *set, TransactionId xid)
+{
+	return set->count > 0 &&
+		   bsearch(&xid, set->xids, set->count, sizeof(xid), xidComparator) != NULL;
+}
+
 /* Freezing leaves the raw xmin in place. */
 bool
 syncpool_xid_set_has_inserted(const SyncpoolXidSet *set, HeapTuple tuple)
 {
-	TransactionId xmin = HeapTupleHeaderGetRawXmin(tuple->t_data);
-
-	return set->count > 0 &&
-		   bsearch(&xmin, set->xids, set->count, sizeof(xmin), xidComparator) != NULL;
+	return syncpool_xid_set_has(set, HeapTupleHeaderGetRawXmin(tuple->t_data));
 }
 
 /* Stops, with false, as soon as anybody wants the table. */

@@ -11,6 +11,7 @@ use Test::More;
 my $sub = new_subscriber(conf => <<~'CONF');
 	max_sync_workers_per_subscription = 1
 	syncpool.auto_analyze = off
+	wal_receiver_status_interval = 1s
 	CONF
 plan skip_all => 'needs stop points' unless has_stop_points($sub);
 my $pub = new_publisher();
@@ -77,17 +78,21 @@ my @cases = (
 	{   what => 'such a delete in a table without a key',
 		%twins,
 		remote => $missed_delete },
-	{   what => 'a local row that catch-up updates in place of its equal',
+	{   what => 'a local row that equals one that catch-up updates',
 		%twins,
-		local => 'INSERT INTO # VALUES (1, 0)',
+		local => 'INSERT INTO # VALUES (1, 0); DELETE FROM # WHERE id = 2',
 		remote => 'UPDATE # SET n = 0 WHERE id = 1; UPDATE # SET n = 5 WHERE id = 1',
-		kept => 'id = 1 AND n = 0',
-		stops => 'it cannot tell its own rows from equal ones' },
+		kept => 'id = 1 AND n = 0' },
 	{   what => '... or deletes',
 		%twins,
-		local => 'INSERT INTO # VALUES (1, 0)',
-		remote => 'UPDATE # SET n = 0 WHERE id = 1; DELETE FROM # WHERE id = 1',
-		kept => 'id = 1 AND n = 0',
+		local => 'INSERT INTO # VALUES (1, 1); DELETE FROM # WHERE id = 2',
+		remote => 'DELETE FROM # WHERE id = 1',
+		kept => 'id = 1 AND n = 1' },
+	{   what => 'a local row that catch-up takes for one that it has missed',
+		%twins,
+		local => 'INSERT INTO # VALUES (500)',
+		remote => $missed_delete =~ s/DELETE FROM #/UPDATE # SET n = 1/r,
+		kept => 'id = 500',
 		stops => 'it cannot tell its own rows from equal ones' });
 
 my $count = 0;
@@ -147,6 +152,8 @@ sync_and_lose_slot(@cases);
 for my $case (@cases)
 {
 	my $contents = "SELECT string_agg(concat(id, ':', n), ' ' ORDER BY id) FROM # WHERE id >= 0";
+
+	$contents .= " AND NOT ($case->{kept})" if ($case->{kept} // '') =~ /^id = 1 /;
 	my $error =
 	  on($sub, $case, "SELECT last_error FROM syncpool.tables WHERE relid = '#'::regclass");
 
@@ -176,6 +183,12 @@ set_stop_point($sub, 'recount', 'off');
 sync_and_lose_slot({ %twins, remote => $missed_delete });
 is(sql($sub, 'SELECT state FROM syncpool.tables'),
 	'failing', 'unguarded: a delete that finds no row keeps the table from starting over');
+sql($sub, 'DROP SUBSCRIPTION sub');
+
+set_stop_point($sub, 'prefer-own-rows', 'off');
+sync_and_lose_slot($cases[-2]);
+is(on($sub, $cases[-2], "SELECT count(*) FROM # WHERE $cases[-2]{kept}"),
+	0, 'unguarded: the equal local row is lost');
 sql($sub, 'DROP SUBSCRIPTION sub');
 
 set_stop_point($sub, 'own-rows', 'off');
