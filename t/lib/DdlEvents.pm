@@ -11,7 +11,8 @@ A table is a hash.  Its C<route> says how it is published: by a publication of i
 own (C<table>), with its C<schema>, or with C<all> tables.
 
 Rows 1 to 20 and those from a million on are the writers'.  Local sessions update
-row 25, delete row 26 and insert negative ids.  The publisher's schema C<hidden> is
+row 25, delete row 26 and insert negative ids.  Without a key, row 27 is there twice,
+with the two values of its awkward type.  The publisher's schema C<hidden> is
 published only with all tables.
 
 =head1 FUNCTIONS
@@ -28,8 +29,25 @@ use SyncpoolTest::Tables;
 
 our @EXPORT = qw(random_table random_events);
 
-# The type of the note decides whether there is a TOAST table.
-sub columns { my ($t) = @_; return "id int NOT NULL, n bigint, note $t->{note}" }
+# Pairs of values that are equal but not the same, or whose type has no equality.
+my %awkward = (
+	interval => [ '1 mon', '30 days' ],
+	numeric => [ '1.0', '1.00' ],
+	float8 => [ '0', '-0' ],
+	json => [ '{"a":1}', '{"a": 1}' ],
+	jsonb => [ '[1.0]', '[1.00]' ],
+	point => [ '(0,0)', '(0,1e-09)' ],
+	'interval[]' => [ '{"1 day"}', '{24:00:00}' ]);
+
+# The types of "note", "label" and "odd" decide whether there is a TOAST table.
+sub columns
+{
+	my ($t) = @_;
+	my $label = $t->{labels} ? "$t->{name}_e[] DEFAULT '{a}'" : "$t->{name}_e DEFAULT 'a'";
+
+	return "id int NOT NULL, n bigint, note $t->{note}, label $label,"
+	  . " at timestamp DEFAULT '2020-01-01 12:00', odd $t->{odd} DEFAULT '$awkward{ $t->{odd} }[0]'";
+}
 
 # Makes names, ids and contents differ from one event to the next.
 my $serial = 0;
@@ -61,7 +79,10 @@ sub source
 			SQL
 	}
 	$sql .= "; ALTER TABLE $name REPLICA IDENTITY FULL" unless $table->{keyed};
-	return "$sql;" . fill($name, 1, $rows // $table->{rows});
+	$sql .= ';' . fill($name, 1, $rows // $table->{rows});
+	return $sql if $table->{keyed};
+	return $sql
+	  . "INSERT INTO $name (id, n, note, odd) SELECT id, n, note, '$awkward{ $table->{odd} }[1]' FROM $name WHERE id = 27;";
 }
 
 sub target
@@ -93,21 +114,24 @@ C<names> lists what is subscribed to: the table and perhaps a twin.
 sub random_table
 {
 	my ($name, $route, $rows) = @_;
-	my $table = { name => $name, route => $route, rows => $rows, keyed => rand() < 0.75 };
+	my $table = { name => $name, route => $route, rows => $rows, keyed => rand() < 0.65 };
 
 	$table->{note} = one_of(qw(text uuid));
+	$table->{labels} = rand() < 0.2;
+	$table->{odd} = $table->{keyed} ? 'interval' : one_of(sort keys %awkward);
 	$table->{partitioned} = $table->{keyed} && rand() < 0.45;
 	$table->{partitioned_here} = $table->{keyed} && rand() < 0.25;
 	$table->{twin} = "${name}_twin" if !$table->{partitioned} && rand() < 0.15;
 	$table->{names} = [ $name, $table->{twin} // () ];
 
-	$table->{pub} = join '', map { source($table, $_) } @{ $table->{names} };
+	my $type = "CREATE TYPE ${name}_e AS ENUM ('a', 'z');";
+	$table->{pub} = join '', $type, map { source($table, $_) } @{ $table->{names} };
 	$table->{pub} .=
 		"CREATE PUBLICATION $name FOR TABLE "
 	  . join(', ', @{ $table->{names} })
 	  . ' WITH (publish_via_partition_root);'
 	  if $route eq 'table';
-	$table->{sub} = join '', map { target($table, $_) } @{ $table->{names} };
+	$table->{sub} = join '', $type, map { target($table, $_) } @{ $table->{names} };
 	return $table;
 }
 
@@ -116,6 +140,7 @@ sub random_table
 sub step { my (@sql) = @_; return { sql => "@sql" } }
 sub exclusive { my (@sql) = @_; return { sql => "@sql", exclusive => 1 } }
 sub here { my ($step) = @_; return { %$step, here => 1 } }
+sub on_both { my ($step) = @_; return rand() < 0.5 ? ($step, here($step)) : (here($step), $step) }
 sub write_to { my ($name) = @_; return "SELECT chaos.write('$name');" }
 
 # A new source lacks any added column, which is then as good as dropped.
@@ -178,6 +203,7 @@ sub create_partition
 }
 
 my %conditions = (
+	keyless => sub { !$_[0]{keyed} },
 	plain => sub { !$_[0]{partitioned} },
 	own_publication => sub { $_[0]{route} eq 'table' },
 	in_schema => sub { $_[0]{route} eq 'schema' },
@@ -256,6 +282,11 @@ my %on_publisher = (
 	  [ 'partitioned' => sub { create_partition($_[0], 'DROP TABLE %s') } ],
 	'partition created, written and truncated' =>
 	  [ 'partitioned' => sub { create_partition($_[0], 'TRUNCATE %s') } ],
+	'partition created, written and truncated at once' => [
+		'partitioned' => sub {
+			exclusive(map { "$_->{sql};" } create_partition($_[0], 'TRUNCATE %s'));
+		}
+	],
 	'partition detached' => [ 'partitioned' => sub { $_[0]{final} = 1; exclusive(detach($_[0])) } ],
 	'partition dropped' =>
 	  [ 'partitioned' => sub { $_[0]{final} = 1; exclusive("DROP TABLE hidden.$_[1]_b") } ],
@@ -333,6 +364,16 @@ my %on_publisher = (
 			  exclusive("ALTER TABLE $heap SET LOGGED");
 		}
 	],
+	'truncated and unlogged at once' => [
+		'can_be_unlogged' => sub {
+			my $set = 'ALTER TABLE ' . heap_of($_[0]) . ' SET';
+			$_[0]{truncated} = 1;
+			return exclusive(
+				"TRUNCATE $_[1]; $set UNLOGGED;",
+				fill($_[1], 1, $_[0]{rows}),
+				"$set LOGGED");
+		}
+	],
 	'analyzed and granted' =>
 	  [ '' => sub { step("ANALYZE $_[1]; GRANT SELECT ON $_[1] TO PUBLIC") } ],
 
@@ -342,6 +383,65 @@ my %on_publisher = (
 			return exclusive("ALTER TABLE $_[1] ADD added int", one_of('', 'DEFAULT 7'));
 		}
 	],
+
+	'column added, filled, dropped and added' => [
+		'same_columns' => sub {
+			$_[0]{new_columns} = 1;
+			return exclusive("ALTER TABLE $_[1] ADD added int"),
+			  step("UPDATE $_[1] SET added = 7 WHERE id = 22"),
+			  exclusive("ALTER TABLE $_[1] DROP added, ADD added int");
+		}
+	],
+	'default written out by VACUUM FULL' => [
+		'same_columns' => sub {
+			$_[0]{new_columns} = 1;
+			return exclusive(
+				"ALTER TABLE $_[1] ADD added int DEFAULT 5; ALTER TABLE $_[1] ALTER added DROP DEFAULT"
+			  ),
+			  exclusive("VACUUM FULL $_[1]");
+		}
+	],
+
+	'type: time zone added' => [
+		'' => sub {
+			$_[0]{final} = 1;
+			return on_both(
+				exclusive(
+					"SET LOCAL timezone = 'UTC'; ALTER TABLE $_[1] ALTER at TYPE timestamptz"));
+		}
+	],
+	'type: labels swapped' => [
+		'' => sub {
+			return on_both(
+				step(
+					map { "ALTER TYPE $_[1]_e RENAME VALUE $_;" } "'a' TO 'x'",
+					"'z' TO 'a'", "'x' TO 'z'"));
+		}
+	],
+	'type: label renamed and used again' => [
+		'' => sub {
+			my $new = 'a' . ++$serial;
+			my $label = $_[0]{labels} ? '{a}' : 'a';
+			return on_both(
+				step(
+					"ALTER TYPE $_[1]_e RENAME VALUE 'a' TO '$new'; ALTER TYPE $_[1]_e ADD VALUE 'a'"
+				)),
+			  step("UPDATE $_[1] SET label = '$label' WHERE id = 22");
+		}
+	],
+
+	(   map {
+			my $command = $_;
+			"keyless: \L$command\E of one of two rows" => [
+				'keyless' => sub {
+					my ($t, $name) = @_;
+					my $value = one_of(@{ $awkward{ $t->{odd} } });
+					return step(
+						$command eq 'DELETE' ? "DELETE FROM $name" : "UPDATE $name SET n = n + 1",
+						"WHERE id = 27 AND odd::text = '$value'::$t->{odd}::text");
+				}
+			]
+		} qw(DELETE UPDATE)),
 
 	# After these, the pool cannot tell its values in a column from a local session's.
 	'column dropped' => [

@@ -11,7 +11,7 @@ use Test::More;
 my $sub = new_subscriber(conf => <<~'CONF');
 	max_sync_workers_per_subscription = 1
 	syncpool.auto_analyze = off
-	wal_receiver_status_interval = 1s
+	syncpool.idle_timeout = 100ms
 	CONF
 plan skip_all => 'needs stop points' unless has_stop_points($sub);
 my $pub = new_publisher();

@@ -40,6 +40,7 @@ my $pub = new_publisher(initdb => ['--wal-segsize=1'], conf => <<~'CONF');
 my $sub = new_subscriber(conf => <<~'CONF');
 	log_statement = none
 	max_worker_processes = 16
+	timezone = 'America/New_York'
 	syncpool.max_workers = 6
 	syncpool.auto_analyze = off
 	syncpool.defer_indexes_threshold = 128kB
@@ -533,7 +534,7 @@ sub differences
 		SELECT relname, string_agg(attname, ', ') FROM pg_class c JOIN pg_attribute ON attrelid = c.oid
 		WHERE relnamespace = 'public'::regnamespace AND attnum > 0 AND NOT attisdropped GROUP BY 1
 		SQL
-	my ($published, $here, %count, %words) = ('', '');
+	my ($published, $here, %count, %words) = ("SET timezone = 'UTC';") x 2;
 
 	for my $table (@{ $round->{tables} })
 	{
