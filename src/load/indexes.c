@@ -71,8 +71,8 @@ weight_of(Oid indexid)
 	for (AttrNumber column = 1; OidIsValid(type = get_atttype(indexid, column)); column++)
 		weight += type_is_collatable(type) ? 0.4 : get_typbyval(type) ? 0.1 : 0.2;
 
-	/* Helpers can sort a B-tree, but take no share in any other index. */
-	return method == BTREE_AM_OID ? weight : method == BRIN_AM_OID ? 0.1 : 4 * weight;
+	/* Helpers take no share in any index but a B-tree. */
+	return method == BTREE_AM_OID ? weight : method == BRIN_AM_OID ? 0.1 : 2;
 }
 
 int64

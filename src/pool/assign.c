@@ -11,6 +11,7 @@
 #include "pool/launcher.h"
 
 #define COSTLY_BATCH_FACTOR (SYNCPOOL_MAX_BATCH / SYNCPOOL_BATCH_TABLES)
+#define LAST_BATCH_BYTES (8 * 1024 * 1024)
 
 int
 syncpool_sub_worker_count(const SyncpoolSub *sub)
@@ -105,14 +106,31 @@ is_draining(const SyncpoolSub *sub)
 	return sub->draining_until > GetCurrentTimestamp();
 }
 
+/* The work in the tables that are yet to be handed out, as bytes to copy. */
+static double
+work_waiting(const SyncpoolSub *sub, SyncpoolNeed need)
+{
+	const SyncpoolItem *items = syncpool_sub_items(sub);
+	double work = 0;
+
+	for (int i = 0; i < sub->nitems; i++)
+	{
+		if (syncpool_item_is_due(&items[i], need, DT_NOEND))
+			work += (double) (items[i].bytes + items[i].index_cost);
+	}
+	return work;
+}
+
 /*
  * Offers a batch of the tables with this need, if any are due for a worker with
- * this key.
+ * this key.  The last batches are smaller, so that the workers end together.
  */
 static bool
 plan_tables(const SyncpoolSub *sub, SyncpoolNeed need, int key, SyncpoolOffer *offer)
 {
 	int factor = sub->costly_batches ? COSTLY_BATCH_FACTOR : 1;
+	double share = Max(work_waiting(sub, need) / syncpool_sub_usable_workers(sub),
+					   LAST_BATCH_BYTES);
 	SyncpoolPlan plan = {
 		.now = GetCurrentTimestamp(),
 		.need = need,
@@ -122,7 +140,7 @@ plan_tables(const SyncpoolSub *sub, SyncpoolNeed need, int key, SyncpoolOffer *o
 		.max_tables = syncpool_plan_batch_length(sub->surveyed, syncpool_sub_usable_workers(sub),
 												 SYNCPOOL_BATCH_TABLES * factor),
 		.max_locks = sub->max_locks * factor,
-		.max_bytes = SYNCPOOL_BATCH_BYTES * factor,
+		.max_bytes = (int64) Min(share, SYNCPOOL_BATCH_BYTES) * factor,
 		.large_bytes = syncpool_large_bytes(),
 	};
 
@@ -174,6 +192,29 @@ plan_part(const SyncpoolSub *sub, SyncpoolOffer *offer)
 	return offer->job_owner != NULL;
 }
 
+/*
+ * If a table's indexes are more work than all the waiting tables, they would end the sync
+ * with few workers busy.  So its rows come before a large table that has been offered.
+ */
+static void
+prefer_costliest_table(const SyncpoolSub *sub, SyncpoolOffer *offer)
+{
+	const SyncpoolItem *offered = &syncpool_sub_items(sub)[offer->picked[0]];
+	const SyncpoolItem *begun;
+	SyncpoolOffer part;
+
+	if (offered->bytes < syncpool_large_bytes() || offered->key != SYNCPOOL_NO_KEY ||
+		is_draining(sub) || !plan_part(sub, &part))
+		return;
+	begun = &part.job_owner->tables[0].item;
+	if (part.job_owner->phase == SYNCPOOL_PHASE_COPYING && begun->priority >= offered->priority &&
+		(double) begun->index_cost > work_waiting(sub, SYNCPOOL_NEED_SYNC))
+	{
+		part.npicked = 0;
+		*offer = part;
+	}
+}
+
 /* Returns false if a worker with this key would have nothing to do now. */
 bool
 syncpool_offer_plan(const SyncpoolSub *sub, bool enabled, int key, SyncpoolOffer *offer)
@@ -194,10 +235,15 @@ syncpool_offer_plan(const SyncpoolSub *sub, bool enabled, int key, SyncpoolOffer
 		return true;
 	}
 
-	return enabled && syncpool_sub_allowed_workers(sub) > 0 &&
-		   (plan_tables(sub, SYNCPOOL_NEED_SYNC, key, offer) ||
-			(!is_draining(sub) && plan_part(sub, offer)) ||
-			plan_tables(sub, SYNCPOOL_NEED_ANALYZE, key, offer));
+	if (!enabled || syncpool_sub_allowed_workers(sub) == 0)
+		return false;
+	if (plan_tables(sub, SYNCPOOL_NEED_SYNC, key, offer))
+	{
+		prefer_costliest_table(sub, offer);
+		return true;
+	}
+	return (!is_draining(sub) && plan_part(sub, offer)) ||
+		   plan_tables(sub, SYNCPOOL_NEED_ANALYZE, key, offer);
 }
 
 /* Uses up one of the head starts that a survey has asked for, if any is left. */

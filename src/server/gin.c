@@ -11,6 +11,7 @@
 #include "postgres.h"
 
 #include "access/gin_private.h"
+#include "catalog/pg_type.h"
 #include "common/hashfn.h"
 #include "miscadmin.h"
 #include "utils/datum.h"
@@ -86,13 +87,24 @@ typedef struct Gatherer
 	postings_hash *table;
 } Gatherer;
 
+/* Keys are sorted only so that neighbors are inserted together, and a rough order will do. */
 static int
-compare_postings(const void *left, const void *right, void *state)
+compare_postings(const void *left, const void *right, void *arg)
 {
 	const Key *a = &((const Posting *) left)->key;
 	const Key *b = &((const Posting *) right)->key;
+	GinState *state = arg;
 
 	CHECK_FOR_INTERRUPTS();
+	if (a->column == b->column && a->size > 0 && b->size > 0 &&
+		TupleDescAttr(state->origTupdesc, a->column - 1)->atttypid == TEXTOID)
+	{
+		Size a_size = VARSIZE_ANY_EXHDR(a->value);
+		Size b_size = VARSIZE_ANY_EXHDR(b->value);
+		int order = memcmp(VARDATA_ANY(a->value), VARDATA_ANY(b->value), Min(a_size, b_size));
+
+		return order != 0 ? order : (a_size > b_size) - (a_size < b_size);
+	}
 	return ginCompareAttEntries(state, a->column, a->value, a->category, b->column, b->value,
 								b->category);
 }

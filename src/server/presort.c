@@ -62,6 +62,9 @@
 #define PART_SHARE 0.7
 #define LARGEST_PART_BYTES (32 * 1024 * 1024)
 
+/* A wide table, or a partial index, has parts for the sake of its scan. */
+#define SCAN_COST 0.05
+
 #define CHEAP_MERGE_PARTS 32
 
 #define SAMPLE_ONE_BLOCK_IN 64
@@ -912,7 +915,8 @@ syncpool_presort_plan(SyncpoolPresort *sort, int most, SyncpoolBound *bounds, bo
 		sample.wanted = SAMPLES_PER_BLOCK;
 		(void) syncpool_index_scan(sort->source, (BlockNumber) block, 1, take_sample, &sample);
 	}
-	nparts = (int) Min(sample.bytes * step / part_bytes + 1, most);
+	sample.bytes = Max(sample.bytes * step, (double) blocks * BLCKSZ * SCAN_COST);
+	nparts = (int) Min(sample.bytes / part_bytes + 1, most);
 
 	entries = sort_records(sort);
 	for (Size i = 1; i < sort->count; i++)

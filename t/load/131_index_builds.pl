@@ -211,4 +211,17 @@ is_deeply(
 	[qw(gin text number last)],
 	'the costliest table and index come first');
 
+# A worker that comes free helps to copy that table, and leaves a much cheaper one for later.
+sql($sub, 'DROP SUBSCRIPTION sub; TRUNCATE larger, smaller; DROP INDEX larger_noted_idx');
+set_stop_point($sub, 'before-part-commit', 'wait', 'smaller');
+$since = log_position($sub);
+subscribe($pub, $sub);
+wait_stop_point($sub, 'before-part-commit');
+reload_settings($sub, max_sync_workers_per_subscription => 2);
+wait_until('a helper', sub { arrivals($sub, 'before-part-commit', $since) == 2 });
+is(sql($sub, "SELECT state FROM syncpool.tables WHERE relid = 'larger'::regclass"),
+	'queued', 'the rows of the costliest table come before another table');
+clear_stop_point($sub, 'before-part-commit');
+sync_ok($pub, $sub, 'with that help');
+
 done_testing();
