@@ -74,6 +74,12 @@ prepare_pgbouncer() {
 	export SYNCPOOL_PGBOUNCER
 }
 
+# Other makers' extensions are packaged only for Debian's server, and copied along with it.
+prepare_extensions() {
+	((${#tap_tests[@]})) && grep -q '^# Needs extensions' "${tap_tests[@]}" || return 0
+	need_packages "postgresql-$debian_major-"{cron,partman,postgis-3,postgis-3-scripts}
+}
+
 run_regress() {
 	local name
 
@@ -118,6 +124,7 @@ provide_locales
 stage_source
 cd "$source"
 choose_tests
+prepare_extensions
 prepare_other_servers
 prepare_pgbouncer
 

@@ -5,6 +5,8 @@
 #ifndef SYNCPOOL_CLI_MIGRATE_H
 #define SYNCPOOL_CLI_MIGRATE_H
 
+#include "common/rules.h"
+
 #include "tables.h"
 
 /* pg_dump's archive of the source's schema, and which parts of it to restore. */
@@ -22,13 +24,14 @@ extern void schema_roll_back(Server *target);
 extern void schema_restore(const Plan *plan, Server *target);
 
 /* preflight.c */
+extern void apply_rules(Server *from, Server *to, int occasions, SyncpoolFindings *findings);
+extern bool has_error(const SyncpoolFindings *findings, const char *code);
 extern Dump *preflight(Server *source, Server *target, const Tables *tables, bool rehearse);
 
 /* readiness.c */
 extern void readiness_check(Server *from, Server *to, bool forward, const Tables *tables,
 							SyncpoolFindings *findings);
 extern void readiness_check_way_back(Server *from, Server *to, SyncpoolFindings *findings);
-extern void readiness_check_fence(Server *server, SyncpoolFindings *findings, bool is_error);
 
 /* progress.c */
 extern char *progress_line(Server *target, bool with_bar);

@@ -52,7 +52,8 @@ for my $version (@versions ? @versions : undef)
 		GRANT SELECT ON t, t_id_seq TO plain;
 		SQL
 
-	for my $query (@queries)
+	# These servers lack the extension.
+	for my $query (grep { slurp_file($_) !~ /\b(FROM|JOIN) syncpool\./ } @queries)
 	{
 		local %ENV = $node->_get_env;
 		my $errors = '';

@@ -1,0 +1,27 @@
+-- The partitioned tables whose rows may belong in other partitions on another server: those
+-- that hash an OID, as of an enum's label, and those with ranges of text.
+\ir ../setup.psql
+WITH RECURSIVE keys AS (
+    SELECT partrelid, partstrat, collation_id, coalesce(atttypid, opcintype) AS type
+    FROM pg_partitioned_table,
+         unnest(partattrs::int2[], partclass::oid[], partcollation::oid[]) k (key, class, collation_id)
+         JOIN pg_opclass o ON o.oid = class
+         LEFT JOIN LATERAL (SELECT atttypid FROM pg_attribute
+                            WHERE attrelid = partrelid AND attnum = key) a ON true
+    WHERE partstrat = 'r' OR partstrat = 'h' AND o.oid < 16384),
+hashed (partrelid, type) AS (
+    SELECT partrelid, type FROM keys WHERE partstrat = 'h'
+    UNION
+    SELECT partrelid, part FROM hashed JOIN pg_type t ON t.oid = type, LATERAL (
+        VALUES (typbasetype), (typelem)
+        UNION ALL SELECT rngsubtype FROM pg_range WHERE rngtypid = type
+        UNION ALL SELECT atttypid FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0) p (part))
+SELECT DISTINCT name, label, hashed_type, locale, version
+FROM (SELECT partrelid, format_type(type, NULL) FROM hashed JOIN pg_type t ON t.oid = type
+      WHERE typtype = 'e' OR typnamespace = 'pg_catalog'::regnamespace AND typname ~ '^(reg|anyenum$)'
+      UNION ALL
+      SELECT partrelid, NULL FROM keys WHERE partstrat = 'r' AND collation_id = 100)
+    k (partrelid, hashed_type)
+JOIN :relations r ON r.oid = partrelid, :default_order o
+WHERE EXISTS (SELECT FROM pg_inherits JOIN :relations l ON l.oid = inhrelid
+              WHERE inhparent = partrelid AND has_data);

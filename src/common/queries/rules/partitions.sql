@@ -1,0 +1,22 @@
+-- Each partition's rows are sent to its namesake, which must accept them.
+\ir ../setup.psql
+\ir variables.psql
+WITH theirs AS (
+    SELECT * FROM json_to_recordset(:'facts')
+        AS (name text, label text, hashed_type text, locale text, version text))
+SELECT format('table "%s" is partitioned by a hash of type %s, which differs between servers',
+              label, hashed_type) AS problem,
+       'Partition it by another key, or leave out the rows of its partitions with '
+       '--exclude-table-data, and copy those with "pg_dump --load-via-partition-root".' AS hint,
+       name AS "table", false AS is_warning
+FROM theirs WHERE hashed_type IS NOT NULL
+UNION ALL
+SELECT format('table "%s" is partitioned by ranges of text, which is ordered by %s on the %s, but '
+              'by %s on the %s', label, concat_ws(' ', t.locale, t.version), :'other',
+              concat_ws(' ', o.locale, o.version), :'label'),
+       CASE WHEN t.locale <> o.locale
+           THEN 'Drop the target database and let migrate create it, or create it with the source''s locale.'
+           ELSE 'A row that the other version orders differently would stop the sync.' END,
+       name, t.locale = o.locale
+FROM theirs t, :default_order o
+WHERE hashed_type IS NULL AND NOT :missing AND (t.locale <> o.locale OR t.version <> o.version);
