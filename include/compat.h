@@ -36,7 +36,6 @@
 #define SYNCPOOL_HAS_CONFLICT_STATISTICS 1
 #define syncpool_index_beginscan(heap, index, snapshot, nkeys) \
 	index_beginscan(heap, index, snapshot, NULL, nkeys, 0)
-#define SYNCPOOL_COPIES_GENERATED_COLUMNS true
 #define SYNCPOOL_ORIGINS_SETTING "max_active_replication_origins"
 #define syncpool_max_origins max_active_replication_origins
 #define syncpool_check_is_enforced(constraint) ((constraint)->ccenforced)
@@ -78,7 +77,6 @@ syncpool_report_other_origin(struct EState *estate, struct ResultRelInfo *leaf,
 #define syncpool_report_other_origin(estate, leaf, old, stored, new) ((void) 0)
 #define InitConflictIndexes(leaf) ((void) 0)
 #define syncpool_wal_writer_latch() (ProcGlobal->walwriterLatch)
-#define SYNCPOOL_COPIES_GENERATED_COLUMNS false
 #define SYNCPOOL_ORIGINS_SETTING "max_replication_slots"
 #define syncpool_max_origins max_replication_slots
 #define syncpool_check_is_enforced(constraint) true

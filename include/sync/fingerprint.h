@@ -23,6 +23,7 @@ typedef struct SyncpoolFingerprint
 	const char *moves;
 
 	/* Of the local table, and empty until they are added. */
+	const char *copied;			/* :name of each column that the copy fills; empty if not known */
 	const char *target_columns; /* number:name:xmin:version of the type */
 	const char *target_leaves; /* it and its partitions:  OID:file:xmin in pg_inherits:last crash */
 
@@ -49,7 +50,8 @@ extern SyncpoolFingerprint *syncpool_fingerprint_take(const SyncpoolReading *rea
  * These add the local side: the columns before the first row is copied, and the files
  * after the last.  They and the comparison need a transaction.
  */
-extern void syncpool_fingerprint_add_columns(SyncpoolFingerprint *fingerprint, Oid relid);
+extern void syncpool_fingerprint_add_columns(SyncpoolFingerprint *fingerprint, Oid relid,
+											 const SyncpoolSource *source);
 extern void syncpool_fingerprint_add_files(SyncpoolFingerprint *fingerprint, Oid relid);
 
 /*
@@ -72,6 +74,10 @@ extern bool syncpool_fingerprint_note_partition(SyncpoolFingerprint *fingerprint
 
 /* Can catch-up go on after a TRUNCATE from the stream?  If so, it must add the files anew. */
 extern bool syncpool_fingerprint_allows_truncate(const SyncpoolFingerprint *fingerprint, Oid relid);
+
+/* Sets the names of the columns that the copy has filled, if it knows them. */
+extern void syncpool_fingerprint_get_copied(const SyncpoolFingerprint *fingerprint, int *natts,
+											char ***attnames);
 
 /* Are the local table's rows still in the files that the copy put them in? */
 extern bool syncpool_fingerprint_has_files(const SyncpoolFingerprint *fingerprint, Oid relid);

@@ -16,7 +16,7 @@ typedef struct SyncpoolOwnRows
 	bool started_empty;
 	bool same_files; /* the table has not been rewritten since its copy */
 
-	/* The columns that a new copy would fill. */
+	/* The columns that the copy and catch-up have filled. */
 	int natts;
 	char **attnames;
 } SyncpoolOwnRows;

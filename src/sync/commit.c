@@ -32,7 +32,7 @@ syncpool_table_begin_copy(SyncpoolTable *table, List *tree)
 	const SyncpoolSource *source = &table->source;
 	int level;
 
-	syncpool_fingerprint_add_columns(table->fingerprint, table->relid);
+	syncpool_fingerprint_add_columns(table->fingerprint, table->relid, source);
 	table->record.started_empty = syncpool_tree_is_empty(tree);
 
 	if (source->row_security && (level = unsafe_copy_level(true)) != 0)

@@ -350,6 +350,7 @@ syncpool_fingerprint_take(const SyncpoolReading *reading)
 		.types = source->types,
 		.members = source->members,
 		.moves = source->moves,
+		.copied = "",
 		.target_columns = "",
 		.target_leaves = "",
 		.events = "",
@@ -358,17 +359,41 @@ syncpool_fingerprint_take(const SyncpoolReading *reading)
 }
 
 void
-syncpool_fingerprint_add_columns(SyncpoolFingerprint *fingerprint, Oid relid)
+syncpool_fingerprint_add_columns(SyncpoolFingerprint *fingerprint, Oid relid,
+								 const SyncpoolSource *source)
 {
-	if (*fingerprint->target_columns == '\0')
-		fingerprint->target_columns = MemoryContextStrdup(GetMemoryChunkContext(fingerprint),
-														  local_columns(relid));
+	MemoryContext context = GetMemoryChunkContext(fingerprint);
+	StringInfoData names;
+
+	/* A later round keeps what the first has found. */
+	if (*fingerprint->target_columns)
+		return;
+
+	initStringInfo(&names);
+	for (int i = 0; i < source->natts; i++)
+		appendStringInfo(&names, "%s:%s", i > 0 ? " " : "", to_hex(source->attnames[i]));
+	fingerprint->copied = MemoryContextStrdup(context, names.data);
+	fingerprint->target_columns = MemoryContextStrdup(context, local_columns(relid));
+}
+
+void
+syncpool_fingerprint_get_copied(const SyncpoolFingerprint *fingerprint, int *natts,
+								char ***attnames)
+{
+	List *columns = parse_entries(fingerprint->copied);
+	ListCell *cell;
+
+	if (columns == NIL)
+		return;
+	*natts = list_length(columns);
+	*attnames = palloc(*natts * sizeof(char *));
+	foreach(cell, columns)
+		(*attnames)[foreach_current_index(cell)] = pstrdup(name_of(lfirst(cell)));
 }
 
 void
 syncpool_fingerprint_add_files(SyncpoolFingerprint *fingerprint, Oid relid)
 {
-	syncpool_fingerprint_add_columns(fingerprint, relid);
 	fingerprint->target_leaves = MemoryContextStrdup(GetMemoryChunkContext(fingerprint),
 													 target_leaves(relid));
 }
@@ -390,6 +415,7 @@ syncpool_fingerprint_compare_stream(const SyncpoolFingerprint *fingerprint,
 									const LogicalRepRelation *remote)
 {
 	List *columns = parse_entries(fingerprint->columns);
+	List *copied = parse_entries(fingerprint->copied);
 
 	for (int i = 0; i < remote->natts && SYNCPOOL_GUARD("fingerprint"); i++)
 	{
@@ -400,6 +426,8 @@ syncpool_fingerprint_compare_stream(const SyncpoolFingerprint *fingerprint,
 		if (column == NULL || atooid(column->field[COLUMN_TYPE]) != remote->atttyps[i])
 			return psprintf("its column \"%s\" was added or altered on the publisher",
 							remote->attnames[i]);
+		if (copied != NIL && !find_entry(copied, column, COLUMN_NAME))
+			return "the way it is published has changed";
 	}
 	return NULL;
 }
@@ -564,7 +592,7 @@ compare_source(const SyncpoolFingerprint *then, const SyncpoolReading *now)
 	return NULL;
 }
 
-/* Only those matter that have the name of one of the source's. */
+/* Only those matter that the copy has filled, or if that is not known, that the source has too. */
 static const char *
 compare_target_columns(const SyncpoolFingerprint *then, Oid relid)
 {
@@ -576,7 +604,7 @@ compare_target_columns(const SyncpoolFingerprint *then, Oid relid)
 	if (strcmp(then->target_columns, present) == 0)
 		return NULL;
 
-	sources = parse_entries(then->columns);
+	sources = parse_entries(*then->copied ? then->copied : then->columns);
 	columns = parse_entries(present);
 	foreach(cell, parse_entries(then->target_columns))
 	{
@@ -639,9 +667,9 @@ syncpool_fingerprint_compare(SyncpoolFingerprint *fingerprint, const SyncpoolRea
 char *
 syncpool_fingerprint_out(const SyncpoolFingerprint *f)
 {
-	return psprintf("%s\n%s\n%s\n%s\n%s\n%s\n%s\n%s\n%s\n%s", f->publisher, f->identity,
+	return psprintf("%s\n%s\n%s\n%s\n%s\n%s\n%s\n%s\n%s\n%s\n%s", f->publisher, f->identity,
 					f->publications, f->columns, f->members, f->moves, f->target_columns,
-					f->target_leaves, f->events, f->types);
+					f->target_leaves, f->events, f->types, f->copied);
 }
 
 SyncpoolFingerprint *
@@ -650,7 +678,7 @@ syncpool_fingerprint_in(const char *text)
 	SyncpoolFingerprint *f = palloc0(sizeof(SyncpoolFingerprint));
 	const char **lines[] = {&f->publisher, &f->identity, &f->publications,	 &f->columns,
 							&f->members,   &f->moves,	 &f->target_columns, &f->target_leaves,
-							&f->events,	   &f->types};
+							&f->events,	   &f->types,	 &f->copied};
 	char *rest = pstrdup(text);
 
 	for (size_t i = 0; i < lengthof(lines); i++)

@@ -54,6 +54,7 @@ repair_table(SyncpoolBatch *batch, SyncpoolTable *table, SyncpoolRepairRecord *r
 	SyncpoolMending *mending;
 	SyncpoolWriter writer;
 
+	syncpool_fingerprint_add_columns(table->fingerprint, table->relid, &table->source);
 	syncpool_writer_enter(&writer, table->relid);
 	syncpool_table_check_access(table->relid, ACL_UPDATE);
 	syncpool_table_check_access(table->relid, ACL_DELETE);

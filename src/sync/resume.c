@@ -56,6 +56,7 @@ adopt_fingerprint(SyncpoolBatch *batch, SyncpoolTable *table)
 		table->fingerprint->publisher = syncpool_fingerprint_publisher(record->publisher_id,
 																	   record->timeline);
 	table->reading.source.gained_rows = false;
+	syncpool_fingerprint_add_columns(table->fingerprint, table->relid, &table->source);
 	syncpool_fingerprint_add_files(table->fingerprint, table->relid);
 	MemoryContextSwitchTo(caller);
 }

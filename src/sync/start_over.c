@@ -58,14 +58,15 @@ remove_copy(SyncpoolTable *table, List *tree)
 {
 	const SyncpoolRecord *record = &table->record;
 	SyncpoolCopyRecord copy = syncpool_copy_record_get(record->subid, table->relid);
+	SyncpoolFingerprint *fingerprint = copy.fingerprint ?
+										   syncpool_fingerprint_in(copy.fingerprint) :
+										   NULL;
 	SyncpoolOwnRows own = {
 		.subid = record->subid,
 		.writers = copy.has_all_writers ? copy.writers : NIL,
 		.rows_held = record->rows_held,
 		.started_empty = record->started_empty,
-		.same_files = copy.fingerprint &&
-					  syncpool_fingerprint_has_files(syncpool_fingerprint_in(copy.fingerprint),
-													 table->relid),
+		.same_files = fingerprint && syncpool_fingerprint_has_files(fingerprint, table->relid),
 		.natts = table->source.natts,
 		.attnames = table->source.attnames,
 	};
@@ -81,6 +82,8 @@ remove_copy(SyncpoolTable *table, List *tree)
 		needs_resync(table, "its triggers would see each row a second time", true);
 	if (syncpool_tree_is_empty(tree))
 		return;
+	if (fingerprint)
+		syncpool_fingerprint_get_copied(fingerprint, &own.natts, &own.attnames);
 	if ((why = side_effect(tree)) != NULL || (why = syncpool_own_rows_remove(tree, &own)) != NULL)
 		needs_resync(table, why, false);
 }

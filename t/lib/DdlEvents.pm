@@ -143,14 +143,6 @@ sub here { my ($step) = @_; return { %$step, here => 1 } }
 sub on_both { my ($step) = @_; return rand() < 0.5 ? ($step, here($step)) : (here($step), $step) }
 sub write_to { my ($name) = @_; return "SELECT chaos.write('$name');" }
 
-# A new source lacks any added column, which is then as good as dropped.
-sub note_new_source
-{
-	my ($t) = @_;
-	$t->{may_fail} = 1 if $t->{new_columns};
-	return;
-}
-
 sub publish_again
 {
 	my ($t) = @_;
@@ -223,7 +215,6 @@ my %on_publisher = (
 		'' => sub {
 			my ($t, $name) = @_;
 			my @steps = ("DROP TABLE $name;", source($t, $name, $t->{rows} - 5), publish_again($t));
-			note_new_source($t);
 			return rand() < 0.5 ? exclusive(@steps) : map { exclusive($_) } grep { $_ } @steps;
 		}
 	],
@@ -237,7 +228,6 @@ my %on_publisher = (
 		'plain can_hide' => sub {
 			my ($t, $name) = @_;
 			my $new = "${name}_" . ++$serial;
-			note_new_source($t);
 			return step(source($t, "hidden.$new")),
 			  exclusive(
 				$t->{route} eq 'table' ? "ALTER PUBLICATION $name DROP TABLE $name;" : (),
@@ -253,7 +243,6 @@ my %on_publisher = (
 				"ALTER TABLE $name RENAME TO ${name}_x; ALTER TABLE $t->{twin} RENAME TO $name;"
 			  . "ALTER TABLE ${name}_x RENAME TO $t->{twin};";
 			$t->{final} = 1;
-			note_new_source($t);
 			return map { exclusive($swap, write_to($name)) } 1 .. one_of(1, 2);
 		}
 	],
@@ -443,16 +432,12 @@ my %on_publisher = (
 			]
 		} qw(DELETE UPDATE)),
 
-	# After these, the pool cannot tell its values in a column from a local session's.
-	'column dropped' => [
-		'' =>
-		  sub { @{ $_[0] }{qw(final may_fail)} = (1, 1); exclusive("ALTER TABLE $_[1] DROP note") }
-	],
+	'column dropped' =>
+	  [ '' => sub { $_[0]{final} = 1; exclusive("ALTER TABLE $_[1] DROP note") } ],
 	'column dropped and added' =>
 	  [ '' => sub { exclusive("ALTER TABLE $_[1] DROP note, ADD note $_[0]{note}") } ],
 	'column renamed, written and renamed back' => [
 		'same_columns' => sub {
-			$_[0]{may_fail} = 1;
 			return exclusive("ALTER TABLE $_[1] RENAME n TO added"),
 			  step("UPDATE $_[1] SET added = added + 1 WHERE id = 22"),
 			  exclusive("ALTER TABLE $_[1] RENAME added TO n");
