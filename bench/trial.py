@@ -200,6 +200,13 @@ class Trial:
                            env=self.subscriber.environment(), stdout=log, stderr=log, check=True)
             return Result(time.monotonic() - started)
 
+    def measure_indexing(self) -> Result:
+        self.publisher.execute("CREATE PUBLICATION pub FOR ALL TABLES")
+        self.subscribe()
+        self.require("the copy", lambda: self.subscriber.rows(
+            "SELECT FROM syncpool.tables WHERE state IN ('indexing', 'ready')"))
+        return self.time_until(time.monotonic(), self.ready)
+
     def measure_lag(self) -> Result:
         """A ready table gets 200 rows a second, which each server stamps with the time."""
         self.publisher.execute("CREATE SCHEMA side", "CREATE TABLE side.beat (sent timestamptz)",

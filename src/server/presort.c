@@ -19,26 +19,14 @@
  */
 #include "postgres.h"
 
-#include <math.h>
-
-#include "access/nbtree.h"
-#include "catalog/pg_enum.h"
-#include "catalog/pg_type.h"
+#include "access/htup_details.h"
 #include "executor/instrument.h"
-#include "parser/parse_coerce.h"
+#include "miscadmin.h"
 #include "port/pg_bitutils.h"
-#include "port/pg_bswap.h"
-#include "utils/builtins.h"
 #include "utils/datum.h"
-#include "utils/fmgroids.h"
-#include "utils/lsyscache.h"
-#include "utils/pg_locale.h"
-#include "utils/sortsupport.h"
-#include "utils/syscache.h"
 
-#include "compat.h"
+#include "server/digits.h"
 #include "server/presort.h"
-#include "server/weights.h"
 
 #define OUR_SHARE 0.55 /* of maintenance_work_mem */
 #define LEAST_SORT_KB 1024
@@ -48,12 +36,6 @@
 #define LONGEST_VALUE 2048
 #define FEW_ENTRIES 24
 #define PREFETCH_DISTANCE 12
-#define RANKS_REMEMBERED 64
-
-/* A string is sorted by so many bytes at a time, followed by a byte for its length. */
-#define DIGIT_BYTES 7
-
-#define SIGN_BIT (UINT64CONST(1) << 63)
 
 /* What the server's sort needs for an entry, beyond the size of our record. */
 #define SERVER_BYTES_PER_ENTRY 56
@@ -70,38 +52,6 @@
 #define SAMPLE_ONE_BLOCK_IN 64
 #define MOST_SAMPLE_BLOCKS 2048
 #define SAMPLES_PER_BLOCK 4
-
-typedef enum Order
-{
-	ORDER_BOOL,
-	ORDER_INT16,
-	ORDER_INT32,
-	ORDER_INT64,
-	ORDER_FLOAT4,
-	ORDER_FLOAT8,
-	ORDER_ENUM,
-	ORDER_BYTES,
-
-	/* From here on, values with the same digits may differ. */
-	ORDER_WEIGHTS,
-	ORDER_ABBREVIATED,
-	ORDER_NUMERIC,
-	ORDER_UNKNOWN
-} Order;
-
-typedef struct Column
-{
-	int16 length;
-	bool by_value;
-
-	/* For a key column. */
-	Order order;
-	bool descending;
-	bool nulls_first;
-	bool padded; /* spaces at the end do not count */
-	SyncpoolWeights *weights;
-	SortSupportData support; /* if the digits may leave values untold */
-} Column;
 
 /*
  * Each value that is not null follows, in a whole number of 8-byte words.  Those
@@ -126,12 +76,7 @@ struct SyncpoolPresort
 	bool useful; /* if not, entries are passed on as they come */
 	int ncolumns;
 	int nkeys;
-	Column columns[MAX_COLUMNS];
-	struct
-	{
-		Oid value;
-		uint64 rank;
-	} ranks[RANKS_REMEMBERED];
+	SyncpoolSortColumn columns[MAX_COLUMNS];
 
 	/* The records, with room after them for two arrays of entries. */
 	char *memory;
@@ -153,6 +98,7 @@ struct SyncpoolPresort
 };
 
 typedef SyncpoolPresort Presort;
+typedef SyncpoolSortColumn Column;
 
 /* A place in an entry's digits.  After the last key column comes the row's position. */
 typedef struct Cursor
@@ -167,81 +113,6 @@ typedef struct Sample
 	int wanted; /* from the block at hand */
 	double bytes;
 } Sample;
-
-static Order
-order_of(Relation index, int column, Oid comparator)
-{
-	Oid collation = index->rd_indcollation[column];
-	Form_pg_attribute attribute = TupleDescAttr(RelationGetDescr(index), column);
-
-	switch (comparator)
-	{
-		case F_BTBOOLCMP:
-			return ORDER_BOOL;
-		case F_BTINT2CMP:
-			return ORDER_INT16;
-		case F_BTINT4CMP:
-		case F_DATE_CMP:
-			return ORDER_INT32;
-		case F_BTINT8CMP:
-		case F_CASH_CMP:
-		case F_TIME_CMP:
-		case F_TIMESTAMP_CMP:
-		case F_TIMESTAMPTZ_CMP:
-			return ORDER_INT64;
-		case F_BTFLOAT4CMP:
-			return ORDER_FLOAT4;
-		case F_BTFLOAT8CMP:
-			return ORDER_FLOAT8;
-		case F_NUMERIC_CMP:
-			return ORDER_NUMERIC;
-		case F_ENUM_CMP:
-			return ORDER_ENUM;
-		case F_UUID_CMP:
-		case F_BYTEACMP:
-		case F_BTTEXT_PATTERN_CMP:
-		case F_BTBPCHAR_PATTERN_CMP:
-			return ORDER_BYTES;
-		default:
-			break;
-	}
-
-	/* Another string type, such as citext, is likely to differ from text only among equal keys. */
-	if (OidIsValid(collation) && attribute->attlen == -1 &&
-		TypeCategory(attribute->atttypid) == TYPCATEGORY_STRING)
-	{
-		if (!syncpool_collation_is_c(collation))
-			return ORDER_WEIGHTS;
-		if (comparator == F_BTTEXTCMP || comparator == F_BPCHARCMP)
-			return ORDER_BYTES;
-	}
-	return ORDER_ABBREVIATED;
-}
-
-static void
-describe_key(Column *column, Relation index, int i)
-{
-	Oid comparator = index_getprocid(index, (AttrNumber) (i + 1), BTORDER_PROC);
-	SortSupport support = &column->support;
-
-	column->order = order_of(index, i, comparator);
-	column->descending = (index->rd_indoption[i] & INDOPTION_DESC) != 0;
-	column->nulls_first = (index->rd_indoption[i] & INDOPTION_NULLS_FIRST) != 0;
-	column->padded = comparator == F_BPCHARCMP || comparator == F_BTBPCHAR_PATTERN_CMP;
-	if (column->order < ORDER_WEIGHTS)
-		return;
-
-	support->ssup_cxt = CurrentMemoryContext;
-	support->ssup_collation = index->rd_indcollation[i];
-	support->ssup_attno = (AttrNumber) (i + 1);
-	support->abbreviate = column->order != ORDER_WEIGHTS;
-	syncpool_prepare_sort_support(index, column->descending, support);
-	if (column->order == ORDER_WEIGHTS)
-		column->weights = syncpool_weights_create(support->ssup_collation);
-	else if (support->abbrev_converter == NULL ||
-			 (column->order != ORDER_NUMERIC && support->comparator != ssup_datum_unsigned_cmp))
-		column->order = ORDER_UNKNOWN;
-}
 
 /* An entry seldom takes more room than twice its row. */
 static Size
@@ -272,13 +143,8 @@ syncpool_presort_begin(const SyncpoolIndexSource *source)
 		return sort;
 
 	for (int i = 0; i < sort->ncolumns; i++)
-	{
-		sort->columns[i].length = TupleDescAttr(RelationGetDescr(index), i)->attlen;
-		sort->columns[i].by_value = TupleDescAttr(RelationGetDescr(index), i)->attbyval;
-		if (i < sort->nkeys)
-			describe_key(&sort->columns[i], index, i);
-	}
-	sort->useful = sort->columns[0].order != ORDER_UNKNOWN;
+		syncpool_digits_describe(&sort->columns[i], index, i);
+	sort->useful = sort->columns[0].order != SYNCPOOL_ORDER_UNKNOWN;
 	return sort;
 }
 
@@ -332,106 +198,6 @@ record_at(const Presort *sort, uint32 place)
 	return (Record *) (sort->memory + (Size) place * 8);
 }
 
-/* The bits of a float sort as it does, once its sign is dealt with.  NaN comes last. */
-static inline uint64
-float_digit(double value)
-{
-	uint64 bits;
-
-	if (isnan(value))
-		return PG_UINT64_MAX;
-	if (value == 0)
-		return SIGN_BIT;
-	memcpy(&bits, &value, sizeof(bits));
-	return value < 0 ? ~bits : bits | SIGN_BIT;
-}
-
-static uint64
-enum_rank(Presort *sort, Oid value)
-{
-	int slot = (int) (value / 2 % RANKS_REMEMBERED);
-
-	if (sort->ranks[slot].value != value)
-	{
-		HeapTuple tuple = SearchSysCache1(ENUMOID, ObjectIdGetDatum(value));
-
-		if (!HeapTupleIsValid(tuple))
-			elog(ERROR, "cache lookup failed for enum value %u", value);
-		sort->ranks[slot].value = value;
-		sort->ranks[slot].rank = float_digit(((Form_pg_enum) GETSTRUCT(tuple))->enumsortorder);
-		ReleaseSysCache(tuple);
-	}
-	return sort->ranks[slot].rank;
-}
-
-/* The last byte is the number of bytes from this digit on, up to DIGIT_BYTES + 1. */
-static inline uint64
-bytes_digit(const char *data, int length, int depth)
-{
-	int left = length - depth * DIGIT_BYTES;
-	uint64 digit = 0;
-
-	if (left > DIGIT_BYTES)
-		memcpy(&digit, data + length - left, sizeof(digit));
-	else if (left > 0)
-		memcpy(&digit, data + length - left, left);
-	return (pg_ntoh64(digit) & ~UINT64CONST(0xFF)) | (uint64) Min(Max(left, 0), DIGIT_BYTES + 1);
-}
-
-/* The bytes of a string that count. */
-static inline const char *
-string_of(const Column *column, Datum value, int *length)
-{
-	char *data = DatumGetPointer(value);
-
-	*length = column->length;
-	if (column->length > 0)
-		return data;
-	*length = (int) VARSIZE_ANY_EXHDR(data);
-	if (column->padded)
-		*length = bpchartruelen(VARDATA_ANY(data), *length);
-	return VARDATA_ANY(data);
-}
-
-static inline uint64
-value_digit(Presort *sort, Column *column, Datum value, int depth)
-{
-	const char *data;
-	int length;
-
-	switch (column->order)
-	{
-		case ORDER_BOOL:
-			return DatumGetBool(value);
-		case ORDER_INT16:
-			return (uint64) ((int64) DatumGetInt16(value) - PG_INT16_MIN);
-		case ORDER_INT32:
-			return (uint64) ((int64) DatumGetInt32(value) - PG_INT32_MIN);
-		case ORDER_INT64:
-			return (uint64) DatumGetInt64(value) ^ SIGN_BIT;
-		case ORDER_FLOAT4:
-			return float_digit(DatumGetFloat4(value));
-		case ORDER_FLOAT8:
-			return float_digit(DatumGetFloat8(value));
-		case ORDER_ENUM:
-			return enum_rank(sort, DatumGetObjectId(value));
-		case ORDER_BYTES:
-			data = string_of(column, value, &length);
-			return bytes_digit(data, length, depth);
-		case ORDER_WEIGHTS:
-			data = DatumGetPointer(value) + VARSIZE_ANY(DatumGetPointer(value));
-			return bytes_digit(data + 1, (uint8) data[0], depth);
-		case ORDER_ABBREVIATED:
-			return column->support.abbrev_converter(value, &column->support);
-		case ORDER_NUMERIC:
-			/* Its abbreviation is signed, and in reverse order. */
-			return ~(column->support.abbrev_converter(value, &column->support) ^ SIGN_BIT);
-		case ORDER_UNKNOWN:
-			break;
-	}
-	return 0;
-}
-
 /* A column's first digit is for nulls.  Those that follow order its values. */
 static inline uint64
 digit_of(Presort *sort, Record *record, Cursor at)
@@ -448,7 +214,7 @@ digit_of(Presort *sort, Record *record, Cursor at)
 	(void) unpack(sort, record, at.key + 1, values, nulls);
 	if (at.depth == 0)
 		return nulls[at.key] != column->nulls_first;
-	digit = nulls[at.key] ? 0 : value_digit(sort, column, values[at.key], at.depth - 1);
+	digit = nulls[at.key] ? 0 : syncpool_digit(column, values[at.key], at.depth - 1);
 	return column->descending ? ~digit : digit;
 }
 
@@ -460,8 +226,9 @@ advance(const Presort *sort, Cursor at, uint64 digit)
 
 	if (at.key == sort->nkeys)
 		return at;
-	if (at.depth == 0 || ((column->order == ORDER_BYTES || column->order == ORDER_WEIGHTS) &&
-						  (uint8) (column->descending ? ~digit : digit) > DIGIT_BYTES))
+	if (at.depth == 0 ||
+		((column->order == SYNCPOOL_ORDER_BYTES || column->order == SYNCPOOL_ORDER_WEIGHTS) &&
+		 (uint8) (column->descending ? ~digit : digit) > SYNCPOOL_DIGIT_BYTES))
 		return (Cursor){at.key, at.depth + 1};
 	return (Cursor){at.key + 1, 0};
 }
@@ -515,22 +282,12 @@ sort_by_insertion(Entry *entries, Size count)
 	}
 }
 
-/* Here and below, an entry's digit holds the column's value. */
-static int
-compare_values(Column *column, const Entry *a, const Entry *b)
-{
-	SortSupport support = &column->support;
-
-	CHECK_FOR_INTERRUPTS();
-	return support->abbrev_converter ?
-			   ApplySortAbbrevFullComparator(a->digit, false, b->digit, false, support) :
-			   ApplySortComparator(a->digit, false, b->digit, false, support);
-}
-
+/* Here an entry's digit holds the column's value. */
 static int
 compare_entries(const void *a, const void *b, void *column)
 {
-	int order = compare_values(column, a, b);
+	int order = syncpool_digits_compare(column, ((const Entry *) a)->digit,
+										((const Entry *) b)->digit);
 
 	if (order != 0)
 		return order;
@@ -560,8 +317,8 @@ sort_by_comparator(Presort *sort, Entry *entries, Entry *spare, Size count, int 
 
 	for (Size first = 0, end = 1; first < count; first = end++)
 	{
-		while (end < count &&
-			   (identical || compare_values(column, &entries[first], &entries[end]) == 0))
+		while (end < count && (identical || syncpool_digits_compare(column, entries[first].digit,
+																	entries[end].digit) == 0))
 			end++;
 		sort_from(sort, entries + first, spare, end - first, (Cursor){key + 1, 0});
 	}
@@ -596,7 +353,7 @@ sort_from(Presort *sort, Entry *entries, Entry *spare, Size count, Cursor at)
 		if (end - first == 1)
 			continue;
 		next = advance(sort, at, entries[first].digit);
-		if (next.key > at.key && sort->columns[at.key].order >= ORDER_WEIGHTS)
+		if (next.key > at.key && sort->columns[at.key].order >= SYNCPOOL_ORDER_WEIGHTS)
 			sort_by_comparator(sort, entries + first, spare, end - first, at.key);
 		else
 			sort_from(sort, entries + first, spare, end - first, next);
@@ -746,7 +503,7 @@ pack(const Presort *sort, Record *record, ItemPointer tid, const Datum *values, 
 
 		if (column->weights && !nulls[i])
 		{
-			data = string_of(column, values[i], &length);
+			data = syncpool_digits_string(column, values[i], &length);
 			length = syncpool_weights_key(column->weights, data, length, (uint8 *) next + size + 1);
 			next[size] = (char) length;
 			size += 1 + length;
@@ -883,7 +640,7 @@ has_costly_key(const Presort *sort)
 {
 	for (int i = 0; i < sort->nkeys; i++)
 	{
-		if (sort->columns[i].order >= ORDER_WEIGHTS)
+		if (sort->columns[i].order >= SYNCPOOL_ORDER_WEIGHTS)
 			return true;
 	}
 	return false;
