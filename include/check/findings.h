@@ -9,6 +9,7 @@
 #include "fmgr.h"
 
 #include "common/findings.h"
+#include "common/tables.h"
 #include "monitor/monitor.h"
 #include "publisher/db.h"
 #include "publisher/inventory.h"
@@ -21,6 +22,7 @@ typedef struct SyncpoolCheck
 	const SyncpoolWatched *watched;
 	SyncpoolConn *conn;					/* use syncpool_check_conn() */
 	const SyncpoolInventory *inventory; /* NULL if the publisher could not be asked */
+	const SyncpoolTables *local_tables; /* use syncpool_check_local_table() */
 	List *findings;
 
 	/* Only a superuser is told of what is not published. */

@@ -28,8 +28,8 @@ extern SyncpoolOldRow syncpool_check_source_identity(SyncpoolCheck *check, Oid r
 /* The names of a local index's key columns, as String nodes; empty for an expression. */
 extern List *syncpool_index_columns(Relation rel, Oid index);
 
-/* A column by which whole rows cannot be compared, as its type has no equality; or NULL. */
-extern Form_pg_attribute syncpool_incomparable_column(Relation rel);
+/* The table as this server would publish it to one without the pool; NULL if it is out of scope. */
+extern const SyncpoolTable *syncpool_check_local_table(SyncpoolCheck *check, Relation rel);
 
 /* The error that a publication of this server makes UPDATE or DELETE raise, or NULL. */
 extern ErrorData *syncpool_publication_refusal(Relation rel);

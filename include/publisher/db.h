@@ -12,6 +12,9 @@
 
 extern SyncpoolDb *syncpool_publisher_db(SyncpoolConn *conn);
 
+/* parts/key.sql, for the queries that are built in C. */
+#define syncpool_key_sql() syncpool_sql(&(SyncpoolDb){0}, "parts/key", NULL)
+
 /*
  * Runs one SELECT at a time, under the active snapshot and the settings of
  * syncpool_use_print_settings(), in a subtransaction that releases its locks.

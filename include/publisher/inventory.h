@@ -10,9 +10,6 @@
 
 #include "publisher/connection.h"
 
-/* SQL: is this the name of a schema that holds only this project's objects? */
-#define SYNCPOOL_IS_OUR_SCHEMA(name) "(" name " ~ '^syncpool(_|$)')"
-
 #define SYNCPOOL_PUBLISHES_INSERT 0x1
 #define SYNCPOOL_PUBLISHES_UPDATE 0x2
 #define SYNCPOOL_PUBLISHES_DELETE 0x4
@@ -22,47 +19,33 @@
 /* The changes that need a replica identity. */
 #define SYNCPOOL_PUBLISHES_BY_KEY (SYNCPOOL_PUBLISHES_UPDATE | SYNCPOOL_PUBLISHES_DELETE)
 
-typedef struct SyncpoolPublication
-{
-	Oid oid;
-	char *name;
-	int actions;
-	bool all_tables;
-	bool via_root;
-	bool stored_columns; /* it publishes stored generated columns */
-	List *schemas;		 /* OIDs */
-} SyncpoolPublication;
-
-/* A table's place in one publication.  Columns are Lists of String nodes. */
+/* A table's place in one publication: a row of queries/published.sql. */
 typedef struct SyncpoolListing
 {
-	const SyncpoolPublication *publication;
-	List *columns; /* NIL without a column list */
-	bool omits_columns;
+	char *publication;
+	int actions;
 	bool filtered;
-	List *filter_columns;
+	bool omits_columns;
+
+	/* Why UPDATE and DELETE fail, or their old key is lost, if they are published. */
+	char *filter_column_outside_key;
+	bool list_lacks_key;
+	char *unpublished_generated;
 } SyncpoolListing;
 
 typedef struct SyncpoolRemoteTable
 {
 	Oid oid;
-	Oid schema;
 	char *nspname;
 	char *relname;
 	char relkind; /* a table, partitioned table or materialized view */
 	bool unlogged;
 	bool populated;
-	bool internal;						/* its rows are an extension's own, and no dump has them */
-	struct SyncpoolRemoteTable *parent; /* of a partition */
+	bool internal; /* its rows are ours or an extension's own, and no dump has them */
 
 	char replident;
-	bool has_primary_key; /* that is not deferrable */
-	List *key;			  /* the columns of its replica identity index */
-	List *stored;		  /* its generated columns of either kind */
-	List *virtual;
-
-	/* The SyncpoolListings that name it. */
-	List *named;
+	bool has_key; /* see parts/key.sql */
+	List *key;	  /* the columns of its replica identity index, as String nodes */
 
 	/* Is it in a publication by any route, or would it be if it were logged? */
 	bool in_scope;
@@ -71,8 +54,9 @@ typedef struct SyncpoolRemoteTable
 	List *listings;
 	int actions; /* of all of those */
 
-	/* The table under whose name its changes are sent, if any are. */
+	/* The table under whose name its changes are sent, if any are, and how far above it is. */
 	struct SyncpoolRemoteTable *sent_as;
+	int64 height;
 
 	/* The tables with storage that are sent under its name. */
 	List *leaves;
@@ -80,7 +64,9 @@ typedef struct SyncpoolRemoteTable
 
 typedef struct SyncpoolInventory
 {
-	List *publications; /* those of the subscription's that exist */
+	char *publications; /* their names, as a JSON array */
+	List *missing;		/* the names of those that do not exist, as C strings */
+	bool all_tables;	/* one of them is FOR ALL TABLES */
 	List *tables;		/* in order of their names */
 	HTAB *by_oid;
 	HTAB *by_name;

@@ -124,7 +124,7 @@ left_out(const SyncpoolRemoteTable *table)
 
 		omits_columns |= listing->omits_columns;
 		if (!listing->filtered)
-			whole_actions |= listing->publication->actions;
+			whole_actions |= listing->actions;
 	}
 
 	if (!(table->actions & SYNCPOOL_PUBLISHES_INSERT))

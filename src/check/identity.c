@@ -3,15 +3,15 @@
  *	  Whether updated and deleted rows can be published, and found again.
  *
  * A publisher accepts any publication, and objects only when the application
- * updates or deletes a row.  These are its rules, which it applies to each
- * partition with that partition's replica identity.
+ * updates or deletes a row.  queries/published.sql has its rules, which it
+ * applies to each partition with that partition's replica identity.
  */
 #include "postgres.h"
 
 #include "access/htup_details.h"
 #include "executor/executor.h"
+#include "utils/lsyscache.h"
 #include "utils/syscache.h"
-#include "utils/typcache.h"
 
 #include "check/identity.h"
 #include "compat.h"
@@ -23,51 +23,21 @@ typedef struct Flaw
 	const char *hint;
 } Flaw;
 
-/* The first of the names that is, or is not, among the others; or NULL. */
-static const char *
-first_name(List *names, List *others, bool among)
-{
-	ListCell *cell;
-
-	foreach(cell, names)
-	{
-		if (list_member(others, lfirst(cell)) == among)
-			return strVal(lfirst(cell));
-	}
-	return NULL;
-}
-
-/* A generated column that is in the replica identity and that the listing does not publish. */
-static const char *
-unpublished_generated(const SyncpoolRemoteTable *leaf, const SyncpoolListing *listing, int version)
-{
-	List *unpublished = list_copy(leaf->virtual);
-
-	if (version >= 180000 && listing->columns)
-		unpublished = list_concat(unpublished, list_difference(leaf->stored, listing->columns));
-	else if (version < 180000 || !listing->publication->stored_columns)
-		unpublished = list_concat(unpublished, leaf->stored);
-
-	if (leaf->replident != REPLICA_IDENTITY_FULL)
-		return first_name(leaf->key, unpublished, true);
-	return version >= 180000 && unpublished ? strVal(linitial(unpublished)) : NULL;
-}
-
 static Flaw
 listing_flaw(const SyncpoolRemoteTable *leaf, const SyncpoolListing *listing, int version)
 {
-	const char *name = listing->publication->name;
+	const char *name = listing->publication;
 	bool full = leaf->replident == REPLICA_IDENTITY_FULL;
 	const char *column;
 
-	if (!full && (column = first_name(listing->filter_columns, leaf->key, false)) != NULL)
+	if ((column = listing->filter_column_outside_key) != NULL)
 		return (Flaw){
 			psprintf("the row filter of publication \"%s\" uses column \"%s\", which is "
 					 "not in the replica identity, so UPDATE and DELETE fail on the publisher",
 					 name, column),
 			"Filter by key columns only, or set REPLICA IDENTITY FULL there."};
 
-	if (listing->columns && (full || first_name(leaf->key, listing->columns, false)))
+	if (listing->list_lacks_key)
 		return (
 			Flaw){psprintf("the column list of publication \"%s\" does not cover the replica "
 						   "identity, so UPDATE and DELETE fail on the publisher",
@@ -75,7 +45,7 @@ listing_flaw(const SyncpoolRemoteTable *leaf, const SyncpoolListing *listing, in
 				  full ? "Remove the column list, or give the table a key that the list includes." :
 						 "Add the key's columns to the list."};
 
-	if ((column = unpublished_generated(leaf, listing, version)) != NULL)
+	if ((column = listing->unpublished_generated) != NULL)
 		return (
 			Flaw){psprintf("the replica identity includes generated column \"%s\", which is not "
 						   "published, so UPDATE and DELETE %s",
@@ -95,7 +65,7 @@ leaf_flaw(const SyncpoolRemoteTable *leaf, int version)
 	{
 		const SyncpoolListing *listing = list_nth(leaf->listings, i);
 
-		if (listing->publication->actions & SYNCPOOL_PUBLISHES_BY_KEY)
+		if (listing->actions & SYNCPOOL_PUBLISHES_BY_KEY)
 			flaw = listing_flaw(leaf, listing, version);
 	}
 	return flaw;
@@ -187,18 +157,15 @@ syncpool_index_columns(Relation rel, Oid index)
 	return columns;
 }
 
-Form_pg_attribute
-syncpool_incomparable_column(Relation rel)
+const SyncpoolTable *
+syncpool_check_local_table(SyncpoolCheck *check, Relation rel)
 {
-	for (int i = 0; i < RelationGetNumberOfAttributes(rel); i++)
-	{
-		Form_pg_attribute column = TupleDescAttr(RelationGetDescr(rel), i);
-
-		if (!column->attisdropped && !column->attgenerated &&
-			!OidIsValid(lookup_type_cache(column->atttypid, TYPECACHE_EQ_OPR)->eq_opr))
-			return column;
-	}
-	return NULL;
+	if (!check->local_tables)
+		check->local_tables = syncpool_tables_read(syncpool_local_db(), false);
+	return syncpool_tables_find(
+		check->local_tables,
+		psprintf("%s.%s", syncpool_identifier(get_namespace_name(RelationGetNamespace(rel))),
+				 syncpool_identifier(RelationGetRelationName(rel))));
 }
 
 static void

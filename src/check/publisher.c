@@ -107,15 +107,12 @@ check_own_slot(SyncpoolCheck *check)
 static void
 check_publications(SyncpoolCheck *check)
 {
-	List *missing = list_copy(check->sub->publications);
 	ListCell *cell;
 
-	foreach(cell, check->inventory->publications)
-		missing = list_delete(missing, makeString(((SyncpoolPublication *) lfirst(cell))->name));
-	foreach(cell, missing)
+	foreach(cell, check->inventory->missing)
 		syncpool_check_report(check, SYNCPOOL_ERROR, "publication", InvalidOid,
 							  psprintf("publication \"%s\" does not exist on the publisher",
-									   strVal(lfirst(cell))),
+									   (char *) lfirst(cell)),
 							  "Create it there, or run ALTER SUBSCRIPTION ... SET PUBLICATION.");
 }
 
@@ -193,11 +190,8 @@ may_need_large_objects(const SyncpoolSyncCheck *sync)
 {
 	ListCell *cell;
 
-	foreach(cell, sync->check->inventory->publications)
-	{
-		if (((const SyncpoolPublication *) lfirst(cell))->all_tables)
-			return true;
-	}
+	if (sync->check->inventory->all_tables)
+		return true;
 	foreach(cell, sync->tables)
 	{
 		const SyncpoolSource *source = &((const SyncpoolCheckedTable *) lfirst(cell))->source;
@@ -304,20 +298,40 @@ check_source(SyncpoolCheck *check, SyncpoolCheckedTable *table)
 }
 
 /*
+ * While none of the publications exists, the table is taken to be published whole,
+ * with REPLICA IDENTITY FULL unless it has one.  "pg_syncpool check" relies on that.
+ */
+static void
+assume_published(const SyncpoolCheck *check, SyncpoolRemoteTable *table)
+{
+	static SyncpoolListing whole = {"", SYNCPOOL_PUBLISHES_ALL};
+
+	if (!check->sees_unpublished || table->relkind != RELKIND_RELATION || table->unlogged ||
+		list_length(check->inventory->missing) < list_length(check->sub->publications))
+		return;
+	table->listings = list_make1(&whole);
+	table->actions = whole.actions;
+	table->leaves = list_make1(table);
+	if (table->key == NIL)
+		table->replident = REPLICA_IDENTITY_FULL;
+}
+
+/*
  * The owner of a local table can give it any name, so nothing is told of a table
  * that the publications do not cover.
  */
 static const SyncpoolRemoteTable *
 published_source(SyncpoolCheck *check, const SyncpoolCheckedTable *table)
 {
-	const SyncpoolRemoteTable *remote = syncpool_inventory_get(check->inventory, table->source.oid);
+	SyncpoolRemoteTable *remote = syncpool_inventory_get(check->inventory, table->source.oid);
 
+	if (remote)
+		assume_published(check, remote);
 	if (remote && remote->listings != NIL)
 		return remote;
 
 	/* A publication that is missing has been reported. */
-	if (!OidIsValid(table->source.oid) ||
-		list_length(check->inventory->publications) == list_length(check->sub->publications))
+	if (!OidIsValid(table->source.oid) || check->inventory->missing == NIL)
 		syncpool_check_report(check, table->to_copy ? SYNCPOOL_ERROR : SYNCPOOL_WARNING, "table",
 							  table->relid,
 							  !OidIsValid(table->source.oid) && check->sees_unpublished ?

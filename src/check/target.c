@@ -133,14 +133,18 @@ filled_in_column(Relation rel, const SyncpoolSource *source)
 
 /* Why the rows that the publisher updates or deletes cannot be found in this table, or NULL. */
 static const char *
-lookup_problem(const SyncpoolCheckedTable *table, Relation rel)
+lookup_problem(SyncpoolCheck *check, const SyncpoolCheckedTable *table, Relation rel)
 {
 	const SyncpoolOldRow *old = &table->old_row;
 	List *key = syncpool_index_columns(rel, GetRelationIdentityOrPK(rel));
 	bool matches = key != NIL || old->is_whole;
-	Form_pg_attribute incomparable;
+	const SyncpoolTable *local;
 	const char *filled_in;
 	ListCell *cell;
+
+	/* The pool finds a whole row by the bytes of what is published. */
+	if (old->is_whole && check->watched->pooled)
+		return NULL;
 
 	foreach(cell, key)
 		matches &= syncpool_published_as(&table->source, strVal(lfirst(cell))) >= 0 &&
@@ -151,10 +155,10 @@ lookup_problem(const SyncpoolCheckedTable *table, Relation rel)
 	if (key != NIL)
 		return NULL;
 
-	if ((incomparable = syncpool_incomparable_column(rel)) != NULL)
+	if ((local = syncpool_check_local_table(check, rel)) != NULL && local->incomparable_column)
 		return psprintf("with REPLICA IDENTITY FULL and no key, the first UPDATE or DELETE stops "
 						"replication, as type %s of column \"%s\" has no equality operator",
-						format_type_be(incomparable->atttypid), NameStr(incomparable->attname));
+						local->incomparable_type, local->incomparable_column);
 	if ((filled_in = filled_in_column(rel, &table->source)) != NULL)
 		return psprintf("with REPLICA IDENTITY FULL and no key, UPDATE and DELETE silently find no "
 						"row, as column \"%s\" is not published and has a default",
@@ -166,7 +170,7 @@ static void
 check_identity(Target *target, Relation rel)
 {
 	const SyncpoolCheckedTable *table = target->table;
-	const char *problem = lookup_problem(table, rel);
+	const char *problem = lookup_problem(target->sync->check, table, rel);
 	const ErrorData *error = problem ? NULL : syncpool_publication_refusal(rel);
 
 	if (problem)

@@ -10,8 +10,6 @@
 
 #include "access/relation.h"
 #include "access/xlog.h"
-#include "utils/builtins.h"
-#include "utils/lsyscache.h"
 #include "utils/rel.h"
 
 #include "check/identity.h"
@@ -19,8 +17,6 @@
 #include "check/switchover.h"
 #include "compat.h"
 #include "target/table.h"
-
-#define KEY_HINT "Give the table a primary key of ordinary columns on both servers."
 
 typedef void (*LeafCheck)(SyncpoolCheck *check, Relation rel);
 
@@ -71,63 +67,43 @@ syncpool_check_unwritable(SyncpoolCheck *check)
 	visit_leaves(check, "unwritable", check_writable);
 }
 
-/* A generated column among these, or among all if they are NIL; or NULL. */
+/* What goes wrong even if the table has a replica identity, or NULL. */
 static const char *
-generated_column(Relation rel, List *names)
+describe_obstacle(const SyncpoolCheck *check, const SyncpoolTable *table)
 {
-	for (int i = 0; i < RelationGetNumberOfAttributes(rel); i++)
-	{
-		Form_pg_attribute column = TupleDescAttr(RelationGetDescr(rel), i);
+	const SyncpoolRemoteTable *old = syncpool_inventory_find(check->inventory, table->nspname,
+															 table->relname);
 
-		if (!column->attisdropped && column->attgenerated &&
-			(names == NIL || list_member(names, makeString(NameStr(column->attname)))))
-			return NameStr(column->attname);
-	}
-	return NULL;
-}
-
-/* What goes wrong if the old server gets whole old rows, or NULL. */
-static const char *
-whole_row_problem(const SyncpoolCheck *check, Relation rel)
-{
-	const SyncpoolRemoteTable *old =
-		syncpool_inventory_find(check->inventory, get_namespace_name(RelationGetNamespace(rel)),
-								RelationGetRelationName(rel));
-	const char *generated = generated_column(rel, NIL);
-	Form_pg_attribute column = syncpool_incomparable_column(rel);
-
-	if (generated && PG_VERSION_NUM >= 180000)
+	if (table->obstacle_kind == SYNCPOOL_GENERATED_KEY)
+		return psprintf("its replica identity includes generated column \"%s\", which the stream "
+						"does not carry",
+						table->generated_column);
+	if (table->obstacle_kind == SYNCPOOL_GENERATED_ROW)
 		return psprintf("with REPLICA IDENTITY FULL, generated column \"%s\" makes UPDATE and "
 						"DELETE fail on this server once the table is published",
-						generated);
-	if (column && !(old && (old->key || old->has_primary_key)))
+						table->generated_column);
+	if (table->obstacle_kind == SYNCPOOL_INCOMPARABLE && !(old && old->has_key))
 		return psprintf("with REPLICA IDENTITY FULL, the first UPDATE or DELETE stops replication, "
 						"as type %s of column \"%s\" has no equality operator",
-						format_type_be(column->atttypid), NameStr(column->attname));
-	return NULL;
+						table->incomparable_type, table->incomparable_column);
+	return table->obstacle_kind == SYNCPOOL_UNLOGGED ? table->obstacle : NULL;
 }
 
 static void
 check_reversible(SyncpoolCheck *check, Relation rel)
 {
-	List *key = syncpool_index_columns(rel, RelationGetReplicaIndex(rel));
-	const char *generated = key ? generated_column(rel, key) : NULL;
-	const char *problem = key ? NULL : whole_row_problem(check, rel);
-	const char *hint = KEY_HINT;
+	const SyncpoolTable *table = syncpool_check_local_table(check, rel);
+	const char *problem = table ? describe_obstacle(check, table) : NULL;
+	const char *hint =
+		!problem ? "Give the table a primary key on both servers, or REPLICA IDENTITY FULL." :
+		table->obstacle_kind == SYNCPOOL_UNLOGGED ?
+				   "Run ALTER TABLE ... SET LOGGED." :
+				   "Give the table a primary key of ordinary columns on both servers.";
 
-	if (generated)
-		problem = psprintf("its replica identity includes generated column \"%s\", which the "
-						   "stream does not carry",
-						   generated);
-	else if (key == NIL && rel->rd_rel->relreplident != REPLICA_IDENTITY_FULL)
-	{
-		if (!problem)
-			hint = "Give the table a primary key on both servers, or REPLICA IDENTITY FULL.";
+	if (table && table->lacks_identity)
 		problem = psprintf("it has no replica identity, so UPDATE and DELETE fail on this server "
 						   "once it is published%s%s",
 						   problem ? "; and " : "", problem ? problem : "");
-	}
-
 	if (problem)
 		syncpool_check_report(check, SYNCPOOL_WARNING, "way_back", RelationGetRelid(rel),
 							  psprintf("the table cannot be replicated back: %s", problem), hint);

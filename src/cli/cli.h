@@ -54,6 +54,7 @@ struct Server
 	int route;	   /* how we got in; see connect.c */
 	int pid;	   /* of our backend, whatever a pooler tells libpq */
 	int spare_pid; /* of our second backend, or 0 */
+	bool is_source;
 	bool superuser;
 	bool missing;	 /* the database does not exist, and conn leads to another */
 	bool locked_out; /* it does, but conn leads to another, as the fence keeps our role out */

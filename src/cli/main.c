@@ -16,7 +16,9 @@ static void (*const commands[])(Server *, Server *) = {
 };
 
 /* What is known of the servers before a database is chosen. */
-static Migration blank = {.source.db.label = "source", .target.db.label = "target"};
+static Migration blank = {.source.is_source = true,
+						  .source.db.label = "source",
+						  .target.db.label = "target"};
 
 /* Slots belong to the whole server, so a name that had to be altered gets a hash. */
 static char *

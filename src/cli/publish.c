@@ -118,7 +118,7 @@ publish_give_identities(Server *server, const Tables *tables)
 	initStringInfo(&given);
 	for (const Table *table = tables->items; table < tables->items + tables->count; table++)
 	{
-		if (!table->identity || table->obstacle)
+		if (!table->lacks_identity || table->obstacle)
 			continue;
 
 		/* An identity whose index was dropped acts like none. */

@@ -138,7 +138,7 @@ read_release_1_1(Server *server, const SyncpoolResult *stored)
 	const char *limit = value_of(stored, "open_limit");
 	const char *kept = value_of(stored, "finishing");
 	const char *identities = value_of(stored, "identities");
-	bool is_source = strcmp(server->db.label, "source") == 0;
+	bool is_source = server->is_source;
 
 	if (!turn)
 		damaged(server, "it has neither a phase nor a turn");

@@ -16,7 +16,7 @@ const SyncpoolSetting syncpool_settings[] = {
 	{SYNCPOOL_SET_OUTPUT, "extra_float_digits", "3"},
 	{SYNCPOOL_SET_OUTPUT, "search_path", ""},
 
-	{SYNCPOOL_SET_CANONICAL, "timezone", "UTC"},
+	{SYNCPOOL_SET_CANONICAL, "timezone", "GMT"}, /* needs no time zone database */
 	{SYNCPOOL_SET_CANONICAL, "bytea_output", "hex"},
 	{SYNCPOOL_SET_CANONICAL, "lc_monetary", "C"},
 	{SYNCPOOL_SET_CANONICAL, "xmloption", "content"},

@@ -16,12 +16,12 @@
 #include "catalog/pg_class.h"
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_namespace.h"
-#include "executor/spi.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
 #include "compat.h"
 #include "control/sequences.h"
+#include "publisher/db.h"
 #include "publisher/inventory.h"
 #include "publisher/quote.h"
 
@@ -36,53 +36,21 @@
 /* What follows a statement that fails has to be sent again. */
 #define STATEMENTS_PER_MESSAGE (8 * SEQUENCES_PER_TRANSACTION)
 
-/*
- * Both servers list their sequences with this.  Subqueries, not joins, keep the
- * cost linear when the catalogs' statistics are out of date.
- */
-#define SEQUENCES_SQL(columns) \
-	"SELECT s.oid, (SELECT nspname FROM pg_namespace WHERE oid = s.relnamespace), s.relname," \
-	" o.oid, o.nspname, o.relname, o.attname, o.relpersistence = 'u'," \
-	" s.oid IN (SELECT objid FROM pg_depend WHERE classid = 'pg_class'::regclass AND deptype = 'e')" columns \
-	" FROM pg_class s LEFT JOIN LATERAL" \
-	" (SELECT t.oid, (SELECT nspname FROM pg_namespace WHERE oid = t.relnamespace), t.relname," \
-	"   (SELECT attname FROM pg_attribute WHERE attrelid = t.oid AND attnum = refobjsubid)," \
-	"   t.relpersistence FROM pg_depend JOIN pg_class t ON t.oid = refobjid" \
-	"  WHERE classid = 'pg_class'::regclass AND objid = s.oid AND deptype IN ('a', 'i')" \
-	"  AND (refclassid = 'pg_class'::regclass) IS TRUE LIMIT 1) o ON true" \
-	" WHERE s.relkind = 'S' AND s.relpersistence <> 't'"
-
-/* The sequences that defaults draw on, and the tables of those defaults. */
-#define DEFAULTS_SQL \
-	"SELECT refobjid, (SELECT adrelid FROM pg_attrdef WHERE oid = objid) FROM pg_depend" \
-	" WHERE classid = 'pg_attrdef'::regclass AND refclassid = 'pg_class'::regclass" \
-	" AND refobjsubid = 0"
-
-/* The subscribed tables, their partitions, and the tables that they are partitions of. */
-#define SUBSCRIBED_SQL \
-	"WITH RECURSIVE parts AS (SELECT inhrelid, inhparent FROM pg_inherits" \
-	"  WHERE (SELECT relispartition FROM pg_class WHERE oid = inhrelid))," \
-	" down(oid) AS (SELECT srrelid FROM pg_subscription_rel WHERE srsubid = %u" \
-	"  UNION SELECT inhrelid FROM down JOIN parts ON inhparent = down.oid)," \
-	" tables(oid) AS (TABLE down UNION SELECT inhparent FROM tables JOIN parts ON inhrelid = oid) "
-
 /* A sequence on either server. */
 typedef struct Listed
 {
 	Oid oid;
 	char *name;	  /* quoted and qualified */
 	char *column; /* that owns it, likewise; or NULL */
-	Oid table;
 	const char *table_schema;
 	const char *table_name;
 	bool of_unlogged_table;
 	bool of_extension;
+	bool goes_with_tables; /* the subscribed or the published ones */
 
 	/* On the publisher only. */
-	Oid schema;
 	bool may_select;
 	bool may_use;
-	bool published;
 	bool has_value;
 	List *counterparts; /* the SyncpoolSequences that it is paired with */
 } Listed;
@@ -103,27 +71,36 @@ typedef struct Entry
 	Listed *remote;
 } Entry;
 
-#define LISTED_COLUMNS 9
-
-/* From the text of a row of SEQUENCES_SQL, with NULL for a null. */
-static Listed *
-make_listed(char *const *values)
+static List *
+read_list(const SyncpoolResult *result)
 {
-	Listed *listed = palloc0(sizeof(Listed));
+	List *list = NIL;
 
-	listed->oid = atooid(values[0]);
-	listed->name = syncpool_quote_qualified(values[1] ? values[1] : "", values[2]);
-	if (values[3] && values[4] && values[5] && values[6] && values[7])
+	for (int row = 0; row < result->count; row++)
 	{
-		listed->table = atooid(values[3]);
-		listed->table_schema = values[4];
-		listed->table_name = values[5];
-		listed->column = psprintf("%s.%s", syncpool_quote_qualified(values[4], values[5]),
-								  syncpool_quote_name(values[6]));
-		listed->of_unlogged_table = values[7][0] == 't';
+		Listed *listed = palloc(sizeof(Listed));
+		const char *attname = syncpool_get_or_null(result, row, "attname");
+
+		*listed = (Listed){.oid = (Oid) syncpool_get_int(result, row, "oid"),
+						   .name = syncpool_quote_qualified(syncpool_get(result, row, "nspname"),
+															syncpool_get(result, row, "relname")),
+						   .of_unlogged_table = syncpool_get_bool(result, row, "of_unlogged_table"),
+						   .of_extension = syncpool_get_bool(result, row, "of_extension"),
+						   .goes_with_tables = syncpool_get_bool(result, row, "goes_with_tables"),
+						   .may_select = syncpool_get_bool(result, row, "may_select"),
+						   .may_use = syncpool_get_bool(result, row, "may_use")};
+		if (attname)
+		{
+			listed->table_schema = syncpool_get(result, row, "table_schema");
+			listed->table_name = syncpool_get(result, row, "table_name");
+			listed->column =
+				psprintf("%s.%s",
+						 syncpool_quote_qualified(listed->table_schema, listed->table_name),
+						 syncpool_quote_name(attname));
+		}
+		list = lappend(list, listed);
 	}
-	listed->of_extension = values[8][0] == 't';
-	return listed;
+	return list;
 }
 
 /* Is it to be set even though no subscribed table uses it? */
@@ -133,133 +110,46 @@ is_wanted_anyway(const Listed *listed, bool all)
 	return !listed->of_extension && (all || !listed->column || listed->of_unlogged_table);
 }
 
-static int
-compare_names(const ListCell *a, const ListCell *b)
-{
-	return strcmp(((const Listed *) lfirst(a))->name, ((const Listed *) lfirst(b))->name);
-}
-
 static List *
 local_sequences(Oid subid, bool all)
 {
-	MemoryContext caller = CurrentMemoryContext;
-	List *locals = NIL;
-	char *sql = psprintf(SUBSCRIBED_SQL SEQUENCES_SQL(
-							 ", o.oid IN (TABLE tables) OR s.oid IN (SELECT s FROM (" DEFAULTS_SQL
-							 " OFFSET 0) d(s, t) WHERE (t IN (TABLE tables)) IS TRUE)"),
-						 subid);
-	int level = NewGUCNestLevel();
+	List *locals = read_list(syncpool_query(syncpool_local_db(), "check/sequences", "subid",
+											psprintf("%u", subid), "tables", "{}", "publications",
+											"[]", NULL));
+	List *wanted = NIL;
+	ListCell *cell;
 
-	(void) set_config_option("jit", "off", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0,
-							 false);
-	SPI_connect();
-	if (SPI_execute(sql, true, 0) != SPI_OK_SELECT)
-		elog(ERROR, "could not list the sequences");
-
-	MemoryContextSwitchTo(caller);
-	for (uint64 row = 0; row < SPI_processed; row++)
+	foreach(cell, locals)
 	{
-		char *values[LISTED_COLUMNS + 1];
-		Listed *local;
+		Listed *local = lfirst(cell);
 
-		for (int i = 0; i <= LISTED_COLUMNS; i++)
-			values[i] = SPI_getvalue(SPI_tuptable->vals[row], SPI_tuptable->tupdesc, i + 1);
-		local = make_listed(values);
-		if ((values[LISTED_COLUMNS] && values[LISTED_COLUMNS][0] == 't') ||
-			is_wanted_anyway(local, all))
-			locals = lappend(locals, local);
+		if (local->goes_with_tables || is_wanted_anyway(local, all))
+			wanted = lappend(wanted, local);
 	}
-	SPI_finish();
-	AtEOXact_GUC(true, level);
-
-	list_sort(locals, compare_names);
-	return locals;
+	return wanted;
 }
 
-#define REMOTE_SQL \
-	SEQUENCES_SQL(", has_sequence_privilege(s.oid, 'SELECT')" \
-				  " AND has_schema_privilege(s.relnamespace, 'USAGE')," \
-				  " has_sequence_privilege(s.oid, 'SELECT, USAGE'), s.relnamespace")
-
-/* Reads the answer to REMOTE_SQL. */
+/* Which of them go with what is published is found out only if that matters. */
 static List *
-remote_sequences(SyncpoolConn *conn)
+remote_sequences(SyncpoolConn *conn, const Subscription *sub, bool only_published)
 {
-	PGresult *result = syncpool_conn_expect(conn, "* iTtITTTBbBBi");
-	List *remotes = NIL;
-
-	(void) syncpool_conn_finish(conn, NULL);
-	for (int row = 0; row < PQntuples(result); row++)
-	{
-		char *values[LISTED_COLUMNS];
-		Listed *remote;
-
-		for (int i = 0; i < LISTED_COLUMNS; i++)
-			values[i] = PQgetisnull(result, row, i) ? NULL : PQgetvalue(result, row, i);
-		remote = make_listed(values);
-		remote->may_select = syncpool_result_bool(result, row, LISTED_COLUMNS);
-		remote->may_use = syncpool_result_bool(result, row, LISTED_COLUMNS + 1);
-		remote->schema = (Oid) syncpool_result_int(result, row, LISTED_COLUMNS + 2);
-		remotes = lappend(remotes, remote);
-	}
-	list_sort(remotes, compare_names);
-	return remotes;
-}
-
-static bool
-is_schema_published(const SyncpoolInventory *inventory, Oid schema)
-{
+	const SyncpoolInventory *inventory = only_published ?
+											 syncpool_inventory_take(conn, sub->publications) :
+											 NULL;
+	StringInfoData tables;
 	ListCell *cell;
 
-	foreach(cell, inventory->publications)
-	{
-		const SyncpoolPublication *publication = lfirst(cell);
-
-		if (publication->all_tables || list_member_oid(publication->schemas, schema))
-			return true;
-	}
-	return false;
-}
-
-/*
- * Marks the sequences that a published table, or an ancestor of one, owns or
- * draws on, and those in a schema of which all tables are published.
- */
-static void
-mark_published(SyncpoolConn *conn, const Subscription *sub, List *remotes)
-{
-	const SyncpoolInventory *inventory = syncpool_inventory_take(conn, sub->publications);
-	PGresult *defaults = syncpool_conn_query(conn, DEFAULTS_SQL, "* iI");
-	HASHCTL control = {.keysize = sizeof(Oid),
-					   .entrysize = sizeof(Oid),
-					   .hcxt = CurrentMemoryContext};
-	HTAB *used = hash_create("syncpool published relations", 256, &control,
-							 HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
-	ListCell *cell;
-
-	foreach(cell, inventory->tables)
+	initStringInfo(&tables);
+	foreach(cell, inventory ? inventory->tables : NIL)
 	{
 		const SyncpoolRemoteTable *table = lfirst(cell);
 
-		for (const SyncpoolRemoteTable *t = table->listings ? table : NULL; t; t = t->parent)
-			(void) hash_search(used, &t->oid, HASH_ENTER, NULL);
+		if (table->listings)
+			appendStringInfo(&tables, tables.len > 0 ? ",%u" : "%u", table->oid);
 	}
-	for (int row = 0; row < PQntuples(defaults); row++)
-	{
-		Oid sequence = (Oid) syncpool_result_int(defaults, row, 0);
-		Oid table = (Oid) syncpool_result_int(defaults, row, 1);
-
-		if (hash_search(used, &table, HASH_FIND, NULL))
-			(void) hash_search(used, &sequence, HASH_ENTER, NULL);
-	}
-	foreach(cell, remotes)
-	{
-		Listed *remote = lfirst(cell);
-
-		remote->published = hash_search(used, &remote->oid, HASH_FIND, NULL) ||
-							hash_search(used, &remote->table, HASH_FIND, NULL) ||
-							is_schema_published(inventory, remote->schema);
-	}
+	return read_list(syncpool_query(syncpool_publisher_db(conn), "check/sequences", "subid", "0",
+									"tables", psprintf("{%s}", tables.data), "publications",
+									inventory ? inventory->publications : "[]", NULL));
 }
 
 /*
@@ -323,7 +213,7 @@ pair_sequences(List *locals, List *remotes, bool only_published)
 
 		if (remote == NULL)
 			remote = find_entry(entries, local->name);
-		if (remote && only_published && !remote->published &&
+		if (remote && only_published && !remote->goes_with_tables &&
 			(remote->column || !is_named_by_superuser(local->oid)))
 			remote = NULL;
 
@@ -521,17 +411,10 @@ syncpool_sequences_fetch(SyncpoolConn *conn, const Subscription *sub, bool all,
 	Reader reader = {conn, visit, arg};
 	bool only_published = !superuser();
 	SyncpoolSequences sequences = {0};
-	List *locals;
-	List *remotes;
+	List *locals = local_sequences(sub->oid, all);
+	List *remotes = remote_sequences(conn, sub, only_published);
 	ListCell *cell;
 
-	/* The two servers list theirs at the same time. */
-	syncpool_conn_send(conn, REMOTE_SQL);
-	locals = local_sequences(sub->oid, all);
-	remotes = remote_sequences(conn);
-
-	if (only_published)
-		mark_published(conn, sub, remotes);
 	sequences.paired = pair_sequences(locals, remotes, only_published);
 	read_values(&reader, remotes);
 
@@ -539,7 +422,7 @@ syncpool_sequences_fetch(SyncpoolConn *conn, const Subscription *sub, bool all,
 	{
 		const Listed *remote = lfirst(cell);
 
-		if (!remote->counterparts && (remote->published || !only_published) &&
+		if (!remote->counterparts && (remote->goes_with_tables || !only_published) &&
 			(is_wanted_anyway(remote, all) ||
 			 (remote->column && owner_is_subscribed(remote, sub->oid))))
 			sequences.unpaired = lappend(sequences.unpaired, remote->name);

@@ -21,39 +21,9 @@
 
 #include "load/key.h"
 #include "load/stage.h"
+#include "publisher/db.h"
 #include "publisher/quote.h"
 #include "target/table.h"
-
-/*
- * Each column of the key with its base type, whether a partition logs its old rows
- * under an identity that lacks it, whether one logs nothing, and whether its collation
- * has changed.  Has a place for DEFAULT_COLLATION_SQL.  Takes no lock.
- */
-#define KEY_SQL \
-	"WITH RECURSIVE tree AS (SELECT oid, relkind, relreplident, relpersistence" \
-	"  FROM pg_class WHERE oid = %u UNION ALL" \
-	" SELECT c.oid, c.relkind, c.relreplident, c.relpersistence" \
-	"  FROM tree p, pg_inherits, pg_class c" \
-	"  WHERE p.relkind = 'p' AND inhparent = p.oid AND c.oid = inhrelid)," \
-	" keys AS MATERIALIZED (SELECT t.oid, attname, atttypid, atttypmod, attgenerated, attcollation, k.n" \
-	"  FROM tree t, pg_index, unnest(indkey) WITH ORDINALITY k(attnum, n), pg_attribute a" \
-	"  WHERE indrelid = t.oid AND indisvalid AND k.n <= indnkeyatts AND CASE t.relreplident" \
-	"   WHEN 'i' THEN indisreplident WHEN 'd' THEN indisprimary AND indimmediate" \
-	"   WHEN 'f' THEN indisprimary AND indimmediate END AND a.attrelid = t.oid AND a.attnum = k.attnum)" \
-	"SELECT k.attname, CASE WHEN k.attgenerated <> '' THEN 0 WHEN y.typtype = 'd'" \
-	"  THEN y.typbasetype ELSE y.oid END," \
-	" CASE WHEN y.typtype = 'd' THEN y.typtypmod ELSE k.atttypmod END," \
-	" EXISTS (SELECT FROM tree l WHERE l.relkind <> 'p' AND l.relreplident <> 'f'" \
-	"  AND l.oid NOT IN (SELECT oid FROM keys WHERE attname = k.attname))," \
-	" EXISTS (SELECT FROM tree WHERE relkind <> 'p' AND relpersistence <> 'p')," \
-	" EXISTS (SELECT FROM pg_collation WHERE oid = k.attcollation AND CASE WHEN collprovider = 'd' THEN %s" \
-	"  WHEN collversion IS NOT NULL THEN collversion IS DISTINCT FROM pg_collation_actual_version(oid) END)" \
-	" FROM keys k JOIN pg_type y ON y.oid = k.atttypid WHERE k.oid = %u ORDER BY k.n"
-
-/* From 15 on. */
-#define DEFAULT_COLLATION_SQL \
-	"(SELECT datcollversion IS DISTINCT FROM pg_database_collation_actual_version(d.oid) FROM pg_database d" \
-	" WHERE datname = current_database() AND datcollversion IS NOT NULL)"
 
 static bool
 is_string(Oid type)
@@ -106,16 +76,16 @@ converts_exactly(Oid from, int32 from_typmod, Oid to, int32 to_typmod)
 	return false;
 }
 
-/* From this row of KEY_SQL.  False if the local column will not do. */
+/* From this row of key_columns.sql.  False if the local column will not do. */
 static bool
-describe_column(SyncpoolKeyColumn *column, Oid relid, const PGresult *result, int row)
+describe_column(SyncpoolKeyColumn *column, Oid relid, const SyncpoolResult *result, int row)
 {
 	AttrNumber number;
 	int32 typmod;
 	Oid collation;
 	Oid function;
 
-	column->name = pstrdup(PQgetvalue(result, row, 0));
+	column->name = syncpool_get(result, row, "attname");
 	if ((number = get_attnum(relid, column->name)) <= 0)
 		return false;
 
@@ -124,8 +94,8 @@ describe_column(SyncpoolKeyColumn *column, Oid relid, const PGresult *result, in
 	get_typlenbyval(column->type, &column->length, &column->by_value);
 	getTypeInputInfo(column->type, &function, &column->input_parameter);
 	fmgr_info(function, &column->input);
-	return converts_exactly((Oid) syncpool_result_int(result, row, 1),
-							(int32) syncpool_result_int(result, row, 2), column->type, typmod);
+	return converts_exactly((Oid) syncpool_get_int(result, row, "type"),
+							(int32) syncpool_get_int(result, row, "typmod"), column->type, typmod);
 }
 
 /* A stage's copy of such an index would not check the rows that are fetched again. */
@@ -147,17 +117,13 @@ has_exclusion_constraint(Oid relid)
 const char *
 syncpool_key_find(SyncpoolConn *conn, Oid source_oid, Oid relid, SyncpoolKey *key)
 {
-	PGresult *result =
-		syncpool_conn_query(conn,
-							psprintf(KEY_SQL, source_oid,
-									 conn->version >= 150000 ? DEFAULT_COLLATION_SQL : "false",
-									 source_oid),
-							"* tiibbb");
+	SyncpoolResult *result = syncpool_query(syncpool_publisher_db(conn), "key_columns", "relid",
+											psprintf("%u", source_oid), NULL);
 
-	key->ncolumns = PQntuples(result);
+	key->ncolumns = result->count;
 	if (key->ncolumns == 0 || key->ncolumns > INDEX_MAX_KEYS)
 		return "it has no primary key or replica identity index";
-	if (syncpool_result_bool(result, 0, 4))
+	if (syncpool_get_bool(result, 0, "has_unlogged_part"))
 		return "one of its partitions is unlogged on the publisher";
 
 	for (int i = 0; i < key->ncolumns; i++)
@@ -165,12 +131,12 @@ syncpool_key_find(SyncpoolConn *conn, Oid source_oid, Oid relid, SyncpoolKey *ke
 		if (!describe_column(&key->columns[i], relid, result, i))
 			return psprintf("its key column \"%s\" is not of the same simple type on both servers",
 							key->columns[i].name);
-		if (syncpool_result_bool(result, i, 3))
+		if (syncpool_get_bool(result, i, "missing_in_part"))
 			return psprintf("the replica identity of a partition lacks its key column \"%s\"",
 							key->columns[i].name);
 
 		/* Its index may miss rows, and may have let a key in twice. */
-		if (syncpool_result_bool(result, i, 5))
+		if (syncpool_get_bool(result, i, "collation_changed"))
 			return psprintf("the collation of its key column \"%s\" has changed on the publisher",
 							key->columns[i].name);
 	}

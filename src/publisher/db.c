@@ -124,7 +124,8 @@ run_locally(SyncpoolDb *db, const char *sql)
 SyncpoolDb *
 syncpool_local_db(void)
 {
-	static SyncpoolDb db = {run_locally, fail, PG_VERSION_NUM, "subscriber"};
+	static const char *const variables[] = {"publication", NULL, NULL};
+	static SyncpoolDb db = {run_locally, fail, PG_VERSION_NUM, "subscriber", NULL, variables};
 
 	return &db;
 }

@@ -11,14 +11,15 @@
 #include "catalog/pg_class.h"
 #include "catalog/pg_namespace.h"
 
+#include "publisher/db.h"
 #include "publisher/definition.h"
 #include "publisher/quote.h"
 #include "publisher/xids.h"
 
+/* Has a place for parts/key.sql. */
 #define IDENTITY_SQL \
-	"concat(c.relkind, c.relreplident, (SELECT translate(indkey::text, ' ', ':') FROM pg_index" \
-	" WHERE indrelid = c.oid AND CASE c.relreplident WHEN 'd' THEN indisprimary" \
-	" WHEN 'i' THEN indisreplident END LIMIT 1))"
+	"concat(c.relkind, c.relreplident," \
+	" (SELECT translate(indkey::text, ' ', ':') FROM %s k WHERE is_identity))"
 
 #define COLUMNS_SQL \
 	"(SELECT string_agg(concat_ws(':', attnum, encode(namesend(attname), 'hex'), xmin, atttypid)," \
@@ -202,7 +203,7 @@ syncpool_definitions_sql(const SyncpoolConn *conn, List *definitions, List *publ
 		" (SELECT " IDENTITY_SQL ", %s, " COLUMNS_SQL ", m.*, " MOVES_SQL ", " TYPES_SQL
 		"  FROM pg_class c, LATERAL (%s) m WHERE c.oid = t.oid OFFSET 0) d ON true ORDER BY t.i",
 		syncpool_quote_array(publications), oid_array(definitions), syncpool_quote_array(nspnames),
-		syncpool_quote_array(relnames), publications_sql(conn),
+		syncpool_quote_array(relnames), syncpool_key_sql(), publications_sql(conn),
 		all_plain ? ONLY_MEMBER_SQL : members_sql(definitions));
 }
 

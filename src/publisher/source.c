@@ -14,6 +14,7 @@
 #include "utils/builtins.h"
 
 #include "compat.h"
+#include "publisher/db.h"
 #include "publisher/planning.h"
 #include "publisher/quote.h"
 #include "publisher/source.h"
@@ -25,10 +26,6 @@
 #define CLASS_COLUMNS \
 	"oid, relnamespace, relkind, relreplident, relpages, relispartition, relrowsecurity," \
 	" reltoastrelid, relfilenode"
-
-#define IDENTITY_KEY_SQL \
-	"SELECT indkey FROM pg_index WHERE indrelid = c.oid AND indisvalid AND indimmediate" \
-	" AND CASE c.relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END LIMIT 1"
 
 #define SIZE_SHAPE "* iiIb"
 
@@ -440,11 +437,13 @@ describe(SyncpoolConn *conn, List *sources, List *publications, bool in_full)
 					 " a.attnum = ANY (k.indkey), CASE WHEN a.atttypid < 16384 THEN a.atttypid ELSE"
 					 " (SELECT CASE typtype WHEN 'e' THEN 'anyenum'::regtype::oid"
 					 "  WHEN 'd' THEN typbasetype ELSE oid END FROM pg_type WHERE oid = a.atttypid)"
-					 " END %s LEFT JOIN LATERAL (%s) k ON true CROSS JOIN LATERAL"
+					 " END %s LEFT JOIN LATERAL %s k ON is_identity CROSS JOIN LATERAL"
 					 " (SELECT attnum, attname, atttypid, attgenerated FROM pg_attribute"
 					 "  WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped OFFSET 0) a"
 					 " ORDER BY 1, 2;",
-					 from, in_full ? IDENTITY_KEY_SQL : "SELECT NULL::int2vector AS indkey");
+					 from,
+					 in_full ? syncpool_key_sql() :
+							   "(SELECT NULL::int2vector AS indkey, true AS is_identity)");
 	append_publication_query(&sql, conn, from, publications);
 
 	syncpool_conn_send(conn, sql.data);

@@ -40,7 +40,8 @@ sql($pub,
 sql($sub, "CREATE TYPE mood AS ENUM ('sad')");
 
 # The table's name stands for "t".  "both", "pub" and "sub" are statements; "publish" is how
-# the table is published; "finds" is a pattern for its only "code|severity|problem", or absent.
+# the table is published; "finds" is a pattern for its only "code|severity|problem", or absent;
+# "in_core" is the same for a subscription that is not pooled.
 my $keyed = 'CREATE TABLE t (id int PRIMARY KEY, a int)';
 my $parted = 'CREATE TABLE t (id int NOT NULL, a int) PARTITION BY LIST (id);'
   . 'CREATE TABLE t_1 PARTITION OF t FOR VALUES IN (1); CREATE TABLE t_2 PARTITION OF t DEFAULT';
@@ -52,18 +53,19 @@ my $not_valid = 'ALTER TABLE t ADD CONSTRAINT c CHECK (a > 0) NOT VALID';
 my %cases = (
 
 	# Rows that cannot be found again.
-	full_json => { both => "CREATE TABLE t (j json); $full", finds => qr/$no_equality json/ },
-	full_point => { both => "CREATE TABLE t (p point); $full", finds => qr/$no_equality point/ },
-	full_array => { both => "CREATE TABLE t (j xml[]); $full", finds => qr/$no_equality xml\[\]/ },
+	full_json => { both => "CREATE TABLE t (j json); $full", in_core => qr/$no_equality json/ },
+	full_point => { both => "CREATE TABLE t (p point); $full", in_core => qr/$no_equality point/ },
+	full_array =>
+	  { both => "CREATE TABLE t (j xml[]); $full", in_core => qr/$no_equality xml\[\]/ },
 	full_row => {
 		both => "CREATE TYPE t_type AS (j json); CREATE TABLE t (r t_type); $full",
-		finds => $no_equality },
+		in_core => $no_equality },
 	full_jsonb => { both => "CREATE TABLE t (j jsonb); $full" },
 	full_keyed => { both => "CREATE TABLE t (id int PRIMARY KEY, j json); $full" },
 	full_default => {
 		both => "CREATE TABLE t (a int); $full",
 		sub => 'ALTER TABLE t ADD since date DEFAULT current_date',
-		finds => qr/identity\|error\|.*silently find no row, as column "since"/ },
+		in_core => qr/identity\|error\|.*silently find no row, as column "since"/ },
 	insert_only => { both => 'CREATE TABLE t (j json)', publication => 'log' },
 	generated_key => {
 		both => 'CREATE TABLE t (a int, id int GENERATED ALWAYS AS (a) STORED PRIMARY KEY)',
@@ -267,6 +269,20 @@ for my $name (sort keys %cases)
 	like(delete $found{$name} // '', $expected ? qr/\A$expected.*\z/ : qr/\A\z/, $name);
 }
 is_deeply(\%found, {}, 'and nothing else');
+
+# Core's apply worker finds whole rows by equality, and with all of their columns.
+sql($sub, "SELECT syncpool.set_enabled('sub', false)");
+%found = findings();
+like($found{$_}, qr/\A$cases{$_}{in_core}.*\z/, "$_ without the pool")
+  for grep { $cases{$_}{in_core} } sort keys %cases;
+sql($sub, "SELECT syncpool.set_enabled('sub', true)");
+
+sql($sub, 'ALTER SUBSCRIPTION sub SET PUBLICATION later WITH (refresh = false)');
+%found = findings();
+like($found{$_}, $cases{$_}{finds}, "$_ before the publication exists")
+  for qw(not_valid path_check text_to_name);
+is($found{deferrable_key}, undef, 'when a table without a key is taken to get an identity');
+sql($sub, 'ALTER SUBSCRIPTION sub SET PUBLICATION pub, log WITH (refresh = false)');
 
 reload_settings($sub, 'syncpool.on_unsafe_copy' => 'warning');
 %found = findings();

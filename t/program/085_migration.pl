@@ -110,7 +110,7 @@ wait_acknowledged(@on_source);
 my $output = cli_ok($m, 'check', 0, qr/can be migrated/, 'check accepts the database');
 is_deeply(
 	[ $output =~ /table "(.*)" \(.*\) cannot be replicated/g ],
-	[ q{Odd, 'one'.50% "off"}, map { "public.$_" } qw(by_index documents old_scratch scratch) ],
+	[ map { "public.$_" } qw(old_scratch scratch) ],
 	'and names the tables that wait for the switchover');
 is(sql($m->{target}, "SELECT count(*) FROM pg_database WHERE datname = 'shop'"),
 	0, 'check has created nothing');
