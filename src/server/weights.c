@@ -186,17 +186,17 @@ syncpool_weights_key(SyncpoolWeights *weights, const char *text, int length, uin
 	{
 		uint8 first = (uint8) text[i];
 		uint8 second = i + 1 < length ? (uint8) text[i + 1] : 0;
-		uint8 *quick = (first | second) < ASCII ? &weights->quick[first][second] : NULL;
+		bool ascii = (first | second) < ASCII;
 		Unit unit;
 
-		if (quick && *quick != 0)
+		if (ascii && weights->quick[first][second] != 0)
 		{
-			key[size++] = *quick;
+			key[size++] = weights->quick[first][second];
 			continue;
 		}
 		unit = first_unit(weights, text + i, length - i, &taken);
-		if (quick && taken == 1 && unit.length == 1)
-			*quick = unit.bytes[0];
+		if (ascii && taken == 1 && unit.length == 1)
+			weights->quick[first][second] = unit.bytes[0];
 		for (int b = 0; b < unit.length && size < SYNCPOOL_LONGEST_KEY; b++)
 			key[size++] = unit.bytes[b];
 	}
