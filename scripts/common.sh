@@ -134,7 +134,7 @@ open_workspace() {
 # commit.  Files are compared by content, so make rebuilds only what differs.
 stage_source() {
 	local sync=(rsync --recursive --links --checksum --delete --perms '--chmod=a+rX,u+w')
-	local product=(/src /include '/pg_syncpool--*.sql' /pg_syncpool.control)
+	local product=(/Makefile /src /include '/pg_syncpool--*.sql' /pg_syncpool.control)
 	local skip=(--exclude=/.git --exclude-from="$checkout/.gitignore")
 
 	if [[ -z ${REV:-} ]]; then
