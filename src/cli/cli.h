@@ -31,11 +31,6 @@
 
 #define THIS_DATABASE "(SELECT oid FROM pg_database WHERE datname = current_database())"
 
-/* Keeps a statement with a password out of the log.  For a superuser, in a transaction. */
-#define STOP_LOGGING \
-	"SET LOCAL log_statement = none; SET LOCAL log_min_error_statement = panic;" \
-	"SET LOCAL log_min_duration_statement = -1"
-
 #include "unported.h"
 
 /* A database on the source or the target, and our connection to it. */
@@ -127,6 +122,8 @@ extern char *join_column(const SyncpoolResult *result, const char *column, const
 extern void send_query(Server *server, const char *sql);
 extern PGresult *collect_result(Server *server);
 extern int receive_copy_row(Server *server, char **row);
+extern void send_copy_data(Server *server, const char *data, int length);
+extern void end_copy(Server *server);
 extern void copy_between(Server *from, const char *copy_out, Server *to, const char *copy_in);
 
 /* The subcommands.  Those that take a list move all of its databases, or none. */

@@ -4,94 +4,113 @@
  *	  settings and privileges.
  *
  * pg_dumpall does not serve here.  It needs a superuser for passwords, and its
- * script would overwrite the attributes and passwords of the target's own roles.
+ * script would overwrite the receiving server's own roles.
+ *
+ * We change a role only if it has a twin on the other server: one of which it
+ * is our copy, or that it was once equal to.  Twins are known by their OIDs, so
+ * that a new name is told from a new role.  Each server's state has a list of
+ * [OID here, OID there, number], written when that server last received roles:
+ *
+ *	[a, b, version]	 twins; the version is that of globals/roles.sql
+ *	[a, 0, 0]		 this server's own role, which does not go to the other
+ *	[0, b, 0]		 a role that the user's own schema does without
+ *	[0, b, 1]		 a role that we are about to create
  */
 #include "postgres_fe.h"
 
 #include "carry.h"
+#include "secret.h"
 
-#define ROLE_NAME QUOTED("r.rolname")
-#define GROUP_NAME QUOTED("g.rolname")
-#define OWNER_NAME QUOTED("pg_get_userbyid(datdba)")
-#define PARAMETER_NAME QUOTED("parname")
-#define TABLESPACE_NAME QUOTED("spcname")
-#define USER_ROLE "r.rolname !~ '^pg_'"
+/* Each may lock a role until its transaction ends. */
+#define CHANGES_PER_TRANSACTION 1000
+#define MAX_WARNINGS 10
 
-/* Rows of name, role (or null), whether it is for this database only, and value as SQL. */
-static PGresult *
-list_settings(Server *source)
+#define SQLSTATE_UNDEFINED_OBJECT "42704"
+
+typedef struct Role
 {
-	/* These lists are stored with their elements quoted like identifiers. */
-	return query(source,
-				 "SELECT name, rolname, setdatabase <> 0, CASE WHEN lower(name) IN ('search_path',"
-				 "  'temp_tablespaces', 'session_preload_libraries', 'local_preload_libraries')"
-				 " THEN coalesce((SELECT string_agg(quote_literal("
-				 "   coalesce(replace(m[1], '\"\"', '\"'), lower(m[2]))), ', ')"
-				 "  FROM regexp_matches(value, '\"((?:[^\"]|\"\")*)\"|([^,\"[:space:]]+)', 'g') m),"
-				 "  '''''') ELSE quote_literal(value) END, value"
-				 " FROM pg_db_role_setting LEFT JOIN pg_roles r ON r.oid = setrole,"
-				 " unnest(setconfig) setting, split_part(setting, '=', 1) name,"
-				 " substr(setting, length(name) + 2) value"
-				 " WHERE setdatabase IN (0, " THIS_DATABASE ")");
-}
+	const char *name;
+	Oid oid;
+	uint32 version;
+	bool vital;
+	struct Role *twin;
 
-static bool
-knows_setting(Server *server, const char *name)
+	/* On the sending server */
+	bool left_out;
+	bool expected; /* a namesake is one that we have created */
+	bool altered;  /* since it was recorded */
+
+	/* On the receiving server */
+	Oid lost_twin; /* it had one, which has been dropped */
+	bool differs;  /* from its namesake, in more than what it lacks */
+	bool stronger; /* by an attribute or a membership */
+} Role;
+
+/* One server's roles and properties. */
+typedef struct Globals
 {
-	return strchr(name, '.') ||
-		   holds(server, "SELECT current_setting(%s, true) IS NOT NULL", literal(name));
-}
+	Server *server;
+	SyncpoolResult *about; /* globals/server.sql */
+	bool reads_passwords;
+	SyncpoolResult *names;
+	Role *roles; /* in the order of names */
+	Role **by_oid;
+	SyncpoolResult *properties;
+} Globals;
 
-static bool
-may_read_passwords(Server *source)
+typedef struct Change
 {
-	return holds(source, "SELECT has_table_privilege('pg_authid', 'SELECT')");
-}
+	const char *what;
+	const char *sql;
+	int order; /* by this, and then by its number */
+	int number;
+	const char *error;
+} Change;
 
-static void
-check_locale(Server *source, Server *target, const char *column, SyncpoolFindings *findings)
+typedef struct Changes
 {
-	char *locale = ask(source, "SELECT %s FROM pg_database WHERE datname = current_database()",
-					   column);
-	PGresult *result = attempt(target, "SELECT set_config('lc_monetary', %s, true)",
-							   literal(locale));
+	int count;
+	int room;
+	Change *items;
+} Changes;
 
-	if (failed(result))
-		add_finding(findings, true,
-					"Install it there, or create the target database yourself with another.",
-					"the target lacks locale \"%s\", which is the source database's %s", locale,
-					column);
-	PQclear(result);
-}
+#define foreach_role(role, globals) \
+	for (Role *role = (globals)->roles; role < (globals)->roles + (globals)->names->count; role++)
+#define property(globals, row, column) syncpool_get_or_null((globals)->properties, row, column)
+#define is_kind(globals, row, kind) (strcmp(property(globals, row, "kind"), kind) == 0)
+#define truth(condition) ((condition) ? "true" : "false")
 
+/*
+ * What no query of the rule book can tell: whether the target takes the locale,
+ * the settings and the libraries that they name.  A session that ends tries them.
+ */
 void
 globals_check(Server *source, Server *target, SyncpoolFindings *findings)
 {
-	PGresult *settings = list_settings(source);
+	SyncpoolResult *trials = fetch(source, "globals/trials", "with_locale", truth(target->missing));
+	const char **statements = pg_malloc(trials->count * sizeof(char *));
+	SyncpoolResult *failures;
+	Server spare = *target;
 
-	for (int row = 0; row < PQntuples(settings); row++)
-	{
-		if (!knows_setting(target, PQgetvalue(settings, row, 0)))
-			add_finding(findings, false, "It is left out.",
-						"the target has no setting \"%s\", which is set for a role or the database",
-						PQgetvalue(settings, row, 0));
-	}
-	PQclear(settings);
+	if (trials->count == 0 || !target->superuser)
+		return;
+	for (int row = 0; row < trials->count; row++)
+		statements[row] = syncpool_get(trials, row, "statement");
+	spare.dbname = PQdb(target->conn);
+	server_connect(&spare, false);
+	(void) secret_begin(&spare);
+	failures = secret_run(&spare, statements, trials->count);
+	run(&spare, "ROLLBACK");
+	server_disconnect(&spare);
 
-	if (!may_read_passwords(source))
-		add_findings(findings, false,
-					 "Only a superuser can read passwords.  Set them on the target with "
-					 "\\password before the switchover.",
-					 query(target,
-						   "SELECT format('role \"%%s\" is created without a password', name)"
-						   " FROM unnest(%s) name WHERE name NOT IN (SELECT rolname FROM pg_roles)",
-						   column_array(query(source, "SELECT rolname FROM pg_roles"
-													  " WHERE rolcanlogin ORDER BY 1"),
-										0)));
-	if (target->missing)
+	for (int i = 0; i < failures->count; i++)
 	{
-		check_locale(source, target, "datcollate", findings);
-		check_locale(source, target, "datctype", findings);
+		int row = (int) syncpool_get_int(failures, i, "number");
+
+		/* A setting that the target's version no longer has is left out. */
+		add_finding(findings, strcmp(syncpool_get(failures, i, "code"), SQLSTATE_UNDEFINED_OBJECT),
+					syncpool_get(trials, row, "hint"), "%s: %s",
+					syncpool_get(trials, row, "problem"), syncpool_get(failures, i, "error"));
 	}
 }
 
@@ -99,124 +118,505 @@ globals_check(Server *source, Server *target, SyncpoolFindings *findings)
 void
 globals_create_database(Server *source, Server *target)
 {
-	/* The columns differ between versions. */
 	run(target, "CREATE DATABASE %s TEMPLATE template0 %s", identifier(target->dbname),
-		ask(source, "SELECT concat_ws(' ', format('ENCODING %%L LC_COLLATE %%L LC_CTYPE %%L',"
-					"  pg_encoding_to_char(encoding), datcollate, datctype),"
-					" CASE j ->> 'datlocprovider'"
-					"  WHEN 'i' THEN format('LOCALE_PROVIDER icu ICU_LOCALE %%L', locale)"
-					"  WHEN 'b' THEN format('LOCALE_PROVIDER builtin BUILTIN_LOCALE %%L', locale)"
-					"  ELSE 'LOCALE_PROVIDER libc' END,"
-					" 'ICU_RULES ' || quote_literal(j ->> 'daticurules'),"
-					" (SELECT 'TABLESPACE ' || " TABLESPACE_NAME " FROM pg_tablespace"
-					"  WHERE oid = dattablespace AND spcname <> 'pg_default'))"
-					" FROM pg_database d, to_jsonb(d) j,"
-					" coalesce(j ->> 'datlocale', j ->> 'daticulocale') locale"
-					" WHERE datname = current_database()"));
+		syncpool_get(fetch(source, "globals/create_database"), 0, "options"));
 }
 
-/* Runs on the target the statements that a query on the source has produced. */
-static void
-run_all(Server *target, PGresult *statements)
-{
-	for (int row = 0; row < PQntuples(statements); row++)
-		run(target, "%s", PQgetvalue(statements, row, 0));
-	PQclear(statements);
-}
-
-/* A role that the target has already keeps its attributes and its password. */
+/* Creates the roles that the target lacks, as far as a trial of the schema needs them. */
 void
 globals_copy_roles(Server *source, Server *target)
 {
-	bool passwords = may_read_passwords(source);
+	SyncpoolResult *ours = fetch(source, "globals/roles", "reads_passwords", "false");
+	SyncpoolResult *theirs = fetch(target, "globals/roles", "reads_passwords", "false");
+	StringInfoData sql;
 
-	run_all(
-		target,
-		query(source,
-			  "SELECT concat_ws(' ', 'CREATE ROLE', " ROLE_NAME ","
-			  " CASE WHEN rolsuper THEN 'SUPERUSER' END,"
-			  " CASE WHEN NOT rolinherit THEN 'NOINHERIT' END,"
-			  " CASE WHEN rolcreaterole THEN 'CREATEROLE' END,"
-			  " CASE WHEN rolcreatedb THEN 'CREATEDB' END,"
-			  " CASE WHEN rolcanlogin THEN 'LOGIN' END,"
-			  " CASE WHEN rolreplication THEN 'REPLICATION' END,"
-			  " CASE WHEN rolbypassrls THEN 'BYPASSRLS' END, 'CONNECTION LIMIT', rolconnlimit,"
-			  " 'PASSWORD ' || quote_literal(%s), 'VALID UNTIL ' || quote_literal(rolvaliduntil),"
-			  " '; COMMENT ON ROLE', " ROLE_NAME ", 'IS',"
-			  " quote_nullable(shobj_description(r.oid, 'pg_authid')))"
-			  " FROM %s r WHERE " USER_ROLE " AND rolname <> ALL (%s)",
-			  passwords ? "rolpassword" : "NULL", passwords ? "pg_authid" : "pg_roles",
-			  column_array(query(target, "SELECT rolname FROM pg_roles"), 0)));
-
-	/* From 16 on there is a row for each grantor, with more options. */
-	run_all(target,
-			query(source, "SELECT 'GRANT ' || " GROUP_NAME " || ' TO ' || " ROLE_NAME
-						  " || coalesce(' WITH ' || nullif(concat_ws(', ',"
-						  "  CASE WHEN bool_or(admin_option) THEN 'ADMIN OPTION' END,"
-						  "  'INHERIT ' || bool_or((to_jsonb(m) ->> 'inherit_option')::bool),"
-						  "  'SET ' || bool_or((to_jsonb(m) ->> 'set_option')::bool)), ''), '')"
-						  " FROM pg_auth_members m JOIN pg_roles g ON g.oid = roleid"
-						  " JOIN pg_roles r ON r.oid = member AND " USER_ROLE
-						  " GROUP BY g.rolname, r.rolname"));
-
-	if (source->db.version >= 150000)
-		run_all(target,
-				query(source,
-					  "SELECT format('GRANT %%s ON PARAMETER %%s TO %%s%%s', privilege_type,"
-					  " " PARAMETER_NAME ", " GRANTEE ", " GRANT_OPTION ")"
-					  " FROM pg_parameter_acl, aclexplode(paracl) WHERE grantee <> 10"));
-}
-
-static void
-copy_settings(Server *source, Server *target)
-{
-	PGresult *settings = list_settings(source);
-
-	target->state.open_read_only = NULL;
-	for (int row = 0; row < PQntuples(settings); row++)
+	/* Some objects can belong only to a superuser. */
+	initStringInfo(&sql);
+	for (int row = 0; row < ours->count; row++)
 	{
-		const char *name = PQgetvalue(settings, row, 0);
-		char *role = field(settings, row, 1);
-		bool in_database = is_true(settings, row, 2);
-
-		/* This one is part of the fence, and takes effect when that is lifted. */
-		if (!role && in_database && strcmp(name, "default_transaction_read_only") == 0)
-			target->state.open_read_only = field(settings, row, 4);
-		else if (knows_setting(target, name))
-			run(target, "ALTER ROLE %s %s %s SET %s = %s", role ? identifier(role) : "ALL",
-				in_database ? "IN DATABASE" : "", in_database ? identifier(target->dbname) : "",
-				identifier(name), PQgetvalue(settings, row, 3));
+		if (syncpool_find_row(theirs, "name", syncpool_get(ours, row, "name")) < 0)
+			appendStringInfo(&sql, "CREATE ROLE %s SUPERUSER;",
+							 identifier(syncpool_get(ours, row, "name")));
 	}
-	PQclear(settings);
+	run(target, "%s", sql.data);
+}
+
+static int
+compare_oids(const void *a, const void *b)
+{
+	Oid first = (*(Role *const *) a)->oid;
+	Oid second = (*(Role *const *) b)->oid;
+
+	return (first > second) - (first < second);
+}
+
+static Role *
+role_numbered(const Globals *globals, Oid oid)
+{
+	Role *key = &(Role){.oid = oid};
+	Role **found = bsearch(&key, globals->by_oid, globals->names->count, sizeof(key), compare_oids);
+
+	return found ? *found : NULL;
+}
+
+static Role *
+role_named(const Globals *globals, const char *name)
+{
+	int row = name ? syncpool_find_row(globals->names, "name", name) : -1;
+
+	return row < 0 ? NULL : &globals->roles[row];
+}
+
+static Globals
+open_globals(Server *server)
+{
+	SyncpoolResult *about = fetch(server, "globals/server");
+
+	return (Globals){server, about, syncpool_get_bool(about, 0, "reads_passwords")};
+}
+
+/* Reads "globals", which is one of the two. */
+static void
+read_globals(Globals *globals, const Globals *from, const Globals *to)
+{
+	Server *server = globals->server;
+	bool to_since_16 = to->server->db.version >= 160000;
+
+	run(server, "BEGIN ISOLATION LEVEL REPEATABLE READ");
+	globals->names = fetch(server, "globals/roles", "reads_passwords",
+						   truth(globals->reads_passwords));
+	globals->properties =
+		fetch(server, "globals/properties", "reads_passwords",
+			  truth(globals->reads_passwords && from->reads_passwords), "database",
+			  to->server->dbname, "tablespaces", syncpool_get(from->about, 0, "tablespaces"),
+			  "by_grantor", truth(to_since_16 && from->server->db.version >= 160000), "to_since_16",
+			  truth(to_since_16), "to_superuser", truth(to->server->superuser));
+	run(server, "COMMIT");
+
+	globals->roles = pg_malloc(globals->names->count * sizeof(Role));
+	globals->by_oid = pg_malloc(globals->names->count * sizeof(Role *));
+	for (int row = 0; row < globals->names->count; row++)
+	{
+		globals->roles[row] = (Role){syncpool_get(globals->names, row, "name"),
+									 (Oid) syncpool_get_int(globals->names, row, "oid"),
+									 (uint32) syncpool_get_int(globals->names, row, "version"),
+									 syncpool_get_bool(globals->names, row, "vital")};
+		globals->by_oid[row] = &globals->roles[row];
+	}
+	qsort(globals->by_oid, globals->names->count, sizeof(Role *), compare_oids);
+}
+
+static int
+counterpart(const Globals *globals, int row, const Globals *other)
+{
+	return syncpool_find_row(other->properties, "key", property(globals, row, "key"));
+}
+
+static bool
+is_shared(const Globals *globals, int row, const Globals *other)
+{
+	int match = counterpart(globals, row, other);
+
+	return match >= 0 &&
+		   strcmp(property(globals, row, "value"), property(other, match, "value")) == 0;
+}
+
+/* A role may lack memberships, settings and privileges of its namesake's, but have no others. */
+static void
+mark_differences(const Globals *from, const Globals *to)
+{
+	for (int row = 0; row < to->properties->count; row++)
+	{
+		Role *role = role_named(to, property(to, row, "holder"));
+
+		if (!role || is_shared(to, row, from) || is_kind(to, row, "owner"))
+			continue;
+		role->differs = true;
+		role->stronger |= is_kind(to, row, "attribute") || is_kind(to, row, "membership");
+	}
+	for (int row = 0; row < from->properties->count; row++)
+	{
+		Role *role = role_named(to, property(from, row, "holder"));
+
+		if (role && (is_kind(from, row, "attribute") ||
+					 (is_kind(from, row, "password") && to->reads_passwords)))
+			role->differs |= !is_shared(from, row, to);
+	}
 }
 
 static void
-copy_database_properties(Server *source, Server *target)
+make_twins(Role *sent, Role *received)
 {
-	target->state.open_limit = atoi(
-		ask(source, "SELECT datconnlimit FROM pg_database WHERE datname = current_database()"));
-	run(target, "%s",
-		ask(source,
-			"SELECT format('ALTER DATABASE %%1$s OWNER TO %%2$s; COMMENT ON DATABASE %%1$s IS %%3$L;',"
-			"  name, owner, shobj_description(d.oid, 'pg_database'))"
-			" || CASE WHEN datacl IS NULL THEN '' ELSE"
-			"  format('REVOKE ALL ON DATABASE %%s FROM PUBLIC, %%s CASCADE;', name, owner) END"
-			" || (SELECT coalesce(string_agg(format('GRANT %%s ON DATABASE %%s TO %%s%%s;',"
-			"  privilege_type, name, " GRANTEE ", " GRANT_OPTION
-			"), ''), '') FROM aclexplode(datacl))"
-			" FROM pg_database d, LATERAL (SELECT %s::text, " OWNER_NAME ")"
-			" v (name, owner) WHERE datname = current_database()",
-			literal(identifier(target->dbname))));
+	sent->twin = received;
+	received->twin = sent;
 }
 
-/* The target must be fenced. */
-void
-globals_copy(Server *source, Server *target)
+/* Applies one server's list, which has the other's OIDs in second place. */
+static void
+recall(const Globals *from, const Globals *to, const Globals *keeper)
 {
-	run(target, "BEGIN;" STOP_LOGGING);
-	globals_copy_roles(source, target);
-	copy_database_properties(source, target);
-	copy_settings(source, target);
-	state_save(target);
-	run(target, "COMMIT");
+	char *next = keeper->server->state.made_roles;
+
+	while (next && (next = strpbrk(next, "0123456789")) != NULL)
+	{
+		uint32 numbers[3];
+		Oid sent_oid;
+		Role *sent;
+		Role *received;
+
+		for (int i = 0; i < 3; i++)
+			numbers[i] = (uint32) strtoul(next + strspn(next, ", "), &next, 10);
+		sent_oid = numbers[keeper == to];
+		sent = role_numbered(from, sent_oid);
+		received = role_numbered(to, numbers[keeper == from]);
+
+		if (sent && received && !sent->twin && !received->twin)
+			make_twins(sent, received);
+		if (received && !sent)
+			received->lost_twin = Max(received->lost_twin, sent_oid);
+		if (sent && numbers[keeper == from] == InvalidOid)
+			*(keeper == to && numbers[2] ? &sent->expected : &sent->left_out) = true;
+		if (sent && keeper == from)
+			sent->altered = sent->version != numbers[2];
+	}
+}
+
+/* The replay of a schema change creates a role that it names, without any attribute. */
+static void
+recall_placeholders(const Globals *to)
+{
+	SyncpoolResult *made = select_rows(to->server, "TABLE " OWN_SCHEMA ".made_roles");
+
+	for (int row = 0; row < made->count; row++)
+	{
+		Role *role = role_named(to, syncpool_get(made, row, "name"));
+
+		if (role && !role->twin && !role->lost_twin)
+			role->lost_twin = PG_UINT32_MAX;
+	}
+}
+
+/* Reads the receiving server, and finds each role's twin. */
+static void
+pair_roles(const Globals *from, Globals *to, bool own_schema)
+{
+	read_globals(to, from, to);
+	foreach_role(role, from)
+		role->twin = NULL;
+	mark_differences(from, to);
+	recall(from, to, to);
+	recall(from, to, from);
+	if (syncpool_get_bool(to->about, 0, "has_placeholders"))
+		recall_placeholders(to);
+
+	foreach_role(role, from)
+	{
+		Role *namesake = role_named(to, role->name);
+
+		if (role->twin || !namesake || namesake->twin)
+			continue;
+		if (namesake->lost_twin || role->expected || !namesake->differs ||
+			(strcmp(role->name, "none") == 0 && !own_schema))
+			make_twins(role, namesake);
+	}
+}
+
+static bool
+is_to_be_dropped(const Role *role)
+{
+	return !role->twin && role->lost_twin && !role->vital;
+}
+
+static bool
+is_to_be_renamed(const Role *role)
+{
+	return role->twin && !role->vital && strcmp(role->name, role->twin->name) != 0;
+}
+
+/* Whether no role is going to have this name on the receiving server. */
+static bool
+is_free(const Globals *to, const char *name)
+{
+	const Role *role = role_named(to, name);
+
+	return !role || is_to_be_dropped(role) || is_to_be_renamed(role);
+}
+
+static bool
+is_to_be_created(const Role *role, const Globals *to)
+{
+	return !role->twin && !role->left_out && is_free(to, role->name);
+}
+
+static void
+record_roles(const Globals *from, const Globals *to)
+{
+	State *state = &to->server->state;
+	StringInfoData list;
+
+	initStringInfo(&list);
+	foreach_role(role, to)
+		appendStringInfo(&list, ",[%u,%u,%u]", role->oid,
+						 role->twin ? role->twin->oid : role->lost_twin, role->version);
+	foreach_role(role, from)
+	{
+		if (!role->twin && (role->left_out || is_to_be_created(role, to)))
+			appendStringInfo(&list, ",[0,%u,%d]", role->oid, !role->left_out);
+	}
+	list.data[0] = '[';
+	appendStringInfoChar(&list, ']');
+	if (state->made_roles && strcmp(state->made_roles, list.data) == 0)
+		return;
+	state->made_roles = list.data;
+	state_save(to->server);
+}
+
+static Change *
+add_change(Changes *changes, int order, const char *what, const char *sql)
+{
+	if (changes->count == changes->room)
+	{
+		changes->room = Max(64, 2 * changes->room);
+		changes->items = pg_realloc(changes->items, changes->room * sizeof(Change));
+	}
+	changes->items[changes->count] = (Change){what, sql, order, changes->count};
+	return &changes->items[changes->count++];
+}
+
+/* Roles may have exchanged their names, so each that is in the way steps aside first. */
+static void
+plan_names(const Globals *from, const Globals *to, Changes *changes)
+{
+	StringInfoData aside;
+	StringInfoData renames;
+
+	initStringInfo(&aside);
+	initStringInfo(&renames);
+	foreach_role(role, to)
+	{
+		bool renamed = is_to_be_renamed(role) && is_free(to, role->twin->name);
+
+		if (renamed || (is_to_be_dropped(role) && role_named(from, role->name)))
+			appendStringInfo(&aside, "ALTER ROLE %s RENAME TO syncpool_%u;", identifier(role->name),
+							 role->oid);
+		if (renamed)
+			appendStringInfo(&renames, "ALTER ROLE syncpool_%u RENAME TO %s;", role->oid,
+							 identifier(role->twin->name));
+	}
+	if (aside.len > 0)
+		add_change(changes, 0, "rename roles", psprintf("%s%s", aside.data, renames.data));
+	foreach_role(role, from)
+	{
+		if (is_to_be_created(role, to))
+			add_change(changes, 0, psprintf("create role %s", identifier(role->name)),
+					   psprintf("CREATE ROLE %s", identifier(role->name)));
+	}
+}
+
+static bool
+is_ours(const Role *role)
+{
+	return role && (role->twin ? strcmp(role->name, role->twin->name) == 0 : role->lost_twin);
+}
+
+/* Whether we may give a property of either server to the receiving one, or take it away. */
+static bool
+may_change(const Globals *globals, int row, const Globals *to)
+{
+	const Role *holder = role_named(to, property(globals, row, "holder"));
+	const Role *group = role_named(to, property(globals, row, "group"));
+
+	if (is_kind(globals, row, "attribute") || is_kind(globals, row, "password"))
+		return is_ours(holder) && !holder->vital;
+	if (!is_kind(globals, row, "membership"))
+		return is_ours(holder);
+
+	/* Our own memberships may be what lets us work here. */
+	if (globals == to && holder && holder->vital && !to->server->superuser)
+		return false;
+	return is_ours(group) || (is_ours(holder) && (globals == to || !group || !group->stronger));
+}
+
+/* Why the server cannot load these libraries, or NULL.  They stay out of our own session. */
+static char *
+load_problem(const Server *server, const char *loads)
+{
+	Server *spare = server_connect_again(server);
+	PGresult *result = attempt(spare, "%s", loads);
+	char *problem = failed(result) ? error_text(spare, result) : NULL;
+
+	PQclear(result);
+	server_disconnect(spare);
+	return problem;
+}
+
+static void
+plan_properties(const Globals *from, const Globals *to, Changes *changes)
+{
+	const char *tried = "";
+	const char *problem = NULL;
+
+	for (int row = 0; row < to->properties->count; row++)
+	{
+		int match = counterpart(to, row, from);
+
+		if (property(to, row, "undo") && may_change(to, row, to) &&
+			(match < 0 || (!property(from, match, "make") && !is_shared(to, row, from))))
+			add_change(changes, -2, psprintf("remove %s", property(to, row, "key")),
+					   property(to, row, "undo"));
+	}
+	for (int row = 0; row < from->properties->count; row++)
+	{
+		const char *loads = to->server->superuser ? property(from, row, "loads") : NULL;
+		Change *change;
+
+		if (!property(from, row, "make") || is_shared(from, row, to) || !may_change(from, row, to))
+			continue;
+
+		/* Where we cannot compare a password, only a new role or a changed one gets it. */
+		if (is_kind(from, row, "password") && !to->reads_passwords)
+		{
+			const Role *role = role_named(from, property(from, row, "holder"));
+
+			if (!role || (!role->expected && !role->altered))
+				continue;
+		}
+		change = add_change(changes, atoi(property(from, row, "position")),
+							psprintf("copy %s", property(from, row, "key")),
+							property(from, row, "make"));
+
+		/* The role could not log in any more. */
+		if (loads && strcmp(loads, tried) != 0)
+			problem = load_problem(to->server, tried = loads);
+		change->error = loads ? problem : NULL;
+	}
+
+	/* One that still owns something has lost its login by now. */
+	foreach_role(role, to)
+	{
+		if (is_to_be_dropped(role))
+			add_change(changes, PG_INT32_MAX, psprintf("drop role %s", identifier(role->name)),
+					   psprintf("DROP ROLE %s", identifier(role->name)));
+	}
+}
+
+static int
+compare_changes(const void *a, const void *b)
+{
+	const Change *first = a;
+	const Change *second = b;
+
+	if (first->order != second->order)
+		return first->order < second->order ? -1 : 1;
+	return first->number - second->number;
+}
+
+/* Makes the changes, or sets their errors.  Returns how many were made. */
+static int
+make_changes(Server *server, Change *changes, int count)
+{
+	int made = 0;
+
+	if (count > 0)
+		qsort(changes, count, sizeof(Change), compare_changes);
+	for (; count > 0; changes += CHANGES_PER_TRANSACTION, count -= CHANGES_PER_TRANSACTION)
+	{
+		const char *statements[CHANGES_PER_TRANSACTION];
+		int part = Min(count, CHANGES_PER_TRANSACTION);
+		char *recording = secret_begin(server);
+		SyncpoolResult *failures;
+
+		for (int i = 0; i < part; i++)
+		{
+			if (recording && strstr(changes[i].sql, " PASSWORD '"))
+				changes[i].error = psprintf("%s would record it.  %s", recording,
+											secret_hint(server, recording));
+			statements[i] = changes[i].error ? "" : changes[i].sql;
+		}
+		failures = secret_run(server, statements, part);
+		run(server, "COMMIT");
+		for (int row = 0; row < failures->count; row++)
+			changes[(uint64) syncpool_get_int(failures, row, "number") % part].error =
+				syncpool_get(failures, row, "error");
+		for (int i = 0; i < part; i++)
+			made += !changes[i].error;
+	}
+	return made;
+}
+
+static void
+report_failures(const Server *server, const Changes *changes)
+{
+	int count = 0;
+
+	for (const Change *change = changes->items; change < changes->items + changes->count; change++)
+	{
+		if (change->error && ++count <= MAX_WARNINGS)
+			pg_log_warning("could not %s on the %s: %s", change->what, server->db.label,
+						   change->error);
+	}
+	if (count > MAX_WARNINGS)
+		pg_log_warning("%d more changes of roles or of the database have failed",
+					   count - MAX_WARNINGS);
+}
+
+/* The connection limit and the read-only default take effect when the fence is lifted. */
+static void
+copy_open_access(Server *from, Server *to)
+{
+	SyncpoolResult *open = fetch(from, "program/fence_state");
+
+	to->state.open_limit = from->state.fenced ? from->state.open_limit :
+												(int) syncpool_get_int(open, 0, "connection_limit");
+	to->state.open_read_only = from->state.fenced ? from->state.open_read_only :
+													syncpool_get_or_null(open, 0, "read_only");
+	state_save(to);
+}
+
+/*
+ * Makes the roles and the database's properties on "to", which must be fenced,
+ * equal to those on "from".  What fails is a warning, and left to the comparison.
+ * With --no-schema, the first call only notes which roles are equal.
+ */
+void
+globals_copy(Server *from_server, Server *to_server)
+{
+	Globals from = open_globals(from_server);
+	Globals to = open_globals(to_server);
+	bool only_note = to_server->state.own_schema && !to_server->state.made_roles;
+	bool own_schema = to_server->state.own_schema || from_server->state.own_schema;
+	Changes changes = {0};
+	int before = PG_INT32_MAX;
+
+	read_globals(&from, &from, &to);
+	pair_roles(&from, &to, own_schema);
+	foreach_role(role, &from)
+		role->left_out |= only_note && !role->twin;
+	record_roles(&from, &to);
+	if (only_note)
+		return;
+
+	/* A grant may need another one first, and a revocation may take others along. */
+	for (int idle = 0; idle < 2;)
+	{
+		int named;
+
+		changes.count = 0;
+		plan_names(&from, &to, &changes);
+		named = changes.count;
+		if (make_changes(to_server, changes.items, named) > 0)
+			pair_roles(&from, &to, own_schema);
+		record_roles(&from, &to);
+
+		plan_properties(&from, &to, &changes);
+		if (make_changes(to_server, changes.items + named, changes.count - named) == 0)
+			break;
+		pair_roles(&from, &to, own_schema);
+		idle += changes.count >= before;
+		before = changes.count;
+	}
+	record_roles(&from, &to);
+	report_failures(to_server, &changes);
+	if (is_ours(role_named(&to, "none")))
+		copy_open_access(from_server, to_server);
 }

@@ -12,6 +12,7 @@
 #include "carry.h"
 #include "migrate.h"
 #include "replication.h"
+#include "secret.h"
 
 /* Each stays locked until the statement ends. */
 #define TABLES_PER_STATEMENT 250
@@ -218,7 +219,7 @@ rehearse_schema(const Dump *dump, Server *source, Server *target, SyncpoolFindin
 	}
 
 	plan = schema_plan(dump, source, &stand_in);
-	run(&stand_in, "BEGIN;" STOP_LOGGING);
+	(void) secret_begin(&stand_in);
 	globals_copy_roles(source, &stand_in);
 	schema_rehearse(plan, &stand_in, findings);
 	schema_roll_back(&stand_in);

@@ -261,11 +261,36 @@ receive_copy_row(Server *server, char **row)
 	return length;
 }
 
+/* Sends data to a COPY FROM STDIN that has begun. */
+void
+send_copy_data(Server *server, const char *data, int length)
+{
+	static int unflushed = 0;
+
+	if (PQputCopyData(server->conn, data, length) != 1)
+		connection_lost(server);
+
+	/* libpq would buffer without limit for a slow receiver. */
+	if ((unflushed += length) >= 65536)
+	{
+		flush_output(server);
+		unflushed = 0;
+	}
+}
+
+void
+end_copy(Server *server)
+{
+	flush_output(server);
+	if (PQputCopyEnd(server->conn, NULL) != 1)
+		connection_lost(server);
+	PQclear(require_success(server, collect_result(server)));
+}
+
 /* Feeds one server's COPY TO STDOUT into the other's COPY FROM STDIN. */
 void
 copy_between(Server *from, const char *copy_out, Server *to, const char *copy_in)
 {
-	int unflushed = 0;
 	int length;
 	char *row;
 
@@ -273,20 +298,9 @@ copy_between(Server *from, const char *copy_out, Server *to, const char *copy_in
 	run(from, "%s", copy_out);
 	while ((length = receive_copy_row(from, &row)) >= 0)
 	{
-		if (PQputCopyData(to->conn, row, length) != 1)
-			connection_lost(to);
+		send_copy_data(to, row, length);
 		PQfreemem(row);
-
-		/* libpq would buffer without limit for a slow receiver. */
-		if ((unflushed += length) >= 65536)
-		{
-			flush_output(to);
-			unflushed = 0;
-		}
 	}
 	PQclear(require_success(from, collect_result(from)));
-	flush_output(to);
-	if (PQputCopyEnd(to->conn, NULL) != 1)
-		connection_lost(to);
-	PQclear(require_success(to, collect_result(to)));
+	end_copy(to);
 }

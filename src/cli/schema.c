@@ -12,6 +12,7 @@
 #include "common/hashfn.h"
 
 #include "migrate.h"
+#include "secret.h"
 
 #define ENTRIES_PER_TRANSACTION 400
 
@@ -395,14 +396,14 @@ schema_restore(const Plan *plan, Server *target)
 		PGresult *result;
 
 		/* A user mapping may hold a password. */
-		run(target, "BEGIN;" STOP_LOGGING);
+		(void) secret_begin(target);
 		result = attempt_entries(plan, target, ordered + done, part);
 		if (failed(result))
 		{
 			SyncpoolFindings findings = {0};
 
 			schema_roll_back(target);
-			run(target, "BEGIN;" STOP_LOGGING);
+			(void) secret_begin(target);
 			find_rejected(plan, target, ordered + done, part, &findings);
 			schema_roll_back(target);
 			print_findings(&findings);

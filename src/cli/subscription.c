@@ -7,7 +7,10 @@
  */
 #include "postgres_fe.h"
 
+#include "common/settings.h"
+
 #include "replication.h"
+#include "secret.h"
 
 #define DROP_TRIES 1000
 
@@ -65,23 +68,105 @@ slots_free(Server *server)
 					literal(server->publication)));
 }
 
-/* For a statement that holds a connection string. */
-static void
-begin_quietly(Server *server)
+static const char *
+value_in(const PQconninfoOption *parsed, const char *keyword)
 {
-	run(server, "BEGIN; %s", server->superuser ? STOP_LOGGING : "");
+	for (; parsed && parsed->keyword; parsed++)
+	{
+		if (strcmp(parsed->keyword, keyword) == 0 && parsed->val)
+			return parsed->val;
+	}
+	return "";
+}
+
+/* A connection string with one option replaced. */
+static char *
+with_option(const PQconninfoOption *parsed, const char *keyword, const char *value)
+{
+	StringInfoData conninfo;
+
+	initStringInfo(&conninfo);
+	for (; parsed->keyword; parsed++)
+		append_option(&conninfo, parsed->keyword,
+					  strcmp(parsed->keyword, keyword) == 0 ? value : parsed->val);
+	return conninfo.data;
+}
+
+/* lc_monetary as a new session of our role has it, or NULL if no value depends on it. */
+static char *
+monetary_locale(Server *server)
+{
+	char *sql = psprintf("SELECT value FROM (%s) s WHERE has_money",
+						 sql_of(server, "facts/settings"));
+	Server *fresh = server_connect_again(server);
+	char *locale = ask(fresh, "%s", sql);
+
+	server_disconnect(fresh);
+	return locale;
+}
+
+/*
+ * The publisher must print values as the apply worker reads them, whatever its
+ * role and database set.  From 15 on the worker sees to that, except for money,
+ * for which the rule book has checked the way there.
+ */
+static char *
+subscription_conninfo(Server *subscriber, const Server *publisher)
+{
+	char *conninfo = conninfo_for_peer(publisher);
+	PQconninfoOption *parsed = PQconninfoParse(conninfo, NULL);
+	char *settings = pg_strdup(value_in(parsed, "options"));
+	char *locale;
+
+	if (!parsed || strcmp(subscriber->db.label, "source") != 0)
+		return conninfo;
+	for (const SyncpoolSetting *setting = syncpool_settings; setting->name; setting++)
+	{
+		if (setting->group == SYNCPOOL_SET_OUTPUT && subscriber->db.version < 150000)
+			settings = psprintf("%s -c %s=%s", settings, setting->name, setting->value);
+	}
+	if ((locale = monetary_locale(subscriber)) != NULL)
+		settings = psprintf("%s -c lc_monetary=%s", settings, locale);
+	return with_option(parsed, "options", settings);
+}
+
+/*
+ * Begins a transaction, and runs a statement that holds a connection string.
+ * Returns its error, or NULL; or refuses if the server would record the password.
+ */
+static char *
+attempt_secretly(Server *subscriber, const char *conninfo, const char *before, const char *after)
+{
+	const char *statement = psprintf("%s SUBSCRIPTION %s CONNECTION %s %s", before,
+									 identifier(subscriber->subscription), literal(conninfo),
+									 after);
+	PQconninfoOption *parsed = PQconninfoParse(conninfo, NULL);
+	char *recording = secret_begin(subscriber);
+	SyncpoolResult *failures;
+
+	if (recording && (value_in(parsed, "password")[0] || value_in(parsed, "sslpassword")[0]))
+	{
+		run(subscriber, "ROLLBACK");
+		refuse(secret_hint(subscriber, recording),
+			   "the %s would record the password of its subscription, because of %s",
+			   subscriber->db.label, recording);
+	}
+	failures = secret_run(subscriber, &statement, 1);
+	return failures->count > 0 ? syncpool_get(failures, 0, "error") : NULL;
 }
 
 /* Without streaming, the apply worker has applied all that it has received; see activity.c. */
-static PGresult *
-attempt_create(Server *subscriber, const Server *publisher, const char *publication, bool copy_data)
+static char *
+attempt_create(Server *subscriber, const Server *publisher, const char *publication,
+			   const char *with)
 {
-	begin_quietly(subscriber);
-	return attempt(subscriber,
-				   "CREATE SUBSCRIPTION %s CONNECTION %s PUBLICATION %s WITH (enabled = false,"
-				   " create_slot = false, streaming = off, copy_data = %s)",
-				   identifier(subscriber->subscription), literal(conninfo_for_peer(publisher)),
-				   identifier(publication), copy_data ? "true" : "false");
+	bool may_stream = syncpool_version_has(subscriber->db.version, SYNCPOOL_SUBSCRIPTION_STREAMING);
+
+	return attempt_secretly(subscriber, subscription_conninfo(subscriber, publisher), "CREATE",
+							psprintf("PUBLICATION %s WITH (enabled = false, create_slot = false,"
+									 " %s%s)",
+									 identifier(publication), with,
+									 may_stream ? ", streaming = off" : ""));
 }
 
 static const char *
@@ -97,16 +182,16 @@ route_hint(const Server *subscriber, const Server *publisher)
 void
 subscription_check_route(Server *subscriber, Server *publisher, SyncpoolFindings *findings)
 {
-	PGresult *result;
+	char *error;
 
 	if (subscription_exists(subscriber))
 		return;
-	result = attempt_create(subscriber, publisher, "pg_syncpool connection test", false);
-	if (failed(result))
+	error = attempt_create(subscriber, publisher, "pg_syncpool connection test",
+						   "copy_data = false");
+	if (error)
 		add_finding(findings, true, route_hint(subscriber, publisher),
 					"the %s cannot subscribe to the %s: %s", subscriber->db.label,
-					publisher->db.label, error_text(subscriber, result));
-	PQclear(result);
+					publisher->db.label, error);
 	run(subscriber, "ROLLBACK");
 }
 
@@ -114,13 +199,13 @@ subscription_check_route(Server *subscriber, Server *publisher, SyncpoolFindings
 void
 subscription_create(Server *subscriber, Server *publisher, bool copy_data)
 {
-	PGresult *result = attempt_create(subscriber, publisher, publisher->publication, copy_data);
+	char *error = attempt_create(subscriber, publisher, publisher->publication,
+								 copy_data ? "copy_data = true" : "copy_data = false");
 
-	if (failed(result))
+	if (error)
 		stop_with_hint(EXIT_FAILURE, route_hint(subscriber, publisher),
 					   "could not create the subscription on the %s: %s", subscriber->db.label,
-					   error_text(subscriber, result));
-	PQclear(result);
+					   error);
 
 	/* An address such as localhost may lead the subscriber to some other server. */
 	if (!holds(subscriber, "SELECT count(*) = %s FROM %s",
@@ -161,13 +246,55 @@ subscription_choose_role(Server *server)
 		identifier(server->subscription));
 }
 
-/* Gives an existing subscription the address and the password that are current. */
+/*
+ * The connection string that our subscription should have now, or NULL if it stays.
+ * Only the password is replaced, unless the user has given the address again.
+ */
+static char *
+current_conninfo(Server *subscriber, Server *publisher)
+{
+	const char *password = PQconnectionUsedPassword(publisher->conn) ? PQpass(publisher->conn) : "";
+	PQconninfoOption *stored;
+
+	if (publisher->address)
+		return subscription_conninfo(subscriber, publisher);
+	if (!password[0])
+		return NULL;
+
+	/* Only a superuser can read it.  One that does not work has nothing to lose. */
+	if (!subscriber->superuser)
+		return holds(subscriber,
+					 "SELECT received_lsn IS NULL AND subenabled FROM pg_stat_subscription"
+					 " JOIN (SELECT oid, subenabled FROM pg_subscription WHERE " OURS
+					 ") s ON oid = subid",
+					 literal(subscriber->subscription)) ?
+				   subscription_conninfo(subscriber, publisher) :
+				   NULL;
+
+	stored = PQconninfoParse(ask(subscriber, "SELECT subconninfo FROM pg_subscription WHERE " OURS,
+								 literal(subscriber->subscription)),
+							 NULL);
+	if (strcmp(value_in(stored, "user"), PQuser(publisher->conn)) != 0 ||
+		strcmp(value_in(stored, "password"), password) == 0 || value_in(stored, "passfile")[0] ||
+		value_in(stored, "service")[0])
+		return NULL;
+	return with_option(stored, "password", password);
+}
+
+/* Gives our subscription, if there is one, the address and the password that are current. */
 void
 subscription_redirect(Server *subscriber, Server *publisher)
 {
-	begin_quietly(subscriber);
-	run(subscriber, "ALTER SUBSCRIPTION %s CONNECTION %s; COMMIT",
-		identifier(subscriber->subscription), literal(conninfo_for_peer(publisher)));
+	char *conninfo = subscription_exists(subscriber) ? current_conninfo(subscriber, publisher) :
+													   NULL;
+	char *error;
+
+	if (!conninfo)
+		return;
+	if ((error = attempt_secretly(subscriber, conninfo, "ALTER", "")) != NULL)
+		fail("could not change the subscription's connection on the %s: %s", subscriber->db.label,
+			 error);
+	run(subscriber, "COMMIT");
 }
 
 /* Takes an array of names.  Their users have been told to stop, but may be slow to notice. */
@@ -210,12 +337,11 @@ retire(Server *subscriber, Server *publisher)
 	{
 		run(subscriber, "ALTER SUBSCRIPTION %s DISABLE", name);
 		if (holds(subscriber, "SELECT to_regclass('syncpool.slots') IS NOT NULL"))
-			slots = psprintf("%s || %s", slots,
-							 column_array(query(subscriber,
-												"SELECT slot_name FROM syncpool.slots"
-												" WHERE subname = %s",
-												literal(subscriber->subscription)),
-										  0));
+			slots = psprintf("%s || %s::text[]", slots,
+							 literal(ask(subscriber,
+										 "SELECT ARRAY(SELECT slot_name FROM syncpool.slots"
+										 " WHERE subname = %s)",
+										 literal(subscriber->subscription))));
 		run(subscriber, "ALTER SUBSCRIPTION %s SET (slot_name = NONE)", name);
 	}
 	if (!publisher->missing)

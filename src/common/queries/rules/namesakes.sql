@@ -1,0 +1,18 @@
+-- A role that the receiver has of its own stays as it is, and must not make others stronger.
+\ir ../setup.psql
+\ir variables.psql
+SELECT format('role "%s" exists on the %s with %s, which it lacks on the %s%s', name, :'label', more, :'other',
+              ', where "' || member || '" is its member') AS problem,
+       format('It gets all that belongs to its namesake.  To keep them apart, run ALTER ROLE %I RENAME TO %I on '
+              'either server.', name, left(name, 50) || '_renamed') AS hint,
+       member IS NULL AS is_warning
+FROM json_to_recordset(:'facts') AS f (name name, powers text[], groups name[], member text)
+JOIN pg_roles r ON rolname = name, LATERAL (
+    SELECT string_agg(power, ', ') FROM (
+        SELECT power FROM (VALUES (rolsuper, 'SUPERUSER'), (rolcreaterole, 'CREATEROLE'), (rolcreatedb, 'CREATEDB'),
+                                  (rolbypassrls, 'BYPASSRLS'), (rolreplication, 'REPLICATION')) p (has, power)
+        WHERE has AND power <> ALL (powers)
+        UNION ALL
+        SELECT format('membership in "%s"', pg_get_userbyid(roleid)) FROM pg_auth_members m
+        WHERE m.member = r.oid AND pg_get_userbyid(roleid) <> ALL (groups)) p) p (more)
+WHERE :with_schema AND more IS NOT NULL AND 'SUPERUSER' <> ALL (powers);
