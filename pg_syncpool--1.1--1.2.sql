@@ -98,6 +98,26 @@ COMMENT ON FUNCTION syncpool.set_workers IS
 GRANT EXECUTE ON FUNCTION syncpool.set_workers TO PUBLIC;
 
 --
+-- Stray writes.
+--
+
+CREATE MATERIALIZED VIEW syncpool.write_catalog USING heap AS
+SELECT NULL::bigint AS system_id,
+       NULL::oid AS dbid,
+       NULL::oid AS subid,
+       NULL::oid AS relid
+WHERE false;
+CREATE INDEX write_catalog_index ON syncpool.write_catalog (system_id, dbid, relid, subid);
+
+COMMENT ON MATERIALIZED VIEW syncpool.write_catalog IS
+    'Internal: each local transaction that wrote to a table while the connection limit was 0';
+COMMENT ON COLUMN syncpool.write_catalog.system_id IS
+    'System identifier of the cluster that wrote the row';
+COMMENT ON COLUMN syncpool.write_catalog.dbid IS 'Database in which the row was written';
+COMMENT ON COLUMN syncpool.write_catalog.subid IS 'The database''s first subscription';
+COMMENT ON COLUMN syncpool.write_catalog.relid IS 'Table';
+
+--
 -- Privileges.  New relations go above this.
 --
 

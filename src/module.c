@@ -28,5 +28,6 @@ _PG_init(void)
 	syncpool_pending_install();
 	syncpool_apply_worker_install(syncpool_choose_sync);
 	syncpool_commands_install();
+	syncpool_strays_install();
 	syncpool_launcher_register();
 }

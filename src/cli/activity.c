@@ -1,157 +1,136 @@
 /*
  * activity.c
  *	  Watching the server that the application leaves: has the other got all of
- *	  its writes, and has anything changed since?
+ *	  its writes, and has anything been written since?
  */
 #include "postgres_fe.h"
 
 #include "fence.h"
 
-/* PostgreSQL 14 serves statistics that are up to half a second old. */
+/* Before 15, statistics are up to half a second old. */
 #define COLLECTOR_DELAY_MS 600
 
-/*
- * Commits a mark, and returns its position.  It lies after every commit so far,
- * and flushes the asynchronous ones.  Sets *xid to the mark's transaction if all
- * earlier ones, in any database, have ended; else to NULL.
- */
-static char *
-write_mark(Server *server, char **xid)
-{
-	PGresult *result =
-		query(server, "SET LOCAL synchronous_commit = local;"
-					  "SELECT pg_logical_emit_message(true, 'pg_syncpool', ''),"
-					  " CASE WHEN pg_snapshot_xmin(pg_current_snapshot()) = pg_current_xact_id()"
-					  " THEN pg_current_xact_id() END");
-	char *position = field(result, 0, 0);
+/* After this long without progress, we ask why. */
+#define PATIENCE_SECONDS 0.5
 
-	*xid = field(result, 0, 1);
-	PQclear(result);
-	return position;
+/* Commits a mark, and sets the position and the xid. */
+void
+activity_mark(Server *server, Quiet *quiet)
+{
+	SyncpoolResult *mark = fetch(server, "program/mark");
+
+	quiet->position = syncpool_get(mark, 0, "position");
+	quiet->xid = syncpool_get_or_null(mark, 0, "xid");
 }
 
 /*
- * Waits until "to" has applied all that has committed on "from".  Its apply
- * worker takes one message after the other, so once it has received a position
- * past the mark, it has committed every earlier transaction.
+ * The apply worker takes one message after the other, so once it has received a
+ * position past the mark, it has committed every earlier transaction.
  */
-static void
-wait_for_mark(Server *to, const char *position)
+bool
+activity_reached(Server *to, const char *position)
 {
-	char *sql = psprintf("SELECT bool_or(received_lsn >= '%s') FROM pg_stat_subscription w"
-						 " JOIN pg_subscription s ON s.oid = subid AND relid IS NULL"
-						 " WHERE s.subname = %s AND subdbid = " THIS_DATABASE,
-						 position, literal(to->subscription));
+	return holds(to,
+				 "SELECT bool_or(received_lsn >= %s) FROM pg_stat_subscription w"
+				 " JOIN pg_subscription s ON s.oid = subid AND relid IS NULL"
+				 " WHERE s.subname = %s AND subdbid = " THIS_DATABASE,
+				 literal(position), literal(to->subscription));
+}
+
+/* Completes "timed out while ...".  Only the extension keeps an apply worker's error. */
+static char *
+describe_wait(Server *to)
+{
+	char *waiting = psprintf("waiting for the %s to catch up", to->db.label);
+	char *error = NULL;
+
+	if (holds(to, "SELECT to_regclass('syncpool.progress') IS NOT NULL"))
+		error = ask(to, "SELECT last_error FROM syncpool.get_status(%s)",
+					literal(to->subscription));
+	if (error)
+		return psprintf("%s, whose apply worker is failing: %s", waiting, error);
+	if (!holds(to, "SELECT true FROM pg_stat_subscription WHERE subname = %s AND pid IS NOT NULL",
+			   literal(to->subscription)))
+		return psprintf("%s, whose apply worker is not running; that server's log says why",
+						waiting);
+	return waiting;
+}
+
+void
+activity_wait(Server *to, const char *position)
+{
+	double asked = now();
 
 	set_activity(psprintf("waiting for the %s to catch up", to->db.label));
-	for (int tries = 0; !holds(to, "%s", sql); tries++)
+	for (int tries = 0; !activity_reached(to, position); tries++)
+	{
 		pause_ms(Min(1 + tries / 10, 50));
+		if (now() - asked < PATIENCE_SECONDS)
+			continue;
+		set_activity(describe_wait(to));
+		asked = now();
+	}
 }
 
-/* Returns the seconds that it took. */
+/* Waits until "to" has all that has committed on "from".  Returns the seconds that it took. */
 double
 activity_catch_up(Server *from, Server *to)
 {
 	double started = now();
-	char *xid;
+	Quiet mark;
 
-	wait_for_mark(to, write_mark(from, &xid));
+	activity_mark(from, &mark);
+	activity_wait(to, mark.position);
 	return now() - started;
 }
 
-/* Differs after a write to a table or a large object by a session that has since ended. */
+/* NULL if the server does not count. */
 static char *
 write_counters(Server *server)
 {
-	if (server->db.version < 150000)
+	SyncpoolResult *result = fetch(server, "program/write_counters");
+
+	if (!syncpool_get_bool(result, 0, "needed"))
+		return "none";
+	if (!syncpool_version_has(server->db.version, SYNCPOOL_SHARED_STATISTICS))
+	{
 		pause_ms(COLLECTOR_DELAY_MS);
-	return ask(
-		server,
-		"SELECT concat(sum(pg_stat_get_tuples_inserted(oid) + pg_stat_get_tuples_updated(oid)"
-		"  + pg_stat_get_tuples_deleted(oid)), ' ', sum(relfilenode::bigint))"
-		" FROM pg_class WHERE relkind = 'r' AND relpersistence <> 't'"
-		" AND (oid >= 16384 OR relname IN ('pg_largeobject', 'pg_largeobject_metadata'))");
+		result = fetch(server, "program/write_counters");
+	}
+	return syncpool_get_bool(result, 0, "counting") ? syncpool_get(result, 0, "counters") : NULL;
 }
 
-/* Waits for the last writes of a server that is fenced, and whose sessions have been ended. */
+/* For a server that is fenced and guarded, and whose sessions have been ended. */
 void
-activity_drain(Server *from, Server *to, Quiet *quiet)
+activity_note_quiet(Server *server, Quiet *quiet)
 {
-	quiet->counters = write_counters(from);
-	wait_for_mark(to, write_mark(from, &quiet->xid));
+	server->state.counters = guard_count_writes(server);
+	quiet->counters = write_counters(server);
+	activity_mark(server, quiet);
 }
 
 /*
- * Whether a role that the fence cannot stop has written since activity_drain().
- * The WAL position cannot tell, since vacuum and other databases move it too.
+ * What has been written to since activity_note_quiet(), in words; or NULL.  The
+ * WAL position cannot tell, since vacuum and other databases move it too.
  */
-bool
+const char *
 activity_resumed(Server *server, const Quiet *quiet)
 {
+	SyncpoolResult *written;
+	char *counters;
+
 	/* A session reports its counters at the latest when it ends. */
 	fence_end_sessions(server, true);
 
-	/* No transaction in the whole cluster has ended since the mark's. */
-	if (quiet->xid &&
-		holds(server, "SELECT pg_snapshot_xmax(pg_current_snapshot())::text::numeric = %s + 1",
-			  quiet->xid))
-		return false;
-	return !holds(server, "SELECT current_setting('track_counts')::bool") ||
-		   strcmp(write_counters(server), quiet->counters) != 0;
-}
+	/* No transaction in the whole cluster has begun to write since the mark's. */
+	if (quiet->xid && holds(server, "SELECT txid_current() = %s::bigint + 1", literal(quiet->xid)))
+		return NULL;
 
-/*
- * A checksum of the database's definitions, which is cheap enough to take while
- * writes are stopped.  TRUNCATE, VACUUM and temporary objects do not change it.
- */
-char *
-activity_schema_version(Server *server)
-{
-	static const struct
-	{
-		const char *catalog;
-		const char *column;
-		const char *among;
-	} parts[] = {{"pg_attribute", "attrelid", "relations"},
-				 {"pg_attrdef", "adrelid", "relations"},
-				 {"pg_index", "indrelid", "relations"},
-				 {"pg_inherits", "inhrelid", "relations"},
-				 {"pg_policy", "polrelid", "relations"},
-				 {"pg_rewrite", "ev_class", "relations"},
-				 {"pg_sequence", "seqrelid", "relations"},
-				 {"pg_trigger", "tgrelid", "relations"},
-				 {"pg_publication_rel", "prrelid", "relations"},
-				 {"pg_namespace", "oid", "schemas"},
-				 {"pg_constraint", "connamespace", "schemas"},
-				 {"pg_proc", "pronamespace", "schemas"},
-				 {"pg_type", "typnamespace", "schemas"},
-				 {"pg_enum", NULL, NULL},
-				 {"pg_extension", NULL, NULL},
-				 {"pg_default_acl", NULL, NULL},
-				 {"pg_publication", NULL, NULL}};
-	StringInfoData sql;
-
-	initStringInfo(&sql);
-	appendStringInfoString(
-		&sql,
-		"WITH schemas AS MATERIALIZED (SELECT oid FROM pg_namespace WHERE nspname !~ '^pg_'),"
-		" relations AS MATERIALIZED (SELECT oid FROM pg_class"
-		"  WHERE relnamespace IN (TABLE schemas))"
-		" SELECT concat_ws(' ', (SELECT sum(hashtextextended((oid, relname, relnamespace,"
-		"  relkind, relpersistence, relowner, relacl, relreplident, relrowsecurity,"
-		"  relforcerowsecurity)::text, 0)) FROM pg_class WHERE relnamespace IN (TABLE schemas))");
-	for (size_t i = 0; i < lengthof(parts); i++)
-	{
-		appendStringInfo(&sql, ", (SELECT count(*) || ' ' || sum(xmin::text::bigint) FROM %s",
-						 parts[i].catalog);
-
-		/* A subplan is hashed whatever the catalog's statistics say; a join may not be. */
-		if (parts[i].column)
-			appendStringInfo(&sql, " WHERE (%s IN (TABLE %s)) IS TRUE", parts[i].column,
-							 parts[i].among);
-		if (strcmp(parts[i].catalog, "pg_attribute") == 0)
-			appendStringInfoString(&sql, " AND attnum > 0");
-		appendStringInfoChar(&sql, ')');
-	}
-	return ask(server, "%s)", sql.data);
+	written = guard_writes(server, server->state.counters);
+	if (written->count > 0)
+		return psprintf("table \"%s\"", syncpool_get(written, 0, "label"));
+	counters = write_counters(server);
+	return counters && quiet->counters && strcmp(counters, quiet->counters) == 0 ?
+			   NULL :
+			   "a large object, a materialized view or another role's table";
 }

@@ -27,9 +27,9 @@ table_version(Server *server, const Table *table)
 			   table->oid, table->name);
 }
 
-/* Replaces the table's rows in one transaction, with triggers and foreign keys off. */
-static void
-copy_table(Server *from, Server *to, const Table *table)
+/* Replaces the table's rows in the caller's transactions, with triggers and foreign keys off. */
+void
+carry_replace_rows(Server *from, Server *to, const Table *table)
 {
 	char *columns = ask(from,
 						"SELECT string_agg(" COLUMN_NAME ", ', ' ORDER BY attnum)"
@@ -46,7 +46,7 @@ copy_table(Server *from, Server *to, const Table *table)
 	const char *only = is_true(there, 0, 0) ? "ONLY" : "";
 	char *constraints = NULL;
 
-	run(to, "BEGIN; SET LOCAL session_replication_role = replica");
+	run(to, "SET LOCAL session_replication_role = replica");
 	if (is_true(there, 0, 2))
 		constraints = park_constraints_briefly(to);
 	if (table->condition[0] || is_true(there, 0, 1))
@@ -61,7 +61,6 @@ copy_table(Server *from, Server *to, const Table *table)
 						  columns ? psprintf("(%s)", columns) : ""));
 	if (constraints)
 		run(to, "%s", constraints);
-	run(to, "COMMIT");
 	PQclear(there);
 }
 
@@ -82,7 +81,11 @@ carry_tables(Carry *carry)
 			table->name);
 		version = table_version(carry->from, table);
 		if (!table->copied_version || strcmp(version, table->copied_version) != 0)
-			copy_table(carry->from, carry->to, table);
+		{
+			run(carry->to, "BEGIN");
+			carry_replace_rows(carry->from, carry->to, table);
+			run(carry->to, "COMMIT");
+		}
 		run(carry->from, "COMMIT");
 		table->copied_version = version;
 	}

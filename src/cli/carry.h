@@ -16,6 +16,7 @@ typedef struct Carry
 	PGresult *sequences;
 	char **sequence_values;
 	PGresult *objects;
+	double seconds_expected; /* for the next pass */
 } Carry;
 
 /* globals.c */
@@ -26,6 +27,7 @@ extern void globals_copy(Server *from, Server *to);
 
 /* carry.c, objects.c */
 extern void carry_over(Carry *carry);
+extern void carry_replace_rows(Server *from, Server *to, const Table *table);
 extern void carry_large_objects(Carry *carry);
 
 /* derived.c */

@@ -3,11 +3,11 @@
  *	  Keeping the application out of a database.
  *
  * The fence is a connection limit of 0, which no setting of a session or a role
- * can override, followed by the end of the sessions that exist.  The limit does
- * not apply to superusers and background workers, so the database also becomes
- * read-only by default.  Both are in the catalog, and survive a crash.
+ * can override, followed by the end of the sessions that exist.  For those that
+ * the limit lets in, the database also becomes read-only by default, and the
+ * triggers of guard.c are armed.  All three survive a crash.
  *
- * Nor does the limit apply to WAL senders.  That keeps replication going, and
+ * The limit does not apply to WAL senders.  That keeps replication going, and
  * lets a role that is no superuser back in, since a WAL sender accepts SQL.
  */
 #include "postgres_fe.h"
@@ -23,13 +23,15 @@ fence_stands(Server *server)
 }
 
 static char *
-access_sql(const Server *server, int limit, const char *read_only)
+access_sql(const Server *server, int limit, const char *read_only, const char *guards)
 {
 	char *database = identifier(server->dbname);
 
 	return psprintf("ALTER DATABASE %s CONNECTION LIMIT %d;"
-					"ALTER DATABASE %s SET default_transaction_read_only = %s;",
-					database, limit, database, read_only ? literal(read_only) : "DEFAULT");
+					"ALTER DATABASE %s SET default_transaction_read_only = %s;"
+					"DO $$BEGIN IF to_regclass('" OWN_SCHEMA
+					".armed') IS NOT NULL THEN %s; END IF; END$$;",
+					database, limit, database, read_only ? literal(read_only) : "DEFAULT", guards);
 }
 
 /* Notes in the state what to go back to, unless the fence stands already. */
@@ -46,18 +48,21 @@ fence_raise_sql(Server *server)
 		state->open_read_only = syncpool_get_or_null(open, 0, "read_only");
 		state->fenced = true;
 	}
-	return access_sql(server, 0, "on");
+	return access_sql(server, 0, "on", "INSERT INTO " OWN_SCHEMA ".armed DEFAULT VALUES");
 }
 
 char *
 fence_lift_sql(Server *server)
 {
 	State *state = &server->state;
-	char *sql = state->fenced ? access_sql(server, state->open_limit, state->open_read_only) : "";
+	char *sql = state->fenced ? access_sql(server, state->open_limit, state->open_read_only,
+										   "DELETE FROM " OWN_SCHEMA
+										   ".armed; DELETE FROM " OWN_SCHEMA ".written") :
+								"";
 
 	state->fenced = state->together = false;
-	state->open_limit = 0;
-	state->open_read_only = state->stopped_by = NULL;
+	state->open_limit = state->timeline = 0;
+	state->open_read_only = state->stopped_by = state->verified = state->counters = NULL;
 	return sql;
 }
 

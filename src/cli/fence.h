@@ -13,17 +13,27 @@ extern char *fence_raise_sql(Server *server);
 extern char *fence_lift_sql(Server *server);
 extern void fence_end_sessions(Server *server, bool superusers_too);
 
+/* guard.c */
+extern void guard_prepare(Server *server);
+extern void guard_complete(Server *server);
+extern void guard_remove(Server *server, bool must);
+extern SyncpoolResult *guard_writes(Server *server, Json known);
+extern Json guard_count_writes(Server *server);
+
 /* A fenced server at the moment of its last write. */
 typedef struct Quiet
 {
-	char *xid;
+	char *position;
+	char *xid; /* of the mark, if no older transaction was running; or NULL */
 	char *counters;
 } Quiet;
 
 /* activity.c */
+extern void activity_mark(Server *server, Quiet *quiet);
+extern void activity_wait(Server *to, const char *position);
+extern bool activity_reached(Server *to, const char *position);
 extern double activity_catch_up(Server *from, Server *to);
-extern void activity_drain(Server *from, Server *to, Quiet *quiet);
-extern bool activity_resumed(Server *server, const Quiet *quiet);
-extern char *activity_schema_version(Server *server);
+extern void activity_note_quiet(Server *server, Quiet *quiet);
+extern const char *activity_resumed(Server *server, const Quiet *quiet);
 
 #endif

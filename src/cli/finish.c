@@ -8,6 +8,7 @@
 #include "postgres_fe.h"
 
 #include "fence.h"
+#include "proof.h"
 #include "replication.h"
 
 /*
@@ -36,6 +37,19 @@ check_counterpart(Server *server, const Server *other)
 }
 
 static void
+check_stray_writes(const Pair *pair)
+{
+	SyncpoolFindings findings = {0};
+
+	accept_remember(pair->target);
+	(void) contents_check_history(pair, true, &findings);
+	print_findings(&findings);
+	if (findings.errors > 0)
+		refuse("Nothing was changed.", "the %s has writes that the %s lacks", pair->to->db.label,
+			   pair->from->db.label);
+}
+
+static void
 drop_extension(Server *server)
 {
 	if (!server->state.own_extension)
@@ -55,6 +69,7 @@ clean_up(Server *server)
 	/* From here on no update needs a replica identity for our sake. */
 	run(server, "ALTER PUBLICATION %s SET (publish = '')", identifier(server->publication));
 	publish_restore_identities(server);
+	guard_remove(server, true);
 	run(server, "DROP SCHEMA IF EXISTS " OWN_SCHEMA " CASCADE");
 	drop_extension(server);
 	stop_point("identities-restored");
@@ -88,6 +103,9 @@ command_finish(Server *source, Server *target)
 	else
 		kept = has_the_turn(source, target) ? source : target;
 	retired = kept == source ? target : source;
+
+	if (paired && !phase_is_finishing(retired) && retired->state.turn > 0)
+		check_stray_writes(&(Pair){kept, retired, target});
 
 	forbid_refusal();
 	if (has_state(kept))

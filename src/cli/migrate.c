@@ -10,10 +10,8 @@
 #include "carry.h"
 #include "fence.h"
 #include "migrate.h"
+#include "proof.h"
 #include "replication.h"
-
-/* A busy table can be undecided once, and equal the next time. */
-#define VERIFY_ROUNDS 3
 
 static void
 create_database(Server *source, Server *target)
@@ -167,41 +165,14 @@ subscribe(Server *source, Server *target, const Tables *tables)
 }
 
 static void
-verify(Server *target)
+verify(Server *source, Server *target)
 {
-	char *tables = "{}";
 	SyncpoolFindings findings = {0};
-	PGresult *result = NULL;
 
-	pg_log_info("comparing the contents of all tables");
-	for (int round = 0; round < VERIFY_ROUNDS && tables; round++)
-	{
-		result = query(
-			target,
-			"SELECT relid, result = 'different', detail, array_agg(relid) OVER (),"
-			" bool_or(result = 'different') OVER ()"
-			" FROM syncpool.verify(%s, VARIADIC %s::regclass[]) JOIN pg_class c ON c.oid = relid"
-			" WHERE result = 'different' OR result <> 'equal' AND NOT " NOT_VERIFIABLE,
-			literal(target->subscription), literal(tables));
-		tables = PQntuples(result) > 0 && !is_true(result, 0, 4) ? field(result, 0, 3) : NULL;
-	}
-
-	for (int row = 0; row < PQntuples(result); row++)
-	{
-		if (is_true(result, row, 1))
-			add_finding(&findings, true,
-						psprintf("Mend it with syncpool.repair(%s, ...) on the target, after SET "
-								 "default_transaction_read_only = off.",
-								 literal(target->subscription)),
-						"table %s differs: %s", PQgetvalue(result, row, 0),
-						PQgetvalue(result, row, 2));
-		else
-			add_finding(&findings, true, "Remove the cause, or do without by --no-verify.",
-						"table %s could not be compared: %s", PQgetvalue(result, row, 0),
-						PQgetvalue(result, row, 2));
-	}
+	contents_compare(&(Pair){source, target, target}, tables_list(source), options.verify,
+					 &findings);
 	print_findings(&findings);
-	if (findings.errors > 0)
+	if (findings.errors > 0 && options.verify != VERIFY_NONE)
 		stop_with_hint(EXIT_FAILURE, "Replication goes on.  Run the same command again afterwards.",
 					   "not every table is known to be equal");
 }
@@ -233,6 +204,7 @@ command_migrate(Server *source, Server *target)
 	if (dump)
 		copy_schema(dump, source, target);
 	park(source, target, PARKED_ALL);
+	definitions_accept_first(source, target);
 	stop_point("schema-copied");
 
 	publish(source, target, tables);
@@ -240,8 +212,7 @@ command_migrate(Server *source, Server *target)
 	progress_follow(source, target);
 	stop_point("synced");
 
-	if (options.verify != VERIFY_NONE)
-		verify(target);
+	verify(source, target);
 	stop_point("verified");
 
 	run(target, "BEGIN; %s", unpark_sql(source, target, PARKED_FOR_COPY, NULL));

@@ -8,6 +8,8 @@
  */
 #include "postgres_fe.h"
 
+#include <math.h>
+
 #include "replication.h"
 
 /* Each stays locked until its transaction ends. */
@@ -48,9 +50,9 @@ try_batch(Server *server, const TableChange *changes, int count, const char *mod
  * give way after deadlock_timeout.  Only then do we ask for more, and briefly.
  */
 static void
-change_busy_table(Server *server, const TableChange *change)
+change_busy_table(Server *server, const TableChange *change, double until)
 {
-	for (int tries = 1;; tries++)
+	for (int tries = 1; now() < until; tries++)
 	{
 		PGresult *result =
 			attempt(server,
@@ -79,21 +81,22 @@ change_busy_table(Server *server, const TableChange *change)
 
 /*
  * Runs statements that each need a lock of this mode on a table.  We never wait
- * for one table while we hold another.
+ * for one table while we hold another.  Those that are still busy at the time
+ * "until", by now(), are left out.
  */
 void
-change_tables(Server *server, const TableChange *changes, int count, const char *mode)
+change_tables(Server *server, const TableChange *changes, int count, const char *mode, double until)
 {
 	if (count == 0 || (count <= TABLES_PER_TRANSACTION && try_batch(server, changes, count, mode)))
 		return;
 	if (count == 1)
-		change_busy_table(server, changes);
-	else
+		change_busy_table(server, changes, until);
+	else if (count > 1)
 	{
 		int first = Min(count / 2, TABLES_PER_TRANSACTION);
 
-		change_tables(server, changes, first, mode);
-		change_tables(server, changes + first, count - first, mode);
+		change_tables(server, changes, first, mode, until);
+		change_tables(server, changes + first, count - first, mode, until);
 	}
 }
 
@@ -131,7 +134,7 @@ publish_give_identities(Server *server, const Tables *tables)
 	server->state.identities = ask(server, "SELECT coalesce(%s::jsonb, '[]') || '[%s]'",
 								   literal(server->state.identities), given.data);
 	state_save(server);
-	change_tables(server, changes, count, "ACCESS EXCLUSIVE");
+	change_tables(server, changes, count, "ACCESS EXCLUSIVE", INFINITY);
 }
 
 /* Our publication must no longer publish updates or deletes. */
@@ -145,7 +148,7 @@ publish_restore_identities(Server *server)
 	for (int row = 0; row < given->count; row++)
 		changes[row] = identity_change(syncpool_get(given, row, "name"),
 									   syncpool_get(given, row, "identity"));
-	change_tables(server, changes, given->count, "ACCESS EXCLUSIVE");
+	change_tables(server, changes, given->count, "ACCESS EXCLUSIVE", INFINITY);
 }
 
 /* Adds each table that can be published, and is not yet, to our publication. */
@@ -168,7 +171,7 @@ publish_tables(Server *server, Tables *tables)
 												  publication, table->name)};
 		table->published = true;
 	}
-	change_tables(server, changes, count, "SHARE UPDATE EXCLUSIVE");
+	change_tables(server, changes, count, "SHARE UPDATE EXCLUSIVE", INFINITY);
 }
 
 /* Creates OWN_SCHEMA if need be.  One that a lesser role has made could hold that role's code. */
@@ -180,5 +183,5 @@ own_schema_create(Server *server)
 		refuse("Drop it or rename it.", "schema \"" OWN_SCHEMA "\" on the %s is another role's",
 			   server->db.label);
 	run(server, "CREATE SCHEMA IF NOT EXISTS " OWN_SCHEMA "; REVOKE CREATE ON SCHEMA " OWN_SCHEMA
-				" FROM PUBLIC");
+				" FROM PUBLIC; GRANT USAGE ON SCHEMA " OWN_SCHEMA " TO PUBLIC");
 }

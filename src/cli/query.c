@@ -167,9 +167,16 @@ fail_for_common(SyncpoolDb *db, const char *message)
 	fail("%s", message);
 }
 
+static bool
+is_in_transaction(SyncpoolDb *db)
+{
+	return PQtransactionStatus(((Server *) db)->conn) != PQTRANS_IDLE;
+}
+
 void
 query_set_callbacks(Server *server)
 {
+	server->db.in_transaction = is_in_transaction;
 	server->db.run = run_for_common;
 	server->db.fail = fail_for_common;
 }

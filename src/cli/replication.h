@@ -14,7 +14,8 @@ typedef struct TableChange
 	const char *sql;
 } TableChange;
 
-extern void change_tables(Server *server, const TableChange *changes, int count, const char *mode);
+extern void change_tables(Server *server, const TableChange *changes, int count, const char *mode,
+						  double until);
 extern void publish_give_identities(Server *server, const Tables *tables);
 extern void publish_restore_identities(Server *server);
 extern void publish_tables(Server *server, Tables *tables);

@@ -40,13 +40,13 @@ typedef struct State
 	Json identities; /* replica identities to put back: [{"relid", "was"}] */
 	char *members;	 /* the tables that our subscription here has copies of; see members.c */
 	Json made_roles; /* the roles that we have created or adopted here */
-	Json verified;	 /* each table's signature when it was last found equal; see contents.c */
+	char *verified;	 /* keys of the tables that were found equal; see contents.c */
 	int timeline;	 /* this server's at that time */
-	Json counters;	 /* of the writes to each table, when nothing more was to be written */
+	Json counters;	 /* the stray writes here that are accounted for; see guard.c */
 	bool following;	 /* the other server's schema changes are replayed here */
 
 	/* Target only */
-	Json accepted;		/* the patterns of --accept */
+	char *accepted;		/* see accept.c */
 	bool own_extension; /* finish drops pg_syncpool */
 	bool own_schema;	/* the last migrate had --no-schema */
 	bool schema_copied;

@@ -1,108 +1,106 @@
 /*
  * status.c
  *	  The command "status".  It takes no lock, so it can run beside the others.
+ *
+ * A role that is only a member of pg_monitor cannot get into the fenced database.
+ * It gets what the open one and the slot can tell.
  */
 #include "postgres_fe.h"
 
+#include "fence.h"
 #include "migrate.h"
+#include "proof.h"
 #include "replication.h"
-
-/* The columns of stream_status(); from LAG on they are numbers. */
-static const char *const stream_keys[] = {"health",		  "last_error",
-										  "lag_bytes",	  "retained_wal_bytes",
-										  "tables_ready", "tables_total"};
-
-enum
-{
-	HEALTH,
-	LAST_ERROR,
-	LAG,
-	RETAINED,
-	TABLES_READY,
-	TABLES_TOTAL
-};
 
 typedef struct Status
 {
-	Server *from; /* whose turn it is */
-	Server *to;
-	bool forward;
+	Pair pair;
 	const char *phase;
-	char *stream[lengthof(stream_keys)];
+	SyncpoolResult *stream;	 /* see program/stream.sql; NULL without replication */
+	SyncpoolResult *tables;	 /* see program/subscribed_tables.sql; or NULL */
+	SyncpoolResult *written; /* NULL if unknown */
+	const char *health;
 	char *progress;
 	SyncpoolFindings findings;
 } Status;
 
-static void
-take_columns(Status *status, int first, PGresult *result)
+static const char *
+value_of(const SyncpoolResult *result, const char *column)
 {
-	for (int i = 0; PQntuples(result) > 0 && i < PQnfields(result); i++)
-		status->stream[first + i] = field(result, 0, i);
-	PQclear(result);
+	return result && result->count > 0 ? syncpool_get_or_null(result, 0, column) : NULL;
 }
 
 static void
 read_stream(Status *status)
 {
-	Server *from = status->from;
-	Server *to = status->to;
+	Server *from = status->pair.from;
+	Server *to = status->pair.to;
+	bool ask_subscriber = !to->locked_out && subscription_exists(to);
 
-	if (!subscription_exists(to) || !slot_exists(from))
+	if (!ask_subscriber && !to->locked_out)
 		return;
-	take_columns(status, TABLES_READY,
-				 query(to, "SELECT count(*) FILTER (WHERE srsubstate = 'r'), count(*) FROM %s",
-					   subscription_tables(to)));
-	if (status->forward)
-		take_columns(status, HEALTH,
-					 query(to,
-						   "SELECT health, last_error, lag_bytes, retained_wal_bytes"
-						   " FROM syncpool.get_status(%s)",
-						   literal(to->subscription)));
-	else
-		take_columns(status, HEALTH,
-					 query(from,
-						   "SELECT CASE WHEN active THEN 'streaming' ELSE '%s' END, NULL,"
-						   " greatest(pg_current_wal_lsn() - confirmed_flush_lsn, 0),"
-						   " pg_current_wal_lsn() - restart_lsn"
-						   " FROM pg_replication_slots WHERE slot_name = %s",
-						   subscription_enabled(to) ? "failing" : "disabled",
-						   literal(from->publication)));
-}
-
-static void
-read_status(Status *status)
-{
-	Server *from = status->from;
-	Server *to = status->to;
-
-	read_stream(status);
-	if (from->state.fenced)
+	status->stream = fetch(from, "program/stream");
+	if (status->stream->count > 0 && ask_subscriber)
 	{
-		status->phase = "writes stopped";
-		add_finding(&status->findings, true,
-					"If no command is running, run the interrupted one again.",
-					"neither server takes writes");
-		return;
+		status->tables = fetch(to, "program/subscribed_tables");
+		if (to == status->pair.target)
+			status->stream = fetch(to, "program/stream_of_pool");
+		if (!subscription_enabled(to))
+			status->health = "disabled";
 	}
+	if (!status->health)
+		status->health = value_of(status->stream, "health");
+}
 
-	if (!status->forward)
-		status->phase = "switched over";
-	else if (from->state.turn > 1)
-		status->phase = "rolled back";
-	else
-		status->phase = to->state.phase != PHASE_COPYING ? "migrated" : "migrating";
-	if (status->forward && to->state.phase == PHASE_COPYING && status->stream[TABLES_TOTAL])
-		status->progress = progress_line(to, false);
+static const char *
+phase_of(const Pair *pair)
+{
+	if (pair->from->state.fenced || pair->from->locked_out)
+		return "writes stopped";
+	if (pair->from == pair->target)
+		return "switched over";
+	if (pair->to->state.phase == PHASE_COPYING ||
+		(pair->to->locked_out && pair->from->state.phase != PHASE_SERVING))
+		return "migrating";
+	return pair->from->state.turn > 1 ? "rolled back" : "migrated";
+}
 
-	readiness_check(from, to, status->forward, tables_list(from), &status->findings);
-	if (status->findings.errors == 0 && status->stream[HEALTH] &&
-		strcmp(status->stream[HEALTH], "streaming") != 0)
-		add_finding(&status->findings, true, psprintf("The log of the %s says why.", to->db.label),
-					"replication is %s", status->stream[HEALTH]);
+static bool
+takes_writes(const Server *server)
+{
+	return !server->state.fenced && !server->locked_out;
+}
+
+/* Adds what would make the next switchover or rollback refuse, short of comparing rows. */
+static void
+judge(Status *status)
+{
+	const Pair *pair = &status->pair;
+	SyncpoolFindings *findings = &status->findings;
+
+	if (!takes_writes(pair->from))
+		add_finding(findings, true, "If no command is running, run the interrupted one again.",
+					"neither server takes writes");
+	else if (pair->to->locked_out)
+		add_finding(findings, true, "Connect as the role that runs the migration to learn that.",
+					"whether the application can move is not known, as this role cannot get into "
+					"the %s",
+					pair->to->db.label);
+	if (findings->errors > 0)
+		return;
+
+	readiness_check(pair->from, pair->to, pair->to == pair->target, tables_list(pair->from),
+					findings);
+	if (status->health && pair->to->state.phase != PHASE_COPYING)
+		definitions_compare(pair, findings);
+	status->written = contents_check_history(pair, false, findings);
+	if (findings->errors == 0 && status->health && strcmp(status->health, "streaming") != 0)
+		add_finding(findings, true, psprintf("The log of the %s says why.", pair->to->db.label),
+					"replication is %s", status->health);
 }
 
 static void
-append_member(StringInfo out, const char *key, const char *text)
+append_text(StringInfo out, const char *key, const char *text)
 {
 	appendStringInfo(out, "\"%s\": ", key);
 	syncpool_append_json(out, text);
@@ -110,32 +108,57 @@ append_member(StringInfo out, const char *key, const char *text)
 }
 
 static void
+append_number(StringInfo out, const SyncpoolResult *result, const char *column)
+{
+	const char *value = value_of(result, column);
+
+	appendStringInfo(out, "\"%s\": %s, ", column, value ? value : "null");
+}
+
+static bool
+is_following(const Pair *pair)
+{
+	return pair->to->locked_out ?
+			   holds(pair->from, "SELECT true FROM pg_event_trigger WHERE evtname ~ '^syncpool_'") :
+			   pair->to->state.following;
+}
+
+static void
 print_json(const Status *status, const Server *source)
 {
+	const Pair *pair = &status->pair;
 	StringInfoData out;
 
 	initStringInfo(&out);
 	appendStringInfoChar(&out, '{');
-	append_member(&out, "name", source->publication);
-	append_member(&out, "database", source->dbname);
-	append_member(&out, "phase", status->phase);
-	append_member(&out, "writable", status->from->state.fenced ? NULL : status->from->db.label);
-	for (size_t i = 0; i < lengthof(stream_keys); i++)
+	append_text(&out, "name", source->publication);
+	append_text(&out, "database", source->dbname);
+	append_text(&out, "phase", status->phase);
+	append_text(&out, "writable", takes_writes(pair->from) ? pair->from->db.label : NULL);
+	append_text(&out, "health", status->health);
+	append_text(&out, "last_error", value_of(status->stream, "last_error"));
+	append_number(&out, status->stream, "lag_bytes");
+	append_number(&out, status->stream, "lag_seconds");
+	append_number(&out, status->stream, "retained_wal_bytes");
+	append_number(&out, status->stream, "missed_rows");
+	append_number(&out, status->tables, "tables_ready");
+	append_number(&out, status->tables, "tables_total");
+	appendStringInfo(&out, "\"following_schema\": %s, \"written_after_fence\": %s",
+					 is_following(pair) ? "true" : "false", status->written ? "[" : "null");
+	for (int row = 0; status->written && row < status->written->count; row++)
 	{
-		if (i >= LAG && status->stream[i])
-			appendStringInfo(&out, "\"%s\": %s, ", stream_keys[i], status->stream[i]);
-		else
-			append_member(&out, stream_keys[i], status->stream[i]);
+		appendStringInfoString(&out, row > 0 ? ", " : "");
+		syncpool_append_json(&out, syncpool_get(status->written, row, "label"));
 	}
-	appendStringInfo(&out, "\"ready\": %s, \"findings\": [",
+	appendStringInfo(&out, "%s, \"ready\": %s, \"findings\": [", status->written ? "]" : "",
 					 status->findings.errors == 0 ? "true" : "false");
 	for (int i = 0; i < status->findings.count; i++)
 	{
 		const SyncpoolFinding *finding = &status->findings.items[i];
 
 		appendStringInfoString(&out, i > 0 ? ", {" : "{");
-		append_member(&out, "severity", finding->severity == SYNCPOOL_ERROR ? "error" : "warning");
-		append_member(&out, "problem", finding->problem);
+		append_text(&out, "severity", finding->severity == SYNCPOOL_ERROR ? "error" : "warning");
+		append_text(&out, "problem", finding->problem);
 		appendStringInfoString(&out, "\"hint\": ");
 		syncpool_append_json(&out, finding->hint);
 		appendStringInfoChar(&out, '}');
@@ -146,23 +169,33 @@ print_json(const Status *status, const Server *source)
 static void
 print_text(const Status *status, const Server *source)
 {
-	char *const *stream = status->stream;
+	const Pair *pair = &status->pair;
+	const char *lag = value_of(status->stream, "lag_bytes");
+	const char *seconds = value_of(status->stream, "lag_seconds");
+	const char *retained = value_of(status->stream, "retained_wal_bytes");
+	const char *missed = value_of(status->stream, "missed_rows");
 
 	printf("Migration:    %s, of database \"%s\"\n", source->publication, source->dbname);
 	printf("Phase:        %s\n", status->phase);
-	printf("Writes go to: %s\n", status->from->state.fenced ? "neither" : status->from->db.label);
-	printf("Replication:  %s\n", stream[HEALTH] ? stream[HEALTH] : "none");
+	printf("Writes go to: %s\n", takes_writes(pair->from) ? pair->from->db.label : "neither");
+	printf("Replication:  %s%s\n", status->health ? status->health : "none",
+		   status->health && is_following(pair) ? ", with schema changes" : "");
 	if (status->progress)
 		printf("Progress:     %s\n", status->progress);
-	else if (stream[TABLES_TOTAL])
-		printf("Tables:       %s of %s ready\n", stream[TABLES_READY], stream[TABLES_TOTAL]);
-	if (stream[LAG] && stream[RETAINED])
-		printf("Lag:          %s bytes; the %s keeps %s bytes of WAL\n", stream[LAG],
-			   status->from->db.label, stream[RETAINED]);
-	if (stream[LAST_ERROR])
-		printf("Last error:   %s\n", stream[LAST_ERROR]);
-	printf("%-13s would be %s\n", status->forward ? "Switchover:" : "Rollback:",
-		   status->findings.errors == 0 ? "accepted" : "refused");
+	else if (status->tables)
+		printf("Tables:       %s of %s ready\n", value_of(status->tables, "tables_ready"),
+			   value_of(status->tables, "tables_total"));
+	if (lag && retained)
+		printf("Lag:          %s%s bytes; the %s keeps %s bytes of WAL\n",
+			   seconds ? psprintf("%s s, ", seconds) : "", lag, pair->from->db.label, retained);
+	if (missed && strcmp(missed, "0") != 0)
+		printf("Missed rows:  %s updates or deletes have found no row\n", missed);
+	if (value_of(status->stream, "last_error"))
+		printf("Last error:   %s\n", value_of(status->stream, "last_error"));
+	printf("%-13s %s\n", pair->to == pair->target ? "Switchover:" : "Rollback:",
+		   pair->to->locked_out		   ? "not checked" :
+		   status->findings.errors > 0 ? "would be refused" :
+										 "would be accepted, if the rows are found equal");
 	for (int i = 0; i < status->findings.count; i++)
 	{
 		const SyncpoolFinding *finding = &status->findings.items[i];
@@ -176,22 +209,21 @@ void
 command_status(Server *source, Server *target)
 {
 	Status status = {0};
+	Server *to;
 
 	state_open(source, target, false);
-	state_require(source, target);
-	status.forward = has_the_turn(source, target);
-	status.from = status.forward ? source : target;
-	status.to = status.forward ? target : source;
+	if (!source->locked_out || !target->locked_out)
+		state_require(source->locked_out ? target : source, target->locked_out ? source : target);
+	status.pair = pair_in_use(source, target);
+	status.phase = phase_of(&status.pair);
+	to = status.pair.to;
 
-	read_status(&status);
+	read_stream(&status);
+	if (to->state.phase == PHASE_COPYING && status.tables)
+		status.progress = progress_line(to, false);
+	judge(&status);
 	if (options.json)
 		print_json(&status, source);
 	else
 		print_text(&status, source);
-}
-
-void
-command_verify(Server *source, Server *target)
-{
-	command_status(source, target);
 }

@@ -5,342 +5,424 @@
  * Of the two servers, the one with the higher turn takes the writes, and the
  * other is fenced.  To move the application from one to the other:
  *
- * 1. Prepare all that can be done while it runs.
+ * 1. Prove both equal, and prepare all that can be done while it runs (prepare.c).
  * 2. Fence "from", and end its sessions.  Now both are fenced.
  * 3. Wait until "to" has applied the last write, and copy what is not streamed.
- * 4. Confirm that "from" has not changed since.
+ * 4. Confirm that nothing else has changed on either since the proof.
  * 5. In one transaction on "to": disable its subscription, lift its fence and
  *	  give it the higher turn.  This is the commit point.
  * 6. Drop the slot that is no longer needed, and start the way back.
  *
  * A fence is lifted only on the server that has the higher turn, by a command
  * that holds the lock on both and so knows both turns.  Hence the two are never
- * open together.  If the answer to the COMMIT in step 5 is lost we do not know
- * the turns, and leave "from" fenced for the next run to decide.  That run
- * starts over if step 5 has not committed, and does step 6 if it has.
+ * open together.  If the answer to the COMMIT in step 5 is lost we ask again, and
+ * failing that leave "from" fenced for the next run to decide.  That run starts
+ * over if step 5 has not committed, and does step 6 if it has.
+ *
+ * Several databases take each step together.  After the first commit point the
+ * only way is forward, so the others then stay fenced until they have moved too.
  */
 #include "postgres_fe.h"
 
-#include "carry.h"
-#include "fence.h"
-#include "migrate.h"
+#include "move.h"
 #include "replication.h"
 
-/* Writes are stopped once catching up takes no longer than this, or stops improving. */
-#define SMALL_LAG_SECONDS 0.1
+/* For each step of giving up, or of going on after the first commit point. */
+#define RECOVERY_MS 10000
 
-typedef struct Move
+/* What the functions that run on a failure need to know. */
+static struct
 {
-	Server *from;
-	Server *to;
-	bool forward;
-	char *schema_version;
-	Carry carry;
-	char *spare_slot; /* for the way back: a temporary one, as a literal */
-} Move;
+	Migration *migrations;
+	Move *moves;
+	int count;
+	bool stop_begun;  /* the hooks are due */
+	Move *committing; /* its COMMIT may have been sent */
+	bool committed;	  /* some database has moved, and so must all */
+} run_state;
 
-/* The server that the application is leaving, for the functions that run on a failure. */
-static Server *leaving;
+#define for_each_move(move) \
+	for (Move *move = run_state.moves; move < run_state.moves + run_state.count; move++)
+#define for_each_pending(move) for_each_move(move) if (!move->done)
+
+static bool
+hook(const char *option, const char *command)
+{
+	return run_hook(option, command, run_state.migrations, run_state.count);
+}
 
 static void
 report_stuck(void)
 {
-	pg_log_warning("writes may still be stopped on the %s", leaving->db.label);
+	pg_log_warning("writes may still be stopped on the %s", run_state.moves->pair.from->db.label);
 	pg_log_warning_hint("Run the same command again as soon as both servers are up.");
 	forbid_refusal();
 }
 
 /*
- * Runs on any failure before the commit point.  A new connection would not do:
- * the old one has our lock, without which another command may have gone further.
+ * Ends our former backend from another connection, and reads the state there.
+ * True if that backend is gone, and the lock is ours again.
+ *
+ * A backend that is stuck keeps the lock, and then nobody else can have had it.
  */
+static bool
+take_over(Server *server, int former_pid)
+{
+	double until = now() + 1;
+	bool locked;
+
+	run(server,
+		"SET synchronous_commit = local; SELECT pg_terminate_backend(pid)"
+		" FROM pg_stat_activity WHERE pid = %d AND usename = session_user",
+		former_pid);
+	while (!(locked = state_try_lock(server)) && now() < until)
+		pause_ms(1);
+	state_load(server);
+	return locked;
+}
+
+/* Our connection may be the one that has failed or gone silent, so this uses another. */
+static void
+reopen(Move *move)
+{
+	Server *from = move->pair.from;
+	const char *ours = from->state.stopped_by;
+	Server *spare = move->spare;
+
+	if (!spare || PQconsumeInput(spare->conn) == 0 || PQconsumeInput(spare->conn) == 0)
+		spare = server_connect_again(from);
+	move->pair.from = spare;
+	(void) take_over(spare, from->pid);
+
+	/* Any other command that had got further would have fenced it anew. */
+	if (spare->state.phase != PHASE_STOPPED)
+		return;
+	if (!ours || !spare->state.stopped_by || strcmp(spare->state.stopped_by, ours) != 0)
+		fail("another command has taken over database \"%s\"", from->dbname);
+	phase_enter(spare, PHASE_SERVING);
+	pg_log_info("the %s takes writes again, as before", from->db.label);
+}
+
+/* Runs on any failure before step 6. */
 static void
 undo(void)
 {
-	Server *again;
-
 	on_failure(report_stuck);
-	again = server_connect_again(leaving);
-	run(again, "SELECT pg_terminate_backend(%d)", leaving->pid);
-	leaving = again;
-	if (leaving->state.fenced)
+	set_deadline(RECOVERY_MS, "giving up");
+	if (run_state.committing && !run_state.committed)
 	{
-		phase_enter(leaving, PHASE_SERVING);
-		on_failure(NULL);
-		pg_log_info("the %s takes writes again, as before", leaving->db.label);
+		Server *to = run_state.committing->pair.to;
+		Server *again = server_connect_again(to);
+
+		run_state.committed = !take_over(again, to->pid) ||
+							  has_the_turn(again, run_state.committing->pair.from);
 	}
-	subscription_discard(leaving);
+	if (run_state.committed)
+		give_up(EXIT_FAILURE);
+
+	/* Until something was prepared, there is only our own session to end. */
+	for_each_pending(move)
+	{
+		if (move->compared)
+			reopen(move);
+	}
+	on_failure(NULL);
+	set_deadline(0, NULL);
+	if (run_state.stop_begun)
+		(void) hook("--after-abort", options.after_abort);
+
+	set_deadline(options.timeout_ms + RECOVERY_MS, "cleaning up");
+	for_each_pending(move)
+	{
+		if (!move->compared)
+			continue;
+		subscription_discard(move->pair.from);
+		guard_remove(move->pair.from, false);
+	}
 }
 
+/* Step 2. */
 static void
-check_readiness(Move *move)
+stop_writes(void)
 {
+	for_each_pending(move)
+	{
+		Server *from = move->pair.from;
+
+		from->state.stopped_by = psprintf("%d %f", from->pid, now());
+		from->state.together = run_state.count > 1;
+		phase_enter(from, PHASE_STOPPED);
+	}
+	stop_point("fenced");
+
+	for_each_pending(move)
+	{
+		Server *from = move->pair.from;
+		char *prepared;
+
+		set_activity(psprintf("ending the sessions on the %s", from->db.label));
+		fence_end_sessions(from, true);
+
+		/* Their owners cannot get in to commit them, and must not do so afterwards. */
+		prepared = ask(from,
+					   "SELECT gid FROM pg_prepared_xacts WHERE database = current_database()");
+		if (prepared)
+			refuse("Commit it or roll it back, and try again.",
+				   "transaction \"%s\" is prepared on the %s", prepared, from->db.label);
+		guard_complete(from);
+	}
+	stop_point("sessions-ended");
+}
+
+/* Step 3. */
+static void
+drain(void)
+{
+	for_each_pending(move) activity_note_quiet(move->pair.from, &move->quiet);
+	for_each_pending(move) activity_wait(move->pair.to, move->quiet.position);
+	stop_point("drained");
+	for_each_pending(move) carry_over(&move->carry);
+	stop_point("carried");
+}
+
+/* Step 4. */
+static void
+confirm(Move *move)
+{
+	const Pair *pair = &move->pair;
 	SyncpoolFindings findings = {0};
+	const char *written;
 
-	/* Taken first, so that it shows any change that the checks may have missed. */
-	move->schema_version = activity_schema_version(move->from);
-	move->carry = (Carry){.from = move->from, .to = move->to, .tables = tables_list(move->from)};
-
-	readiness_check(move->from, move->to, move->forward, move->carry.tables, &findings);
-	if (options.reverse)
-		readiness_check_way_back(move->from, move->to, &findings);
+	set_activity("confirming that nothing else has changed");
+	if ((written = activity_resumed(pair->from, &move->quiet)) != NULL)
+		refuse("Only a superuser or a background worker can do that.  Stop it, and try again.",
+			   "something has written to the %s after writes were stopped: %s",
+			   pair->from->db.label, written);
+	(void) contents_check_history(pair, false, &findings);
 	print_findings(&findings);
 	if (findings.errors > 0)
-		refuse(psprintf("The %s still takes the writes.", move->from->db.label),
-			   "the application cannot be moved to the %s", move->to->db.label);
-}
-
-/* Catches up until little is left for the time when writes are stopped. */
-static void
-reduce_lag(Move *move)
-{
-	double previous;
-	double seconds;
-
-	set_deadline(options.timeout_ms, "catching up");
-	seconds = activity_catch_up(move->from, move->to);
-	do
-	{
-		previous = seconds;
-		if (seconds > SMALL_LAG_SECONDS)
-			seconds = activity_catch_up(move->from, move->to);
-	} while (seconds < previous / 2);
-	set_deadline(0, NULL);
-}
-
-/*
- * Creating a slot waits for open transactions, so that happens now, but the slot
- * is temporary until it stands at the right position.
- */
-static void
-prepare_way_back(Move *move)
-{
-	Server *to = move->to;
-
-	/* The subscription would refuse a table that only the publisher has. */
-	Tables *tables = tables_shared(to, move->carry.tables);
-
-	publish_tables(to, tables);
-	members_record(move->from, tables, false);
-	subscription_create(move->from, to, false);
-	subscription_choose_role(move->from);
-
-	move->spare_slot = literal(ask(to, "SELECT 'pg_syncpool_' || pg_backend_pid()"));
-	set_deadline(options.timeout_ms,
-				 psprintf("waiting for open transactions on the %s, to create a slot",
-						  to->db.label));
-	run(to, "SELECT pg_create_logical_replication_slot(%s, 'pgoutput', true)", move->spare_slot);
-	set_deadline(0, NULL);
-}
-
-/* Passes over all that has been committed on "to", which came from "from". */
-static void
-advance_way_back(Move *move)
-{
-	set_activity("positioning the slot for the way back");
-	run(move->to, "SET LOCAL synchronous_commit = local;"
-				  "SELECT pg_logical_emit_message(true, 'pg_syncpool', '')");
-	run(move->to, "SELECT pg_replication_slot_advance(%s, pg_current_wal_flush_lsn())",
-		move->spare_slot);
-}
-
-static void
-prepare(Move *move)
-{
-	pg_log_info("preparing the %s, while the application still runs", move->to->db.label);
-
-	/* An earlier attempt may have left a way back, which would start too early. */
-	subscription_drop(move->from, move->to);
-
-	reduce_lag(move);
-	carry_over(&move->carry);
-	derived_refresh_views(move->from, move->to);
-	if (move->forward)
-		derived_gather_statistics(move->to);
-	if (options.reverse)
-		prepare_way_back(move);
-
-	/* That may have taken long, and left the apply worker behind. */
-	reduce_lag(move);
-	carry_over(&move->carry);
-	if (options.reverse)
-		advance_way_back(move);
-	reduce_lag(move);
-	stop_point("prepared");
-}
-
-/* Steps 2 to 4. */
-static void
-stop_writes_and_complete(Move *move)
-{
-	Server *from = move->from;
-	char *prepared;
-	Quiet quiet;
-
-	phase_enter(from, PHASE_STOPPED);
-	stop_point("fenced");
-	set_activity(psprintf("ending the sessions on the %s", from->db.label));
-	fence_end_sessions(from, true);
-
-	/* Their owners cannot get in to commit them, and must not do so afterwards. */
-	prepared = ask(from, "SELECT gid FROM pg_prepared_xacts WHERE database = current_database()");
-	if (prepared)
-		refuse("Commit it or roll it back, and try again.",
-			   "transaction \"%s\" is prepared on the %s", prepared, from->db.label);
-	stop_point("sessions-ended");
-
-	activity_drain(from, move->to, &quiet);
-	stop_point("drained");
-	carry_over(&move->carry);
-	stop_point("carried");
-
-	if (options.reverse)
-		advance_way_back(move);
-
-	set_activity(psprintf("confirming that the %s has not changed", from->db.label));
-	if (strcmp(activity_schema_version(from), move->schema_version) != 0)
-		refuse(move->forward ? "Run \"pg_syncpool migrate\" again, then the switchover." :
-							   "Run the same command again.",
-			   "the schema on the %s has changed during the %s", from->db.label,
-			   move->forward ? "switchover" : "rollback");
-	if (activity_resumed(from, &quiet))
-		refuse("Only a superuser or a background worker can do that.  Stop it, and try again.",
-			   "something has written to the %s after writes were stopped", from->db.label);
-}
-
-/* Step 5.  The commit also flushes whatever the apply worker and we have written before. */
-static void
-commit(Move *move)
-{
-	Server *to = move->to;
-
-	set_activity(psprintf("opening the %s", to->db.label));
+		refuse("Run the same command again.", "the %s has changed since the comparison",
+			   pair->to->db.label);
+	if (!is_proof_current(move))
+		refuse("Run the same command again.",
+			   "a definition, role or setting has changed since the comparison");
+	advance_way_back(move);
+	confirm_synchronous_commit(pair->to);
 
 	/*
 	 * Advancing a slot is not saved before the next checkpoint, and after a crash
 	 * it would send the other server's own changes back.  A copy is saved at once.
 	 */
-	if (options.reverse)
-		run(to, "SELECT pg_copy_logical_replication_slot(%s, %s, false)", move->spare_slot,
-			literal(to->publication));
+	if (move->spare_slot)
+		run(pair->to, "SELECT pg_copy_logical_replication_slot(%s, %s, false)", move->spare_slot,
+			literal(pair->to->publication));
 	stop_point("way-back-positioned");
+}
 
-	run(to, "BEGIN; ALTER SUBSCRIPTION %s DISABLE", identifier(to->subscription));
-	to->state.turn = move->from->state.turn + 1;
-	run(to, "%s", unpark_sql(move->from, to, PARKED_ALL, NULL));
-	phase_enter(to, PHASE_SERVING);
+/*
+ * Step 5, up to the COMMIT.  That must not wait for a standby, where we could
+ * neither take it back nor go on; confirm() has done so for all before it.
+ */
+static void
+begin_commit(Move *move)
+{
+	Server *to = move->pair.to;
+
+	set_activity(psprintf("opening the %s", to->db.label));
+	to->state.turn = move->pair.from->state.turn + 1;
+	run(to, "BEGIN; SET LOCAL synchronous_commit = local; ALTER SUBSCRIPTION %s DISABLE; %s %s",
+		identifier(to->subscription), move->unpark, phase_sql(to, PHASE_SERVING));
 	stop_point("before-commit");
 	check_interrupts();
-
-	set_deadline(0, NULL);
-	forbid_refusal();
-	on_failure(report_stuck);
-	run(to, "COMMIT");
-	on_failure(NULL);
-}
-
-/* Step 6.  Returns whether there is a way back. */
-static bool
-conclude(Server *from, Server *to)
-{
-	/* First, so that nothing that goes back can come here again. */
-	subscription_retire(to, from);
-	phase_enter(from, PHASE_STANDBY);
-	park(to, from, PARKED_FOR_STREAM);
-	stop_point("retired");
-	if (!subscription_exists(from) || !slot_exists(to))
-		return false;
-	run(from, "ALTER SUBSCRIPTION %s ENABLE", identifier(from->subscription));
-	stop_point("way-back-enabled");
-
-	/* Exit status 0 promises that it works. */
-	set_deadline(options.timeout_ms, "catching up");
-	(void) activity_catch_up(to, from);
-	set_deadline(0, NULL);
-	return true;
 }
 
 static void
-move_application(Server *from, Server *to, bool forward)
+move_application(void)
 {
-	Move move = {.from = from, .to = to, .forward = forward};
+	const char *to_label = run_state.moves->pair.to->db.label;
+	double expected;
 	double started;
 
-	phase_recover(from);
-	check_readiness(&move);
-	leaving = from;
 	on_failure(undo);
-	prepare(&move);
+	expected = prepare_moves(run_state.moves, run_state.count);
+	if (expected * 1000 > options.timeout_ms)
+		refuse("Raise --timeout, or have the application write less to the tables that are not "
+			   "replicated.",
+			   "writes would stop for about %.1f s, which is longer than --timeout", expected);
+	if (options.dry_run)
+	{
+		printf("The %s would be accepted, and writes would stop for about %.3f s.\n",
+			   command_names[options.command], expected);
+		give_up(EXIT_SUCCESS);
+	}
+	for_each_pending(move)
+	{
+		move->spare = server_connect_again(move->pair.from);
+		move->pair.from->spare_pid = move->spare->pid;
+	}
+	stop_point("prepared");
 
-	pg_log_info("stopping writes on the %s", from->db.label);
+	run_state.stop_begun = true;
+	if (!hook("--before-stop", options.before_stop))
+		refuse("Remove the cause, and run the same command again.", "nothing was switched");
+	pg_log_info("stopping writes on the %s", run_state.moves->pair.from->db.label);
 	started = now();
-	set_deadline(options.timeout_ms, psprintf("fencing the %s", from->db.label));
+	set_deadline(options.timeout_ms, "raising the fence");
+	stop_writes();
+	drain();
+	for_each_pending(move) confirm(move);
 
-	stop_writes_and_complete(&move);
-	commit(&move);
-
-	printf("The %s takes the writes now.  They were stopped for %.3f s.\n", to->db.label,
-		   now() - started);
+	for_each_pending(move)
+	{
+		begin_commit(move);
+		set_deadline(RECOVERY_MS, psprintf("opening the %s", to_label));
+		run_state.committing = move;
+		run(move->pair.to, "COMMIT");
+		run_state.committed = true;
+	}
+	set_deadline(0, NULL);
+	on_failure(NULL);
+	forbid_refusal();
+	for_each_pending(move)
+		printf("The %s takes the writes now%s.  They were stopped for %.3f s.\n", to_label,
+			   run_state.count > 1 ? psprintf(" in database \"%s\"", move->pair.to->dbname) : "",
+			   now() - started);
 	fflush(stdout);
 	stop_point("committed");
-	if (move.spare_slot)
-		run(to, "SELECT pg_drop_replication_slot(%s)", move.spare_slot);
 }
 
+/* Step 6. */
 static void
-hand_over(Server *from, Server *to, bool forward)
+conclude(Move *move)
 {
-	if (has_the_turn(from, to))
-		move_application(from, to, forward);
-	else
-	{
-		forbid_refusal();
-		phase_recover(to);
-		printf("The %s takes the writes already.\n", to->db.label);
-	}
+	Server *from = move->pair.from;
+	Server *to = move->pair.to;
+	bool way_back = subscription_exists(from) && slot_exists(to);
 
-	if (conclude(from, to))
+	/* A failover must not take back the commit point once the slot is gone. */
+	set_deadline(options.timeout_ms, NULL);
+	confirm_synchronous_commit(to);
+	set_deadline(0, NULL);
+	if (move->spare_slot)
+		run(to, "SELECT pg_drop_replication_slot(%s)", move->spare_slot);
+
+	/* First, so that nothing that goes back can come here again. */
+	subscription_retire(to, from);
+	from->state.stopped_by = NULL;
+	phase_enter(from, PHASE_STANDBY);
+	stop_point("retired");
+
+	if (way_back)
+	{
+		park(to, from, PARKED_FOR_STREAM);
+		run(from, "ALTER SUBSCRIPTION %s ENABLE", identifier(from->subscription));
+		stop_point("way-back-enabled");
+
+		/* Exit status 0 promises that it works. */
+		set_deadline(options.timeout_ms, "catching up");
+		(void) activity_catch_up(to, from);
+		set_deadline(0, NULL);
 		printf("The %s is closed to the application, and follows the %s.\n", from->db.label,
 			   to->db.label);
+	}
 	else if (options.reverse)
 		fail("the %s does not follow the %s, since --reverse was not given at the time",
 			 from->db.label, to->db.label);
 	else
 		printf("The %s is closed to the application, and gets no more changes.\n", from->db.label);
+	guard_remove(to, false);
+}
+
+/* The states must be open. */
+static void
+hand_over(Migration *migrations, int count, bool forward)
+{
+	bool pending = false;
+	bool hook_due = false;
+
+	run_state.migrations = migrations;
+	run_state.moves = pg_malloc0(count * sizeof(Move));
+	run_state.count = count;
+	for (int i = 0; i < count; i++)
+	{
+		Server *source = &migrations[i].source;
+		Server *target = &migrations[i].target;
+		Move *move = &run_state.moves[i];
+
+		move->pair = forward ? (Pair){source, target, target} : (Pair){target, source, target};
+		move->done = has_the_turn(move->pair.to, move->pair.from);
+		pending |= !move->done;
+		hook_due |= !move->done || move->pair.from->state.stopped_by;
+		run_state.committed |= move->done && move->pair.from->state.stopped_by &&
+							   move->pair.from->state.together;
+		accept_remember(target);
+	}
+
+	for_each_move(move)
+	{
+		if (move->done)
+			printf("The %s takes the writes already.\n", move->pair.to->db.label);
+		if (!options.dry_run && (move->done || !run_state.committed))
+			phase_recover(move->done ? move->pair.to : move->pair.from);
+	}
+	if (pending)
+		move_application();
+	if (options.dry_run)
+		return;
+
+	forbid_refusal();
+	if (hook_due && !hook("--after-switch", options.after_switch))
+		exit_status = EXIT_FAILURE;
+	for_each_move(move) conclude(move);
+}
+
+static void
+open_states(Migration *migrations, int count)
+{
+	for (Migration *each = migrations; each < migrations + count; each++)
+	{
+		state_open(&each->source, &each->target, true);
+		state_require(&each->source, &each->target);
+	}
 }
 
 void
 command_switchover(Migration *migrations, int count)
 {
-	Server *source = &migrations->source;
-	Server *target = &migrations->target;
-
-	for (int i = 0; i < count; i++)
-	{
-		source = &migrations[i].source;
-		target = &migrations[i].target;
-		state_open(source, target, true);
-		state_require(source, target);
-		hand_over(source, target, true);
-	}
+	open_states(migrations, count);
+	hand_over(migrations, count, true);
 }
 
+/* Also gives up a switchover that was interrupted before its commit point. */
 void
 command_rollback(Migration *migrations, int count)
 {
-	Server *source = &migrations->source;
-	Server *target = &migrations->target;
+	bool interrupted = false;
+	int moved = 0;
 
-	state_open(source, target, true);
-	state_require(source, target);
-	if (target->state.turn > 0)
+	open_states(migrations, count);
+	for (Migration *each = migrations; each < migrations + count; each++)
 	{
-		hand_over(target, source, false);
-		return;
+		if (each->target.state.turn > 0)
+			continue;
+		interrupted |= each->source.state.phase == PHASE_STOPPED;
+		if (options.dry_run || each->source.state.phase != PHASE_STOPPED)
+			continue;
+		phase_recover(&each->source);
+		subscription_drop(&each->source, &each->target);
+		guard_remove(&each->source, false);
 	}
-	if (!source->state.fenced)
+
+	for (int i = 0; i < count; i++)
+	{
+		if (migrations[i].target.state.turn > 0)
+			migrations[moved++] = migrations[i];
+	}
+	if (moved > 0)
+		hand_over(migrations, moved, false);
+	else if (!interrupted)
 		refuse("\"pg_syncpool finish\" gives the migration up.",
 			   "there has been no switchover to roll back");
-	phase_recover(source);
-	subscription_drop(source, target);
+	else if (!options.dry_run && !run_hook("--after-abort", options.after_abort, migrations, count))
+		exit_status = EXIT_FAILURE;
 }

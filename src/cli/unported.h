@@ -11,7 +11,7 @@
 /* The application's relations, as c, and their schemas, as n. */
 #define USER_RELATIONS \
 	"pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace AND c.oid >= 16384" \
-	" AND n.nspname !~ '^pg_' AND n.nspname NOT IN ('syncpool', 'information_schema')"
+	" AND n.nspname !~ '^(pg_|syncpool(_|$)|information_schema$)'"
 #define RELATION_NAME QUALIFIED("n.nspname", "c.relname")
 #define RELATION_LABEL "n.nspname || '.' || c.relname"
 #define IN_EXTENSION \

@@ -18,6 +18,7 @@
 #include "base/stop_point.h"
 #include "catalog/repairs.h"
 #include "catalog/workers.h"
+#include "catalog/writes.h"
 #include "compat.h"
 #include "pool/launcher.h"
 #include "pool/request.h"
@@ -232,6 +233,7 @@ syncpool_forget_subscription(Oid subid, const SyncpoolAddress *address)
 	syncpool_records_delete(subid, InvalidOid);
 	syncpool_stream_record_put(subid, NULL);
 	syncpool_workers_record_put(subid, 0);
+	syncpool_write_records_delete(subid);
 
 	slots = syncpool_slot_records(subid);
 	foreach(cell, slots)

@@ -80,6 +80,8 @@ stop_client($clients[-1]);
 nothing_lost_ok($m, 'source', \@clients, 'rollback');
 same_contents_ok($m, 'rollback');
 run_next();
+ok(!takes_writes($m, 'target'), 'finish leaves the other server closed');
+sql($new, 'ALTER DATABASE shop CONNECTION LIMIT -1; ALTER DATABASE shop RESET ALL');
 traces_ok($m, 'finish');
 
 # By hand, with only what the stream carries.

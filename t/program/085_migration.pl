@@ -176,7 +176,7 @@ admin($m, 'target', $updates . 'CREATE TABLE newest (n serial); INSERT INTO newe
 is_deeply([ @{ status() }{qw(phase writable)} ], [ 'switched over', 'target' ], 'status');
 cli_ok(
 	$m, 'rollback', 2,
-	qr/table "public.newest" does not exist on the source/,
+	qr/table public.newest is missing on the source/,
 	'a table that only the target has stops the rollback');
 admin($m, 'source', 'SET ROLE app; CREATE TABLE newest (n serial)');
 wait_acknowledged($on_target);

@@ -24,7 +24,7 @@ my ($source, $target) = @$m{qw(source target)};
 cli_ok($m, $_->[0], 1, $_->[1], "bad usage: $_->[0]")
   for [ 'move', qr/unknown command "move"/ ],
   [ 'migrate --reverse', qr/has no option --reverse/ ],
-  [ 'migrate --jobs=0', qr/--jobs must be/ ],
+  [ 'migrate --jobs=0', qr/--jobs must be in range/ ],
   [ 'migrate --name=A-b', qr/--name must have/ ],
   [ 'switchover --timeout=soon', qr/--timeout must be/ ],
   [ 'check --source=postgresql://u:hunter2@[', qr/\A(?!.*hunter2).*invalid connection string/s ];
@@ -94,10 +94,10 @@ sub source_is_open_ok
 }
 
 admin($m, 'source', 'ALTER TABLE ledger ADD COLUMN extra int');
-cli_ok($m, 'switchover', 2, qr/column "extra" .* does not exist on the target/, 'a new column');
+cli_ok($m, 'switchover', 2, qr/column public.ledger.extra is missing/, 'a new column');
 admin($m, 'source',
 	'ALTER TABLE ledger DROP COLUMN extra; CREATE UNIQUE INDEX once ON ledger (token)');
-cli_ok($m, 'switchover', 2, qr/once is missing on the subscriber/, 'a new index');
+cli_ok($m, 'switchover', 2, qr/once is missing on the target/, 'a new index');
 cli_ok($m, 'migrate --no-verify', 0, qr/creating the objects/, 'which migrate creates');
 
 SKIP:
@@ -145,8 +145,14 @@ SKIP:
 
 	$disturbed->(
 		"a superuser's write",
-		'carried', sub { admin($m, 'source', "INSERT INTO scratch (token) VALUES ('late')") },
-		2, qr/something has written to the source/);
+		'carried',
+		sub {
+			admin($m, 'source',
+				"SET session_replication_role = replica; INSERT INTO scratch (token) VALUES ('late')"
+			);
+		},
+		2,
+		qr/something has written to the source/);
 
 	$disturbed->(
 		'Ctrl-C', 'fenced',
@@ -165,7 +171,7 @@ SKIP:
 			cli_ok($m, 'finish', 2, qr/another pg_syncpool command/, 'one command at a time');
 		},
 		2,
-		qr/schema on the source has changed/);
+		qr/definition, role or setting has changed/);
 	admin($m, 'source', 'DROP TABLE last_moment');
 
 	# Killed with both servers closed; rollback gives the attempt up.

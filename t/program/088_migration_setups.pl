@@ -91,6 +91,7 @@ same_contents_ok($m, 'no superuser');
 cli_ok($m, 'finish --lift-fence', 0, qr/removed/, 'finish');
 traces_ok($m, 'no superuser');
 delete $m->{user};
+sql($source, 'ALTER ROLE mover PASSWORD NULL');
 
 # An extension of our own, made in the catalog, since we may install no files.  The
 # target gets the rows that its script would bring.

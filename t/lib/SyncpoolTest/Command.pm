@@ -195,7 +195,7 @@ sub takes_writes
 =item dump_of($migration, $side, @options)
 
 The database as the target's pg_dump prints it, with each table's rows and columns sorted, and without
-what tells the versions apart.
+what tells the versions apart or guards a closed server.
 
 =cut
 
@@ -217,10 +217,13 @@ sub dump_of
 	my $program = $migration->{target}->installed_command('pg_dump');
 	my $dump;
 
-	IPC::Run::run([ $program, @options, $connstr ], '>', \$dump) or croak 'pg_dump failed';
+	IPC::Run::run([ $program, '--exclude-schema=syncpool_migration', @options, $connstr ],
+		'>', \$dump)
+	  or croak 'pg_dump failed';
 	$dump =~
 	  s/^(COPY [^\n]*?)(?: \(([^\n]*)\))? +FROM stdin;\n(.*?)^\\\.$/"$1\n" . _sorted($2, $3)/gmse;
 	$dump =~ s/^(?:--|\\(?:un)?restrict |.* SET \(pg_attver=\d+\);$).*\n//gm;
+	$dump =~ s/^.* TRIGGER syncpool_fence\b.*\n//gm;
 	$dump =~ s/ CONSTRAINT \w+_not_null\b//g;
 
 	# A restore puts a child's columns in the order of its parent.

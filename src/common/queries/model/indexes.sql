@@ -34,10 +34,13 @@ FROM indexes
 WHERE reltablespace <> 0 AND NOT EXISTS (SELECT FROM :exclusions x WHERE kind = 'tablespaces')
 
 -- The foreign keys that partitions get are named as the version and the order of creation have
--- it.  NOT NULL is with the column, and is listed here for a name that a dump would give.
+-- it, and a dump does not say whether an inherited constraint has been validated.
+-- NOT NULL is with the column, and is listed here for a name that a dump would give.
 UNION ALL
 SELECT tableoid || '/' || oid, '1259/' || conrelid, 'constraint',
-       format('%I on %s', conname, conrelid::regclass), pg_get_constraintdef(oid), NULL,
+       format('%I on %s', conname, conrelid::regclass),
+       CASE WHEN conislocal THEN pg_get_constraintdef(oid)
+            ELSE regexp_replace(pg_get_constraintdef(oid), ' NOT VALID$', '') END, NULL,
        CASE WHEN contype = 'n' AND (NOT conislocal OR conname ~ '_not_null[0-9]*$')
             THEN 'optional' END
 FROM pg_constraint

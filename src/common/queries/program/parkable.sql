@@ -51,6 +51,6 @@ SELECT key COLLATE "C", anchor, kind, object, for_copy, depth, park, put_back FR
          concat('"', replace(evtname, '"', '""'), '"') quoted,
          LATERAL (SELECT '' UNION ALL SELECT code WHERE parked IS NOT NULL
                   OR evtevent = 'login' AND code IS NOT NULL) s (suffix)
-    WHERE evtname !~ '^syncpool_'
+    WHERE evtname !~ '^syncpool_' AND pg_has_role(evtowner, 'USAGE')
 ) o (key, anchor, kind, object, for_copy, depth, park, put_back)
 ORDER BY 1;

@@ -1,0 +1,286 @@
+/*
+ * contents.c
+ *	  The proof that the replicated tables have the same rows on both servers.
+ *
+ * Towards the target the extension compares them.  cut.c does on the way back,
+ * and for what the extension cannot decide.
+ *
+ * A table that was found equal stays so as long as only replication writes to it,
+ * and neither its signature (program/signatures.sql) nor the receiving server's
+ * timeline changes.  That server's state has a key of both signatures for each
+ * such table, by which --verify=changed passes over it.
+ */
+#include "postgres_fe.h"
+
+#include "common/hashfn.h"
+#include "fe_utils/string_utils.h"
+
+#include "fence.h"
+#include "proof.h"
+#include "replication.h"
+
+#define KEY_LENGTH 16
+
+/* A busy table can be undecided once, and equal the next time. */
+#define VERIFY_TRIES 2
+
+static int
+compare_keys(const void *a, const void *b)
+{
+	return strncmp(a, b, KEY_LENGTH);
+}
+
+static int
+timeline_of(Server *server)
+{
+	return (int) syncpool_get_int(fetch(server, "program/timeline"), 0, "timeline");
+}
+
+/* The elements of the first array that the second has too, with commas between them. */
+static char *
+shared_columns(const char *first, const char *second)
+{
+	char **names[2];
+	int counts[2];
+	StringInfoData list;
+
+	if (!parsePGArray(first, &names[0], &counts[0]) || !parsePGArray(second, &names[1], &counts[1]))
+		fail("could not understand a list of columns");
+	initStringInfo(&list);
+	for (int i = 0; i < counts[0]; i++)
+	{
+		for (int j = 0; j < counts[1]; j++)
+		{
+			if (strcmp(names[0][i], names[1][j]) == 0)
+				appendStringInfo(&list, "%s%s", list.len > 0 ? "," : "", names[0][i]);
+		}
+	}
+	free(names[0]);
+	free(names[1]);
+	return pg_realloc(list.data, list.len + 1);
+}
+
+/* The published tables that both servers have.  Ends with one that has no table. */
+static Comparison *
+list_comparisons(const Pair *pair, const Tables *tables)
+{
+	SyncpoolResult *theirs = fetch(pair->from, "program/signatures");
+	SyncpoolResult *ours = fetch(pair->to, "program/signatures");
+	Comparison *all = pg_malloc0((tables->count + 1) * sizeof(Comparison));
+	Comparison *next = all;
+
+	for (const Table *table = tables->items; table < tables->items + tables->count; table++)
+	{
+		int there = syncpool_find_row(theirs, "name", table->name);
+		int here = syncpool_find_row(ours, "name", table->name);
+		char *text;
+
+		if (!table->published || there < 0 || here < 0)
+			continue;
+		text = psprintf("%s %s %s", table->name, syncpool_get(theirs, there, "signature"),
+						syncpool_get(ours, here, "signature"));
+		*next++ = (Comparison){.table = table,
+							   .columns = shared_columns(syncpool_get(theirs, there, "columns"),
+														 syncpool_get(ours, here, "columns")),
+							   .is_plain = syncpool_get_bool(ours, here, "is_plain"),
+							   .key = psprintf("%016llx",
+											   (unsigned long long) hash_bytes_extended(
+												   (unsigned char *) text, (int) strlen(text), 0))};
+	}
+	return all;
+}
+
+/* Returns how many have this verdict and are not accepted as they are, and lists them. */
+static int
+choose(const Pair *pair, Comparison *all, Verdict verdict, Comparison **chosen)
+{
+	int count = 0;
+
+	for (Comparison *each = all; each->table; each++)
+	{
+		if (each->verdict == verdict && !is_accepted(pair->target, "contents", each->table->label))
+			chosen[count++] = each;
+	}
+	return count;
+}
+
+static char *
+name_array(Comparison **tables, int count)
+{
+	PQExpBufferData names;
+
+	initPQExpBuffer(&names);
+	appendPQExpBufferChar(&names, '{');
+	for (int i = 0; i < count; i++)
+		appendPGArray(&names, tables[i]->table->name);
+	appendPQExpBufferChar(&names, '}');
+	return names.data;
+}
+
+static void
+ask_extension(Server *target, Comparison **tables, int count)
+{
+	SyncpoolResult *verdicts = fetch(target, "program/verify", "tables", name_array(tables, count));
+
+	for (int i = 0; i < count; i++)
+	{
+		int row = syncpool_find_row(verdicts, "name", tables[i]->table->name);
+		const char *result = row < 0 ? "" : syncpool_get(verdicts, row, "result");
+
+		tables[i]->verdict = strcmp(result, "equal") == 0	  ? VERDICT_EQUAL :
+							 strcmp(result, "different") == 0 ? VERDICT_DIFFERENT :
+																VERDICT_UNKNOWN;
+		tables[i]->detail = row < 0 ? NULL : syncpool_get_or_null(verdicts, row, "detail");
+	}
+}
+
+/* Compares those that have no verdict yet. */
+static void
+decide(const Pair *pair, Comparison *all, Comparison **chosen)
+{
+	int count = choose(pair, all, VERDICT_UNKNOWN, chosen);
+
+	if (count > 0)
+		pg_log_info("comparing the contents of %d table%s", count, count > 1 ? "s" : "");
+	for (int tries = 0; tries < VERIFY_TRIES && count > 0 && pair->to == pair->target; tries++)
+	{
+		ask_extension(pair->to, chosen, count);
+		count = choose(pair, all, VERDICT_UNKNOWN, chosen);
+	}
+	if (count > 0)
+		cut_compare(pair, chosen, count);
+}
+
+static void
+repair(const Pair *pair, Comparison *all, Comparison **chosen)
+{
+	int count = choose(pair, all, VERDICT_DIFFERENT, chosen);
+	Server *to = pair->to;
+
+	if (count == 0)
+		return;
+	for (int i = 0; i < count; i++)
+	{
+		pg_log_info("repairing table \"%s\"", chosen[i]->table->label);
+		chosen[i]->verdict = VERDICT_UNKNOWN;
+		if (to != pair->target)
+			cut_repair(pair, chosen[i]);
+	}
+	if (to == pair->target)
+	{
+		park(pair->from, to, PARKED_ALL);
+		run(to, "SELECT syncpool.repair(%s, VARIADIC %s::regclass[])", literal(to->subscription),
+			literal(name_array(chosen, count)));
+		run(to, "SELECT syncpool.wait(%s, '1min')", literal(to->subscription));
+		run(to, "%s", unpark_sql(pair->from, to, PARKED_FOR_COPY, NULL));
+	}
+	decide(pair, all, chosen);
+}
+
+/*
+ * Reports what has happened to the receiving server since its tables were last
+ * found equal, unless they are about to be compared.  Returns the tables that
+ * were written to.
+ *
+ * Writes to a server that the application has left may have been acknowledged to
+ * it, and exist nowhere else, so those count in any case.
+ */
+SyncpoolResult *
+contents_check_history(const Pair *pair, bool comparing, SyncpoolFindings *findings)
+{
+	Server *to = pair->to;
+	SyncpoolResult *written = guard_writes(to, to->state.counters);
+	bool was_in_use = to->state.turn > 0;
+
+	if (!comparing && to->state.timeline != 0 && to->state.timeline != timeline_of(to))
+		add_finding(findings, true, "Run \"pg_syncpool verify --repair\".",
+					"the %s has failed over or been restored, and may have lost rows",
+					to->db.label);
+
+	for (int row = 0; row < written->count && (was_in_use || !comparing); row++)
+	{
+		const char *label = syncpool_get(written, row, "label");
+
+		if (!is_accepted(pair->target, "written", label))
+			add_finding(findings, true,
+						psprintf("Save what you need of those rows.  Then \"pg_syncpool verify "
+								 "--repair\" undoes the writes, or %s lets them stand.",
+								 accept_option("written", label)),
+						"table \"%s\" has been written to on the %s, which is closed", label,
+						to->db.label);
+	}
+	return written;
+}
+
+static void
+report(const Pair *pair, const Comparison *table, SyncpoolFindings *findings)
+{
+	const char *label = table->table->label;
+	bool differs = table->verdict == VERDICT_DIFFERENT;
+
+	syncpool_add_finding(findings, SYNCPOOL_ERROR, "contents",
+						 psprintf("table %s %s%s%s", label,
+								  differs ? "differs" : "could not be compared",
+								  table->detail ? ": " : "", table->detail ? table->detail : ""),
+						 psprintf("%s, or let it stand with %s.",
+								  differs ? "Mend it with \"pg_syncpool verify --repair\"" :
+											"Remove the cause",
+								  accept_option("contents", label)));
+}
+
+/*
+ * Compares the tables that the level asks for, reports those that are not known
+ * to be equal, and saves in the state of "to" which are.
+ */
+void
+contents_compare(const Pair *pair, const Tables *tables, VerifyLevel level,
+				 SyncpoolFindings *findings)
+{
+	State *state = &pair->to->state;
+	const char *known = state->verified ? state->verified : "";
+	SyncpoolFindings history = {0};
+
+	/* These come first, so that they show whatever happens during the comparison. */
+	Json counters = guard_count_writes(pair->to);
+	int timeline = timeline_of(pair->to);
+	SyncpoolResult *written = contents_check_history(pair, level != VERIFY_NONE,
+													 options.repair ? &history : findings);
+	int errors = findings->errors;
+	Comparison **chosen = pg_malloc(tables->count * sizeof(Comparison *));
+	Comparison *all;
+	StringInfoData keys;
+
+	if (level == VERIFY_NONE)
+	{
+		state->timeline = state->timeline ? state->timeline : timeline;
+		return;
+	}
+
+	all = list_comparisons(pair, tables);
+	for (Comparison *each = all; each->table && level == VERIFY_CHANGED; each++)
+	{
+		if (bsearch(each->key, known, strlen(known) / KEY_LENGTH, KEY_LENGTH, compare_keys) &&
+			syncpool_find_row(written, "name", each->table->name) < 0)
+			each->verdict = VERDICT_EQUAL;
+	}
+	decide(pair, all, chosen);
+	if (options.repair)
+		repair(pair, all, chosen);
+
+	initStringInfo(&keys);
+	for (Comparison *each = all; each->table; each++)
+	{
+		if (each->verdict == VERDICT_EQUAL)
+			appendStringInfoString(&keys, each->key);
+		else if (!is_accepted(pair->target, "contents", each->table->label))
+			report(pair, each, findings);
+	}
+	qsort(keys.data, keys.len / KEY_LENGTH, KEY_LENGTH, compare_keys);
+	state->verified = keys.data;
+	if (findings->errors == errors)
+		state->timeline = timeline;
+	if (findings->errors == errors && (state->turn == 0 || options.repair))
+		state->counters = counters;
+	if (!options.dry_run)
+		state_save(pair->to);
+}

@@ -1,0 +1,236 @@
+/*
+ * cut.c
+ *	  Comparing and repairing tables in plain SQL, while the application writes.
+ *
+ * A cut is a snapshot on each server under which a table must have the same rows.
+ * We lock the table against writers on "from", wait until "to" has applied all
+ * that has committed, take both snapshots, and let go.  If that takes more than a
+ * moment we let go first, and try again with fewer tables.
+ *
+ * The rows are then read with a plain COPY, which runs none of their owner's code,
+ * and compared by their number and the sums of two hashes of each.
+ */
+#include "postgres_fe.h"
+
+#include "common/hashfn.h"
+
+#include "carry.h"
+#include "fence.h"
+#include "proof.h"
+
+/* Each stays locked until its transaction ends. */
+#define TABLES_PER_CUT 50
+
+/* How long the application's writers may wait for our lock request, and then for the cut. */
+#define LOCK_MS 100
+#define CUT_SECONDS 0.4
+
+typedef struct Cutter
+{
+	const Pair *pair;
+	Server *marker; /* a second connection to "from" */
+	bool repairing;
+	uint64 seed;
+} Cutter;
+
+typedef struct Digest
+{
+	int64 rows;
+	uint64 sums[2];
+} Digest;
+
+static char *
+lock_list(Comparison **tables, int count)
+{
+	StringInfoData list;
+
+	initStringInfo(&list);
+	for (int i = 0; i < count; i++)
+		appendStringInfo(&list, "%sONLY %s", i > 0 ? "," : "", tables[i]->table->name);
+	return list.data;
+}
+
+/* False, with the reason in the first table's detail, if the statements fail. */
+static bool
+try_to(Server *server, Comparison *first, const char *sql)
+{
+	PGresult *result = attempt(server, "%s", sql);
+	bool done = !failed(result);
+
+	if (!done)
+		first->detail = psprintf("on the %s: %s", server->db.label, error_text(server, result));
+	if (failed_with(result, SQLSTATE_LOCK_NOT_AVAILABLE))
+	{
+		SyncpoolResult *blockers;
+
+		run(server, "ROLLBACK");
+		blockers = fetch(server, "program/blockers", "table", first->table->name);
+		if (blockers->count > 0)
+			first->detail = psprintf("on the %s, %s", server->db.label,
+									 syncpool_get(blockers, 0, "blocker"));
+	}
+	PQclear(result);
+	return done;
+}
+
+static bool
+catch_up_briefly(const Cutter *cutter, Comparison *first)
+{
+	double until = now() + CUT_SECONDS;
+	Quiet mark;
+
+	activity_mark(cutter->marker, &mark);
+	while (!activity_reached(cutter->pair->to, mark.position))
+	{
+		first->detail = "replication does not catch up";
+		if (now() > until)
+			return false;
+		pause_ms(1);
+	}
+	return true;
+}
+
+/*
+ * Leaves a transaction open on each server, at a cut if it returns true.  For a
+ * repair, the one on "to" keeps the apply worker away from the table.
+ *
+ * The first lock holds up no query, and makes autovacuum give way.  Rolling back
+ * to the savepoint releases the next two, but keeps the snapshot.
+ */
+static bool
+take_cut(const Cutter *cutter, Comparison **tables, int count)
+{
+	Server *from = cutter->pair->from;
+	char *list = lock_list(tables, count);
+
+	return catch_up_briefly(cutter, tables[0]) &&
+		   try_to(from, tables[0],
+				  psprintf(
+					  "BEGIN ISOLATION LEVEL REPEATABLE READ; SET LOCAL lock_timeout = %d;"
+					  "LOCK %s IN ACCESS SHARE MODE; SAVEPOINT cut; SET LOCAL lock_timeout = '2s';"
+					  "LOCK %s IN SHARE UPDATE EXCLUSIVE MODE %s; SET LOCAL lock_timeout = %d;"
+					  "SET LOCAL statement_timeout = %d; LOCK %s IN SHARE MODE; SELECT",
+					  LOCK_MS, list, list, count > 1 ? "NOWAIT" : "", LOCK_MS, 2 * LOCK_MS,
+					  list)) &&
+		   catch_up_briefly(cutter, tables[0]) &&
+		   try_to(cutter->pair->to, tables[0],
+				  psprintf("BEGIN ISOLATION LEVEL REPEATABLE READ; SET LOCAL lock_timeout = %d;"
+						   "LOCK %s IN %s MODE; SET LOCAL lock_timeout = 0; SELECT",
+						   LOCK_MS, list,
+						   cutter->repairing ? "ACCESS EXCLUSIVE" : "ACCESS SHARE")) &&
+		   try_to(from, tables[0], "ROLLBACK TO cut");
+}
+
+static char *
+copy_statement(const Comparison *table, bool is_plain)
+{
+	if (!is_plain || !table->columns[0])
+		return psprintf("COPY (SELECT %s FROM %s %s) TO STDOUT", table->columns,
+						is_plain ? "ONLY" : "", table->table->name);
+	return psprintf("COPY %s (%s) TO STDOUT", table->table->name, table->columns);
+}
+
+/* Reads the rows of both servers' next COPY by turns, so that both work at the same time. */
+static void
+compare_table(const Cutter *cutter, Comparison *table)
+{
+	Server *servers[] = {cutter->pair->from, cutter->pair->to};
+	Digest digests[2] = {0};
+	bool reading[] = {true, true};
+
+	for (int side = 0; side < 2; side++)
+		send_query(servers[side], copy_statement(table, side == 0 || table->is_plain));
+	for (int side = 0; side < 2; side++)
+		PQclear(require_success(servers[side], collect_result(servers[side])));
+
+	for (int side = 0; reading[0] || reading[1]; side ^= 1)
+	{
+		char *row;
+		int length = reading[side] ? receive_copy_row(servers[side], &row) : -1;
+
+		if (length < 0)
+		{
+			reading[side] = false;
+			continue;
+		}
+		digests[side].rows++;
+		for (int i = 0; i < 2; i++)
+			digests[side].sums[i] += hash_bytes_extended((unsigned char *) row, length,
+														 cutter->seed + i);
+		PQfreemem(row);
+	}
+	for (int side = 0; side < 2; side++)
+		PQclear(require_success(servers[side], collect_result(servers[side])));
+
+	table->verdict = memcmp(&digests[0], &digests[1], sizeof(Digest)) == 0 ? VERDICT_EQUAL :
+																			 VERDICT_DIFFERENT;
+	table->detail =
+		psprintf("it has " INT64_FORMAT " rows on the %s and " INT64_FORMAT " on the %s",
+				 digests[0].rows, servers[0]->db.label, digests[1].rows, servers[1]->db.label);
+}
+
+/* A single table is tried until --timeout, and then stays undecided. */
+static void
+work_at_cut(const Cutter *cutter, Comparison **tables, int count)
+{
+	const Pair *pair = cutter->pair;
+	double until = now() + options.timeout_ms / 1000.0;
+	bool taken;
+
+	do
+	{
+		taken = take_cut(cutter, tables, count);
+		for (int i = 0; taken && i < count; i++)
+		{
+			if (cutter->repairing)
+				carry_replace_rows(pair->from, pair->to, tables[i]->table);
+			else
+				compare_table(cutter, tables[i]);
+		}
+		run(pair->from, "ROLLBACK");
+		run(pair->to, "%s", taken ? "COMMIT" : "ROLLBACK");
+
+		/* Let the writers that we have held up pass. */
+		if (!taken)
+			pause_ms(count > 1 ? LOCK_MS : 5 * LOCK_MS);
+	} while (!taken && count == 1 && now() < until);
+
+	if (!taken && count > 1)
+	{
+		work_at_cut(cutter, tables, count / 2);
+		work_at_cut(cutter, tables + count / 2, count - count / 2);
+	}
+}
+
+static void
+work_in_batches(const Pair *pair, Comparison **tables, int count, bool repairing)
+{
+	Cutter cutter = {pair, server_connect_again(pair->from), repairing, (uint64) (now() * 1e9)};
+
+	for (int first = 0; first < count; first += TABLES_PER_CUT)
+	{
+		/* While writes are stopped there is a deadline already, and no lag. */
+		if (!pair->from->state.fenced)
+		{
+			set_deadline(options.timeout_ms, "catching up");
+			(void) activity_catch_up(cutter.marker, pair->to);
+			set_deadline(0, NULL);
+		}
+		work_at_cut(&cutter, tables + first, Min(count - first, TABLES_PER_CUT));
+	}
+	server_disconnect(cutter.marker);
+}
+
+/* Gives each table a verdict, or else a detail that says why not. */
+void
+cut_compare(const Pair *pair, Comparison **tables, int count)
+{
+	work_in_batches(pair, tables, count, false);
+}
+
+/* Replaces all of the table's rows on "to". */
+void
+cut_repair(const Pair *pair, Comparison *table)
+{
+	work_in_batches(pair, &table, 1, true);
+}

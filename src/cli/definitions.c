@@ -1,0 +1,193 @@
+/*
+ * definitions.c
+ *	  The proof that both databases have the same definitions, roles and settings.
+ */
+#include "postgres_fe.h"
+
+#include "common/hashfn.h"
+
+#include "common/diff.h"
+
+#include "proof.h"
+#include "replication.h"
+
+/* The kind under which a difference is accepted just as it is, by a hash of both definitions. */
+#define AS_FOUND "as found"
+
+/* Puts the replica identities that we have given back as they were, in the model. */
+static SyncpoolModel *
+read_model(Server *server, const Server *other)
+{
+	SyncpoolModel *model = syncpool_model_read(&server->db, other->db.version);
+	SyncpoolResult *given = server->state.identities ?
+								fetch(server, "program/identities_given", "identities",
+									  server->state.identities) :
+								NULL;
+
+	for (int row = 0; given && row < given->count; row++)
+	{
+		const SyncpoolObject *identity = syncpool_model_find(model, "replica identity",
+															 syncpool_get(given, row, "name"));
+
+		if (identity)
+			unconstify(SyncpoolObject *, identity)->definition = syncpool_get(given, row,
+																			  "identity");
+	}
+	return model;
+}
+
+/*
+ * What is parked counts as present.  status may not write, so it is given their
+ * names instead, and the rest must wait for the switchover.
+ */
+static SyncpoolDifferences
+find_differences(const Pair *pair, SimpleStringList *parked)
+{
+	Server *to = pair->to;
+	char *unpark = unpark_sql(pair->from, to, PARKED_ALL, parked);
+	bool trying = unpark[0] && options.command != COMMAND_STATUS;
+	SyncpoolModel *theirs = read_model(pair->from, to);
+	SyncpoolModel *ours;
+
+	if (trying)
+	{
+		*parked = (SimpleStringList){0};
+		run(to, "BEGIN; %s", unpark);
+	}
+	ours = read_model(to, pair->from);
+	if (trying)
+		run(to, "ROLLBACK");
+	return syncpool_diff_models(theirs, ours);
+}
+
+/* The same whichever way round the two are compared. */
+static char *
+digest_of(const SyncpoolDifference *difference)
+{
+	const char *sides[] = {difference->from, difference->to};
+	uint64 sum = 0;
+
+	for (size_t i = 0; i < lengthof(sides); i++)
+	{
+		char *text = psprintf("%s:%s:%s", difference->kind, difference->object,
+							  sides[i] ? sides[i] : "");
+
+		sum += hash_bytes_extended((unsigned char *) text, (int) strlen(text), 0);
+	}
+	return psprintf("%016llx", (unsigned long long) sum);
+}
+
+/* Whether stored values would have nowhere to go. */
+static bool
+loses_data(const SyncpoolDifference *difference)
+{
+	return !difference->to &&
+		   (strcmp(difference->kind, "table") == 0 || strcmp(difference->kind, "column") == 0 ||
+			strcmp(difference->kind, "sequence") == 0);
+}
+
+static const char *
+remedy(const Pair *pair, const SyncpoolDifference *difference)
+{
+	const char *accept = accept_option(difference->kind, difference->object);
+
+	if (pair->to == pair->target && !difference->to && !difference->is_property &&
+		!pair->target->state.own_schema && strcmp(difference->kind, "column") != 0)
+		return psprintf("Run \"pg_syncpool migrate\" again to create it, or do without by %s.",
+						accept);
+	return psprintf("Make the %s agree, as a superuser after SET default_transaction_read_only = "
+					"off, or let it stand with %s.",
+					pair->to->db.label, accept);
+}
+
+/* Reports each difference that has not been accepted. */
+void
+definitions_compare(const Pair *pair, SyncpoolFindings *findings)
+{
+	SimpleStringList parked = {0};
+	SyncpoolDifferences differences;
+
+	set_activity("comparing the definitions");
+	differences = find_differences(pair, &parked);
+	for (int i = 0; i < differences.count; i++)
+	{
+		const SyncpoolDifference *difference = &differences.items[i];
+
+		/* A switchover brings these up to date before it compares. */
+		bool pending = options.command == COMMAND_STATUS &&
+					   difference->subject >= SYNCPOOL_OF_DATABASE;
+
+		if (is_accepted(pair->target, difference->kind, difference->object) ||
+			(!loses_data(difference) &&
+			 is_accepted(pair->target, AS_FOUND, digest_of(difference))) ||
+			simple_string_list_member(&parked,
+									  psprintf("%s:%s", difference->kind, difference->object)))
+			continue;
+		syncpool_add_finding(findings, pending ? SYNCPOOL_WARNING : SYNCPOOL_ERROR, "definition",
+							 syncpool_difference_problem(difference, pair->from->db.label,
+														 pair->to->db.label),
+							 pending ?
+								 "The move copies this, unless the role is that server's own." :
+								 remedy(pair, difference));
+	}
+}
+
+/* We leave the password of the role that we log in as alone. */
+static bool
+is_targets_own(const SyncpoolDifference *difference, const Server *target)
+{
+	return difference->of_connected_role || (difference->subject == SYNCPOOL_OF_PASSWORD &&
+											 strcmp(difference->name, PQuser(target->conn)) == 0);
+}
+
+/*
+ * At the first run of migrate, prints what differs by the user's choice, and lets
+ * that stand as it is: with --no-schema, everything.
+ */
+void
+definitions_accept_first(Server *source, Server *target)
+{
+	SimpleStringList parked = {0};
+	SyncpoolFindings findings = {0};
+	SyncpoolDifferences differences;
+
+	if (target->state.accepted)
+		return;
+	target->state.accepted = "\n";
+	differences = find_differences(&(Pair){source, target, target}, &parked);
+	for (int i = 0; i < differences.count; i++)
+	{
+		const SyncpoolDifference *difference = &differences.items[i];
+
+		if (!target->state.own_schema && !is_targets_own(difference, target))
+			continue;
+		accept_always(target, psprintf(AS_FOUND ":%s", digest_of(difference)));
+		syncpool_add_finding(&findings, SYNCPOOL_WARNING, "definition",
+							 syncpool_difference_problem(difference, source->db.label,
+														 target->db.label),
+							 "The switchover lets this stand, as long as it stays as it is.");
+	}
+	print_findings(&findings);
+	state_save(target);
+}
+
+static char *
+collect_version(Server *server)
+{
+	PGresult *result = require_success(server, collect_result(server));
+
+	return syncpool_get(syncpool_result_from(&server->db, result), 0, "version");
+}
+
+/* Both servers work at the same time. */
+Versions
+definitions_versions(const Pair *pair)
+{
+	Versions versions;
+
+	send_query(pair->from, sql_of(pair->from, "catalog_version"));
+	send_query(pair->to, sql_of(pair->to, "catalog_version"));
+	versions.from = collect_version(pair->from);
+	versions.to = collect_version(pair->to);
+	return versions;
+}

@@ -1,0 +1,71 @@
+/*
+ * proof.h
+ *	  Proving that the server in use ("from") and the other ("to") are equal.
+ */
+#ifndef SYNCPOOL_CLI_PROOF_H
+#define SYNCPOOL_CLI_PROOF_H
+
+#include "tables.h"
+
+/* One direction of one migration. */
+typedef struct Pair
+{
+	Server *from;
+	Server *to;
+	Server *target; /* one of those; it remembers what is accepted */
+} Pair;
+
+static inline Pair
+pair_in_use(Server *source, Server *target)
+{
+	return has_the_turn(target, source) ? (Pair){target, source, target} :
+										  (Pair){source, target, target};
+}
+
+/* accept.c */
+extern void accept_remember(Server *target);
+extern void accept_always(Server *target, const char *token);
+extern bool is_accepted(const Server *target, const char *kind, const char *object);
+extern char *accept_option(const char *kind, const char *object);
+
+/* Each differs after any change to the definitions on that server. */
+typedef struct Versions
+{
+	const char *from;
+	const char *to;
+} Versions;
+
+/* definitions.c */
+extern void definitions_compare(const Pair *pair, SyncpoolFindings *findings);
+extern void definitions_accept_first(Server *source, Server *target);
+extern Versions definitions_versions(const Pair *pair);
+
+/* contents.c */
+extern void contents_compare(const Pair *pair, const Tables *tables, VerifyLevel level,
+							 SyncpoolFindings *findings);
+extern SyncpoolResult *contents_check_history(const Pair *pair, bool comparing,
+											  SyncpoolFindings *findings);
+
+typedef enum Verdict
+{
+	VERDICT_UNKNOWN,
+	VERDICT_EQUAL,
+	VERDICT_DIFFERENT
+} Verdict;
+
+/* A table that is to be compared. */
+typedef struct Comparison
+{
+	const Table *table;
+	char *columns; /* those that both servers store, quoted */
+	bool is_plain; /* on "to", it is neither partitioned nor missing */
+	char *key;	   /* of its signatures */
+	Verdict verdict;
+	const char *detail;
+} Comparison;
+
+/* cut.c */
+extern void cut_compare(const Pair *pair, Comparison **tables, int count);
+extern void cut_repair(const Pair *pair, Comparison *table);
+
+#endif

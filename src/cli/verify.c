@@ -1,0 +1,46 @@
+/*
+ * verify.c
+ *	  The command "verify": the switchover's proof, at any time.
+ */
+#include "postgres_fe.h"
+
+#include "carry.h"
+#include "proof.h"
+#include "replication.h"
+
+void
+command_verify(Server *source, Server *target)
+{
+	SyncpoolFindings findings = {0};
+	Pair pair;
+	Tables *tables;
+
+	state_open(source, target, true);
+	state_require(source, target);
+	pair = pair_in_use(source, target);
+	if (!subscription_exists(pair.to) || !slot_exists(pair.from))
+		refuse("There is nothing to compare with.", "the %s does not follow the %s",
+			   pair.to->db.label, pair.from->db.label);
+	accept_remember(target);
+	forbid_refusal();
+	if (options.repair)
+	{
+		globals_copy(pair.from, pair.to);
+		park(pair.from, pair.to, PARKED_FOR_STREAM);
+	}
+
+	/* The contents come first, since that waits for the schema changes that are under way. */
+	tables = tables_list(pair.from);
+	contents_compare(&pair, tables, VERIFY_ALL, &findings);
+	definitions_compare(&pair, &findings);
+	print_findings(&findings);
+
+	if (findings.errors > 0)
+		exit_status = EXIT_FAILURE;
+	if (findings.errors > 0)
+		printf("Database \"%s\" is not known to be equal on both servers.\n", source->dbname);
+	else
+		printf("Database \"%s\" has the same definitions, roles and replicated rows on both "
+			   "servers.\n",
+			   source->dbname);
+}

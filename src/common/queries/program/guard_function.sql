@@ -1,0 +1,32 @@
+-- The function of the triggers that guard a fenced database; see guard.c.
+--
+-- It does nothing unless table armed has a row.  A superuser can get past it with
+-- session_replication_role = replica, and then the write is noted.  So is
+-- any write after the fence has been lifted by hand.
+\ir ../setup.psql
+CREATE TABLE IF NOT EXISTS syncpool_migration.written (relid oid NOT NULL);
+CREATE TABLE IF NOT EXISTS syncpool_migration.armed ();
+CREATE OR REPLACE FUNCTION syncpool_migration.guard() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM syncpool_migration.armed)
+       OR current_setting('syncpool_migration.writer', true) = 'on'
+          AND pg_has_role(session_user, current_user, 'MEMBER')
+       OR pg_backend_pid() IN (SELECT pid FROM pg_stat_get_subscription(NULL)) THEN
+        RETURN NULL;
+    END IF;
+    IF current_setting('session_replication_role') <> 'replica'
+       AND (SELECT datconnlimit = 0 FROM pg_database WHERE datname = current_database()) THEN
+        RAISE read_only_sql_transaction
+            USING MESSAGE = format('cannot write to table %s, as pg_syncpool has closed this database',
+                                   TG_RELID::regclass),
+                  HINT = 'Connect to the server that takes the writes.';
+    END IF;
+    INSERT INTO syncpool_migration.written VALUES (TG_RELID);
+    RETURN NULL;
+END
+$$;
+
+-- The application's own pg_dump locks and reads every table.
+GRANT SELECT ON syncpool_migration.written, syncpool_migration.armed TO PUBLIC;
+REVOKE ALL ON FUNCTION syncpool_migration.guard FROM PUBLIC;

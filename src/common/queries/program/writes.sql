@@ -1,0 +1,28 @@
+-- The tables of a fenced database that something other than replication has
+-- written to, more often than is known.  The guards note that, and on the target
+-- the extension does.  A guard that was switched off counts as a write, and so does
+-- a transaction that has yet to commit.
+\ir ../setup.psql
+\if :{?known} \else \set known [] \endif
+\if :{?guarded} \else \set guarded false \endif
+\if :{?extension} \else \set extension false \endif
+\if :{?open} \else \set open '{}' \endif
+WITH RECURSIVE noted (relid) AS (
+    SELECT unnest(:'open'::oid[])
+\if :guarded
+    UNION ALL SELECT relid FROM syncpool_migration.written
+    UNION ALL SELECT tgrelid FROM pg_trigger WHERE tgname = 'syncpool_fence' AND tgenabled <> 'A'
+\endif
+\if :extension
+    UNION ALL SELECT relid FROM syncpool.write_catalog
+\endif
+), counted (relid, writes) AS (
+    SELECT relid, count(*) FROM noted GROUP BY 1
+    UNION ALL SELECT inhrelid, writes FROM counted JOIN pg_inherits ON inhparent = relid
+), summed AS MATERIALIZED (SELECT relid, sum(writes) AS writes FROM counted GROUP BY 1)
+SELECT name, label, relid, writes
+FROM summed, LATERAL (SELECT * FROM :relations r WHERE r.oid = relid OFFSET 0) r
+WHERE relkind = 'r' AND has_data
+  AND writes > coalesce((SELECT k.writes FROM json_to_recordset(:'known') k (relid oid, writes bigint)
+                         WHERE k.relid = summed.relid), 0)
+ORDER BY name;
