@@ -12,6 +12,7 @@
 #include "lib/stringinfo.h"
 
 #include "base/wait.h"
+#include "common/version.h"
 #include "publisher/reply.h"
 
 /* What it takes to connect, so that no transaction is needed for it. */
@@ -53,6 +54,12 @@ typedef struct SyncpoolConn
 	int64 copied; /* its messages so far */
 	MemoryContextCallback cleanup;
 } SyncpoolConn;
+
+static inline bool
+syncpool_conn_has(const SyncpoolConn *conn, SyncpoolFeature feature)
+{
+	return syncpool_version_has(conn->version, feature);
+}
 
 /* Needs a transaction. */
 extern SyncpoolAddress *syncpool_address_of(const Subscription *sub);

@@ -33,9 +33,11 @@ enum
 /*
  * For connection.c: the statements that set up a session.  Unless pid is 0, they
  * leave the session alone if its backend has another process ID.  The last one
- * fails on platforms that lack the setting.
+ * fails on platforms that lack the setting.  With "single" there is only the first,
+ * and the caller must have emptied search_path.
  */
-extern char *syncpool_setup_statements(int version, const char *application_name, int pid);
+extern char *syncpool_setup_statements(int version, const char *application_name, int pid,
+									   bool single);
 
 /* A condition: does the publisher invalidate replication slots that lie idle? */
 #define SYNCPOOL_EXPIRES_SLOTS \

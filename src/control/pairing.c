@@ -289,7 +289,7 @@ read_by_function(const Reader *reader, List *remotes)
 							 ((Listed *) list_nth(remotes, i))->oid);
 		appendStringInfo(&sql,
 						 "}'::oid[]) WITH ORDINALITY s(oid, i), LATERAL %s v ORDER BY i; COMMIT;",
-						 conn->version >= 180000 ?
+						 syncpool_conn_has(conn, SYNCPOOL_SEQUENCE_DATA) ?
 							 "(SELECT coalesce(last_value, pg_sequence_last_value(oid)),"
 							 " coalesce(is_called, true) FROM pg_get_sequence_data(oid))" :
 							 "(SELECT pg_sequence_last_value(oid), true)");

@@ -53,7 +53,8 @@ binary_is_safe(Oid type)
 
 	/* 17 gave the extreme intervals a new meaning. */
 	if (type == INTERVALOID)
-		return (syncpool_session.conn->version >= 170000) == SYNCPOOL_HAS_INFINITE_INTERVALS;
+		return syncpool_conn_has(syncpool_session.conn, SYNCPOOL_INFINITE_INTERVALS) ==
+			   SYNCPOOL_HAS_INFINITE_INTERVALS;
 
 	for (size_t i = 0; i < lengthof(safe); i++)
 	{
@@ -85,7 +86,8 @@ syncpool_load_is_binary(Oid relid, const SyncpoolSource *source)
 	Relation rel;
 	bool binary;
 
-	if (syncpool_sub_copies_binary(MySubscription) && syncpool_session.conn->version >= 160000)
+	if (syncpool_sub_copies_binary(MySubscription) &&
+		syncpool_conn_has(syncpool_session.conn, SYNCPOOL_BINARY_COPY))
 		return true;
 
 	rel = table_open(relid, NoLock);

@@ -20,6 +20,7 @@
 #include "monitor/status.h"
 #include "publisher/quote.h"
 #include "publisher/connection.h"
+#include "publisher/slot.h"
 #include "target/origin.h"
 
 #define CONNECT_LIMIT_MS 1600
@@ -75,10 +76,11 @@ status_query(const Subscription *sub)
 		"SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()"
 		"  ELSE pg_current_wal_flush_lsn() END,"
 		" (extract(epoch FROM clock_timestamp() - '2000-01-01 00:00+00') * 1000000)::int8,"
-		" max(confirmed_flush_lsn) FILTER (WHERE own), min(restart_lsn),"
+		" (array_agg(confirmed_flush_lsn) FILTER (WHERE own))[1]," /* 12 has no min(pg_lsn) */
+		" (array_agg(restart_lsn ORDER BY restart_lsn))[1],"
 		" min(CASE WHEN wal_status = 'lost' OR safe_wal_size < 0 THEN 0 ELSE safe_wal_size END),"
 		" count(*) FILTER (WHERE own AND wal_status IS DISTINCT FROM 'lost') = 0"
-		" FROM pg_replication_slots, LATERAL (SELECT slot_name = %s) o(own)"
+		" FROM " SYNCPOOL_SLOTS ", LATERAL (SELECT slot_name = %s) o(own)"
 		" WHERE database = current_database() AND (own OR slot_name::text = ANY (%s)"
 		"  OR slot_name ~ '^pg_%u_sync_[0-9]+_" UINT64_FORMAT "$')",
 		quote_literal_cstr(sub->slotname ? sub->slotname : ""), syncpool_quote_array(names),

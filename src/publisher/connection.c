@@ -224,13 +224,21 @@ static bool
 configure_session(SyncpoolConn *conn)
 {
 	int announced = PQbackendPID(conn->pg);
+	bool single = conn->replication && !syncpool_conn_has(conn, SYNCPOOL_WAL_SENDER_SCRIPTS);
 	PGresult *result;
+
+	if (single)
+	{
+		syncpool_conn_command(conn, "SET statement_timeout = 0");
+		syncpool_conn_command(conn, "SET search_path = ''");
+	}
 
 	/* 0 would mean any backend. */
 	syncpool_conn_send(conn, syncpool_setup_statements(conn->version, conn->application_name,
 													   conn->replication ? 0 :
 													   announced != 0	 ? announced :
-																		   -1));
+																		   -1,
+													   single));
 	result = syncpool_conn_next(conn, SYNCPOOL_SETUP_SHAPE);
 	if (!syncpool_result_failed(result))
 	{
@@ -242,7 +250,7 @@ configure_session(SyncpoolConn *conn)
 		result = syncpool_conn_finish(conn, NULL);
 		if (conn->pooled && !conn->replication)
 			return false;
-		if (!syncpool_result_failed(result) ||
+		if (result == NULL || !syncpool_result_failed(result) ||
 			syncpool_result_sqlstate(result) == ERRCODE_INVALID_PARAMETER_VALUE)
 			return true;
 	}

@@ -2,7 +2,7 @@
  * old_minors.c
  *	  What publishers that lack later fixes to logical decoding need.
  *
- * Before the minor releases of May 2025:
+ * Before the minor releases of May 2025, and on any 12 or 13:
  *
  * - Decoding a transaction that was open across ALTER PUBLICATION could leave a
  *   walsender believing for good that the table is not published.  So we wait for
@@ -26,15 +26,7 @@
 static bool
 has_decoding_fixes(const SyncpoolConn *conn)
 {
-	static const int first_good[] = {140018, 150013, 160009, 170005};
-	int version = conn->version;
-
-	for (size_t i = 0; i < lengthof(first_good); i++)
-	{
-		if (version / 10000 == first_good[i] / 10000 && version < first_good[i])
-			return false;
-	}
-	return SYNCPOOL_GUARD("recent-publisher");
+	return syncpool_conn_has(conn, SYNCPOOL_DECODING_FIXES) && SYNCPOOL_GUARD("recent-publisher");
 }
 
 bool
@@ -46,8 +38,8 @@ syncpool_may_advance_slots(const SyncpoolConn *conn)
 bool
 syncpool_stream_meets_new_tables(const SyncpoolConn *conn)
 {
-	return has_decoding_fixes(conn) &&
-		   (conn->version >= 150000 || !SYNCPOOL_GUARD("new-partitions"));
+	return has_decoding_fixes(conn) && (syncpool_conn_has(conn, SYNCPOOL_STREAM_SEES_ATTACH) ||
+										!SYNCPOOL_GUARD("new-partitions"));
 }
 
 void

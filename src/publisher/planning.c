@@ -85,5 +85,5 @@ syncpool_planning_query(const SyncpoolConn *conn, const char *oids)
 		"  pg_describe_object(classid, objid, 0), pg_get_userbyid(owner))"
 		" FROM reached r, LATERAL (" CODE_OWNER ") o(owner)"
 		" WHERE NOT pg_has_role(owner, session_user, '%s') ORDER BY 1, 2;",
-		oids, conn->version >= 160000 ? "SET" : "MEMBER");
+		oids, syncpool_conn_has(conn, SYNCPOOL_ROLE_SET_OPTION) ? "SET" : "MEMBER");
 }

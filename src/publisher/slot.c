@@ -30,17 +30,15 @@ as_session_user(const char *sql)
 }
 
 static char *
-state_sql(const SyncpoolConn *conn, const char *name)
+state_sql(const char *name)
 {
-	return psprintf("SELECT database = current_database() AND restart_lsn IS NOT NULL"
-					" AND confirmed_flush_lsn IS NOT NULL"
-					" AND wal_status IS DISTINCT FROM 'lost' AND %s,"
-					" %s, active_pid, confirmed_flush_lsn, two_phase, " SYNCPOOL_EXPIRES_SLOTS
-					", catalog_xmin FROM pg_replication_slots WHERE slot_name = %s",
-					conn->version >= 170000 ? "invalidation_reason IS NULL" :
-					conn->version >= 160000 ? "conflicting IS NOT TRUE" :
-											  "true",
-					conn->version >= 170000 ? "failover" : "false", quote_literal_cstr(name));
+	return psprintf(
+		"SELECT database = current_database() AND restart_lsn IS NOT NULL"
+		" AND confirmed_flush_lsn IS NOT NULL AND wal_status IS DISTINCT FROM 'lost'"
+		" AND conflicting IS NOT TRUE AND invalidation_reason IS NULL, failover IS TRUE,"
+		" active_pid, confirmed_flush_lsn, two_phase IS TRUE, " SYNCPOOL_EXPIRES_SLOTS
+		", catalog_xmin FROM " SYNCPOOL_SLOTS " WHERE slot_name = %s",
+		quote_literal_cstr(name));
 }
 
 static SyncpoolSlotState
@@ -65,7 +63,7 @@ state_from(SyncpoolConn *conn, const PGresult *result)
 SyncpoolSlotState
 syncpool_slot_inspect(SyncpoolConn *conn, const char *name)
 {
-	return state_from(conn, syncpool_conn_query(conn, state_sql(conn, name), STATE_SHAPE));
+	return state_from(conn, syncpool_conn_query(conn, state_sql(name), STATE_SHAPE));
 }
 
 static char *
@@ -116,7 +114,7 @@ syncpool_slot_take_over(SyncpoolConn *conn, const char *name, int spared_pid, co
 	bool occupied;
 
 	syncpool_conn_send(conn, psprintf("SELECT pid%s; %s; %s", from_occupants(name, spared_pid),
-									  state_sql(conn, name), state_sql(conn, model)));
+									  state_sql(name), state_sql(model)));
 	occupied = PQntuples(syncpool_conn_expect(conn, "* i")) > 0;
 	state = state_from(conn, syncpool_conn_expect(conn, STATE_SHAPE));
 	*model_state = state_from(conn, syncpool_conn_expect(conn, STATE_SHAPE));

@@ -217,7 +217,7 @@ is_member(const SyncpoolConn *conn, const char *class)
 							 "  WHERE prrelid = %s.oid AND prpubid = p.oid OFFSET 0)",
 							 class);
 
-	if (conn->version < 150000)
+	if (!syncpool_conn_has(conn, SYNCPOOL_ROW_FILTERS))
 		return by_name;
 	return psprintf("(%s OR EXISTS (SELECT FROM pg_publication_namespace"
 					"  WHERE pnnspid = %s.relnamespace AND pnpubid = p.oid OFFSET 0))",
@@ -240,13 +240,15 @@ is_member(const SyncpoolConn *conn, const char *class)
 static void
 append_publication_query(StringInfo sql, SyncpoolConn *conn, const char *from, List *publications)
 {
+	const char *via_root = syncpool_conn_has(conn, SYNCPOOL_PUBLISHED_ROOTS) ? "p.pubviaroot" :
+																			   "false";
 	char *member = is_member(conn, "c");
 	char *ancestor =
 		psprintf("(c.relispartition AND EXISTS (SELECT FROM pg_partition_ancestors(c.oid) x,"
 				 " LATERAL (SELECT oid, relnamespace FROM pg_class WHERE oid = x.relid OFFSET 0) a"
 				 " WHERE a.oid <> c.oid AND %s))",
 				 is_member(conn, "a"));
-	const char *lists = conn->version < 150000 ?
+	const char *lists = !syncpool_conn_has(conn, SYNCPOOL_ROW_FILTERS) ?
 							"SELECT NULL::int2vector AS prattrs, NULL::pg_node_tree AS prqual" :
 							"SELECT prattrs, prqual FROM pg_publication_rel"
 							" WHERE prrelid = c.oid AND prpubid = p.oid AND NOT EXISTS"
@@ -260,12 +262,13 @@ append_publication_query(StringInfo sql, SyncpoolConn *conn, const char *from, L
 		"  ELSE pg_get_expr(r.prqual, c.oid) END, %s,"
 		" NOT (p.pubinsert AND p.pubupdate AND p.pubdelete) %s"
 		" CROSS JOIN pg_publication p LEFT JOIN LATERAL (%s) r ON true"
-		" WHERE pg_relation_is_publishable(c.oid) AND CASE WHEN p.puballtables AND p.pubviaroot THEN NOT c.relispartition"
+		" WHERE pg_relation_is_publishable(c.oid) AND CASE WHEN p.puballtables AND %s THEN NOT c.relispartition"
 		"  WHEN p.puballtables THEN c.relkind <> 'p'"
-		"  WHEN p.pubviaroot THEN %s AND NOT %s"
+		"  WHEN %s THEN %s AND NOT %s"
 		"  ELSE c.relkind <> 'p' AND (%s OR %s) END AND p.pubname::text = ANY (%s);",
-		conn->version >= 180000 ? "p.pubgencols = 's'" : "false", from, lists, member, ancestor,
-		member, ancestor, syncpool_quote_array(publications));
+		syncpool_conn_has(conn, SYNCPOOL_PUBLISHED_GENERATED) ? "p.pubgencols = 's'" : "false",
+		from, lists, via_root, via_root, member, ancestor, member, ancestor,
+		syncpool_quote_array(publications));
 }
 
 /* A set of these takes memory in proportion to the largest. */

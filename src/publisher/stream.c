@@ -193,13 +193,13 @@ syncpool_stream_start(SyncpoolStream *stream, const char *slot_name, XLogRecPtr 
 						 syncpool_quote_name(strVal(lfirst(cell))));
 
 	initStringInfo(&command);
-	appendStringInfo(&command,
-					 "START_REPLICATION SLOT %s LOGICAL %X/%X (proto_version '%d',"
-					 " binary '%s', publication_names ",
-					 syncpool_quote_name(slot_name), LSN_FORMAT_ARGS(position),
-					 LOGICALREP_PROTO_VERSION_NUM, sub->binary ? "true" : "false");
+	appendStringInfo(
+		&command, "START_REPLICATION SLOT %s LOGICAL %X/%X (proto_version '%d', publication_names ",
+		syncpool_quote_name(slot_name), LSN_FORMAT_ARGS(position), LOGICALREP_PROTO_VERSION_NUM);
 	append_literal(&command, names.data);
-	if (stream->conn->version >= 160000)
+	if (sub->binary && syncpool_conn_has(stream->conn, SYNCPOOL_BINARY_STREAM))
+		appendStringInfoString(&command, ", binary 'true'");
+	if (syncpool_conn_has(stream->conn, SYNCPOOL_ORIGIN_FILTER))
 	{
 		appendStringInfoString(&command, ", origin ");
 		append_literal(&command, syncpool_sub_origin(sub));

@@ -77,7 +77,7 @@ membership_expression(const SyncpoolConn *conn, List *publications)
 		"(SELECT concat(string_agg(concat(' ', p.oid, ':', p.xmin,"
 		" (SELECT ':' || sum(oid::int8) FROM pg_publication_rel WHERE prpubid = p.oid), %s),"
 		" '' ORDER BY p.oid)) FROM pg_publication p WHERE pubname::text = ANY (%s))",
-		conn->version >= 150000 ?
+		syncpool_conn_has(conn, SYNCPOOL_ROW_FILTERS) ?
 			"(SELECT ':' || sum(oid::int8) FROM pg_publication_namespace WHERE pnpubid = p.oid)" :
 			"''",
 		syncpool_quote_array(publications));
@@ -159,7 +159,7 @@ syncpool_suspects_prune(SyncpoolSuspects *suspects)
 
 	if (suspects->xids.count == 0)
 		return;
-	result = syncpool_conn_query(suspects->wal->conn, "SELECT pg_current_snapshot()", "1 t");
+	result = syncpool_conn_query(suspects->wal->conn, "SELECT txid_current_snapshot()", "1 t");
 	syncpool_xids_prune(&suspects->xids, syncpool_snapshot_parse(PQgetvalue(result, 0, 0)));
 }
 

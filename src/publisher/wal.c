@@ -22,7 +22,7 @@
 	" ROLLBACK TO s; COMMIT"
 
 /* This takes until the WAL writer's next round. */
-#define FLUSH_SOON_SQL "ROLLBACK; SELECT pg_current_xact_id()"
+#define FLUSH_SOON_SQL "ROLLBACK; SELECT txid_current()"
 
 void
 syncpool_send_by(SyncpoolConn *conn, const char *sql, const SyncpoolDeadline *deadline)

@@ -61,7 +61,8 @@ prepare_slot(void)
 	const char *model = MySubscription->slotname ? MySubscription->slotname : "";
 	SyncpoolSlotState model_state;
 	SyncpoolSlotState slot;
-	bool failover = syncpool_sub_failover(MySubscription) && conn->version >= 170000;
+	bool failover = syncpool_sub_failover(MySubscription) &&
+					syncpool_conn_has(conn, SYNCPOOL_FAILOVER_SLOTS);
 
 	session->publisher_id = stream->system_id;
 	session->timeline = stream->timeline;

@@ -159,7 +159,7 @@ take_snapshot(SyncpoolBatch *batch, List *tables)
 		append_locks(&sql, tables);
 
 	/* The snapshot is taken before the statement runs, so the order is right. */
-	appendStringInfo(&sql, "SELECT pg_current_snapshot(), %s, %s; %s",
+	appendStringInfo(&sql, "SELECT txid_current_snapshot(), %s, %s; %s",
 					 exported ? "NULL::pg_lsn" : "pg_current_wal_insert_lsn()",
 					 suspects->membership_sql, syncpool_readings_sql(tables));
 	if (batch->kind == SYNCPOOL_SHARED_BATCH)

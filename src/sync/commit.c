@@ -76,7 +76,7 @@ syncpool_batch_end_remote(SyncpoolBatch *batch)
 	XLogRecPtr flushed;
 	const char *snapshot;
 
-	syncpool_conn_send(conn, psprintf("ROLLBACK; %s; SELECT pg_current_snapshot()",
+	syncpool_conn_send(conn, psprintf("ROLLBACK; %s; SELECT txid_current_snapshot()",
 									  syncpool_wal_position_sql(wal)));
 	flushed = syncpool_wal_position_read(wal);
 	snapshot = PQgetvalue(syncpool_conn_expect(conn, "1 t"), 0, 0);

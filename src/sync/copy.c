@@ -119,6 +119,7 @@ load_in_parts(SyncpoolBatch *batch, Copy *copy)
 	List *ranges = NIL;
 
 	if (!syncpool_rows_estimate(load) ||
+		!syncpool_conn_has(syncpool_session.conn, SYNCPOOL_TID_RANGES) ||
 		!reaches((int) (syncpool_large_bytes() / 1024), load->source.bytes, leaves))
 		return false;
 

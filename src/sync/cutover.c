@@ -181,7 +181,7 @@ read_publisher(SyncpoolCatchup *catchup, List *tables, char ***open_ddl)
 
 	syncpool_send_by(
 		conn,
-		psprintf("%s; %s; SELECT pg_current_snapshot()", syncpool_wal_position_sql(wal),
+		psprintf("%s; %s; SELECT txid_current_snapshot()", syncpool_wal_position_sql(wal),
 				 syncpool_definitions_open_ddl_sql(definitions, MySubscription->publications)),
 		&catchup->deadline);
 	position = syncpool_wal_position_read(wal);

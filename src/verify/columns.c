@@ -115,7 +115,8 @@ form_of(const SyncpoolVerifier *verifier, Oid type)
 			return SYNCPOOL_FORM_SENT;
 		case INTERVALOID:
 			/* 17 gave the extreme intervals a new meaning. */
-			return (verifier->conn->version >= 170000) == SYNCPOOL_HAS_INFINITE_INTERVALS ?
+			return syncpool_conn_has(verifier->conn, SYNCPOOL_INFINITE_INTERVALS) ==
+						   SYNCPOOL_HAS_INFINITE_INTERVALS ?
 					   SYNCPOOL_FORM_SENT :
 					   SYNCPOOL_FORM_PRINTED;
 		default:
@@ -370,7 +371,8 @@ finish_layout(SyncpoolCompared *table, const SyncpoolVerifier *verifier, Relatio
 
 		/* No other slack can be taken out in SQL. */
 		table->fetched |= column->slack != SYNCPOOL_SLACK_NONE &&
-						  (column->slack != SYNCPOOL_SLACK_SCALE || from != NUMERICOID);
+						  (column->slack != SYNCPOOL_SLACK_SCALE || from != NUMERICOID ||
+						   !syncpool_conn_has(verifier->conn, SYNCPOOL_TRIM_SCALE));
 	}
 }
 

@@ -162,7 +162,7 @@ nudge(SyncpoolVerifier *verifier)
 												  SYNCPOOL_VERIFY_APPLICATION, false);
 		MemoryContextSwitchTo(caller);
 	}
-	syncpool_conn_command(verifier->nudge_conn, "SELECT pg_current_xact_id()");
+	syncpool_conn_command(verifier->nudge_conn, "SELECT txid_current()");
 }
 
 /*

@@ -99,7 +99,7 @@ count_blocks(SyncpoolConn *conn, const SyncpoolSource *source)
 	PGresult *result;
 
 	/* A privilege on columns does not cover ctid. */
-	if (!source->lockable)
+	if (!source->lockable || !syncpool_conn_has(conn, SYNCPOOL_TID_RANGES))
 		return 0;
 	result = syncpool_conn_query(
 		conn,

@@ -78,8 +78,9 @@ note_actions(SyncpoolVerifier *verifier, List *tables)
 					 "  FROM pg_publication p, pg_get_publication_tables(pubname::text) r"
 					 "  WHERE %s) p ON p.relid = t.oid"
 					 " GROUP BY 1 HAVING NOT (%s AND %s AND %s AND %s)",
-					 verifier->conn->version >= 150000 ? "r.qual IS NULL" : "true", chosen, inserts,
-					 updates, covers("pubdelete"), covers("pubtruncate"));
+					 syncpool_conn_has(verifier->conn, SYNCPOOL_ROW_FILTERS) ? "r.qual IS NULL" :
+																			   "true",
+					 chosen, inserts, updates, covers("pubdelete"), covers("pubtruncate"));
 	read_withheld(syncpool_conn_query(verifier->conn, sql.data, "* ibb"), tables,
 				  "the publications leave out some kinds of change");
 }

@@ -10,6 +10,7 @@
 #include "utils/timestamp.h"
 
 #include "base/stop_point.h"
+#include "common/settings.h"
 #include "compat.h"
 #include "verify/verifier.h"
 
@@ -18,11 +19,7 @@
 #define BAR_WIDTH 20
 
 /* What both sessions set, so that values print alike. */
-static const char *const output_settings[][2] = {
-	{"TimeZone", "UTC"},		   {"DateStyle", "ISO"},
-	{"IntervalStyle", "postgres"}, {"extra_float_digits", "3"},
-	{"bytea_output", "hex"},	   {"lc_monetary", "C"},
-	{"search_path", ""},		   {"quote_all_identifiers", "off"}};
+#define PRINT_SETTINGS (SYNCPOOL_SET_OUTPUT | SYNCPOOL_SET_CANONICAL | SYNCPOOL_SET_LANGUAGE)
 
 /*
  * Learns what there is to know of the publisher, through a session that still
@@ -62,9 +59,12 @@ syncpool_verifier_attach(SyncpoolVerifier *verifier, SyncpoolConn *conn)
 void
 syncpool_output_settings_apply(void)
 {
-	for (size_t i = 0; i < lengthof(output_settings); i++)
-		(void) set_config_option(output_settings[i][0], output_settings[i][1], PGC_USERSET,
-								 PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
+	for (const SyncpoolSetting *setting = syncpool_settings; setting->name; setting++)
+	{
+		if (setting->group & PRINT_SETTINGS)
+			(void) set_config_option(setting->name, setting->value, PGC_USERSET, PGC_S_SESSION,
+									 GUC_ACTION_SAVE, true, 0, false);
+	}
 }
 
 /*
@@ -77,16 +77,13 @@ syncpool_output_settings_send(SyncpoolConn *conn)
 {
 	StringInfoData sql;
 
+	/* Without row_security a policy raises an error, where it would have hidden rows. */
 	initStringInfo(&sql);
-	for (size_t i = 0; i < lengthof(output_settings); i++)
-		appendStringInfo(&sql, "SET LOCAL %s = '%s';", output_settings[i][0],
-						 output_settings[i][1]);
-
-	/* A policy then raises an error, where it would have hidden rows. */
-	appendStringInfoString(&sql, "SET LOCAL row_security = off;"
-								 " SET LOCAL max_parallel_workers_per_gather = 0;"
-								 " SET LOCAL enable_hashagg = on;"
-								 " SAVEPOINT unlocked");
+	appendStringInfoString(&sql, "SELECT count(set_config(name, value, true)) FROM (VALUES"
+								 " ('row_security', 'off'), ('enable_hashagg', 'on'),"
+								 " ('max_parallel_workers_per_gather', '0')");
+	syncpool_append_settings(&sql, PRINT_SETTINGS, conn->version);
+	appendStringInfoString(&sql, ") s(name, value); SAVEPOINT unlocked");
 	syncpool_conn_command(conn, sql.data);
 }
 

@@ -26,8 +26,6 @@
 #include "worker/worker.h"
 #include "target/table.h"
 
-#define OLDEST_PUBLISHER 140000
-
 /* While so many tables are sized, the other workers can start and connect. */
 #define WORTH_A_HEAD_START 100
 
@@ -277,7 +275,7 @@ check_publisher(Oid subid)
 	if (!has_new_tables(subid) || !MySubscription->enabled)
 		return;
 	version = syncpool_session_conn()->version;
-	if (version >= OLDEST_PUBLISHER)
+	if (version >= SYNCPOOL_OLDEST_PUBLISHER)
 		return;
 
 	syncpool_xact_begin();
@@ -286,7 +284,7 @@ check_publisher(Oid subid)
 
 	ereport(LOG, errmsg("subscription \"%s\" is left to core's table synchronization", name),
 			errdetail("Its publisher runs PostgreSQL %d, and the pool needs %d or later.",
-					  version / 10000, OLDEST_PUBLISHER / 10000),
+					  version / 10000, SYNCPOOL_OLDEST_PUBLISHER / 10000),
 			errhint("Call syncpool.set_enabled() once the publisher has been upgraded."));
 	syncpool_member_abandon();
 }

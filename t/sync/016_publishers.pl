@@ -1,6 +1,6 @@
-# Publishers of other versions, and one that is too old for the pool.
+# Publishers of other versions.
 #
-# Needs servers: 13 14 15 16 17 18
+# Needs servers: 12 13 14 15 16 17 18
 # Slow
 
 use strict;
@@ -8,7 +8,6 @@ use warnings FATAL => 'all';
 
 use FindBin;
 use lib "$FindBin::RealBin/../lib";
-use PostgreSQL::Test::Utils;
 use SyncpoolTest;
 use Test::More;
 
@@ -31,19 +30,20 @@ sub publisher
 	my ($version) = @_;
 	my $pub = new_publisher(name => "publisher$version", version => $version);
 	my $choice = $version >= 15 ? '(id) WHERE (id > 1)' : '';
+	my ($tree, $with) =
+	  $version >= 13 ? ('tree', 'WITH (publish_via_partition_root)') : ('tree_low, tree_high', '');
 
 	create_tables($pub, undef, count => 3, keyless => 1);
-	sql($pub, sprintf($schema, 5) . <<~"SQL");
+	sql($pub, sprintf($schema, $with ? 5 : 3) . <<~"SQL");
 		INSERT INTO typed VALUES (1, '1 mon -2 s', '{1.50,NaN}', '{"a": 1}');
 		INSERT INTO tree SELECT generate_series(1, 6);
 		INSERT INTO chosen VALUES (1, 'a'), (2, 'b');
-		CREATE PUBLICATION pub FOR TABLE t1, t2, t3, typed, tree, chosen $choice
-			WITH (publish_via_partition_root);
+		CREATE PUBLICATION pub FOR TABLE t1, t2, t3, typed, $tree, chosen $choice $with;
 		SQL
 	return $pub;
 }
 
-for my $version (14 .. 18)
+for my $version (12 .. 18)
 {
   SKIP:
 	{
@@ -61,7 +61,10 @@ for my $version (14 .. 18)
 		wait_ready($sub);
 		stop_writers($writers);
 
-		sync_ok($pub, $sub, "publisher $version", tables => [ @tables, 'typed', 'tree' ]);
+		sync_ok(
+			$pub, $sub,
+			"publisher $version",
+			tables => [ @tables, 'typed', $version >= 13 ? 'tree' : qw(tree_low tree_high) ]);
 		is( sql($sub, 'TABLE chosen ORDER BY id'),
 			$version >= 15 ? '2|' : "1|a\n2|b",
 			"publisher $version: row filter and column list, where it has them");
@@ -113,26 +116,6 @@ SKIP:
 	$holder->quit;
 	unsubscribe($sub);
 	$pub->stop;
-}
-
-SKIP:
-{
-	skip 'needs PostgreSQL 13', 4 unless server_root(13);
-
-	my $pub = publisher(13);
-	my $since = log_position($sub);
-
-	subscribe($pub, $sub);
-	wait_ready($sub);
-	tables_equal_ok($pub, $sub, 'publisher 13');
-	no_leftovers_ok($pub, $sub, 'publisher 13');
-
-	my $log = slurp_file($sub->logfile, $since);
-	like(
-		$log,
-		qr/"sub" is left to core's table synchronization\n.*Its publisher runs PostgreSQL 13/,
-		'the log says why the pool leaves it');
-	like($log, qr/table synchronization worker .* has finished/, 'core has synced it');
 }
 
 done_testing();

@@ -63,7 +63,7 @@ sub differing_tables
 		FROM unnest($array) AS t (oid) JOIN pg_class c ON c.oid = t.oid
 		SQL
 	$digests = <<~"SQL";
-		SET log_statement = none; SET client_encoding = UTF8; SET TimeZone = UTC;
+		SET log_statement = none; SET client_encoding = UTF8; SET TimeZone = GMT;
 		SET DateStyle = ISO; SET IntervalStyle = postgres;
 		SET extra_float_digits = 3; SET bytea_output = hex;
 		$digests
