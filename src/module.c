@@ -29,5 +29,6 @@ _PG_init(void)
 	syncpool_apply_worker_install(syncpool_choose_sync);
 	syncpool_commands_install();
 	syncpool_strays_install();
+	syncpool_confine_install();
 	syncpool_launcher_register();
 }

@@ -14,6 +14,7 @@ extern int syncpool_defer_indexes_threshold; /* kilobytes, or -1 */
 extern int syncpool_max_rate;				 /* bytes a second, or 0 */
 extern bool syncpool_direct_load;
 extern int syncpool_max_snapshot_age; /* milliseconds, or -1 */
+extern bool syncpool_confine_functions;
 extern bool syncpool_auto_analyze;
 extern int syncpool_on_unsafe_copy; /* ERROR or WARNING */
 

@@ -29,7 +29,8 @@ typedef enum SyncpoolOccasion
 	SYNCPOOL_AT_STREAM = 1 << 6,	 /* the receiver should be following the sender */
 	SYNCPOOL_AT_SWITCHOVER = 1 << 7, /* the application is to move, in either direction */
 	SYNCPOOL_AT_FENCE = 1 << 8,		 /* the same, and our role is to stop its writes */
-	SYNCPOOL_AT_FUNCTION = 1 << 9	 /* an SQL function asks for the rules of one code */
+	SYNCPOOL_AT_REHEARSAL = 1 << 9,	 /* the receiver has, for a moment, part of the schema */
+	SYNCPOOL_AT_FUNCTION = 1 << 10	 /* an SQL function asks for the rules of one code */
 } SyncpoolOccasion;
 
 /* Data flows from the sender to the receiver. */

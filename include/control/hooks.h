@@ -13,6 +13,9 @@ extern void syncpool_commands_install(void);
 /* strays.c */
 extern void syncpool_strays_install(void);
 
+/* confine.c */
+extern void syncpool_confine_install(void);
+
 /* reuse.c.  The table, or those of the schema, may be losing their names. */
 extern void syncpool_reuse_note_table(Oid relid);
 extern void syncpool_reuse_note_schema(Oid nspid);

@@ -18,6 +18,7 @@ int syncpool_defer_indexes_threshold = 1024;
 bool syncpool_direct_load = true;
 int syncpool_max_rate = 0;
 int syncpool_max_snapshot_age = 5 * 60 * 1000;
+bool syncpool_confine_functions = false;
 bool syncpool_auto_analyze = true;
 int syncpool_on_unsafe_copy = ERROR;
 
@@ -76,6 +77,12 @@ syncpool_settings_define(void)
 		"Sets what happens to a table whose copy would lack rows or have them twice.", NULL,
 		&syncpool_on_unsafe_copy, syncpool_on_unsafe_copy, unsafe_copy_options, PGC_SIGHUP, 0, NULL,
 		NULL, NULL);
+	DefineCustomBoolVariable("syncpool.confine_functions",
+							 "Keeps other roles' functions from running as a superuser.",
+							 "The program pg_syncpool sets this for its own sessions.",
+							 &syncpool_confine_functions, false, PGC_SUSET,
+							 GUC_NO_SHOW_ALL | GUC_NOT_IN_SAMPLE | GUC_DISALLOW_IN_FILE, NULL, NULL,
+							 NULL);
 #ifdef SYNCPOOL_STOP_POINTS
 	DefineCustomBoolVariable("syncpool.stop_points_compiled",
 							 "Shows that this is a build for testing.", NULL, &stop_points_compiled,

@@ -13,13 +13,14 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "migrate.h"
+#include "common/hashfn.h"
 
-struct Dump
-{
-	char *pg_restore;
-	FILE *archive; /* has no name, so nothing is left behind however we end */
-};
+#include "dump.h"
+
+#define MAX_FIXED_ARGUMENTS 10
+
+/* pg_restore --verbose puts this before each entry, with its ID. */
+#define ENTRY_MARK "-- TOC entry "
 
 static pid_t child;
 
@@ -30,6 +31,7 @@ end_child(void)
 		kill(child, SIGTERM);
 }
 
+/* It has no name, so nothing is left behind however we end. */
 static FILE *
 anonymous_file(void)
 {
@@ -42,10 +44,11 @@ anonymous_file(void)
 
 /*
  * Runs a program with this standard input, if any.  Its output goes to the file,
- * or else is returned.  NULL if it failed; it has then said why, if it exists.
+ * or else is returned.  NULL if it failed; it has then said why, if it exists and
+ * is not to be quiet.
  */
 static char *
-run_program(const char *const *argv, FILE *input, FILE *output, const char *password)
+run_program(const char *const *argv, FILE *input, FILE *output, const char *password, bool quiet)
 {
 	static bool registered = false;
 	StringInfoData text;
@@ -64,6 +67,8 @@ run_program(const char *const *argv, FILE *input, FILE *output, const char *pass
 			(dup2(fileno(input), STDIN_FILENO) < 0 || lseek(STDIN_FILENO, 0, SEEK_SET) < 0))
 			_exit(EXIT_FAILURE);
 		if (dup2(output ? fileno(output) : ends[1], STDOUT_FILENO) < 0)
+			_exit(EXIT_FAILURE);
+		if (quiet && dup2(open(DEVNULL, O_WRONLY), STDERR_FILENO) < 0)
 			_exit(EXIT_FAILURE);
 		if (password && password[0])
 			setenv("PGPASSWORD", password, true);
@@ -102,7 +107,7 @@ static bool
 is_suitable(const char *path, const Server *source, const Server *target)
 {
 	const char *argv[] = {path, "--version", NULL};
-	char *output = run_program(argv, NULL, NULL, NULL);
+	char *output = run_program(argv, NULL, NULL, NULL, false);
 	char *number = output ? strchr(output, ')') : NULL;
 	int major = number ? atoi(number + 1) : 0;
 
@@ -130,58 +135,105 @@ find_pg_dump(const Server *source, const Server *target)
 	return NULL;
 }
 
-/* Dumps the source's schema, or reports why it cannot and returns NULL. */
-Dump *
-dump_take(Server *source, Server *target, SyncpoolFindings *findings)
+/* Reads the list of pg_restore --list --verbose.  Returns the entries by ID, up to *max_id. */
+static Entry **
+read_contents(Dump *dump, char *list, long *max_id)
 {
-	char *pg_dump = find_pg_dump(source, target);
-	const char *argv[] = {pg_dump,
-						  "--schema-only",
-						  "--format=custom",
-						  "--no-subscriptions",
-						  "--quote-all-identifiers",
-						  "--no-password",
-						  psprintf("--encoding=%s",
-								   PQparameterStatus(source->conn, "server_encoding")),
-						  psprintf("--dbname=%s", conninfo_for_program(source)),
-						  NULL};
-	const char *slash = pg_dump ? strrchr(pg_dump, '/') : NULL;
-	Dump *dump;
+	static const char depends[] = ";\tdepends on:";
+	size_t lines = 1;
+	Entry **by_id;
+	char **dependencies;
+	long *ids;
 
-	if (!pg_dump)
+	for (const char *c = list; *c; c++)
+		lines += *c == '\n';
+	dump->entries = pg_malloc0(lines * sizeof(Entry));
+	dependencies = pg_malloc0(lines * sizeof(char *));
+	ids = pg_malloc(lines * sizeof(long));
+
+	*max_id = 0;
+	for (char *line = strtok(list, "\n"); line; line = strtok(NULL, "\n"))
 	{
-		add_finding(findings, true, "Install one, or name it with --pg-dump.",
-					"could not find a pg_dump of a version from %d to %d",
-					source->db.version / 10000, target->db.version / 10000);
-		return NULL;
+		Entry *entry = &dump->entries[dump->count];
+		char *rest;
+
+		if (dump->count > 0 && strncmp(line, depends, strlen(depends)) == 0)
+			dependencies[dump->count - 1] = line + strlen(depends);
+		if (line[0] == ';')
+			continue;
+
+		/* "216; 1259 16386 TABLE public orders shop" */
+		ids[dump->count] = strtol(line, &rest, 10);
+		if (ids[dump->count] <= 0 || *rest++ != ';')
+			fail("could not understand this line from pg_restore: %s", line);
+		snprintf(entry->key, sizeof(entry->key), "%016llx",
+				 (unsigned long long) hash_bytes_extended((unsigned char *) rest, strlen(rest), 0));
+		entry->catalog = (Oid) strtoul(rest, &rest, 10);
+		entry->oid = (Oid) strtoul(rest, &rest, 10);
+		entry->description = rest + 1;
+		*max_id = Max(*max_id, ids[dump->count]);
+		dump->count++;
 	}
 
-	dump = pg_malloc(sizeof(Dump));
-	dump->pg_restore = psprintf("%.*spg_restore", slash ? (int) (slash + 1 - pg_dump) : 0, pg_dump);
-	dump->archive = anonymous_file();
-	if (run_program(argv, NULL, dump->archive, PQpass(source->conn)))
-		return dump;
-	add_finding(findings, true, "Its own message is above.", "\"%s\" could not dump the schema",
-				pg_dump);
-	return NULL;
+	by_id = pg_malloc0((*max_id + 1) * sizeof(Entry *));
+	for (int i = 0; i < dump->count; i++)
+		by_id[ids[i]] = &dump->entries[i];
+	for (int i = 0; i < dump->count; i++)
+	{
+		char *rest = dependencies[i] ? dependencies[i] : "";
+		Entry **next = pg_malloc0((strlen(rest) / 2 + 1) * sizeof(Entry *));
+
+		dump->entries[i].dependencies = next;
+		while (*rest == ' ')
+		{
+			long id = strtol(rest + 1, &rest, 10);
+
+			if (id > 0 && id <= *max_id && by_id[id])
+				*next++ = by_id[id];
+		}
+	}
+	return by_id;
 }
 
+bool
+entry_depends_on(const Entry *entry, size_t flag)
+{
+	for (Entry **other = entry->dependencies; *other; other++)
+	{
+		if (*(const bool *) ((const char *) *other + flag))
+			return true;
+	}
+	return false;
+}
+
+static bool
+begins_with(const char *text, const char *start)
+{
+	return strncmp(text, start, strlen(start)) == 0;
+}
+
+/*
+ * What follows the string or quoted name that begins here, or else this character.
+ * pg_dump doubles a quote and never escapes it, and quotes every name that has a "$".
+ */
 static char *
-run_pg_restore(const Dump *dump, const char *option, const char *other_option)
+skip_token(char *text)
 {
-	const char *argv[] = {dump->pg_restore, option, other_option, NULL};
-	char *output = run_program(argv, dump->archive, NULL, NULL);
+	size_t length = 1;
 
-	if (!output)
-		fail("could not run \"%s\"", dump->pg_restore);
-	return output;
-}
+	if (*text == '$')
+		length += strspn(text + 1, "_Xabcdefghijklmnopqrstuvwxyz");
+	if (*text == '$' && text[length] == '$')
+		length++;
+	else if (*text != '\'' && *text != '"')
+		return text + 1;
 
-/* The table of contents, with each entry's dependencies. */
-char *
-dump_list(const Dump *dump)
-{
-	return run_pg_restore(dump, "--list", "--verbose");
+	for (char *end = text + length; (end = strchr(end, *text)) != NULL; end++)
+	{
+		if (strncmp(end, text, length) == 0)
+			return end + length;
+	}
+	fail("could not understand the script from pg_restore: a quotation has no end");
 }
 
 static void
@@ -190,66 +242,135 @@ blank_out(char *start, const char *end)
 	memset(start, ' ', end - start);
 }
 
-/* The script begins and ends with a command for psql, each with the same random key. */
-static void
-remove_psql_commands(char *script)
-{
-	char *first = strstr(script, "\n\\restrict ");
-	char *end = first ? strchr(first + 1, '\n') : NULL;
-	char *last;
-	char *text;
-
-	if (!end)
-		return;
-	text = psprintf("\n\\un%.*s", (int) (end - first - 2), first + 2);
-	last = strstr(end, text);
-	if (last)
-		blank_out(last + 1, last + strlen(text));
-	blank_out(first + 1, end);
-}
-
 /*
  * Recent minor releases keep a version of each column among its options.  A
  * pg_dump that was released before them takes it for the user's, and writes
  * "ALTER TABLE ONLY t ALTER COLUMN c SET (pg_attver=123);", which no server accepts.
  */
 static void
-remove_column_versions(char *script)
+remove_column_version(char *line, char *option)
 {
-	static const char option[] = "pg_attver=";
+	char *end = option + strcspn(option, ",)");
 
-	for (char *found = script; (found = strstr(found, option)) != NULL; found++)
+	if (strncmp(option - 2, ", ", 2) == 0)
+		blank_out(option - 2, end);
+	else if (begins_with(end, ", "))
+		blank_out(option, end + 2);
+	else if (begins_with(end, ");\n"))
+		blank_out(line, end + 2);
+}
+
+/* The end of a line of SQL, which a quotation can continue. */
+static char *
+read_line(char *line)
+{
+	char *next = line;
+
+	while (*next && *next != '\n')
 	{
-		char *end = found + strlen(option);
-		char *line = found;
+		if (*next == 'p' && begins_with(next, "pg_attver="))
+			remove_column_version(line, next);
+		next = skip_token(next);
+	}
+	return next;
+}
 
-		end += strspn(end, "0123456789");
-		while (line > script && line[-1] != '\n')
-			line--;
-		if (strncmp(line, "ALTER TABLE ONLY ", 17) != 0 &&
-			strncmp(line, "ALTER FOREIGN TABLE ", 20) != 0)
+/* Cuts the script of pg_restore --verbose into the entries' parts. */
+static void
+split_script(Dump *dump, char *script, Entry **by_id, long max_id)
+{
+	static const char *const setters[] = {"SET default_tablespace = ",
+										  "SET default_table_access_method = "};
+	const char *settings[] = {"RESET default_tablespace;", "RESET default_table_access_method;"};
+	char *end;
+
+	dump->header = script;
+	for (char *line = script; *line; line = end + (*end != '\0'))
+	{
+		/* The latter are for psql. */
+		bool is_sql = !begins_with(line, "--") && *line != '\\';
+		long id = begins_with(line, ENTRY_MARK) ? strtol(line + strlen(ENTRY_MARK), NULL, 10) : 0;
+
+		end = is_sql ? read_line(line) : line + strcspn(line, "\n");
+		dump->escapes |= begins_with(line, "SET standard_conforming_strings = off;");
+		for (size_t i = 0; i < lengthof(setters); i++)
+		{
+			if (!begins_with(line, setters[i]))
+				continue;
+			settings[i] = pnstrdup(line, end - line);
+			is_sql = false;
+		}
+		if (!is_sql)
+			blank_out(line, end);
+		if (id == 0)
 			continue;
-		if (strncmp(found - 2, ", ", 2) == 0)
-			blank_out(found - 2, end);
-		else if (strncmp(end, ", ", 2) == 0)
-			blank_out(found, end + 2);
-		else if (strncmp(end, ");\n", 3) == 0)
-			blank_out(line, end + 2);
+
+		if (id < 0 || id > max_id || !by_id[id])
+			fail("could not understand the script from pg_restore: entry %ld is not listed", id);
+		*line = '\0';
+		by_id[id]->sql = end;
+		memcpy(by_id[id]->settings, settings, sizeof(settings));
 	}
 }
 
-/* The SQL for the entries whose IDs are on the lines of this list, in that order. */
-char *
-dump_script(const Dump *dump, const char *list)
+/* Runs pg_restore once for the list and once for the script, however many parts we restore. */
+static Dump *
+read_archive(const char *pg_dump, FILE *archive, bool no_tablespaces)
 {
-	FILE *file = anonymous_file();
+	const char *slash = strrchr(pg_dump, '/');
+	const char *argv[] = {psprintf("%.*spg_restore", slash ? (int) (slash + 1 - pg_dump) : 0,
+								   pg_dump),
+						  "--verbose", "--list", no_tablespaces ? "--no-tablespaces" : NULL, NULL};
+	Dump *dump = pg_malloc0(sizeof(Dump));
+	char *list = run_program(argv, archive, NULL, NULL, false);
 	char *script;
+	Entry **by_id;
+	long max_id;
 
-	if (fputs(list, file) < 0 || fseek(file, 0, SEEK_SET) != 0)
-		fail("could not write to a temporary file: %m");
-	script = run_pg_restore(dump, "--file=-", psprintf("--use-list=/dev/fd/%d", fileno(file)));
-	fclose(file);
-	remove_psql_commands(script);
-	remove_column_versions(script);
-	return script;
+	argv[2] = "--file=-";
+	if (!list || (script = run_program(argv, archive, NULL, NULL, true)) == NULL)
+		fail("could not run \"%s\"", argv[0]);
+	by_id = read_contents(dump, list, &max_id);
+	split_script(dump, script, by_id, max_id);
+	return dump;
+}
+
+/* Dumps the source's schema, or reports why it cannot and returns NULL. */
+Dump *
+dump_take(Server *source, Server *target, SyncpoolFindings *findings)
+{
+	char *pg_dump = find_pg_dump(source, target);
+	SyncpoolResult *facts = fetch(source, "program/dump_options");
+	const char **argv = pg_malloc0((MAX_FIXED_ARGUMENTS + facts->count) * sizeof(char *));
+	FILE *archive = anonymous_file();
+	Dump *dump = NULL;
+	int count = 0;
+
+	argv[count++] = pg_dump;
+	argv[count++] = "--schema-only";
+	argv[count++] = "--format=custom";
+	argv[count++] = "--no-subscriptions";
+	argv[count++] = "--quote-all-identifiers";
+	argv[count++] = "--no-password";
+	argv[count++] = psprintf("--encoding=%s", PQparameterStatus(source->conn, "server_encoding"));
+	argv[count++] = psprintf("--dbname=%s", conninfo_for_program(source));
+	for (int row = 0; row < facts->count; row++)
+		argv[count++] = syncpool_get_or_null(facts, row, "option");
+
+	if (!pg_dump)
+		add_finding(findings, true, "Install one, or name it with --pg-dump.",
+					"could not find a pg_dump of a version from %d to %d",
+					source->db.version / 10000, target->db.version / 10000);
+	else if (!run_program(argv, NULL, archive, PQpass(source->conn), false))
+		add_finding(findings, true, "Its own message is above.", "\"%s\" could not dump the schema",
+					pg_dump);
+	else
+		dump = read_archive(pg_dump, archive, syncpool_get_bool(facts, 0, "no_tablespaces"));
+	fclose(archive);
+
+	/* pg_dump prints a constant of type money under the database's locale, and does not say so. */
+	if (dump && syncpool_get_or_null(facts, 0, "lc_monetary"))
+		dump->header = psprintf("%s SET LOCAL lc_monetary = %s;", dump->header,
+								literal(syncpool_get(facts, 0, "lc_monetary")));
+	return dump;
 }

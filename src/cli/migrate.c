@@ -22,7 +22,8 @@ create_database(Server *source, Server *target)
 	server_disconnect(target);
 	server_connect(target, false);
 	match_encoding(source, target);
-	state_open(source, target, true);
+	open_states(source, target, true);
+	confine_functions(target);
 }
 
 /* From here until the switchover, the application cannot connect to the target. */
@@ -43,21 +44,20 @@ take_over_target(Server *target)
 	run(target, "COMMIT");
 }
 
-static void
-copy_schema(const Dump *dump, Server *source, Server *target)
+static Plan *
+copy_schema(Dump *dump, Server *source, Server *target)
 {
 	Plan *plan = schema_plan(dump, source, target);
 
-	globals_copy(source, target);
-	stop_point("roles-copied");
 	if (!schema_has_work(plan))
-		return;
+		return plan;
 	pg_log_info(target->state.schema_copied ? "creating the objects that the target lacks" :
 											  "copying the schema");
 
 	/* A new partition must have its parent's constraints, and the dump omits these. */
 	park(source, target, PARKED_ALL);
 	schema_restore(plan, target);
+	return plan;
 }
 
 static void
@@ -72,53 +72,22 @@ publish(Server *source, Server *target, Tables *tables)
 	stop_point("published");
 }
 
-/* The extension's own checks see the tables and the workers, but need a subscription. */
-static void
-check_subscription(Server *source, Server *target)
-{
-	PGresult *result =
-		query(target,
-			  "SELECT severity = 'error', concat('table ' || relid::text || ': ', problem), hint,"
-			  " code = 'identity' AND relid IS NOT NULL, relid FROM syncpool.check(%s)"
-			  " WHERE code NOT IN ('unlogged', 'large_objects')",
-			  literal(target->subscription));
-	SyncpoolFindings findings = {0};
-
-	for (int row = 0; row < PQntuples(result); row++)
-	{
-		/* The target need not take changes that the source refuses too. */
-		bool moot = is_true(result, row, 3) &&
-					table_refuses_changes(source, PQgetvalue(result, row, 4));
-
-		add_finding(&findings, is_true(result, row, 0) && !moot, PQgetvalue(result, row, 2), "%s",
-					PQgetvalue(result, row, 1));
-	}
-	print_findings(&findings);
-	if (findings.errors > 0)
-		stop_with_hint(EXIT_FAILURE,
-					   "Remove the cause and run the same command again, or give up with "
-					   "\"pg_syncpool finish\".  The source keeps WAL until then.",
-					   "the sync cannot begin");
-	PQclear(result);
-}
-
 /* Starts over with each subscribed table whose source is no longer the one that was copied. */
 static void
 resync_replaced_tables(Server *target, const Tables *tables)
 {
-	PGresult *subscribed = subscription_list_tables(target);
+	SyncpoolResult *subscribed = fetch(target, "program/subscribed");
 
 	for (const Table *table = tables->items; table < tables->items + tables->count; table++)
 	{
 		if (!table->published || members_include(target, table) ||
-			find_row(subscribed, table->name) < 0)
+			syncpool_find_row(subscribed, "name", table->name) < 0)
 			continue;
 		pg_log_info("copying table \"%s\" again, as it may have been replaced on the source",
 					table->label);
 		run(target, "SELECT syncpool.resync(%s, %s::regclass)", literal(target->subscription),
 			literal(table->name));
 	}
-	PQclear(subscribed);
 }
 
 static void
@@ -150,7 +119,6 @@ subscribe(Server *source, Server *target, const Tables *tables)
 	if (!subscription_enabled(target))
 	{
 		subscription_choose_role(target);
-		check_subscription(source, target);
 		run(target, "ALTER SUBSCRIPTION %s ENABLE", name);
 	}
 	if (existed)
@@ -183,15 +151,15 @@ command_migrate(Server *source, Server *target)
 	SyncpoolFindings findings = {0};
 	Tables *tables;
 	Dump *dump;
+	Plan *plan = NULL;
 
-	state_open(source, target, true);
+	open_states(source, target, true);
 	if (has_state(target))
 		phase_recover(source);
 
 	/* Listed before the dump is taken, so that the dump has them all. */
 	tables = tables_list(source);
-	dump = preflight(source, target, tables,
-					 source->db.version / 10000 != target->db.version / 10000);
+	dump = preflight(source, target, tables);
 	stop_point("checked");
 
 	if (target->missing)
@@ -201,8 +169,10 @@ command_migrate(Server *source, Server *target)
 	target->state.schema_copied |= !dump;
 	phase_begin_migration(source, target);
 	take_over_target(target);
+	globals_copy(source, target);
+	stop_point("roles-copied");
 	if (dump)
-		copy_schema(dump, source, target);
+		plan = copy_schema(dump, source, target);
 	park(source, target, PARKED_ALL);
 	definitions_accept_first(source, target);
 	stop_point("schema-copied");
@@ -210,6 +180,8 @@ command_migrate(Server *source, Server *target)
 	publish(source, target, tables);
 	subscribe(source, target, tables);
 	progress_follow(source, target);
+	if (plan)
+		schema_complete(plan, source, target);
 	stop_point("synced");
 
 	verify(source, target);
@@ -220,7 +192,7 @@ command_migrate(Server *source, Server *target)
 	phase_enter(source, PHASE_SERVING);
 
 	/* New tables are in now, but we add no column to an existing one. */
-	tables_check_counterparts(source, target, &findings);
+	apply_rules(source, target, SYNCPOOL_AT_TABLES, &findings);
 	print_findings(&findings);
 	if (findings.errors > 0)
 		stop_with_hint(EXIT_FAILURE, "Run the same command again afterwards.",

@@ -13,20 +13,26 @@
 typedef struct Dump Dump;
 typedef struct Plan Plan;
 
-/* dump.c, schema.c */
-extern Dump *dump_take(Server *source, Server *target, SyncpoolFindings *findings);
-extern char *dump_list(const Dump *dump);
-extern char *dump_script(const Dump *dump, const char *list);
-extern Plan *schema_plan(const Dump *dump, Server *source, Server *target);
-extern bool schema_has_work(const Plan *plan);
-extern void schema_rehearse(const Plan *plan, Server *target, SyncpoolFindings *findings);
-extern void schema_roll_back(Server *target);
-extern void schema_restore(const Plan *plan, Server *target);
-
-/* preflight.c */
+/* scope.c */
 extern void apply_rules(Server *from, Server *to, int occasions, SyncpoolFindings *findings);
 extern bool has_error(const SyncpoolFindings *findings, const char *code);
-extern Dump *preflight(Server *source, Server *target, const Tables *tables, bool rehearse);
+extern void scope_choose(Server *source, Server *target);
+
+/* dump.c, schema.c */
+extern Dump *dump_take(Server *source, Server *target, SyncpoolFindings *findings);
+extern Plan *schema_plan(Dump *dump, Server *source, Server *target);
+extern bool schema_has_work(const Plan *plan);
+extern void schema_restore(const Plan *plan, Server *target);
+extern void schema_complete(const Plan *plan, Server *source, Server *target);
+
+/* rehearsal.c */
+extern void rehearse_migration(Dump *dump, Server *source, Server *target, const Tables *tables,
+							   SyncpoolFindings *findings);
+extern void confine_functions(Server *target);
+
+/* preflight.c */
+extern void open_states(Server *source, Server *target, bool lock);
+extern Dump *preflight(Server *source, Server *target, const Tables *tables);
 
 /* readiness.c */
 extern void readiness_check(Server *from, Server *to, bool forward, const Tables *tables,

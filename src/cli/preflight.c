@@ -12,38 +12,34 @@
 #include "carry.h"
 #include "migrate.h"
 #include "replication.h"
-#include "secret.h"
 
 /* Each stays locked until the statement ends. */
 #define TABLES_PER_STATEMENT 250
 
-/* Applies the rules for data that flows from the one server to the other. */
+/* Opens the states for check or migrate, and chooses the scope. */
 void
-apply_rules(Server *from, Server *to, int occasions, SyncpoolFindings *findings)
+open_states(Server *source, Server *target, bool lock)
 {
-	SyncpoolFlow flow = {.sender = &from->db,
-						 .receiver = &to->db,
-						 .forward = strcmp(from->db.label, "source") == 0,
-						 .missing = to->missing,
-						 .dbname = to->dbname,
-						 .jobs = options.jobs};
-	StringInfoData databases;
+	state_open(source, target, lock);
 
-	initStringInfo(&databases);
-	appendStringInfoChar(&databases, '[');
-	for (SimpleStringListCell *cell = all_databases.head; cell; cell = cell->next)
+	/* Another migrate may have created the database since we connected. */
+	if (target->missing && has_state(source))
 	{
-		syncpool_append_json(&databases, cell->val);
-		appendStringInfoString(&databases, cell->next ? "," : "");
+		server_disconnect(target);
+		server_connect(target, true);
+		match_encoding(source, target);
+		state_open(source, target, lock);
 	}
-	appendStringInfoChar(&databases, ']');
-	flow.databases = databases.data;
-	syncpool_apply_rules(&flow, occasions, findings);
+	scope_choose(source, target);
 }
 
 static void
 check_states(Server *source, Server *target)
 {
+	if (has_state(source) && !has_state(target) &&
+		holds(source, "SELECT active FROM pg_replication_slots WHERE slot_name = %s",
+			  literal(source->publication)))
+		refuse("Check --target.", "the source is being migrated to another target");
 	if (source->state.phase > PHASE_RECORDED || has_state(target))
 		state_require(source, target);
 	if (has_the_turn(target, source))
@@ -58,20 +54,6 @@ check_states(Server *source, Server *target)
 	if (!target->superuser)
 		refuse("It has to create roles, the extension and other roles' objects.",
 			   "role \"%s\" is not a superuser on the target", PQuser(target->conn));
-}
-
-bool
-has_error(const SyncpoolFindings *findings, const char *code)
-{
-	for (int i = 0; i < findings->count; i++)
-	{
-		const SyncpoolFinding *finding = &findings->items[i];
-
-		if (finding->severity == SYNCPOOL_ERROR && finding->code &&
-			strcmp(finding->code, code) == 0)
-			return true;
-	}
-	return false;
 }
 
 static void
@@ -187,51 +169,9 @@ compare_definitions(Server *source, Server *target, SyncpoolFindings *findings)
 	}
 }
 
-/*
- * Restores the schema in a transaction that is rolled back, which finds what the
- * target's version no longer accepts.  If the database does not exist yet, an
- * empty one stands in.
- */
-static void
-rehearse_schema(const Dump *dump, Server *source, Server *target, SyncpoolFindings *findings)
-{
-	Server stand_in = *target;
-	Plan *plan;
-
-	if (target->missing)
-	{
-		stand_in.dbname = "template1";
-		if (holds(target, "SELECT true FROM pg_class WHERE oid >= 16384 LIMIT 1"))
-			server_connect(&stand_in, false);
-		if (strcmp(ask(source, "SHOW server_encoding"), ask(&stand_in, "SHOW server_encoding")) !=
-			0)
-			goto done;
-	}
-
-	/* Each relation stays locked, and so does its type. */
-	if (holds(target,
-			  "SELECT current_setting('max_locks_per_transaction')::int"
-			  " * current_setting('max_connections')::int < 2 * %s",
-			  ask(source, "SELECT count(*) FROM pg_class WHERE oid >= 16384")))
-	{
-		pg_log_info("the schema is too large to be tried out in one transaction on the target");
-		goto done;
-	}
-
-	plan = schema_plan(dump, source, &stand_in);
-	(void) secret_begin(&stand_in);
-	globals_copy_roles(source, &stand_in);
-	schema_rehearse(plan, &stand_in, findings);
-	schema_roll_back(&stand_in);
-
-done:
-	if (stand_in.conn != target->conn)
-		server_disconnect(&stand_in);
-}
-
 /* Prints the findings, and refuses if there is an error.  Returns the dump, unless --no-schema. */
 Dump *
-preflight(Server *source, Server *target, const Tables *tables, bool rehearse)
+preflight(Server *source, Server *target, const Tables *tables)
 {
 	int occasions = SYNCPOOL_AT_MIGRATE | SYNCPOOL_AT_SUBSCRIBE;
 	SyncpoolFindings findings = {0};
@@ -251,8 +191,11 @@ preflight(Server *source, Server *target, const Tables *tables, bool rehearse)
 	check_obstacles(source, tables, &findings);
 	if (!options.no_schema)
 		globals_check(source, target, &findings);
-	if (!target->missing)
+	if (!target->missing && !has_error(&findings, "pool"))
+	{
+		confine_functions(target);
 		check_target_is_empty(target, tables, &findings);
+	}
 	if (!target->missing && !has_state(target) && options.no_schema)
 		compare_definitions(source, target, &findings);
 
@@ -263,8 +206,8 @@ preflight(Server *source, Server *target, const Tables *tables, bool rehearse)
 		dump = dump_take(source, target, &findings);
 	if (!options.no_schema)
 		check_libraries(source, target, &findings);
-	if (dump && rehearse && !has_state(target))
-		rehearse_schema(dump, source, target, &findings);
+	if (dump || (options.no_schema && findings.errors == 0))
+		rehearse_migration(dump, source, target, tables, &findings);
 
 	print_findings(&findings);
 	if (findings.errors > 0)
@@ -276,7 +219,7 @@ preflight(Server *source, Server *target, const Tables *tables, bool rehearse)
 void
 command_check(Server *source, Server *target)
 {
-	state_open(source, target, false);
-	(void) preflight(source, target, tables_list(source), true);
+	open_states(source, target, false);
+	(void) preflight(source, target, tables_list(source));
 	printf("Database \"%s\" can be migrated.\n", source->dbname);
 }

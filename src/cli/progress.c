@@ -9,7 +9,6 @@
 
 #include "migrate.h"
 
-#define BAR_WIDTH 20
 #define SECONDS_BETWEEN_LINES 5
 
 /* Errors that do not pass within this many seconds end the command, though not the sync. */
@@ -19,18 +18,12 @@
 char *
 progress_line(Server *target, bool with_bar)
 {
-	return ask(
-		target,
-		"SELECT CASE WHEN %s THEN format('[%%s] ',"
-		"  rpad(repeat('#', floor(coalesce(percent, 0) * %d / 100)::int), %d, '.')) ELSE '' END"
-		" || concat_ws(', ', percent || '%%',"
-		"  format('%%s of %%s tables ready', tables_ready, tables_total),"
-		"  nullif(tables_failing, 0) || ' failing',"
-		"  pg_size_pretty(bytes_copied) || ' of ' || pg_size_pretty(bytes_total),"
-		"  pg_size_pretty(bytes_per_second) || '/s', date_trunc('second', eta) || ' left',"
-		"  'waiting for ' || translate(waiting_for, E'\\n', ' '))"
-		" FROM syncpool.progress WHERE subname = %s",
-		with_bar ? "true" : "false", BAR_WIDTH, BAR_WIDTH, literal(target->subscription));
+	SyncpoolResult *progress = fetch(target, "program/progress");
+
+	if (progress->count == 0)
+		return NULL;
+	return psprintf("%s%s", with_bar ? syncpool_get(progress, 0, "bar") : "",
+					syncpool_get(progress, 0, "line"));
 }
 
 static void
@@ -56,23 +49,6 @@ end_line(void)
 	fputc('\n', stderr);
 }
 
-/* The errors that keep the sync from its end, once nothing else is left to do. */
-static PGresult *
-list_errors(Server *target)
-{
-	char *name = literal(target->subscription);
-
-	return query(
-		target,
-		"SELECT format('table %%s: %%s', relid, last_error) FROM syncpool.tables"
-		" WHERE subname = %s AND state = 'failing' AND (SELECT tables_ready + tables_failing"
-		"  = tables_total FROM syncpool.progress WHERE subname = %s)"
-		" UNION ALL SELECT coalesce('replication: ' || last_error, 'the subscription is '"
-		"  || health) FROM syncpool.get_status(%s)"
-		" WHERE last_error IS NOT NULL OR health IN ('disabled', 'unreachable')",
-		name, name, name);
-}
-
 /* Returns when every table is ready. */
 void
 progress_follow(Server *source, Server *target)
@@ -86,7 +62,7 @@ progress_follow(Server *source, Server *target)
 		on_failure(end_line);
 	while (!holds(target, "SELECT syncpool.wait(%s, '500ms')", literal(target->subscription)))
 	{
-		PGresult *errors;
+		SyncpoolResult *errors;
 		SyncpoolFindings findings = {0};
 
 		/* Our lock there is gone if the connection is. */
@@ -99,20 +75,22 @@ progress_follow(Server *source, Server *target)
 		if (now() - checked_at < 2)
 			continue;
 
-		errors = list_errors(target);
+		errors = fetch(target, "program/sync_errors");
 		checked_at = now();
-		bad_checks = PQntuples(errors) > 0 ? bad_checks + 1 : 0;
+		bad_checks = errors->count > 0 ? bad_checks + 1 : 0;
 		if (bad_checks < ERROR_PATIENCE / 2)
 		{
-			PQclear(errors);
+			syncpool_result_free(errors);
 			continue;
 		}
 		on_failure(NULL);
 		if (on_terminal)
 			end_line();
-		add_findings(&findings, true,
-					 "The target keeps trying.  Remove the cause, and run the same command again.",
-					 errors);
+		for (int row = 0; row < errors->count; row++)
+			add_finding(
+				&findings, true,
+				"The target keeps trying.  Remove the cause, and run the same command again.", "%s",
+				syncpool_get(errors, row, "problem"));
 		print_findings(&findings);
 		give_up(EXIT_FAILURE);
 	}

@@ -3,170 +3,63 @@
  *	  Creating on the target those objects of the source that it lacks.
  *
  * One transaction cannot hold the locks of a large schema, so the dump is
- * restored in parts.  Each part commits together with the list of the entries
- * that remain, which the next run finds again in a new dump.
+ * restored in parts.  After an interruption, the next run sees which objects are
+ * missing, but not which privileges or comments.  So each part's keys are a row
+ * of a table, which the part deletes.  state.schema_pending is not null while
+ * that table exists; release 1.1 kept the keys there.
  */
 #include "postgres_fe.h"
 
-#include "catalog/pg_publication_d.h"
-#include "common/hashfn.h"
+#include "access/transam.h"
 
-#include "migrate.h"
+#include "dump.h"
+#include "fence.h"
+#include "replication.h"
 #include "secret.h"
 
 #define ENTRIES_PER_TRANSACTION 400
 
-#define FIRST_USER_OID 16384
-#define KEY_LENGTH 16
-
-/* Quotes depend on the version, and so does the wording for a transform. */
-#define IDENTITY \
-	"class || replace(replace((pg_identify_object(class, object, 0)).identity, '\"', '')," \
-	" ' on language ', ' language ')"
-
-/* An entry of the dump's table of contents. */
-typedef struct Entry
-{
-	int id;
-	Oid catalog; /* 0 for a property of other entries: privileges, a comment, an attachment */
-	Oid oid;
-	const char *description;
-	char *dependencies;		  /* IDs, separated by spaces */
-	char key[KEY_LENGTH + 1]; /* the same in every dump */
-	bool ours;
-	bool unvalidated; /* a NOT VALID constraint */
-	bool wanted;
-	bool rejected; /* by the target, itself or what it depends on */
-} Entry;
-
-struct Plan
-{
-	const Dump *dump;
-	int count;
-	Entry *entries;
-	int max_id;
-	Entry **by_id;
-};
-
-static void
-read_contents(Plan *plan)
-{
-	static const char depends[] = ";\tdepends on:";
-	char *list = dump_list(plan->dump);
-	size_t lines = 1;
-
-	for (const char *c = list; *c; c++)
-		lines += *c == '\n';
-	plan->entries = pg_malloc0(lines * sizeof(Entry));
-
-	for (char *line = strtok(list, "\n"); line; line = strtok(NULL, "\n"))
-	{
-		Entry *entry = &plan->entries[plan->count];
-		char *rest;
-
-		if (plan->count > 0 && strncmp(line, depends, strlen(depends)) == 0)
-			entry[-1].dependencies = line + strlen(depends);
-		if (line[0] == ';')
-			continue;
-
-		/* "216; 1259 16386 TABLE public orders shop" */
-		entry->id = (int) strtol(line, &rest, 10);
-		if (entry->id <= 0 || *rest++ != ';')
-			fail("could not understand this line from pg_restore: %s", line);
-		snprintf(entry->key, sizeof(entry->key), "%016llx",
-				 (unsigned long long) hash_bytes_extended((unsigned char *) rest, strlen(rest), 0));
-		entry->catalog = (Oid) strtoul(rest, &rest, 10);
-		entry->oid = (Oid) strtoul(rest, &rest, 10);
-		entry->description = rest + 1;
-		plan->max_id = Max(plan->max_id, entry->id);
-		plan->count++;
-	}
-
-	plan->by_id = pg_malloc0((plan->max_id + 1) * sizeof(Entry *));
-	for (int i = 0; i < plan->count; i++)
-		plan->by_id[plan->entries[i].id] = &plan->entries[i];
-}
-
-static bool
-is_wanted(const Entry *entry)
-{
-	return entry->wanted;
-}
-
-static bool
-is_ours(const Entry *entry)
-{
-	return entry->ours;
-}
-
-static bool
-depends_on(const Plan *plan, const Entry *entry, bool (*test)(const Entry *))
-{
-	for (char *rest = entry->dependencies; rest && *rest == ' ';)
-	{
-		long id = strtol(rest + 1, &rest, 10);
-
-		if (id > 0 && id <= plan->max_id && plan->by_id[id] && test(plan->by_id[id]))
-			return true;
-	}
-	return false;
-}
+#define PENDING OWN_SCHEMA ".pending_entries"
 
 static bool
 is_user_object(const Entry *entry)
 {
-	return entry->catalog != 0 && entry->oid >= FIRST_USER_OID;
+	return entry->catalog != 0 && entry->oid >= FirstNormalObjectId;
 }
 
-/* Wants each object that has no namesake on the target. */
+/* Marks for restore each entry whose object has no namesake on the target. */
 static void
-want_missing_objects(Plan *plan, Server *source, Server *target)
+want_missing_objects(Dump *dump, Server *source, Server *target)
 {
 	StringInfoData catalogs;
 	StringInfoData oids;
-	PGresult *ours;
-	PGresult *theirs;
-	int row = 0;
+	SyncpoolResult *ours;
+	SyncpoolResult *theirs;
 
 	initStringInfo(&catalogs);
 	initStringInfo(&oids);
-	for (Entry *entry = plan->entries; entry < plan->entries + plan->count; entry++)
+	for (Entry *entry = dump->entries; entry < dump->entries + dump->count; entry++)
 	{
-		if (!is_user_object(entry))
-			continue;
 		appendStringInfo(&catalogs, "%s%u", catalogs.len > 0 ? "," : "", entry->catalog);
 		appendStringInfo(&oids, "%s%u", oids.len > 0 ? "," : "", entry->oid);
 	}
-	if (oids.len == 0)
-		return;
+	ours = fetch(source, "program/dump_entries", "catalogs", psprintf("{%s}", catalogs.data),
+				 "oids", psprintf("{%s}", oids.data));
+	theirs = fetch(target, "program/identities");
 
-	ours = query(source,
-				 "SELECT " IDENTITY ", class = 'pg_constraint'::regclass"
-				 " AND object IN (SELECT oid FROM pg_constraint"
-				 "  WHERE contype IN ('c', 'n') AND NOT convalidated)"
-				 " FROM unnest('{%s}'::oid[], '{%s}'::oid[])"
-				 " WITH ORDINALITY u (class, object, position) ORDER BY position",
-				 catalogs.data, oids.data);
-	theirs = query(target,
-				   "SELECT identity COLLATE \"C\" FROM (%s) objects (identity)"
-				   " WHERE identity IS NOT NULL ORDER BY 1",
-				   ask(target,
-					   "SELECT string_agg(DISTINCT format($$SELECT " IDENTITY
-					   " FROM (SELECT tableoid, oid FROM %%s WHERE oid >= %d"
-					   " OR tableoid = 'pg_namespace'::regclass) o (class, object)$$,"
-					   " class::regclass), ' UNION ALL ') FROM unnest('{%s}'::oid[]) class",
-					   FIRST_USER_OID, catalogs.data));
-
-	for (Entry *entry = plan->entries; entry < plan->entries + plan->count; entry++)
+	for (int row = 0; row < dump->count; row++)
 	{
-		if (!is_user_object(entry))
-			continue;
-		entry->wanted = find_row(theirs, PQgetvalue(ours, row, 0)) < 0;
-		entry->unvalidated = is_true(ours, row, 1);
-		row++;
+		Entry *entry = &dump->entries[row];
+
+		entry->wanted = syncpool_find_row(theirs, "identity", syncpool_get(ours, row, "identity")) <
+						0;
+		entry->left_out = syncpool_get_bool(ours, row, "left_out");
+		entry->unvalidated = syncpool_get_bool(ours, row, "unvalidated");
+		entry->large = syncpool_get_bool(ours, row, "large");
+		entry->rejected = false;
 	}
-	PQclear(ours);
-	PQclear(theirs);
+	syncpool_result_free(ours);
+	syncpool_result_free(theirs);
 }
 
 static int
@@ -175,59 +68,26 @@ compare_keys(const void *a, const void *b)
 	return strncmp(a, b, KEY_LENGTH);
 }
 
-/* Decides which entries to restore.  Changes nothing. */
-Plan *
-schema_plan(const Dump *dump, Server *source, Server *target)
+/* The sorted keys of the entries that an interrupted run has left. */
+static char *
+read_pending(Server *target)
 {
-	Plan *plan = pg_malloc0(sizeof(Plan));
-	char *pending = pg_strdup(target->state.schema_pending ? target->state.schema_pending : "");
-	size_t npending = strlen(pending) / KEY_LENGTH;
-	char *publication = ask(source, "SELECT oid FROM pg_publication WHERE pubname = %s",
-							literal(source->publication));
+	const char *stored = target->state.schema_pending;
+	char *keys = stored && !stored[0] ? ask(target, "SELECT string_agg(keys, '') FROM " PENDING) :
+										NULL;
 
-	bool first = !target->state.schema_copied && npending == 0;
-
-	plan->dump = dump;
-	read_contents(plan);
-	want_missing_objects(plan, source, target);
-	qsort(pending, npending, KEY_LENGTH, compare_keys);
-
-	/* An entry comes after those that it depends on. */
-	for (Entry *entry = plan->entries; entry < plan->entries + plan->count; entry++)
-	{
-		entry->ours = (publication && entry->catalog == PublicationRelationId &&
-					   entry->oid == atooid(publication)) ||
-					  depends_on(plan, entry, is_ours);
-		/* A constraint that has been set aside only seems to be missing. */
-		if (!is_user_object(entry) || (entry->unvalidated && target->state.schema_copied))
-			entry->wanted = first || depends_on(plan, entry, is_wanted);
-		if (bsearch(entry->key, pending, npending, KEY_LENGTH, compare_keys))
-			entry->wanted = true;
-		if (entry->ours || strncmp(entry->description, "DATABASE ", 9) == 0)
-			entry->wanted = false;
-	}
-	return plan;
-}
-
-static bool
-is_kind(const Entry *entry, const char *kind)
-{
-	return strncmp(entry->description, kind, strlen(kind)) == 0;
-}
-
-static bool
-is_unvalidated(const Entry *entry)
-{
-	return entry->unvalidated;
+	keys = keys ? keys : pg_strdup(stored ? stored : "");
+	qsort(keys, strlen(keys) / KEY_LENGTH, KEY_LENGTH, compare_keys);
+	return keys;
 }
 
 /* Partitions are attached in round 1, and must not lack a constraint of their parent then. */
 static int
-round_of(const Plan *plan, const Entry *entry)
+round_of(const Entry *entry)
 {
 	if (is_kind(entry, "TABLE ATTACH "))
 		return 1;
-	return entry->unvalidated || depends_on(plan, entry, is_unvalidated) ? 2 : 0;
+	return entry->unvalidated || depends_on(entry, unvalidated) ? 2 : 0;
 }
 
 /*
@@ -235,83 +95,111 @@ round_of(const Plan *plan, const Entry *entry)
  * partition were attached to a table of an earlier run before it has its
  * indexes, the server would create them, and the dump's own would collide.
  */
-static int
-order_entries(const Plan *plan, bool adding, Entry **ordered)
+static void
+order_entries(Plan *plan)
 {
-	Entry *end = plan->entries + plan->count;
-	Entry *rest = plan->entries;
-	int count = 0;
+	Entry *first = plan->dump->entries;
+	Entry *end = first + plan->dump->count;
+	Entry *rest = first;
 
 	while (rest < end && !(rest->wanted && is_kind(rest, "INDEX ATTACH ")))
 		rest++;
-	if (rest == end || !adding)
-		rest = plan->entries;
+	if (rest == end || !plan->adding)
+		rest = first;
 
+	plan->entries = pg_malloc(plan->dump->count * sizeof(Entry *));
 	for (int round = 0; round <= 2; round++)
 	{
-		for (Entry *entry = plan->entries; entry < rest; entry++)
+		for (Entry *entry = first; entry < rest; entry++)
 		{
-			if (entry->wanted && round_of(plan, entry) == round)
-				ordered[count++] = entry;
+			if (entry->wanted && round_of(entry) == round)
+				plan->entries[plan->count++] = entry;
 		}
 	}
 	for (; rest < end; rest++)
 	{
 		if (rest->wanted)
-			ordered[count++] = rest;
+			plan->entries[plan->count++] = rest;
 	}
-	return count;
+}
+
+/* Decides which entries to restore.  Changes nothing on either server. */
+Plan *
+schema_plan(Dump *dump, Server *source, Server *target)
+{
+	Plan *plan = pg_malloc0(sizeof(Plan));
+	bool first = !target->state.schema_copied && !target->state.schema_pending;
+	char *pending = read_pending(target);
+	size_t npending = strlen(pending) / KEY_LENGTH;
+
+	plan->dump = dump;
+	plan->adding = target->state.schema_copied;
+	want_missing_objects(dump, source, target);
+
+	for (Entry *entry = dump->entries; entry < dump->entries + dump->count; entry++)
+	{
+		entry->left_out |= depends_on(entry, left_out);
+
+		/* A constraint that has been set aside only seems to be missing. */
+		if (!is_user_object(entry) || (entry->unvalidated && plan->adding))
+			entry->wanted = first || depends_on(entry, wanted);
+		if (bsearch(entry->key, pending, npending, KEY_LENGTH, compare_keys))
+			entry->wanted = true;
+		if (entry->left_out || !entry->sql)
+			entry->wanted = false;
+
+		/* A table of an earlier run has rows, and those that they reference may be yet to come. */
+		entry->late = plan->adding && entry->wanted &&
+					  (is_kind(entry, "FK CONSTRAINT ") || depends_on(entry, late));
+	}
+	order_entries(plan);
+	return plan;
 }
 
 bool
 schema_has_work(const Plan *plan)
 {
-	for (int i = 0; i < plan->count; i++)
-	{
-		if (plan->entries[i].wanted)
-			return true;
-	}
-	return false;
+	return plan->count > 0;
 }
 
-/* Runs these entries in the caller's transaction, and returns the result. */
+/* Runs the entries between two other strings of statements, and returns the result. */
 static PGresult *
-attempt_entries(const Plan *plan, Server *target, Entry **entries, int count)
+attempt_entries(const Dump *dump, Server *target, const char *before, Entry **entries, int count,
+				const char *after)
 {
-	StringInfoData list;
+	const char *settings[lengthof(entries[0]->settings)] = {0};
+	StringInfoData script;
 	PGresult *result;
-	char *script;
 
-	initStringInfo(&list);
+	initStringInfo(&script);
+	appendStringInfo(&script, "%s; %s", before, dump->header);
 	for (int i = 0; i < count; i++)
 	{
-		if (entries[i]->wanted)
-			appendStringInfo(&list, "%d;\n", entries[i]->id);
+		if (entries[i]->rejected)
+			continue;
+		for (size_t s = 0; s < lengthof(settings); s++)
+		{
+			if (settings[s] != entries[i]->settings[s])
+				appendStringInfoString(&script, settings[s] = entries[i]->settings[s]);
+		}
+		appendStringInfoString(&script, entries[i]->sql);
 	}
-	script = dump_script(plan->dump, list.data);
 
 	/* The whole string is parsed before the script's own SET can take effect. */
-	if (strstr(script, "\nSET standard_conforming_strings = off;\n"))
+	if (dump->escapes)
 		run(target, "SET standard_conforming_strings = off");
 	result = attempt(target,
 					 "%s\nSET standard_conforming_strings = on; SET client_min_messages = error;"
-					 "RESET default_tablespace; RESET default_table_access_method",
-					 script);
-	pfree(script);
-	pfree(list.data);
+					 "RESET default_tablespace; RESET default_table_access_method; %s",
+					 script.data, after);
+	pfree(script.data);
 	return result;
 }
 
-static bool
-is_rejected(const Entry *entry)
-{
-	return entry->rejected;
-}
-
-/* Runs those of the entries that the target accepts, and reports the others. */
-static void
-find_rejected(const Plan *plan, Server *target, Entry **entries, int count,
-			  SyncpoolFindings *findings)
+/* In the caller's transaction, runs those entries that the target accepts, and reports the rest. */
+void
+schema_find_rejected(const Dump *dump, Server *target, Entry **entries, int count,
+					 SyncpoolFindings *findings)
 {
 	PGresult *result;
 	bool any = false;
@@ -319,23 +207,20 @@ find_rejected(const Plan *plan, Server *target, Entry **entries, int count,
 	/* What depends on a rejected entry would only fail for that reason. */
 	for (int i = 0; i < count; i++)
 	{
-		if (depends_on(plan, entries[i], is_rejected))
-		{
-			entries[i]->rejected = true;
-			entries[i]->wanted = false;
-		}
-		any |= entries[i]->wanted;
+		entries[i]->rejected |= depends_on(entries[i], rejected);
+		any |= !entries[i]->rejected;
 	}
 	if (!any)
 		return;
 
 	run(target, "SAVEPOINT entries");
-	result = attempt_entries(plan, target, entries, count);
-	run(target, "%s RELEASE entries", failed(result) ? "ROLLBACK TO entries;" : "");
+	result = attempt_entries(dump, target, "", entries, count, "RELEASE entries");
+	if (failed(result))
+		run(target, "ROLLBACK TO entries; RELEASE entries");
 	if (failed(result) && count > 1)
 	{
-		find_rejected(plan, target, entries, count / 2, findings);
-		find_rejected(plan, target, entries + count / 2, count - count / 2, findings);
+		schema_find_rejected(dump, target, entries, count / 2, findings);
+		schema_find_rejected(dump, target, entries + count / 2, count - count / 2, findings);
 	}
 	else if (failed(result))
 	{
@@ -347,7 +232,8 @@ find_rejected(const Plan *plan, Server *target, Entry **entries, int count,
 
 		/* A library that cannot be loaded is reported once, not with each of its functions. */
 		if (!origin || strcmp(origin, "dfmgr.c") != 0 || !is_kind(entries[0], "FUNCTION "))
-			add_finding(findings, true, "Change it or drop it on the source.",
+			add_finding(findings, true,
+						"Change it or drop it on the source, or leave it out with a filter.",
 						"the target rejects %.*s: %s",
 						(int) (strrchr(description, ' ') - description), description,
 						error_text(target, result));
@@ -362,62 +248,137 @@ find_rejected(const Plan *plan, Server *target, Entry **entries, int count,
 void
 schema_roll_back(Server *target)
 {
-	run(target, "ROLLBACK");
-	run(target, "SET LOCAL synchronous_commit = local;"
-				"SELECT pg_logical_emit_message(true, 'pg_syncpool', '')");
+	run(target,
+		"ROLLBACK; SET standard_conforming_strings = on; SET LOCAL synchronous_commit = local;"
+		"SELECT pg_logical_emit_message(true, 'pg_syncpool', '')");
 }
 
-/* Tries the whole plan in the caller's transaction, which must then be rolled back. */
-void
-schema_rehearse(const Plan *plan, Server *target, SyncpoolFindings *findings)
+/* Restores the entries and runs the further statements, all in one transaction. */
+static void
+restore_part(const Dump *dump, Server *target, Entry **entries, int count, const char *further)
 {
-	Entry **ordered = pg_malloc(plan->count * sizeof(Entry *));
-	int count = order_entries(plan, false, ordered);
+	/* The dump takes a new object to have no privileges but the built-in ones. */
+	SyncpoolResult *defaults = fetch(target, "program/default_privileges");
+	SyncpoolFindings findings = {0};
+	PGresult *result;
 
-	for (int done = 0; done < count; done += ENTRIES_PER_TRANSACTION)
-		find_rejected(plan, target, ordered + done, Min(count - done, ENTRIES_PER_TRANSACTION),
-					  findings);
+	/* A user mapping may hold a password. */
+	(void) secret_begin(target);
+	result = attempt_entries(dump, target, join_column(defaults, "set_aside", ";"), entries, count,
+							 psprintf("%s; %s", join_column(defaults, "put_back", ";"), further));
+	if (!failed(result))
+	{
+		/* If a crash takes the part, it takes the record of it too. */
+		run(target, "SET LOCAL synchronous_commit = off; COMMIT");
+		PQclear(result);
+		return;
+	}
+
+	schema_roll_back(target);
+	(void) secret_begin(target);
+	schema_find_rejected(dump, target, entries, count, &findings);
+	schema_roll_back(target);
+	print_findings(&findings);
+	stop_with_hint(EXIT_FAILURE, "Remove the cause, and run the same command again.",
+				   "could not copy the schema: %s", error_text(target, result));
 }
 
+/* Returns the number of the plan's entries that are late, or are not, and sets *entries. */
+static int
+select_entries(const Plan *plan, bool late, Entry ***entries)
+{
+	int count = 0;
+
+	*entries = pg_malloc(plan->count * sizeof(Entry *));
+	for (int i = 0; i < plan->count; i++)
+	{
+		if (plan->entries[i]->late == late)
+			(*entries)[count++] = plan->entries[i];
+	}
+	return count;
+}
+
+static void
+record_pending(Server *target, Entry **entries, int count)
+{
+	StringInfoData rows;
+
+	initStringInfo(&rows);
+	for (int i = 0; i < count; i++)
+	{
+		if (i % ENTRIES_PER_TRANSACTION == 0)
+			appendStringInfo(&rows, "%s(%d, '", i > 0 ? "')," : "", i);
+		appendStringInfoString(&rows, entries[i]->key);
+	}
+	own_schema_create(target);
+	target->state.schema_pending = "";
+	run(target,
+		"DROP TABLE IF EXISTS " PENDING "; CREATE TABLE " PENDING " (first int, keys text);"
+		"INSERT INTO " PENDING " VALUES %s'); %s",
+		rows.data, state_sql(target));
+}
+
+/* Restores all that need not wait for the sync. */
 void
 schema_restore(const Plan *plan, Server *target)
 {
-	Entry **ordered = pg_malloc(plan->count * sizeof(Entry *));
-	int count = order_entries(plan, target->state.schema_copied, ordered);
-	StringInfoData keys;
+	Entry **entries;
+	int count = select_entries(plan, false, &entries);
+	int done = 0;
 
-	initStringInfo(&keys);
-	for (int i = 0; i < count; i++)
-		appendStringInfoString(&keys, ordered[i]->key);
-
-	for (int done = 0; done < count;)
+	if (count > ENTRIES_PER_TRANSACTION)
+		record_pending(target, entries, count);
+	for (; count - done > ENTRIES_PER_TRANSACTION; done += ENTRIES_PER_TRANSACTION)
 	{
-		int part = Min(count - done, ENTRIES_PER_TRANSACTION);
-		PGresult *result;
-
-		/* A user mapping may hold a password. */
-		(void) secret_begin(target);
-		result = attempt_entries(plan, target, ordered + done, part);
-		if (failed(result))
-		{
-			SyncpoolFindings findings = {0};
-
-			schema_roll_back(target);
-			(void) secret_begin(target);
-			find_rejected(plan, target, ordered + done, part, &findings);
-			schema_roll_back(target);
-			print_findings(&findings);
-			stop_with_hint(EXIT_FAILURE, "Remove the cause, and run the same command again.",
-						   "could not copy the schema: %s", error_text(target, result));
-		}
-		PQclear(result);
-
-		done += part;
-		if (done == count)
-			target->state.schema_copied = true;
-		target->state.schema_pending = done < count ? keys.data + done * KEY_LENGTH : NULL;
-		state_save(target);
-		run(target, "COMMIT");
+		restore_part(plan->dump, target, entries + done, ENTRIES_PER_TRANSACTION,
+					 psprintf("DELETE FROM " PENDING " WHERE first = %d", done));
 		stop_point("schema-part");
 	}
+
+	target->state.schema_copied = true;
+	target->state.schema_pending = NULL;
+	restore_part(plan->dump, target, entries + done, count - done,
+				 psprintf("DROP TABLE IF EXISTS " PENDING "; %s", state_sql(target)));
+	stop_point("schema-part");
+}
+
+/* Its expressions are the owner's code.  The function is confined; see confine_functions(). */
+static void
+run_as_owner(Server *target, const char *owner, const char *sql)
+{
+	run(target,
+		"CREATE FUNCTION pg_temp.as_owner(text) RETURNS void SECURITY DEFINER"
+		" LANGUAGE plpgsql AS 'BEGIN EXECUTE $1; END';"
+		"ALTER FUNCTION pg_temp.as_owner OWNER TO %s; SELECT pg_temp.as_owner(%s);"
+		"DROP FUNCTION pg_temp.as_owner",
+		identifier(owner), literal(sql));
+}
+
+/*
+ * After the sync of a later run, adds what the rows must be current for: foreign keys, and
+ * the parts of earlier tables and domains that a dump has only within their definitions.
+ */
+void
+schema_complete(const Plan *plan, Server *source, Server *target)
+{
+	SyncpoolResult *wanted = plan->adding ? fetch(source, "program/table_parts") : NULL;
+	SyncpoolResult *missing;
+	Entry **entries;
+	int count = select_entries(plan, true, &entries);
+
+	if (!wanted)
+		return;
+	missing = fetch(target, "program/missing_parts", "facts", syncpool_result_json(wanted));
+	if (count == 0 && missing->count == 0)
+		return;
+
+	pg_log_info("adding constraints and defaults, once the target has caught up");
+	(void) activity_catch_up(source, target);
+	missing = fetch(target, "program/missing_parts", "facts", syncpool_result_json(wanted));
+	for (int row = 0; row < missing->count; row++)
+		run_as_owner(target, syncpool_get(missing, row, "owner"),
+					 syncpool_get(missing, row, "statement"));
+	for (int done = 0; done < count; done += ENTRIES_PER_TRANSACTION)
+		restore_part(plan->dump, target, entries + done, Min(count - done, ENTRIES_PER_TRANSACTION),
+					 "");
 }

@@ -16,6 +16,5 @@ typedef SyncpoolTables Tables;
 extern Tables *tables_list(Server *server);
 extern Tables *tables_shared(Server *server, const Tables *others);
 extern bool table_refuses_changes(Server *server, const char *table);
-extern void tables_check_counterparts(Server *from, Server *to, SyncpoolFindings *findings);
 
 #endif

@@ -65,10 +65,12 @@ static const Rule rules[] = {
 	/* The databases */
 	{"prerequisites", "prerequisite", RECEIVER, AT(SCHEMA), 0, "facts/prerequisites"},
 	{"occupied", "not_empty", RECEIVER, AT(FIRST_RUN)},
+	{"dangling", "filter", SENDER, AT(MIGRATE), 0, "facts/excluded_roles"},
 	{"left_behind", "left_behind", SENDER, 0, AT(MIGRATE)},
 	{"partitions", "partition", RECEIVER, AT(SUBSCRIBE), 0, "facts/partitions"},
-	{"counterparts", "column", RECEIVER, AT(TABLES), 0, "facts/columns"},
+	{"counterparts", "column", RECEIVER, AT(TABLES) | AT(REHEARSAL), 0, "facts/columns"},
 	{"search_path", "search_path", RECEIVER, AT(WAY_BACK)},
+	{"truncate", "truncate", RECEIVER, 0, AT(WAY_BACK)},
 
 	/* The stream */
 	{"slot", "slot", SENDER, AT(STREAM)},
@@ -100,7 +102,7 @@ set_up_party(Party *party, Side side, const SyncpoolFlow *flow, int occasions)
 	SyncpoolDb *db = side == SENDER ? flow->sender : flow->receiver;
 	const char *own[][2] = {{"other", (side == SENDER ? flow->receiver : flow->sender)->label},
 							{"forward", boolean(flow->forward)},
-							{"with_schema", boolean(occasions & AT(SCHEMA))},
+							{"with_schema", boolean(occasions & (AT(SCHEMA) | AT(REHEARSAL)))},
 							{"missing", boolean(flow->missing && side == RECEIVER)},
 							{"dbname", flow->dbname},
 							{"databases", flow->databases ? flow->databases : "[]"},

@@ -62,7 +62,7 @@ cli_ok($m, 'check --pg-dump=/nowhere/pg_dump', 2, qr/could not find a pg_dump/, 
 
 cli_ok(
 	$m, 'migrate --source-from-target=dbname=postgres',
-	1,
+	2,
 	qr/reached another database/,
 	'an address that leads elsewhere');
 cli_ok($m, 'migrate', 0, qr/verified/, 'migrate');

@@ -6,12 +6,7 @@ WITH stored AS (
     FROM pg_db_role_setting, unnest(setconfig) setting WHERE setdatabase IN (0, :this_database))
 SELECT name, reset_val AS value,
        lower(name) IN (SELECT name FROM stored WHERE setrole = 0) AS of_database,
-       name = 'lc_monetary' AND EXISTS (
-           SELECT FROM pg_attribute JOIN :relations r ON r.oid = attrelid
-           WHERE atttypid IN ('money'::regtype, 'money[]'::regtype) AND NOT attisdropped
-           UNION ALL
-           SELECT FROM pg_type t JOIN :schemas n ON n.oid = typnamespace
-           WHERE typbasetype IN ('money'::regtype, 'money[]'::regtype)) AS has_money
+       name = 'lc_monetary' AND :has_money AS has_money
 FROM pg_settings
 WHERE name = 'lc_monetary'
    OR lower(name) IN ('timezone', 'timezone_abbreviations', 'datestyle', 'intervalstyle',

@@ -24,5 +24,4 @@
                   WHERE e.oid = extension) OFFSET 0) e (condition)
  WHERE c.oid >= 16384
    AND (extension IS NULL OR extension IN (SELECT oid FROM :extensions e))
-   AND (NOT EXISTS (SELECT FROM :exclusions x
-                    WHERE kind = 'table' AND nspname ~ x.schema AND relname ~ x.name)) IS TRUE)
+   AND c.oid NOT IN (SELECT * FROM :excluded_tables x))

@@ -1,0 +1,71 @@
+/*
+ * dump.h
+ *	  pg_dump's script for the source's schema, and which parts of it to restore.
+ */
+#ifndef SYNCPOOL_CLI_DUMP_H
+#define SYNCPOOL_CLI_DUMP_H
+
+#include "migrate.h"
+
+#define KEY_LENGTH 16
+
+/* An entry of the dump's table of contents. */
+typedef struct Entry
+{
+	Oid catalog; /* 0 for a property of other entries: privileges, a comment, an attachment */
+	Oid oid;
+	const char *description;
+	char key[KEY_LENGTH + 1];	 /* the same in every dump */
+	struct Entry **dependencies; /* ends with NULL */
+
+	const char *sql;
+	const char *settings[2]; /* the statements that choose its tablespace and access method */
+
+	/* Set by schema_plan() */
+	bool left_out;	  /* it is ours, or outside the scope */
+	bool unvalidated; /* a NOT VALID constraint */
+	bool large;		  /* a table whose copy may take long */
+	bool wanted;
+	bool late; /* it must wait for the sync */
+
+	/* For rehearsal.c */
+	int locks; /* that it and its indexes take */
+	bool doubtful;
+	bool chosen;
+	bool rejected; /* by the target, itself or what it depends on */
+} Entry;
+
+/* An entry comes after those that it depends on. */
+struct Dump
+{
+	const char *header; /* the statements that set up the session */
+	bool escapes;		/* it is written for standard_conforming_strings = off */
+	int count;
+	Entry *entries;
+};
+
+/* The entries that the target lacks, in the order in which to restore them. */
+struct Plan
+{
+	Dump *dump;
+	bool adding; /* an earlier run has restored a whole dump */
+	int count;
+	Entry **entries;
+};
+
+static inline bool
+is_kind(const Entry *entry, const char *kind)
+{
+	return strncmp(entry->description, kind, strlen(kind)) == 0;
+}
+
+/* Is the flag at this offset set in one of the entries that this one depends on? */
+extern bool entry_depends_on(const Entry *entry, size_t flag);
+#define depends_on(entry, flag) entry_depends_on(entry, offsetof(Entry, flag))
+
+/* schema.c */
+extern void schema_find_rejected(const Dump *dump, Server *target, Entry **entries, int count,
+								 SyncpoolFindings *findings);
+extern void schema_roll_back(Server *target);
+
+#endif

@@ -1,0 +1,13 @@
+-- What schema.c needs to know of each entry of a dump, in the order given.
+\ir ../setup.psql
+\if :{?oids} \else \set oids '{}' \set catalogs '{}' \endif
+SELECT CASE WHEN class <> 0 AND object >= 16384 THEN :identity ELSE '' END AS identity,
+       l.object IS NOT NULL AS left_out,
+       class = 'pg_constraint'::regclass AND object IN (
+           SELECT oid FROM pg_constraint WHERE contype IN ('c', 'n') AND NOT convalidated)
+           AS unvalidated,
+       class = 'pg_class'::regclass AND object IN (
+           SELECT oid FROM pg_class WHERE relkind = 'r' AND relpages > 100000) AS large
+FROM unnest(:'catalogs'::oid[], :'oids'::oid[]) WITH ORDINALITY u (class, object, position)
+LEFT JOIN :left_out l USING (class, object)
+ORDER BY position;

@@ -1,0 +1,12 @@
+-- What only the extension can tell of a sync.  The rules see to the rest.
+\ir ../setup.psql
+SELECT severity = 'error' AS is_error, concat('table ' || relid::text || ': ', problem) AS problem,
+       CASE code
+           WHEN 'search_path' THEN 'Run ALTER FUNCTION ... SET search_path for that function, '
+               'with the schemas that it needs, on the source and wherever the target has it.'
+           WHEN 'table' THEN 'The target may have reached another database.  Check --source-from-target.'
+           ELSE hint END AS hint,
+       CASE code WHEN 'identity' THEN relid END AS unwritable
+FROM syncpool.check(:'subscription')
+WHERE code IN ('type', 'constraint', 'search_path', 'snapshot', 'table')
+   OR code = 'identity' AND severity = 'error';

@@ -1,0 +1,153 @@
+# What would fail later is refused by check and migrate alike, before anything is changed, and
+# the hints work.
+#
+# Needs servers: 15
+
+use strict;
+use warnings FATAL => 'all';
+
+use FindBin;
+use lib "$FindBin::RealBin/../lib";
+use PostgreSQL::Test::Utils;
+use SyncpoolTest;
+use SyncpoolTest::Command;
+use Test::More;
+
+my $m = new_migration();
+my ($source, $target) = @$m{qw(source target)};
+
+# Returns the output of migrate.
+sub refused_ok
+{
+	my ($options, $pattern, $name) = @_;
+	local $Test::Builder::Level = $Test::Builder::Level + 1;
+	my $state = sub { dump_of($m, 'source') . sql($target, 'SELECT oid FROM pg_database') };
+	my $before = $state->();
+
+	cli_ok($m, "check $options", 2, $pattern, "$name: check");
+	my $output = cli_ok($m, "migrate $options", 2, $pattern, "$name: migrate");
+	is($state->(), $before, "$name: nothing was changed");
+	return $output;
+}
+
+sub follow_hints
+{
+	my ($output) = @_;
+
+	sql($_->[1], $_->[0]) for map {
+		[ /(.*?) (?:there|on the target),/, /^ALTER SYSTEM SET max_(repl|wal)/ ? $source : $target ]
+	} $output =~ /hint: Run (ALTER SYSTEM SET .*)/g;
+	return;
+}
+
+admin($m, 'source', <<~'SQL');
+	SET ROLE app;
+	CREATE FUNCTION inner_test(n int) RETURNS bool LANGUAGE sql IMMUTABLE AS 'SELECT n > 0';
+	CREATE FUNCTION outer_test(n int) RETURNS bool LANGUAGE plpgsql IMMUTABLE
+		AS 'BEGIN RETURN inner_test(n); END';
+	CREATE TABLE checked (n int CHECK (outer_test(n)));
+	INSERT INTO checked VALUES (1);
+	SQL
+refused_ok('', qr/checked: .*outer_test.* needs a search_path/, 'a function without a schema');
+admin($m, 'source', 'ALTER FUNCTION outer_test SET search_path = public');
+
+admin($m, 'source', <<~'SQL');
+	CREATE TYPE mood AS ENUM ('sad', 'glad');
+	CREATE DOMAIN moods AS mood[];
+	CREATE TABLE by_enum (m mood) PARTITION BY HASH (m);
+	CREATE TABLE by_enum_0 PARTITION OF by_enum FOR VALUES WITH (MODULUS 1, REMAINDER 0);
+	CREATE TABLE by_array (m moods) PARTITION BY HASH (m);
+	CREATE TABLE by_array_0 PARTITION OF by_array FOR VALUES WITH (MODULUS 1, REMAINDER 0);
+	CREATE TABLE by_class (c regclass) PARTITION BY HASH (c);
+	CREATE TABLE by_class_0 PARTITION OF by_class FOR VALUES WITH (MODULUS 1, REMAINDER 0);
+	SQL
+refused_ok(
+	'',
+	qr/by_array" .* type public.mood.*by_class" .* type regclass.*by_enum" is partitioned by a hash/s,
+	'partitions that hash an OID');
+cli_ok($m, 'check --exclude-table-data=by_*', 0, qr/can be migrated/, 'without their rows');
+admin($m, 'source', 'DROP TABLE by_enum, by_array, by_class');
+
+admin($m, 'source', <<~'SQL');
+	CREATE TABLE names (name text) PARTITION BY RANGE (name);
+	CREATE TABLE names_a PARTITION OF names FOR VALUES FROM (MINVALUE) TO ('a');
+	SQL
+sql($target, "CREATE DATABASE shop TEMPLATE template0 ENCODING 'UTF8' LOCALE 'en_US.UTF-8'");
+refused_ok('', qr/"public.names" is partitioned by ranges of text/, 'another collation');
+sql($target, 'DROP DATABASE shop');
+
+sql($source, "ALTER SYSTEM SET $_")
+  for "lc_monetary = 'cs_CZ.UTF-8'", "timezone = 'Asia/Tokyo'",
+  "default_text_search_config = 'pg_catalog.german'", "synchronous_standby_names = 'ANY 1 (*)'",
+  'synchronous_commit = local';
+$source->restart;
+my $output = cli_ok($m, 'check', 0, qr/can be migrated/, 'other settings are no error');
+like($output, qr/warning: $_/, "but get a warning: $_")
+  for 'TimeZone is "Asia/Tokyo" on the source', 'default_text_search_config is',
+  'synchronous_standby_names on the source', 'lc_monetary is';
+sql($source, 'ALTER SYSTEM RESET synchronous_standby_names');
+admin($m, 'source', <<~'SQL');
+	CREATE TABLE prices (price money DEFAULT 1234.5::numeric::money CHECK (price > '1,25'));
+	INSERT INTO prices DEFAULT VALUES;
+	SQL
+follow_hints(refused_ok('', qr/error: lc_monetary is .* values of type money/, 'money'));
+
+# The default settings allow four apply workers.
+sql($source, "CREATE DATABASE db$_") for 1 .. 3;
+sql($target, "ALTER SYSTEM SET $_")
+  for 'max_logical_replication_workers = 4', 'max_worker_processes = 8';
+sql($source, "ALTER SYSTEM SET $_") for 'max_replication_slots = 5', 'max_wal_senders = 5';
+$_->restart for $source, $target;
+$output = refused_ok('--all-databases', qr/target has too few apply workers/, 'five databases');
+like($output, qr/source has too few free replication slots/, 'which need five slots, and one more');
+follow_hints($output);
+$_->restart for $source, $target;
+
+admin($m, 'source', qq{CREATE TABLE "line\nbreak" ("a\n-- TOC entry 1 (" int)});
+admin($m, 'source', qq{ALTER TABLE "line\nbreak" ALTER "a\n-- TOC entry 1 (" TYPE bigint});
+$output =
+  cli_ok($m, 'migrate --all-databases', 0, qr/(?:copied and verified.*){5}/s, 'the hints work');
+unlike($output, qr/warning: (TimeZone|lc_mon|default_text)/, 'and end the warnings');
+same_contents_ok($m, 'money and a line break', '--no-publications', '--schema=public');
+cli_ok($m, 'finish --all-databases --lift-fence', 0, qr/removed/, 'finish');
+
+# The way back is checked by the same rules.
+$m->{db} = 'db1';
+admin($m, 'source', <<~'SQL');
+	CREATE EXTENSION cube;
+	CREATE EXTENSION earthdistance VERSION '1.1';
+	CREATE TABLE places (id int PRIMARY KEY, lat float8, lon float8);
+	CREATE INDEX ON places USING gist (ll_to_earth(lat, lon));
+	CREATE TABLE log (id int PRIMARY KEY, note text);
+	INSERT INTO log VALUES (1, NULL);
+	SQL
+admin($m, 'target', <<~'SQL');
+	CREATE EXTENSION earthdistance CASCADE;
+	CREATE TABLE places (id int, lat float8 PRIMARY KEY, lon float8);
+	CREATE TABLE log (id int PRIMARY KEY, note text CHECK (note IS NOT NULL)) PARTITION BY HASH (id);
+	CREATE TABLE log_0 PARTITION OF log FOR VALUES WITH (MODULUS 1, REMAINDER 0);
+	SQL
+refused_ok(
+	'--no-schema',
+	qr/(?=.*places: .*no replica identity)(?=.*log: .*log_note_check)/s,
+	'a key and a constraint that only the target has');
+admin($m, 'target', <<~'SQL');
+	ALTER TABLE places DROP CONSTRAINT places_pkey, ADD PRIMARY KEY (id);
+	ALTER TABLE log DROP CONSTRAINT log_note_check;
+	SQL
+cli_ok($m, 'migrate --no-schema', 0, qr/verified/, 'a schema of its own');
+$output = cli_ok(
+	$m, 'switchover --reverse',
+	2,
+	qr/"public.log_0" does not exist on the source/,
+	'a table that is partitioned only on the target has no way back');
+like($output, qr/calls function public.ll_to_earth.* needs a search_path/, 'nor has that index');
+admin($m, 'source', $_) for $output =~ /hint: Run (ALTER FUNCTION .*) there/g;
+is( admin(
+		$m, 'source',
+		"SET search_path = ''; INSERT INTO public.places VALUES (1, 1, 1) RETURNING id"),
+	1,
+	'until the hint is followed');
+cli_ok($m, 'switchover --reverse', 2, qr/\A(?!.*search_path)/s, 'which the rule sees');
+
+done_testing();

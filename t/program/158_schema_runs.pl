@@ -1,0 +1,120 @@
+# Restoring the schema: whose code runs as whom, what a later run adds, many tables, and two
+# first runs at once.
+
+use strict;
+use warnings FATAL => 'all';
+
+use FindBin;
+use lib "$FindBin::RealBin/../lib";
+use PostgreSQL::Test::Utils;
+use SyncpoolTest;
+use SyncpoolTest::Command;
+use Test::More;
+
+my $m = new_migration();
+my ($source, $target) = @$m{qw(source target)};
+my @migrate = qw(migrate --no-follow-schema);
+
+admin($m, 'source', <<~'SQL');
+	SET ROLE app;
+	CREATE FUNCTION report(n int) RETURNS int LANGUAGE plpgsql IMMUTABLE AS $$BEGIN
+		IF current_setting('application_name') ~ '[.]pl' THEN
+			RAISE LOG 'function of app runs as %', current_user;
+		END IF;
+		RETURN n;
+	END$$;
+	CREATE FUNCTION inlined(n int) RETURNS int LANGUAGE sql AS 'SELECT n + 1';
+	CREATE TABLE keyed (n int) PARTITION BY LIST ((n + report(1)));
+	CREATE TABLE keyed_1 PARTITION OF keyed DEFAULT;
+	CREATE TABLE items (
+		id int PRIMARY KEY CHECK (id > report(0)), kind int DEFAULT report(2), note text);
+	CREATE TABLE generated (n int, twice int GENERATED ALWAYS AS (n * report(2)) STORED);
+	CREATE INDEX ON items ((id + report(3))) WHERE id > report(4);
+	CREATE INDEX ON items (inlined(id));
+	CREATE DOMAIN small AS int;
+	INSERT INTO items (id, note) VALUES (1, 'x');
+	SQL
+
+cli_ok($m, 'check', 0, qr/can be migrated/, 'check');
+SKIP:
+{
+	skip 'needs stop points', 2 unless has_stop_points($target);
+
+	# The second has found no database on the target, and then waits for the first.
+	my $winner = suspend_cli($m, 'checked', @migrate);
+	my $loser = start_cli($m, @migrate);
+	wait_until(
+		'the second run to ask for the lock',
+		sub {
+			sql($source, "SELECT count(*) FROM pg_stat_activity WHERE query ~ '^SELECT pg_try_adv'");
+		});
+	$winner->{harness}->signal('CONT');
+	is((finish_cli($winner))[0], 0, 'of two first runs, one succeeds');
+	unlike((finish_cli($loser))[1], qr/finish/, 'and the other does not advise finish');
+}
+cli_ok($m, "@migrate", 0, qr/verified/, 'migrate');
+
+admin($m, 'source', <<~'SQL');
+	CREATE ROLE snooper;
+	ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO snooper;
+	ALTER DEFAULT PRIVILEGES IN SCHEMA public GRANT USAGE ON SEQUENCES TO snooper;
+	ALTER DEFAULT PRIVILEGES REVOKE EXECUTE ON FUNCTIONS FROM PUBLIC;
+	SQL
+cli_ok($m, "@migrate", 0, qr/verified/, "the superuser's default privileges");
+admin($m, 'source', <<~'SQL');
+	SET ROLE app;
+	CREATE TABLE kinds (id serial PRIMARY KEY);
+	INSERT INTO kinds VALUES (2);
+	CREATE FUNCTION later() RETURNS int LANGUAGE sql AS 'SELECT 1';
+	ALTER TABLE items ADD CONSTRAINT kind FOREIGN KEY (kind) REFERENCES kinds,
+		ADD CHECK (report(id) < 100), ALTER note SET DEFAULT 'none', ALTER note SET NOT NULL;
+	COMMENT ON CONSTRAINT kind ON items IS 'added later';
+	ALTER TABLE keyed ADD CHECK (n <> 5), ALTER n SET DEFAULT 1;
+	ALTER DOMAIN small ADD CHECK (VALUE < 10);
+	SQL
+cli_ok($m, "@migrate", 0, qr/verified/, 'a later run');
+
+my %users = map { $_ => 1 } slurp_file($target->logfile) =~ /LOG: +function of app runs as (\w+)/g;
+is(join(' ', keys %users), 'app', "an owner's function has run as nobody else");
+cli_ok($m, 'finish --lift-fence', 0, qr/removed/, 'finish');
+same_contents_ok($m, 'constraints, defaults and privileges', '--schema-only');
+
+# More tables than either lock table has room for.
+for my $node ($source, $target)
+{
+	$node->append_conf('postgresql.conf', <<~'CONF');
+		max_locks_per_transaction = 10
+		max_connections = 12
+		max_wal_senders = 4
+		max_worker_processes = 6
+		CONF
+	$node->restart;
+}
+$m->{db} = 'many';
+sql($source, 'CREATE DATABASE many');
+admin($m, 'source', join '',
+	map { "CREATE TABLE t$_ (n int); GRANT SELECT ON t$_ TO app;\n" } 1 .. 450);
+my $output = cli_ok(
+	$m,
+	'migrate',
+	2,
+	qr/source cannot lock its 450 tables .*max_locks_per_transaction is 10.*target cannot lock 450/s,
+	'too many tables are refused first');
+my @hints = $output =~ /Run (ALTER SYSTEM .*?) there/g;
+for my $node ($source, $target)
+{
+	sql($node, shift @hints);
+	$node->restart;
+}
+
+if (has_stop_points($target))
+{
+	my $process = suspend_cli($m, 'schema-part', @migrate);
+	$process->{harness}->signal('KILL');
+	finish_cli($process);
+}
+cli_ok($m, "@migrate --no-verify", 0, qr/is copied/, 'the hints work, and a restore is resumed');
+cli_ok($m, 'finish --lift-fence', 0, qr/removed/, 'finish');
+same_contents_ok($m, 'in parts', '--schema-only');
+
+done_testing();
