@@ -44,8 +44,12 @@ syncpool_unsafe_copy_severity(void)
 /* publisher.c.  Lists the tables, and describes as many of them as it can. */
 extern void syncpool_check_publisher(SyncpoolSyncCheck *sync);
 
-/* capacity.c.  Call them once the list of tables is complete. */
-extern void syncpool_check_publisher_capacity(const SyncpoolSyncCheck *sync);
+/* capacity.c.  A regular expression for the names of the sync's own slots and sessions. */
+extern char *syncpool_check_own_names(const SyncpoolCheck *check);
+
+/* Call them once the list of tables is complete.  The state is that of check/publisher.sql. */
+extern void syncpool_check_publisher_capacity(const SyncpoolSyncCheck *sync,
+											  const SyncpoolResult *state);
 extern void syncpool_check_local_capacity(const SyncpoolSyncCheck *sync);
 
 /* target.c */

@@ -65,6 +65,9 @@ extern SyncpoolConn *syncpool_check_conn(SyncpoolCheck *check);
 /* The same, for the queries of src/common. */
 #define syncpool_check_publisher_db(check) syncpool_publisher_db(syncpool_check_conn(check))
 
+/* Reports the findings of the rules in src/common/rules.c that have this code. */
+extern void syncpool_check_rules(SyncpoolCheck *check, const char *code);
+
 /* Connects and takes the inventory, or reports why it cannot and returns false. */
 extern bool syncpool_check_connect(SyncpoolCheck *check);
 

@@ -27,4 +27,11 @@ extern SyncpoolDb *syncpool_local_db(void);
  */
 extern void syncpool_use_print_settings(void);
 
+/* As SET LOCAL by a superuser. */
+extern void syncpool_set_local(const char *name, const char *value);
+
+/* Values for variables: an oid[] from a List of OIDs, a JSON array from String nodes. */
+extern char *syncpool_oid_array(List *oids);
+extern char *syncpool_json_array(List *names);
+
 #endif /* SYNCPOOL_DB_H */

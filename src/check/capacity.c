@@ -67,86 +67,52 @@ require_room(const SyncpoolSyncCheck *sync, const char *what, const char *settin
 				 taken + wanted * each));
 }
 
-static bool
-is_ours(const SyncpoolCheck *check, const char *name)
+char *
+syncpool_check_own_names(const SyncpoolCheck *check)
 {
-	/* The other prefix is that of core's table synchronization workers. */
-	char *prefix = psprintf("pg_%u_", check->sub->oid);
+	NameData slot;
 
-	return syncpool_slot_key(check->sub->oid, name) >= 0 ||
-		   strncmp(name, prefix, strlen(prefix)) == 0 ||
-		   strcmp(name, SYNCPOOL_CHECK_APPLICATION) == 0 || strcmp(name, "syncpool keeper") == 0;
-}
-
-/* Counts the names that a query returns, but for those of our workers. */
-static int
-count_others(SyncpoolCheck *check, const char *sql)
-{
-	PGresult *result = syncpool_conn_query(syncpool_check_conn(check), sql, "* T");
-	int count = 0;
-
-	for (int row = 0; row < PQntuples(result); row++)
-		count += !is_ours(check, PQgetvalue(result, row, 0));
-	return count;
+	/* Our workers' names end in a number.  The other prefix is that of core's. */
+	syncpool_slot_name(check->sub->oid, 0, &slot);
+	return psprintf("^(%.*s|pg_%u_|(" SYNCPOOL_CHECK_APPLICATION "|syncpool keeper)$)",
+					(int) strlen(NameStr(slot)) - 1, NameStr(slot), check->sub->oid);
 }
 
 static int
-limit_in(const PGresult *result, int column)
+number_in(const SyncpoolResult *state, const char *column)
 {
-	return (int) Min(Max(syncpool_result_int(result, 0, column), 0), PG_INT32_MAX / 2);
+	int64 number = syncpool_get_int(state, 0, column);
+
+	return (int) Min(Max(number, 0), PG_INT32_MAX / 2);
 }
 
 void
-syncpool_check_publisher_capacity(const SyncpoolSyncCheck *sync)
+syncpool_check_publisher_capacity(const SyncpoolSyncCheck *sync, const SyncpoolResult *state)
 {
-	SyncpoolCheck *check = sync->check;
-	SyncpoolConn *conn = syncpool_check_conn(check);
+	bool pooled = sync->check->watched->pooled;
+	const SyncpoolConn *conn = sync->check->conn;
 
 	/* One more keeps its slot from expiring.  Behind a pooler each takes a WAL sender. */
 	int connections = 1 + conn->expires_slots;
-	char *slot = quote_literal_cstr(check->sub->slotname ? check->sub->slotname : "");
-	PGresult *limits = syncpool_conn_query(
-		conn,
-		"SELECT current_setting('max_replication_slots'),"
-		" current_setting('max_wal_senders'),"
-		" current_setting('max_connections'),"
-		" CASE WHEN current_setting('is_superuser') = 'on' THEN 0"
-		"  ELSE current_setting('superuser_reserved_connections')::int END"
-		" + coalesce((SELECT current_setting('reserved_connections')::int FROM pg_roles"
-		"  WHERE rolname = 'pg_use_reserved_connections' AND NOT pg_has_role(oid, 'USAGE')), 0)",
-		"1 iiii");
 
-	/* The apply worker has a slot and a sender, or is going to. */
-	int slots = 1 + count_others(check, psprintf("SELECT slot_name"
-												 " FROM pg_replication_slots"
-												 " WHERE slot_name <> %s",
-												 slot));
-	int senders = 1 + count_others(check, psprintf("SELECT application_name"
-												   " FROM pg_stat_replication WHERE NOT EXISTS"
-												   " (SELECT FROM pg_replication_slots"
-												   "  WHERE slot_name = %s AND active_pid = pid)",
-												   slot));
-
-	/* backend_type would be simpler, but few roles may see it. */
-	int sessions = count_others(check, "SELECT application_name FROM pg_stat_activity"
-									   " WHERE datid IS NOT NULL AND usesysid IS NOT NULL"
-									   " AND coalesce(backend_type = 'client backend', true)"
-									   " AND pid NOT IN (SELECT pid FROM pg_stat_replication)");
-
-	require_room(sync, "replication slots", "max_replication_slots", true, limit_in(limits, 0),
-				 slots, 1);
-	require_room(sync, "WAL senders", "max_wal_senders", true, limit_in(limits, 1), senders,
-				 1 + (check->watched->pooled && conn->pooled ? connections : 0));
-	if (check->watched->pooled && !conn->pooled)
-		require_room(sync, "connections", "max_connections", true, limit_in(limits, 2),
-					 sessions + limit_in(limits, 3), connections);
+	require_room(sync, "replication slots", "max_replication_slots", true,
+				 number_in(state, "max_replication_slots"), number_in(state, "slots"), 1);
+	require_room(sync, "WAL senders", "max_wal_senders", true, number_in(state, "max_wal_senders"),
+				 number_in(state, "senders"), 1 + (pooled && conn->pooled ? connections : 0));
+	if (pooled && !conn->pooled)
+		require_room(sync, "connections", "max_connections", true,
+					 number_in(state, "max_connections"), number_in(state, "connections"),
+					 connections);
 }
 
 /* An origin takes up room only from its first use on. */
 static bool
 origin_takes_room(const SyncpoolCheck *check, RepOriginId id, const char *name)
 {
-	if (is_ours(check, name))
+	const char *of_core = psprintf("pg_%u_", check->sub->oid);
+
+	if (syncpool_slot_key(check->sub->oid, name) >= 0 ||
+		strncmp(name, of_core, strlen(of_core)) == 0)
 		return false;
 
 	if (strncmp(name, "pg_", 3) == 0)

@@ -25,19 +25,6 @@
 
 #define COPY_HINT "Stop writes to it, and copy its rows with pg_dump --data-only --table."
 
-/* Both give a count and a sum of hashes.  The second needs the privilege to read them. */
-#define LARGE_OBJECTS_SQL \
-	"SELECT count(*), coalesce(sum(hashoidextended(oid, 0)), 0) FROM pg_largeobject_metadata"
-#define LARGE_OBJECT_DATA_SQL \
-	"SELECT count(*), coalesce(sum(hashtextextended(oid || ' ' || lomowner::regrole::text || ' ' ||" \
-	" ARRAY(SELECT a::text COLLATE \"C\" FROM unnest(coalesce(lomacl, acldefault('L', lomowner))) a" \
-	"  ORDER BY 1)::text || (WITH RECURSIVE piece(start, length, digest) AS" \
-	"  (SELECT -1048576::int8, 1048576, ''::bytea UNION ALL" \
-	"   SELECT start + length, length(data), sha256(digest || data) FROM piece," \
-	"    lo_get(m.oid, start + length, 1048576) data WHERE length = 1048576)" \
-	"  SELECT encode(digest, 'hex') FROM piece WHERE length < 1048576), 0)), 0)" \
-	" FROM pg_largeobject_metadata m"
-
 static char *
 label(const SyncpoolRemoteTable *table)
 {
@@ -295,22 +282,18 @@ syncpool_check_matview(SyncpoolCheck *check)
 	}
 }
 
-/* Runs a query for a count and a sum on both servers; returns whether the sums agree. */
+/* Returns whether the two servers' large objects are the same, by their OIDs or in all. */
 static bool
-sums_agree(SyncpoolCheck *check, const char *sql, int64 *remote_count, int64 *local_count)
+large_objects_agree(SyncpoolCheck *check, const char *contents, int64 *remote, int64 *local)
 {
-	SyncpoolConn *conn = syncpool_check_conn(check);
-	SyncpoolRows local;
-	PGresult *remote;
+	SyncpoolResult *theirs = syncpool_query(syncpool_check_publisher_db(check),
+											"check/large_objects", "contents", contents, NULL);
+	SyncpoolResult *ours = syncpool_query(syncpool_local_db(), "check/large_objects", "contents",
+										  contents, NULL);
 
-	syncpool_conn_send(conn, sql);
-	local = syncpool_rows_of_query(sql);
-	remote = syncpool_conn_expect(conn, "1 it");
-	(void) syncpool_conn_finish(conn, NULL);
-
-	*remote_count = syncpool_result_int(remote, 0, 0);
-	*local_count = pg_strtoint64(syncpool_rows_value(&local, 0, 0));
-	return strcmp(PQgetvalue(remote, 0, 1), syncpool_rows_value(&local, 0, 1)) == 0;
+	*remote = syncpool_get_int(theirs, 0, "count");
+	*local = syncpool_get_int(ours, 0, "count");
+	return strcmp(syncpool_get(theirs, 0, "sum"), syncpool_get(ours, 0, "sum")) == 0;
 }
 
 void
@@ -318,11 +301,9 @@ syncpool_check_large_objects(SyncpoolCheck *check)
 {
 	int64 remote;
 	int64 local;
+	bool same_oids = large_objects_agree(check, "false", &remote, &local);
 
-	if (sums_agree(check, LARGE_OBJECTS_SQL, &remote, &local) &&
-		(remote == 0 || sums_agree(check, LARGE_OBJECT_DATA_SQL, &remote, &local)))
-		return;
-	if (remote == 0)
+	if (remote == 0 || (same_oids && large_objects_agree(check, "true", &remote, &local)))
 		return;
 
 	syncpool_check_report(

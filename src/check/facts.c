@@ -5,42 +5,15 @@
 #include "postgres.h"
 
 #include "access/transam.h"
-#include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
 #include "check/facts.h"
-#include "check/local.h"
 #include "common/tokens.h"
 #include "compat.h"
+#include "publisher/db.h"
 
 /* Domains over domains, at most; the publisher could describe a circle. */
 #define MAX_TYPE_DEPTH 100
-
-/* Given a condition for the constraints that count. */
-#define TYPES_SQL \
-	"SELECT oid, CASE WHEN typtype = 'b' THEN typelem ELSE typbasetype END, typtypmod," \
-	" typtype = 'b', CASE WHEN typtype = 'e' THEN" \
-	"  (SELECT string_agg(quote_literal(enumlabel), ' ' ORDER BY enumlabel) FROM pg_enum" \
-	"   WHERE enumtypid = t.oid) WHEN typtype = 'd' THEN concat_ws(' '," \
-	"  (SELECT string_agg(pg_get_expr(conbin, 0), ' ' ORDER BY conname) FROM pg_constraint" \
-	"   WHERE contypid = t.oid AND contype = 'c' AND %s), CASE WHEN typnotnull THEN 'NOT NULL' END) END" \
-	" FROM pg_type t WHERE typtype IN ('d', 'e')" \
-	" OR oid IN (SELECT typarray FROM pg_type WHERE typtype IN ('d', 'e'))"
-
-/* Given an array of the tables, and a condition that a NOT NULL constraint is valid. */
-#define TABLES_SQL \
-	"SELECT t.oid, f.* FROM unnest('{%s}'::oid[]) t(oid), LATERAL" \
-	" (SELECT 'a'::\"char\", attname, atttypid, atttypmod, format_type(atttypid, atttypmod)," \
-	"   attnotnull AND %s FROM pg_attribute" \
-	"  WHERE attrelid = t.oid AND attnum > 0 AND NOT attisdropped" \
-	"  UNION ALL SELECT 'c', conname, 0, 0, pg_get_expr(conbin, conrelid), true FROM pg_constraint" \
-	"  WHERE conrelid = t.oid AND contype = 'c' AND convalidated" \
-	"  UNION ALL SELECT 'k', (SELECT relname FROM pg_class WHERE oid = indexrelid), 0, 0," \
-	"   CASE WHEN indexprs IS NULL AND indpred IS NULL AND NOT indisexclusion THEN" \
-	"    (SELECT string_agg(quote_ident(attname), ' ') FROM pg_attribute" \
-	"     WHERE attrelid = t.oid AND attnum = ANY (indkey[0 : indnkeyatts - 1])) END, indimmediate" \
-	"  FROM pg_index WHERE indrelid = t.oid AND indisvalid AND (indisunique OR indisexclusion)" \
-	"  OFFSET 0) f"
 
 /* A domain, an enum, or an array of either. */
 typedef struct Type
@@ -63,19 +36,20 @@ create_index(Size entrysize)
 }
 
 static HTAB *
-index_types(SyncpoolRows rows)
+index_types(SyncpoolDb *db, const char *all_rules)
 {
+	SyncpoolResult *result = syncpool_query(db, "check/types", "all_rules", all_rules, NULL);
 	HTAB *types = create_index(sizeof(Type));
 
-	for (int row = 0; row < rows.count; row++)
+	for (int row = 0; row < result->count; row++)
 	{
-		Oid oid = atooid(syncpool_rows_value(&rows, row, 0));
-		Type *type = hash_search(types, &oid, HASH_ENTER, NULL);
+		Type type = {(Oid) syncpool_get_int(result, row, "oid"),
+					 (Oid) syncpool_get_int(result, row, "inner_type"),
+					 (int32) syncpool_get_int(result, row, "typtypmod"),
+					 syncpool_get_bool(result, row, "is_array"),
+					 syncpool_get(result, row, "rules")};
 
-		type->inner = atooid(syncpool_rows_value(&rows, row, 1));
-		type->typmod = pg_strtoint32(syncpool_rows_value(&rows, row, 2));
-		type->is_array = syncpool_rows_value(&rows, row, 3)[0] == 't';
-		type->rules = syncpool_rows_value(&rows, row, 4);
+		*(Type *) hash_search(types, &type.oid, HASH_ENTER, NULL) = type;
 	}
 	return types;
 }
@@ -87,34 +61,34 @@ syncpool_facts_begin(SyncpoolConn *conn)
 
 	facts->version = conn->version;
 	facts->tables = create_index(sizeof(SyncpoolTableFacts));
-	facts->remote_types = index_types(syncpool_rows_of_result(
-		syncpool_conn_query(conn, psprintf(TYPES_SQL, "convalidated"), "* iiibT")));
-	facts->local_types = index_types(syncpool_rows_of_query(psprintf(TYPES_SQL, "true")));
+	facts->remote_types = index_types(syncpool_publisher_db(conn), "false");
+	facts->local_types = index_types(syncpool_local_db(), "true");
 	return facts;
 }
 
 static void
-add_fact(SyncpoolTableFacts *table, const PGresult *result, int row)
+add_fact(SyncpoolTableFacts *table, const SyncpoolResult *result, int row)
 {
-	char kind = PQgetvalue(result, row, 1)[0];
-	char *name = PQgetvalue(result, row, 2);
-	char *text = PQgetvalue(result, row, 5);
+	char *kind = syncpool_get(result, row, "kind");
+	char *name = syncpool_get(result, row, "name");
+	char *text = syncpool_get(result, row, "text");
+	bool strict = syncpool_get_bool(result, row, "strict");
 
-	if (kind == 'a')
+	if (strcmp(kind, "column") == 0)
 	{
 		SyncpoolColumnFacts *column = palloc(sizeof(SyncpoolColumnFacts));
 
-		*column = (SyncpoolColumnFacts){name, (Oid) syncpool_result_int(result, row, 3),
-										(int32) syncpool_result_int(result, row, 4), text,
-										syncpool_result_bool(result, row, 6)};
+		*column = (SyncpoolColumnFacts){name, (Oid) syncpool_get_int(result, row, "type"),
+										(int32) syncpool_get_int(result, row, "typmod"), text,
+										strict};
 		table->columns = lappend(table->columns, column);
 	}
-	else if (kind == 'k')
+	else if (strcmp(kind, "key") == 0)
 	{
 		SyncpoolKeyFacts *key = palloc(sizeof(SyncpoolKeyFacts));
 		SyncpoolTokens *names = syncpool_tokenize(text);
 
-		*key = (SyncpoolKeyFacts){name, NIL, syncpool_result_bool(result, row, 6)};
+		*key = (SyncpoolKeyFacts){name, NIL, strict};
 		for (int i = 0; i < names->count; i++)
 			key->columns = lappend(key->columns, makeString(names->items[i].text));
 		table->keys = lappend(table->keys, key);
@@ -126,26 +100,12 @@ add_fact(SyncpoolTableFacts *table, const PGresult *result, int row)
 void
 syncpool_facts_fetch(SyncpoolFacts *facts, SyncpoolConn *conn, List *oids)
 {
-	StringInfoData array;
-	PGresult *result;
-	ListCell *cell;
+	SyncpoolResult *result = syncpool_query(syncpool_publisher_db(conn), "check/guarantees",
+											"tables", syncpool_oid_array(oids), NULL);
 
-	initStringInfo(&array);
-	foreach(cell, oids)
-		appendStringInfo(&array, array.len > 0 ? ",%u" : "%u", lfirst_oid(cell));
-
-	result = syncpool_conn_query(
-		conn,
-		psprintf(
-			TABLES_SQL, array.data,
-			conn->version < 180000 ?
-				"true" :
-				"NOT EXISTS (SELECT FROM pg_constraint WHERE conrelid = t.oid AND contype = 'n'"
-				" AND conkey[1] = attnum AND NOT convalidated)"),
-		"* icTiiTb");
-	for (int row = 0; row < PQntuples(result); row++)
+	for (int row = 0; row < result->count; row++)
 	{
-		Oid oid = (Oid) syncpool_result_int(result, row, 0);
+		Oid oid = (Oid) syncpool_get_int(result, row, "oid");
 		bool found;
 		SyncpoolTableFacts *table = hash_search(facts->tables, &oid, HASH_ENTER, &found);
 
@@ -186,7 +146,7 @@ syncpool_facts_base_type(const SyncpoolFacts *facts, bool remote, Oid type, int3
 		 depth < MAX_TYPE_DEPTH && (step = hash_search(types, &base.type, HASH_FIND, NULL));
 		 depth++)
 	{
-		if (step->rules && step->rules[0] != '\0')
+		if (step->rules[0] != '\0')
 			base.rules = psprintf("%s %s", base.rules, step->rules);
 		if (!OidIsValid(step->inner))
 			break;

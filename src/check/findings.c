@@ -11,7 +11,7 @@
 
 #include "base/xact.h"
 #include "check/findings.h"
-#include "check/local.h"
+#include "common/rules.h"
 #include "common/settings.h"
 #include "compat.h"
 #include "sql/access.h"
@@ -132,6 +132,17 @@ syncpool_check_conn(SyncpoolCheck *check)
 	syncpool_conn_command(conn, psprintf("%s) s (name, value)", sql.data));
 	check->conn = conn;
 	return conn;
+}
+
+void
+syncpool_check_rules(SyncpoolCheck *check, const char *code)
+{
+	SyncpoolFlow flow = {syncpool_check_publisher_db(check), syncpool_local_db(), .code = code};
+	SyncpoolFindings found = {0};
+
+	syncpool_apply_rules(&flow, SYNCPOOL_AT_FUNCTION, &found);
+	for (const SyncpoolFinding *item = found.items; item < found.items + found.count; item++)
+		syncpool_check_report(check, item->severity, code, InvalidOid, item->problem, item->hint);
 }
 
 static void

@@ -11,7 +11,6 @@
 #include "check/check.h"
 #include "compat.h"
 #include "load/legacy.h"
-#include "publisher/quote.h"
 #include "publisher/slot.h"
 
 /* Tables in one query. */
@@ -61,44 +60,25 @@ connect_for_replication(void *arg)
 }
 
 static void
-check_wal_level(SyncpoolCheck *check)
-{
-	const char *level = PQgetvalue(syncpool_conn_query(check->conn, "SHOW wal_level", "1 t"), 0, 0);
-
-	if (strcmp(level, "logical") != 0)
-		syncpool_check_report(check, SYNCPOOL_ERROR, "publisher", InvalidOid,
-							  psprintf("wal_level on the publisher is \"%s\"", level),
-							  "Set it to \"logical\", and restart the publisher.");
-}
-
-static void
-check_own_slot(SyncpoolCheck *check)
+check_own_slot(SyncpoolCheck *check, const SyncpoolResult *state)
 {
 	const char *name = check->sub->slotname;
-	PGresult *result;
 
 	if (!name)
 		return;
-
-	result = syncpool_conn_query(
-		check->conn,
-		psprintf("SELECT wal_status = 'lost', two_phase FROM pg_replication_slots"
-				 " WHERE slot_name = %s AND database = current_database()",
-				 quote_literal_cstr(name)),
-		"? Bb");
-	if (PQntuples(result) == 0)
+	if (!syncpool_get_bool(state, 0, "slot_exists"))
 		syncpool_check_report(check, SYNCPOOL_ERROR, "slot", InvalidOid,
 							  psprintf("replication slot \"%s\" does not exist on the publisher",
 									   name),
 							  psprintf("Run SELECT pg_create_logical_replication_slot(%s, "
 									   "'pgoutput') there.",
 									   quote_literal_cstr(name)));
-	else if (syncpool_result_bool(result, 0, 0))
+	else if (syncpool_get_bool(state, 0, "slot_lost"))
 		syncpool_check_report(check, SYNCPOOL_ERROR, "slot", InvalidOid,
 							  psprintf("replication slot \"%s\" has lost WAL that it needs", name),
 							  "Raise max_slot_wal_keep_size on the publisher, and create the "
 							  "subscription again.");
-	else if (syncpool_result_bool(result, 0, 1) &&
+	else if (syncpool_get_bool(state, 0, "slot_two_phase") &&
 			 check->sub->twophasestate != LOGICALREP_TWOPHASE_STATE_ENABLED)
 		syncpool_check_report(check, SYNCPOOL_ERROR, "slot", InvalidOid,
 							  psprintf(SYNCPOOL_TWO_PHASE_PROBLEM, name), SYNCPOOL_TWO_PHASE_HINT);
@@ -206,14 +186,8 @@ may_need_large_objects(const SyncpoolSyncCheck *sync)
 }
 
 static void
-check_large_objects(const SyncpoolSyncCheck *sync)
+check_large_objects(const SyncpoolSyncCheck *sync, int64 count)
 {
-	int64 count =
-		syncpool_result_int(syncpool_conn_query(sync->check->conn,
-												"SELECT count(*) FROM pg_largeobject_metadata",
-												"1 i"),
-							0, 0);
-
 	if (count > 0 && may_need_large_objects(sync))
 		syncpool_check_report(
 			sync->check, SYNCPOOL_WARNING, "large_objects", InvalidOid,
@@ -227,21 +201,11 @@ check_large_objects(const SyncpoolSyncCheck *sync)
 static List *
 locked_tables(SyncpoolConn *conn)
 {
-	PGresult *result =
-		syncpool_conn_query(conn,
-							"WITH RECURSIVE locked AS (SELECT relation FROM pg_locks"
-							"  WHERE locktype = 'relation' AND mode = 'AccessExclusiveLock'"
-							"  AND database = (SELECT oid FROM pg_database"
-							"   WHERE datname = current_database())"
-							" UNION SELECT inhparent FROM locked"
-							"  JOIN pg_inherits ON inhrelid = relation"
-							"  JOIN pg_class c ON c.oid = relation AND c.relispartition)"
-							" SELECT relation FROM locked",
-							"* i");
+	SyncpoolResult *result = syncpool_query(syncpool_publisher_db(conn), "check/locked", NULL);
 	List *oids = NIL;
 
-	for (int row = 0; row < PQntuples(result); row++)
-		oids = lappend_oid(oids, (Oid) syncpool_result_int(result, row, 0));
+	for (int row = 0; row < result->count; row++)
+		oids = lappend_oid(oids, (Oid) syncpool_get_int(result, row, "relation"));
 	return oids;
 }
 
@@ -250,21 +214,17 @@ static bool
 may_read(SyncpoolConn *conn, const SyncpoolSource *source)
 {
 	List *columns = NIL;
-	PGresult *result;
+	SyncpoolResult *result;
 
 	if (source->lockable)
 		return true;
 
 	for (int i = 0; i < source->natts; i++)
 		columns = lappend(columns, makeString(source->attnames[i]));
-	result = syncpool_conn_query(conn,
-								 psprintf("SELECT has_schema_privilege(%s, 'USAGE') AND"
-										  " bool_and(has_column_privilege(%u::oid, name, 'SELECT'))"
-										  " FROM unnest(%s) name",
-										  quote_literal_cstr(source->nspname), source->oid,
-										  syncpool_quote_array(columns)),
-								 "1 B");
-	return syncpool_result_bool(result, 0, 0);
+	result = syncpool_query(syncpool_publisher_db(conn), "check/may_read", "relid",
+							psprintf("%u", source->oid), "columns", syncpool_json_array(columns),
+							NULL);
+	return syncpool_get_bool(result, 0, "may_read");
 }
 
 static void
@@ -392,15 +352,18 @@ examine_publisher(void *arg)
 {
 	SyncpoolSyncCheck *sync = arg;
 	SyncpoolCheck *check = sync->check;
+	SyncpoolResult *state = syncpool_query(syncpool_publisher_db(check->conn), "check/publisher",
+										   "slot", check->sub->slotname, "ours",
+										   syncpool_check_own_names(check), NULL);
 	List *chunk = NIL;
 	ListCell *cell;
 
-	check_wal_level(check);
-	check_own_slot(check);
+	syncpool_check_rules(check, "publisher");
+	check_own_slot(check, state);
 	check_publications(check);
 	check_unsubscribed_tables(sync);
 	check_unlogged_tables(check);
-	syncpool_check_publisher_capacity(sync);
+	syncpool_check_publisher_capacity(sync, state);
 
 	sync->facts = syncpool_facts_begin(check->conn);
 	foreach(cell, sync->tables)
@@ -412,7 +375,7 @@ examine_publisher(void *arg)
 			chunk = NIL;
 		}
 	}
-	check_large_objects(sync);
+	check_large_objects(sync, syncpool_get_int(state, 0, "large_objects"));
 }
 
 void

@@ -135,74 +135,36 @@ check_lag(SyncpoolCheck *check)
 			"Stop writes there, and wait until lag_bytes in syncpool.status is 0.");
 }
 
-/* Reports each problem that a query on the publisher returns. */
 static void
-report_each(SyncpoolCheck *check, SyncpoolSeverity severity, const char *code, const char *sql,
-			const char *hint)
+warn_of_each(SyncpoolCheck *check, const char *code, const SyncpoolResult *result)
 {
-	PGresult *result = syncpool_conn_query(syncpool_check_conn(check), sql, "* t");
-
-	for (int row = 0; row < PQntuples(result); row++)
-		syncpool_check_report(check, severity, code, InvalidOid, PQgetvalue(result, row, 0), hint);
+	for (int row = 0; row < result->count; row++)
+		syncpool_check_report(check, SYNCPOOL_WARNING, code, InvalidOid,
+							  syncpool_get(result, row, "problem"),
+							  syncpool_get(result, row, "hint"));
 }
 
 static void
 check_prepared(SyncpoolCheck *check)
 {
-	report_each(
-		check, SYNCPOOL_ERROR, "prepared",
-		"SELECT format('transaction %s is prepared on the publisher, and not yet committed',"
-		" transaction) FROM pg_prepared_xacts WHERE database = current_database()"
-		" ORDER BY prepared",
-		"Commit it or roll it back there; pg_prepared_xacts has its name.");
+	syncpool_check_rules(check, "prepared");
 }
 
-/* Slots that lead to this server, or that are a sync's, are the migration's own. */
 static void
 check_consumer(SyncpoolCheck *check)
 {
-	SyncpoolRows local = syncpool_rows_of_query(
-		"SELECT quote_literal(ARRAY(SELECT subslotname FROM pg_subscription"
-		"  WHERE subslotname IS NOT NULL)::text),"
-		" quote_literal(ARRAY(SELECT slot_name FROM pg_replication_slots)::text)");
+	SyncpoolResult *slots = syncpool_query(syncpool_local_db(), "check/slots", NULL);
 
-	report_each(
-		check, SYNCPOOL_WARNING, "consumer",
-		psprintf("SELECT format('replication slot \"%%s\" reads the publisher''s changes, and"
-				 " will get none that are made here', slot_name) FROM pg_replication_slots"
-				 " WHERE database = current_database() AND NOT temporary"
-				 " AND slot_name <> ALL (%s::name[]) AND slot_name !~ '^(syncpool|pg_[0-9]+_sync)_'"
-				 " ORDER BY 1",
-				 syncpool_rows_value(&local, 0, 0)),
-		"Point its consumer at this server, or keep the publisher up to date.");
-	report_each(
-		check, SYNCPOOL_WARNING, "consumer",
-		psprintf(
-			"SELECT format('subscription \"%%s\" writes to the publisher''s database',"
-			" subname) FROM pg_subscription WHERE subenabled AND subslotname <> ALL (%s::name[])"
-			" AND subdbid = (SELECT oid FROM pg_database WHERE datname = current_database())"
-			" ORDER BY 1",
-			syncpool_rows_value(&local, 0, 1)),
-		"Move it to this server with the application.");
+	warn_of_each(check, "consumer",
+				 syncpool_query(syncpool_check_publisher_db(check), "check/consumers", "read",
+								syncpool_get(slots, 0, "read"), "kept",
+								syncpool_get(slots, 0, "kept"), NULL));
 }
 
 static void
 check_read_only(SyncpoolCheck *check)
 {
-	SyncpoolRows rows = syncpool_rows_of_query(
-		"SELECT CASE WHEN pg_is_in_recovery() THEN 'this server is a standby'"
-		" WHEN datconnlimit = 0 THEN 'this database has a connection limit of 0'"
-		" WHEN coalesce((SELECT substr(s, strpos(s, '=') + 1) FROM pg_db_role_setting, unnest(setconfig) s"
-		"   WHERE setdatabase = d.oid AND setrole = 0 AND s ^@ 'default_transaction_read_only='),"
-		"  (SELECT reset_val FROM pg_settings WHERE name = 'default_transaction_read_only'"
-		"   AND source = 'configuration file'))::bool THEN 'this database is read-only by default' END"
-		" FROM pg_database d WHERE datname = current_database()");
-
-	if (syncpool_rows_value(&rows, 0, 0))
-		syncpool_check_report(check, SYNCPOOL_WARNING, "read_only", InvalidOid,
-							  syncpool_rows_value(&rows, 0, 0),
-							  "Open it to the application as the last step. \"pg_syncpool "
-							  "switchover\" does that for a database that it has closed.");
+	warn_of_each(check, "read_only", syncpool_query(syncpool_local_db(), "check/read_only", NULL));
 }
 
 static const Step steps[] = {

@@ -268,7 +268,9 @@ check_snapshots(void *arg)
 	const char *why;
 
 	syncpool_use_print_settings();
-	if (table->source.unsafe_to_plan)
+	if (!syncpool_conn_has(syncpool_check_conn(check), SYNCPOOL_TID_RANGES))
+		why = "the publisher is older than PostgreSQL 14";
+	else if (table->source.unsafe_to_plan)
 		why = psprintf("on the publisher %s", table->source.unsafe_to_plan);
 	else if (target->has_rows)
 		why = "it is not empty here";

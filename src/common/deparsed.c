@@ -10,8 +10,13 @@
  * - Quotes around a name, which depend on the version's key words, are dropped.
  * - So are the AS before an alias, the IN before an argument and XMLSERIALIZE's
  *   NO INDENT, which are optional.
+ * - ((a)) is the same as (a).
  * - ((a AND b) AND c), which BETWEEN gives, becomes (a AND b AND c).
  * - (ARRAY[a, b])::t[], which IN gives, becomes ARRAY[(a)::t, (b)::t].
+ * - The alias "?column?", which older minor releases leave out, is dropped.
+ *
+ * From 14 on, TRIM(BOTH FROM a) and its kin are printed as they were written, and
+ * before as btrim(a).  Across that version both become the plain call.
  *
  * From 16 on, a query over a single relation leaves that relation's name off
  * its columns.  So across that version t.c on the older side matches c.
@@ -145,6 +150,100 @@ distribute_array_casts(Item *items)
 	}
 }
 
+/* The functions that have a syntax of their own, in which a digit stands for that argument. */
+static const struct
+{
+	const char *name;
+	const char *lead; /* the key word before the bracket, or NULL */
+	const char *inner[7];
+} syntaxes[] = {
+	{"timezone", NULL, {"1", "AT", "TIME", "ZONE", "0"}},
+	{"btrim", "TRIM", {"BOTH", "1", "FROM", "0"}},
+	{"ltrim", "TRIM", {"LEADING", "1", "FROM", "0"}},
+	{"rtrim", "TRIM", {"TRAILING", "1", "FROM", "0"}},
+	{"substring", "SUBSTRING", {"0", "FROM", "1", "FOR", "2"}},
+	{"substring", "SUBSTRING", {"0", "FROM", "1"}},
+	{"position", "POSITION", {"1", "IN", "0"}},
+};
+
+#define MAX_ARGUMENTS 3
+
+/* Finds the first item of each argument, and the one after it, if the items have this form. */
+static bool
+match(Item *item, const char *const *pattern, Item **starts, Item **ends)
+{
+	for (; *pattern; pattern++)
+	{
+		int argument = **pattern - '0';
+
+		if (argument >= 0 && argument < MAX_ARGUMENTS)
+		{
+			for (starts[argument] = item; item && !(pattern[1] && is(item, pattern[1]));)
+				item = item->next;
+			ends[argument] = item;
+		}
+		else if (is(item, *pattern))
+			item = item->next;
+		else
+			return false;
+	}
+	return true;
+}
+
+/* Takes the brackets and a cast to text, which only one of the forms shows, off an argument. */
+static Item *
+append_argument(Item *last, Item *start, Item *end)
+{
+	bool is_cast = is(after(start, 1), "::") && after(start, 2) &&
+				   strcmp(after(start, 2)->text, "text") == 0;
+
+	if (start != end && is(start, "(") && after(start, is_cast ? 3 : 1) == end)
+		return append_argument(last, start->inner, NULL);
+	for (; start != end; start = start->next)
+		last = last->next = copy_item(*start);
+	last->next = NULL;
+	return last;
+}
+
+/* If the item begins a call of that function, in either form, makes it a plain one. */
+static void
+rewrite_call(Item *item, const char *name, const char *lead, const char *const *pattern)
+{
+	static const char *const plain[] = {"0", ",", "1", ",", "2", NULL};
+	Item *starts[MAX_ARGUMENTS] = {0};
+	Item *ends[MAX_ARGUMENTS] = {0};
+	bool is_plain = item->is_name && strcmp(item->text, name) == 0;
+	Item *bracket = is_plain || (lead && is(item, lead)) ? item->next : lead ? NULL : item;
+	Item head = {0};
+	Item *last = &head;
+
+	if (!is(bracket, "("))
+		return;
+
+	/* A plain call may have fewer arguments, which leaves the match incomplete. */
+	if (!match(bracket->inner, is_plain ? plain : pattern, starts, ends) && !is_plain)
+		return;
+	for (int i = 0; i < MAX_ARGUMENTS && starts[i] != ends[i]; i++)
+	{
+		if (i > 0)
+			last = last->next = copy_item((Item){","});
+		last = append_argument(last, starts[i], ends[i]);
+	}
+	*item = (Item){name, true, NULL, copy_item((Item){"(", false, head.next, bracket->next})};
+}
+
+static Item *
+make_calls_plain(Item *items)
+{
+	for (Item *item = items; item; item = item->next)
+	{
+		for (size_t i = 0; i < lengthof(syntaxes); i++)
+			rewrite_call(item, syntaxes[i].name, syntaxes[i].lead, syntaxes[i].inner);
+		make_calls_plain(item->inner);
+	}
+	return items;
+}
+
 static bool
 is_name(const SyncpoolTokens *tokens, int position)
 {
@@ -159,7 +258,8 @@ static bool
 is_noise(const SyncpoolTokens *tokens, int position)
 {
 	if (is_name(tokens, position))
-		return false;
+		return strcmp(tokens->items[position].text, "?column?") == 0 &&
+			   syncpool_token_at(tokens, position - 1, "AS");
 	if (syncpool_token_at(tokens, position, "AS"))
 		return is_name(tokens, position + 1);
 	if (syncpool_token_at(tokens, position, "IN"))
@@ -214,6 +314,16 @@ has_extra_qualifier(Item *older, Item *newer)
 		   !is(after(older, 3), "(") && !is(newer->next, ".");
 }
 
+/* What the item encloses, without any further brackets around all of that. */
+static Item *
+contents(Item *item)
+{
+	while (is(item, "(") && is(item->inner, "(") && !item->inner->next &&
+		   !contains(item->inner->inner, "SELECT"))
+		item = item->inner;
+	return item->inner;
+}
+
 static bool
 items_equal(Item *older, Item *newer, bool drops_qualifiers)
 {
@@ -222,7 +332,7 @@ items_equal(Item *older, Item *newer, bool drops_qualifiers)
 		if (drops_qualifiers && has_extra_qualifier(older, newer))
 			older = after(older, 2);
 		if (older->is_name != newer->is_name || strcmp(older->text, newer->text) != 0 ||
-			!items_equal(older->inner, newer->inner, drops_qualifiers))
+			!items_equal(contents(older), contents(newer), drops_qualifiers))
 			return false;
 	}
 	return !older && !newer;
@@ -235,6 +345,9 @@ syncpool_deparsed_equal(const char *a, int a_version, const char *b, int b_versi
 		return true;
 	if (a_version > b_version)
 		return syncpool_deparsed_equal(b, b_version, a, a_version);
+	if (a_version < 140000 && b_version >= 140000)
+		return items_equal(make_calls_plain(read_definition(a)),
+						   make_calls_plain(read_definition(b)), b_version >= 160000);
 	return items_equal(read_definition(a), read_definition(b),
 					   a_version < 160000 && b_version >= 160000);
 }

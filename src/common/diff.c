@@ -122,6 +122,12 @@ definitions_agree(const Comparison *comparison, const SyncpoolObject *from,
 		(is_restored_extension(comparison->to, to, comparison->from, from) ||
 		 is_restored_extension(comparison->from, from, comparison->to, to)))
 		return true;
+
+	/* Each version of an extension brings its own comment. */
+	if (is_kind(from, "comment") && from->parent && to->parent &&
+		is_kind(from->parent, "extension") &&
+		strcmp(from->parent->definition, to->parent->definition) != 0)
+		return true;
 	if (is_kind(from, "column order"))
 		return column_orders_agree(from->definition, to->definition);
 

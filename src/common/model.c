@@ -11,7 +11,7 @@
 #include "common/model.h"
 #include "common/tokens.h"
 
-/* About as many relations are locked at a time.  The smallest lock table has room for more. */
+/* About as many relations are locked at a time, which is little even in a default lock table. */
 #define LOCKS_PER_SLICE 1000
 #define MAX_SLICES 10000
 

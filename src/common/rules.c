@@ -44,7 +44,7 @@ static const Rule rules[] = {
 	{"standby", "server", BOTH, AT(MIGRATE)},
 	{"name_taken", "name", BOTH, AT(MIGRATE)},
 	{"pool", "pool", RECEIVER, AT(MIGRATE)},
-	{"wal_level", "publisher", SENDER, AT(SUBSCRIBE)},
+	{"wal_level", "publisher", SENDER, AT(SUBSCRIBE) | AT(FUNCTION)},
 	{"sender_capacity", "capacity", SENDER, AT(SUBSCRIBE)},
 	{"receiver_capacity", "capacity", RECEIVER, AT(SUBSCRIBE)},
 	{"dump_locks", "capacity", SENDER, AT(SCHEMA)},

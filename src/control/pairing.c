@@ -136,19 +136,18 @@ remote_sequences(SyncpoolConn *conn, const Subscription *sub, bool only_publishe
 	const SyncpoolInventory *inventory = only_published ?
 											 syncpool_inventory_take(conn, sub->publications) :
 											 NULL;
-	StringInfoData tables;
+	List *tables = NIL;
 	ListCell *cell;
 
-	initStringInfo(&tables);
 	foreach(cell, inventory ? inventory->tables : NIL)
 	{
 		const SyncpoolRemoteTable *table = lfirst(cell);
 
 		if (table->listings)
-			appendStringInfo(&tables, tables.len > 0 ? ",%u" : "%u", table->oid);
+			tables = lappend_oid(tables, table->oid);
 	}
 	return read_list(syncpool_query(syncpool_publisher_db(conn), "check/sequences", "subid", "0",
-									"tables", psprintf("{%s}", tables.data), "publications",
+									"tables", syncpool_oid_array(tables), "publications",
 									inventory ? inventory->publications : "[]", NULL));
 }
 

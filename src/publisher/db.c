@@ -58,8 +58,8 @@ syncpool_publisher_db(SyncpoolConn *conn)
 	return &publisher->db;
 }
 
-static void
-set_local(const char *name, const char *value)
+void
+syncpool_set_local(const char *name, const char *value)
 {
 	(void) set_config_option(name, value, PGC_SUSET, PGC_S_SESSION, GUC_ACTION_LOCAL, true, 0,
 							 false);
@@ -71,10 +71,10 @@ syncpool_use_print_settings(void)
 	for (const SyncpoolSetting *setting = syncpool_settings; setting->name; setting++)
 	{
 		if (setting->group != SYNCPOOL_SET_SESSION)
-			set_local(setting->name, setting->value);
+			syncpool_set_local(setting->name, setting->value);
 	}
-	set_local("search_path", "pg_catalog, pg_temp");
-	set_local("lock_timeout", "1s");
+	syncpool_set_local("search_path", "pg_catalog, pg_temp");
+	syncpool_set_local("lock_timeout", "1s");
 }
 
 static void
@@ -128,4 +128,29 @@ syncpool_local_db(void)
 	static SyncpoolDb db = {run_locally, fail, PG_VERSION_NUM, "subscriber", NULL, variables};
 
 	return &db;
+}
+
+char *
+syncpool_json_array(List *names)
+{
+	StringInfoData json;
+
+	initStringInfo(&json);
+	for (int i = 0; i < list_length(names); i++)
+	{
+		appendStringInfoString(&json, i > 0 ? "," : "");
+		syncpool_append_json(&json, strVal(list_nth(names, i)));
+	}
+	return psprintf("[%s]", json.data);
+}
+
+char *
+syncpool_oid_array(List *oids)
+{
+	StringInfoData array;
+
+	initStringInfo(&array);
+	for (int i = 0; i < list_length(oids); i++)
+		appendStringInfo(&array, i > 0 ? ",%u" : "%u", list_nth_oid(oids, i));
+	return psprintf("{%s}", array.data);
 }

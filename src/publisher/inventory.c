@@ -125,26 +125,12 @@ read_listing(SyncpoolInventory *inventory, const SyncpoolResult *result, int row
 	}
 }
 
-static char *
-json_array(List *names)
-{
-	StringInfoData json;
-
-	initStringInfo(&json);
-	for (int i = 0; i < list_length(names); i++)
-	{
-		appendStringInfoString(&json, i > 0 ? "," : "");
-		syncpool_append_json(&json, strVal(list_nth(names, i)));
-	}
-	return psprintf("[%s]", json.data);
-}
-
 SyncpoolInventory *
 syncpool_inventory_take(SyncpoolConn *conn, List *publications)
 {
 	SyncpoolInventory *inventory = palloc0(sizeof(SyncpoolInventory));
 	SyncpoolDb *db = syncpool_publisher_db(conn);
-	char *names = inventory->publications = json_array(publications);
+	char *names = inventory->publications = syncpool_json_array(publications);
 	SyncpoolResult *result;
 	ListCell *cell;
 
