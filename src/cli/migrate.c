@@ -148,7 +148,6 @@ verify(Server *source, Server *target)
 void
 command_migrate(Server *source, Server *target)
 {
-	SyncpoolFindings findings = {0};
 	Tables *tables;
 	Dump *dump;
 	Plan *plan = NULL;
@@ -190,13 +189,6 @@ command_migrate(Server *source, Server *target)
 	run(target, "BEGIN; %s", unpark_sql(source, target, PARKED_FOR_COPY, NULL));
 	run(target, "%s; COMMIT", phase_sql(target, PHASE_STANDBY));
 	phase_enter(source, PHASE_SERVING);
-
-	/* New tables are in now, but we add no column to an existing one. */
-	apply_rules(source, target, SYNCPOOL_AT_TABLES, &findings);
-	print_findings(&findings);
-	if (findings.errors > 0)
-		stop_with_hint(EXIT_FAILURE, "Run the same command again afterwards.",
-					   "the source's schema has changed");
 
 	printf("Database \"%s\" is %s, and the target follows the source.\n", source->dbname,
 		   (options.verify == VERIFY_NONE) ? "copied" : "copied and verified");
