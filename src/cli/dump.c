@@ -19,6 +19,10 @@
 
 #define MAX_FIXED_ARGUMENTS 10
 
+/* How long pg_dump waits for a lock: at first, and at its last try. */
+#define FIRST_PATIENCE_MS 100
+#define LAST_PATIENCE_MS 3200
+
 /* pg_restore --verbose puts this before each entry, with its ID. */
 #define ENTRY_MARK "-- TOC entry "
 
@@ -335,6 +339,39 @@ read_archive(const char *pg_dump, FILE *archive, bool no_tablespaces)
 	return dump;
 }
 
+/*
+ * Runs pg_dump, whose second argument is left to us.  It keeps each table locked while it waits
+ * for the next, which would hold up the application or end its deployment in a deadlock.  So it
+ * gives up early, and starts again when nothing is locked.  A dropped table fails it too.
+ */
+static FILE *
+run_pg_dump(Server *source, const char **argv)
+{
+	for (int patience = FIRST_PATIENCE_MS; patience <= LAST_PATIENCE_MS;)
+	{
+		FILE *archive = anonymous_file();
+		SyncpoolResult *locked;
+		int waits = 0;
+
+		argv[1] = psprintf("--lock-wait-timeout=%d", patience);
+		if (run_program(argv, NULL, archive, PQpass(source->conn), patience < LAST_PATIENCE_MS))
+			return archive;
+		fclose(archive);
+
+		while ((locked = fetch(source, "program/locked_tables"))->count > 0)
+		{
+			if (waits++ % 100 == 0)
+				pg_log_info("waiting to dump the schema, as %s",
+							syncpool_get(locked, 0, "blocker"));
+			syncpool_result_free(locked);
+			pause_ms(100);
+		}
+		if (waits == 0)
+			patience *= 2;
+	}
+	return NULL;
+}
+
 /* Dumps the source's schema, or reports why it cannot and returns NULL. */
 Dump *
 dump_take(Server *source, Server *target, SyncpoolFindings *findings)
@@ -342,11 +379,11 @@ dump_take(Server *source, Server *target, SyncpoolFindings *findings)
 	char *pg_dump = find_pg_dump(source, target);
 	SyncpoolResult *facts = fetch(source, "program/dump_options");
 	const char **argv = pg_malloc0((MAX_FIXED_ARGUMENTS + facts->count) * sizeof(char *));
-	FILE *archive = anonymous_file();
-	Dump *dump = NULL;
-	int count = 0;
+	FILE *archive = NULL;
+	Dump *dump;
+	int count = 2;
 
-	argv[count++] = pg_dump;
+	argv[0] = pg_dump;
 	argv[count++] = "--schema-only";
 	argv[count++] = "--format=custom";
 	argv[count++] = "--no-subscriptions";
@@ -361,15 +398,16 @@ dump_take(Server *source, Server *target, SyncpoolFindings *findings)
 		add_finding(findings, true, "Install one, or name it with --pg-dump.",
 					"could not find a pg_dump of a version from %d to %d",
 					source->db.version / 10000, target->db.version / 10000);
-	else if (!run_program(argv, NULL, archive, PQpass(source->conn), false))
+	else if ((archive = run_pg_dump(source, argv)) == NULL)
 		add_finding(findings, true, "Its own message is above.", "\"%s\" could not dump the schema",
 					pg_dump);
-	else
-		dump = read_archive(pg_dump, archive, syncpool_get_bool(facts, 0, "no_tablespaces"));
+	if (!archive)
+		return NULL;
+	dump = read_archive(pg_dump, archive, syncpool_get_bool(facts, 0, "no_tablespaces"));
 	fclose(archive);
 
 	/* pg_dump prints a constant of type money under the database's locale, and does not say so. */
-	if (dump && syncpool_get_or_null(facts, 0, "lc_monetary"))
+	if (syncpool_get_or_null(facts, 0, "lc_monetary"))
 		dump->header = psprintf("%s SET LOCAL lc_monetary = %s;", dump->header,
 								literal(syncpool_get(facts, 0, "lc_monetary")));
 	return dump;

@@ -196,7 +196,10 @@ preflight(Server *source, Server *target, const Tables *tables)
 		confine_functions(target);
 		check_target_is_empty(target, tables, &findings);
 	}
-	if (!target->missing && !has_state(target) && options.no_schema)
+
+	/* migrate names them as it accepts them. */
+	if (!target->missing && !has_state(target) && options.no_schema &&
+		options.command == COMMAND_CHECK)
 		compare_definitions(source, target, &findings);
 
 	/* These would only repeat an earlier error in other words. */

@@ -70,10 +70,17 @@ admin($m, 'source', 'DROP TABLE by_enum, by_array, by_class');
 
 admin($m, 'source', <<~'SQL');
 	CREATE TABLE names (name text) PARTITION BY RANGE (name);
+	CREATE TABLE hashed (name text) PARTITION BY HASH (name);
+	CREATE TABLE hashed_0 PARTITION OF hashed FOR VALUES WITH (MODULUS 1, REMAINDER 0);
 	CREATE TABLE names_a PARTITION OF names FOR VALUES FROM (MINVALUE) TO ('a');
 	SQL
 sql($target, "CREATE DATABASE shop TEMPLATE template0 ENCODING 'UTF8' LOCALE 'en_US.UTF-8'");
 refused_ok('', qr/"public.names" is partitioned by ranges of text/, 'another collation');
+sql($target, "DROP DATABASE shop; CREATE DATABASE shop TEMPLATE template0 ENCODING 'LATIN2'");
+refused_ok(
+	'',
+	qr/warning: .* but LATIN2 .*"public.hashed" is partitioned by a hash of text/s,
+	'another encoding');
 sql($target, 'DROP DATABASE shop');
 
 sql($source, "ALTER SYSTEM SET $_")
@@ -120,11 +127,15 @@ admin($m, 'source', <<~'SQL');
 	CREATE INDEX ON places USING gist (ll_to_earth(lat, lon));
 	CREATE TABLE log (id int PRIMARY KEY, note text);
 	INSERT INTO log VALUES (1, NULL);
+	CREATE TABLE sums (id int, amount numeric(8,2), code text);
+	CREATE UNLOGGED TABLE visits (place int REFERENCES places);
 	SQL
 admin($m, 'target', <<~'SQL');
 	CREATE EXTENSION earthdistance CASCADE;
 	CREATE TABLE places (id int, lat float8 PRIMARY KEY, lon float8);
 	CREATE TABLE log (id int PRIMARY KEY, note text CHECK (note IS NOT NULL)) PARTITION BY HASH (id);
+	CREATE TABLE sums (id bigint PRIMARY KEY, amount numeric, code varchar);
+	CREATE UNLOGGED TABLE visits (place int);
 	CREATE TABLE log_0 PARTITION OF log FOR VALUES WITH (MODULUS 1, REMAINDER 0);
 	SQL
 refused_ok(
@@ -142,6 +153,12 @@ $output = cli_ok(
 	qr/"public.log_0" does not exist on the source/,
 	'a table that is partitioned only on the target has no way back');
 like($output, qr/calls function public.ll_to_earth.* needs a search_path/, 'nor has that index');
+like($output, $_, "it also says $_")
+  for qr/error: column "amount" .* but numeric\(8,2\) on the source/,
+  qr/error: column "id" .* but integer/,
+  qr/error: the source could not find the rows of table "public.sums"/,
+  qr/warning: a TRUNCATE of table "public.places"/;
+unlike($output, qr/error: column "code"/, 'but nothing of a type that takes every value');
 admin($m, 'source', $_) for $output =~ /hint: Run (ALTER FUNCTION .*) there/g;
 is( admin(
 		$m, 'source',

@@ -35,7 +35,18 @@ admin($m, 'source', <<~'SQL');
 	INSERT INTO items (id, note) VALUES (1, 'x');
 	SQL
 
-cli_ok($m, 'check', 0, qr/can be migrated/, 'check');
+# A deployment takes its locks in another order than pg_dump.
+my $deployment = open_session($source, db => 'shop');
+$deployment->query_safe('BEGIN; LOCK generated');
+my $check = start_cli($m, 'check');
+$check->{harness}->pump while $check->{harness}->pumpable && $check->{output} !~ /waiting to dump/;
+$deployment->query_safe('LOCK keyed NOWAIT; COMMIT');
+$deployment->quit;
+like(
+	(finish_cli($check))[1],
+	qr/has locked table "public.generated".*can be migrated/s,
+	'check waits for a locked table, and holds no other meanwhile');
+
 SKIP:
 {
 	skip 'needs stop points', 2 unless has_stop_points($target);
@@ -46,7 +57,8 @@ SKIP:
 	wait_until(
 		'the second run to ask for the lock',
 		sub {
-			sql($source, "SELECT count(*) FROM pg_stat_activity WHERE query ~ '^SELECT pg_try_adv'");
+			sql($source,
+				"SELECT count(*) FROM pg_stat_activity WHERE query ~ '^SELECT pg_try_adv'");
 		});
 	$winner->{harness}->signal('CONT');
 	is((finish_cli($winner))[0], 0, 'of two first runs, one succeeds');

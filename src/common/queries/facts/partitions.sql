@@ -1,5 +1,5 @@
 -- The partitioned tables whose rows may belong in other partitions on another server: those
--- that hash an OID, as of an enum's label, and those with ranges of text.
+-- that hash an OID, as of an enum's label, and those with ranges or hashes of text.
 \ir ../setup.psql
 WITH RECURSIVE keys AS (
     SELECT partrelid, partstrat, collation_id, coalesce(atttypid, opcintype) AS type
@@ -16,12 +16,13 @@ hashed (partrelid, type) AS (
         VALUES (typbasetype), (typelem)
         UNION ALL SELECT rngsubtype FROM pg_range WHERE rngtypid = type
         UNION ALL SELECT atttypid FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0) p (part))
-SELECT DISTINCT name, label, hashed_type, locale, version
-FROM (SELECT partrelid, format_type(type, NULL) FROM hashed JOIN pg_type t ON t.oid = type
+SELECT DISTINCT name, label, strategy, hashed_type, o.*
+FROM (SELECT partrelid, 'h'::"char", format_type(type, NULL) FROM hashed JOIN pg_type t ON t.oid = type
       WHERE typtype = 'e' OR typnamespace = 'pg_catalog'::regnamespace AND typname ~ '^(reg|anyenum$)'
       UNION ALL
-      SELECT partrelid, NULL FROM keys WHERE partstrat = 'r' AND collation_id = 100)
-    k (partrelid, hashed_type)
+      SELECT partrelid, partstrat, NULL FROM keys
+      WHERE collation_id = 100 OR partstrat = 'h' AND collation_id <> 0)
+    k (partrelid, strategy, hashed_type)
 JOIN :relations r ON r.oid = partrelid, :default_order o
 WHERE EXISTS (SELECT FROM pg_inherits JOIN :relations l ON l.oid = inhrelid
               WHERE inhparent = partrelid AND has_data);

@@ -3,7 +3,8 @@
 \ir variables.psql
 WITH theirs AS (
     SELECT * FROM json_to_recordset(:'facts')
-        AS (name text, label text, hashed_type text, locale text, version text))
+        AS (name text, label text, strategy text, hashed_type text, locale text, version text,
+            encoding name))
 SELECT format('table "%s" is partitioned by a hash of type %s, which differs between servers',
               label, hashed_type) AS problem,
        'Partition it by another key, or leave out the rows of its partitions with '
@@ -19,4 +20,11 @@ SELECT format('table "%s" is partitioned by ranges of text, which is ordered by 
            ELSE 'A row that the other version orders differently would stop the sync.' END,
        name, t.locale = o.locale
 FROM theirs t, :default_order o
-WHERE hashed_type IS NULL AND NOT :missing AND (t.locale <> o.locale OR t.version <> o.version);
+WHERE strategy = 'r' AND NOT :missing AND (t.locale <> o.locale OR t.version <> o.version)
+UNION ALL
+SELECT format('table "%s" is partitioned by a hash of text, which is in %s on the %s, but in %s on '
+              'the %s', label, t.encoding, :'other', o.encoding, :'label'),
+       'Drop the target database and let migrate create it, or create it with the source''s encoding.',
+       name, false
+FROM theirs t, :default_order o
+WHERE strategy = 'h' AND hashed_type IS NULL AND NOT :missing AND t.encoding <> o.encoding;

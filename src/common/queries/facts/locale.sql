@@ -1,0 +1,3 @@
+-- How the database stores and orders text.
+\ir ../setup.psql
+SELECT * FROM :default_order o;
