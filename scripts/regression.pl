@@ -59,7 +59,7 @@ my $changes = <<~'SQL';
 admin($m, 'target', $changes);
 cli_ok($m, 'rollback', 0, qr/writes now/, 'rollback');
 same_contents_ok($m, 'rollback');
-cli_ok($m, 'finish', 0, qr/removed/, 'finish');
+cli_ok($m, 'finish --lift-fence', 0, qr/removed/, 'finish');
 traces_ok($m, 'finish');
 same_contents_ok($m, 'schema', '--schema-only') if major_version($m->{target}) == 15;
 
