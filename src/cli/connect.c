@@ -256,6 +256,15 @@ replication_problem(Server *server)
 	return problem;
 }
 
+/* Such an option need not be passed on, and an older libpq may not know it. */
+static bool
+is_default(const PQconninfoOption *parsed, const char *keyword)
+{
+	while (parsed->keyword && strcmp(parsed->keyword, keyword) != 0)
+		parsed++;
+	return parsed->val && parsed->compiled && strcmp(parsed->val, parsed->compiled) == 0;
+}
+
 /*
  * How the other server connects to this one: as we did, but with what came
  * from the environment and from service and password files spelled out.  The
@@ -286,6 +295,8 @@ conninfo_for_peer(const Server *server)
 			value = moved || !value ? NULL : PQhostaddr(server->conn);
 		else if (strcmp(keyword, "port") == 0)
 			value = PQport(server->conn);
+		else if (is_default(ours, keyword))
+			continue;
 		if (!option_value(given, keyword))
 			append_option(&conninfo, keyword, value);
 	}

@@ -28,6 +28,8 @@ run_hook(const char *option, const char *command, const Migration *migrations, i
 	setenv("SYNCPOOL_DATABASES", databases, true);
 	describe_server("SYNCPOOL_SOURCE", &migrations->source);
 	describe_server("SYNCPOOL_TARGET", &migrations->target);
+	describe_server("SYNCPOOL_TO", options.command == COMMAND_ROLLBACK ? &migrations->source :
+																		 &migrations->target);
 
 	fflush(NULL);
 	status = system(psprintf("unset PGPASSWORD; %s", command)); /* NOLINT(cert-env33-c) */

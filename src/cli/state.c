@@ -282,8 +282,8 @@ database_identity(Server *server)
 }
 
 /*
- * Reads both states, and makes sure that they belong together.  With the lock,
- * it also brings up to date what an earlier release has left.
+ * Reads both states, and makes sure that they belong together.  It also brings
+ * up to date what an earlier release has left.
  */
 void
 state_open(Server *source, Server *target, bool lock)
@@ -305,9 +305,10 @@ state_open(Server *source, Server *target, bool lock)
 	note_lost_turn(target, source);
 	source->db.scope = target->db.scope = (has_state(target) ? target : source)->state.scope;
 
-	if (!lock || !has_state(target) || !target->superuser)
+	if (options.command == COMMAND_CHECK || !has_state(target) || !target->superuser)
 		return;
-	settle_release_1_1(target);
+	if (lock)
+		settle_release_1_1(target);
 	if (holds(target, "SELECT extversion <> '" SYNCPOOL_VERSION "' FROM pg_extension"
 					  " WHERE extname = 'pg_syncpool'"))
 		run(target, "ALTER EXTENSION pg_syncpool UPDATE");

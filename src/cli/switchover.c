@@ -279,6 +279,7 @@ move_application(void)
 		run_state.committing = move;
 		run(move->pair.to, "COMMIT");
 		run_state.committed = true;
+		stop_point("one-committed");
 	}
 	set_deadline(0, NULL);
 	on_failure(NULL);

@@ -7,10 +7,9 @@ use warnings FATAL => 'all';
 
 use FindBin;
 use lib "$FindBin::RealBin/../lib";
-use IPC::Run;
-use PostgreSQL::Test::Cluster;
 use PostgreSQL::Test::Utils;
 use SyncpoolTest;
+use SyncpoolTest::Bouncer;
 use Test::More;
 
 plan skip_all => 'SYNCPOOL_PGBOUNCER does not name a PgBouncer of 1.23 or later'
@@ -21,43 +20,11 @@ my $sub = new_subscriber(conf => <<~'CONF');
 	syncpool.split_threshold = 1MB
 	syncpool.defer_indexes_threshold = 1MB
 	CONF
-my $bouncer;
 
-sub stop_bouncer
-{
-	local $?;
-	return unless $bouncer;
-	$bouncer->signal('QUIT');
-	$bouncer->finish;
-	undef $bouncer;
-	return;
-}
-
-END { stop_bouncer() }
-
-# Returns the connection string that leads through it.
-sub start_bouncer
+sub bouncer_with
 {
 	my ($settings) = @_;
-	my $dir = PostgreSQL::Test::Utils::tempdir_short();
-	my $port = PostgreSQL::Test::Cluster::get_free_port();
-
-	append_to_file("$dir/users", qq{"mover" ""\n});
-	append_to_file("$dir/ini", <<~"INI");
-		[databases]
-		postgres = host=@{[ $pub->host ]} port=@{[ $pub->port ]}
-		[pgbouncer]
-		unix_socket_dir = $dir
-		listen_port = $port
-		auth_type = trust
-		auth_file = $dir/users
-		server_round_robin = 1
-		$settings
-		INI
-	$bouncer = IPC::Run::start([ $ENV{SYNCPOOL_PGBOUNCER}, "$dir/ini" ],
-		'<', \undef, '>>', "$PostgreSQL::Test::Utils::log_path/072_pooler_pgbouncer.log", '2>&1');
-	wait_until('PgBouncer to listen', sub { -S "$dir/.s.PGSQL.$port" });
-	return "host=$dir port=$port user=mover";
+	return (start_bouncer($pub, 'postgres', 'mover', $settings))[0];
 }
 
 sub through
@@ -92,7 +59,7 @@ for my $case (
 	])
 {
 	my ($what, $settings) = @$case;
-	my $conninfo = start_bouncer($settings);
+	my $conninfo = bouncer_with($settings);
 	my $since = log_position($sub);
 
 	hold_at($pub, $sub, 'after-snapshot', 't1', conninfo => $conninfo) if has_stop_points($sub);
@@ -126,7 +93,7 @@ for my $case (
 # The apply worker takes one, which leaves too few.
 my $since = log_position($sub);
 reload_settings($sub, wal_receiver_timeout => '1500ms');
-subscribe($pub, $sub, conninfo => start_bouncer('max_db_connections = 2'));
+subscribe($pub, $sub, conninfo => bouncer_with('max_db_connections = 2'));
 wait_log($sub, qr/pooler is in between, it may be out of server connections/, $since);
 unlike(table_states($sub), qr/[fsr]/, 'a pooler with too few connections: refused with the cause');
 

@@ -8,7 +8,8 @@ SyncpoolTest::Command - helpers for the tests of the program pg_syncpool
 =head1 DESCRIPTION
 
 A migration is a hash with the nodes C<source> and C<target> and the database C<db>.
-It may also name the C<user> for the source, and C<options> for every command.
+It may also name the C<user> for the source, C<options> for every command, and another
+C<program>.
 
 =over
 
@@ -28,7 +29,7 @@ use Test::More;
 
 our @EXPORT = qw(
   new_migration cli cli_ok start_cli finish_cli suspend_cli
-  admin dump_of same_contents_ok takes_writes traces_ok
+  admin dump_of same_text_ok same_contents_ok takes_writes traces_ok keep_standby fail_over
   create_ledger start_client wait_acknowledged stop_client nothing_lost_ok
 );
 
@@ -80,7 +81,8 @@ sub start_cli
 
 	$source .= " user=$migration->{user}" if $migration->{user};
 	$process->{harness} = IPC::Run::start(
-		[   'pg_syncpool', "--source=$source",
+		[   $migration->{program} // 'pg_syncpool',
+			"--source=$source",
 			'--target=' . $migration->{target}->connstr($migration->{db}),
 			@{ $migration->{options} // [] }, @arguments ],
 		'<',
@@ -195,7 +197,7 @@ sub takes_writes
 =item dump_of($migration, $side, @options)
 
 The database as the target's pg_dump prints it, with each table's rows and columns sorted, and without
-what tells the versions apart or guards a closed server.
+what tells the versions apart or belongs to the migration.
 
 =cut
 
@@ -223,7 +225,7 @@ sub dump_of
 	$dump =~
 	  s/^(COPY [^\n]*?)(?: \(([^\n]*)\))? +FROM stdin;\n(.*?)^\\\.$/"$1\n" . _sorted($2, $3)/gmse;
 	$dump =~ s/^(?:--|\\(?:un)?restrict |.* SET \(pg_attver=\d+\);$).*\n//gm;
-	$dump =~ s/^.* TRIGGER syncpool_fence\b.*\n//gm;
+	$dump =~ s/^.* (?:TRIGGER|EXTENSION(?: IF NOT EXISTS)?) "?(?:pg_)?syncpool.*\n//gm;
 	$dump =~ s/ CONSTRAINT \w+_not_null\b//g;
 
 	# A restore puts a child's columns in the order of its parent.
@@ -234,23 +236,37 @@ sub dump_of
 
 =pod
 
+=item same_text_ok($got, $expected, $test_name)
+
+Like C<is>, but shows only the lines that differ.
+
 =item same_contents_ok($migration, $test_name, @options)
 
 Test that the dumps are equal: by default, those of all rows, sequences and large objects.
 
 =cut
 
-sub same_contents_ok
+sub same_text_ok
 {
-	my ($migration, $test_name, @options) = @_;
+	my ($got, $expected, $test_name) = @_;
 	local $Test::Builder::Level = $Test::Builder::Level + 1;
 	my $directory = PostgreSQL::Test::Utils::tempdir();
 	my $differences;
 
+	append_to_file("$directory/got", $got);
+	append_to_file("$directory/expected", $expected);
+	IPC::Run::run([ 'diff', '-U1', "$directory/expected", "$directory/got" ], '>', \$differences);
+	return is(substr($differences, 0, 4000), '', $test_name);
+}
+
+sub same_contents_ok
+{
+	my ($migration, $test_name, @options) = @_;
+	local $Test::Builder::Level = $Test::Builder::Level + 1;
+
 	@options = qw(--data-only --disable-triggers) unless @options;
-	append_to_file("$directory/$_", dump_of($migration, $_, @options)) for qw(source target);
-	IPC::Run::run([ 'diff', '-U1', "$directory/source", "$directory/target" ], '>', \$differences);
-	return is(substr($differences, 0, 4000), '', "$test_name: the dumps are equal");
+	return same_text_ok((map { dump_of($migration, $_, @options) } qw(target source)),
+		"$test_name: the dumps are equal");
 }
 
 =pod
@@ -281,6 +297,38 @@ sub traces_ok
 		SELECT name FROM pg_file_settings WHERE sourcefile ~ 'auto.conf$';
 		SQL
 		"$test_name: nothing of the migration is left");
+}
+
+=pod
+
+=item keep_standby($node), fail_over($node)
+
+Take a base backup; later, crash the server and promote that backup in its place.  It
+has no replication slots, and nothing that was committed in between.
+
+=cut
+
+sub keep_standby
+{
+	my ($node) = @_;
+
+	system_or_bail('rm', '-rf', $node->backup_dir . '/standby');
+	$node->backup('standby');
+	return;
+}
+
+sub fail_over
+{
+	my ($node) = @_;
+	my $data = $node->data_dir;
+
+	$node->stop('immediate');
+	system_or_bail('rm', '-rf', $data);
+	rename $node->backup_dir . '/standby', $data or croak "could not replace \"$data\": $!";
+	$node->set_standby_mode;
+	$node->start;
+	$node->promote;
+	return;
 }
 
 =pod
