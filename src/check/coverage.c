@@ -282,14 +282,22 @@ syncpool_check_matview(SyncpoolCheck *check)
 	}
 }
 
-/* Returns whether the two servers' large objects are the same, by their OIDs or in all. */
-static bool
-large_objects_agree(SyncpoolCheck *check, const char *contents, int64 *remote, int64 *local)
+/* Their number, and a sum of hashes of their OIDs or of all about them. */
+static SyncpoolResult *
+sum_large_objects(SyncpoolDb *db, bool in_full)
 {
-	SyncpoolResult *theirs = syncpool_query(syncpool_check_publisher_db(check),
-											"check/large_objects", "contents", contents, NULL);
-	SyncpoolResult *ours = syncpool_query(syncpool_local_db(), "check/large_objects", "contents",
-										  contents, NULL);
+	return db->run(
+		db,
+		psprintf("SELECT count(*), concat(sum(hashtextextended(o::text, 0))) AS sum FROM (%s) o",
+				 in_full ? syncpool_sql(db, "large_objects", "oids", NULL, "unread", "{}", NULL) :
+						   "SELECT oid FROM pg_largeobject_metadata"));
+}
+
+static bool
+large_objects_agree(SyncpoolCheck *check, bool in_full, int64 *remote, int64 *local)
+{
+	SyncpoolResult *theirs = sum_large_objects(syncpool_check_publisher_db(check), in_full);
+	SyncpoolResult *ours = sum_large_objects(syncpool_local_db(), in_full);
 
 	*remote = syncpool_get_int(theirs, 0, "count");
 	*local = syncpool_get_int(ours, 0, "count");
@@ -301,9 +309,9 @@ syncpool_check_large_objects(SyncpoolCheck *check)
 {
 	int64 remote;
 	int64 local;
-	bool same_oids = large_objects_agree(check, "false", &remote, &local);
+	bool same_oids = large_objects_agree(check, false, &remote, &local);
 
-	if (remote == 0 || (same_oids && large_objects_agree(check, "true", &remote, &local)))
+	if (remote == 0 || (same_oids && large_objects_agree(check, true, &remote, &local)))
 		return;
 
 	syncpool_check_report(

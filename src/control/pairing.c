@@ -25,16 +25,13 @@
 #include "publisher/inventory.h"
 #include "publisher/quote.h"
 
-#define NO_PRIVILEGE \
-	"The subscription's role on the publisher does not have the SELECT privilege on it."
+#define UNREADABLE \
+	"On the publisher it was dropped, or the subscription's role lacks the SELECT privilege on it."
 #define NOT_PUBLISHED \
 	"No published table uses such a sequence, and only a superuser may read others."
 
 /* Each is locked on the publisher until its transaction ends. */
 #define SEQUENCES_PER_TRANSACTION 250
-
-/* What follows a statement that fails has to be sent again. */
-#define STATEMENTS_PER_MESSAGE (8 * SEQUENCES_PER_TRANSACTION)
 
 /* A sequence on either server. */
 typedef struct Listed
@@ -49,9 +46,6 @@ typedef struct Listed
 	bool goes_with_tables; /* the subscribed or the published ones */
 
 	/* On the publisher only. */
-	bool may_select;
-	bool may_use;
-	bool has_value;
 	List *counterparts; /* the SyncpoolSequences that it is paired with */
 } Listed;
 
@@ -60,6 +54,7 @@ typedef struct Reader
 	SyncpoolConn *conn;
 	SyncpoolSequenceVisitor visit;
 	void *arg;
+	List *wanted; /* the publisher's that have a counterpart */
 } Reader;
 
 /* Three quoted names and two dots. */
@@ -86,9 +81,7 @@ read_list(const SyncpoolResult *result)
 															syncpool_get(result, row, "relname")),
 						   .of_unlogged_table = syncpool_get_bool(result, row, "of_unlogged_table"),
 						   .of_extension = syncpool_get_bool(result, row, "of_extension"),
-						   .goes_with_tables = syncpool_get_bool(result, row, "goes_with_tables"),
-						   .may_select = syncpool_get_bool(result, row, "may_select"),
-						   .may_use = syncpool_get_bool(result, row, "may_use")};
+						   .goes_with_tables = syncpool_get_bool(result, row, "goes_with_tables")};
 		if (attname)
 		{
 			listed->table_schema = syncpool_get(result, row, "table_schema");
@@ -238,151 +231,89 @@ give_problem(const Listed *remote, const char *problem)
 		((SyncpoolSequence *) lfirst(cell))->problem = problem;
 }
 
-/* From a row with last_value and is_called. */
+/* From a row of sequences.sql. */
 static void
-give_value(const Reader *reader, Listed *remote, const PGresult *result, int row)
+give_value(const Reader *reader, const Listed *remote, const SyncpoolResult *result, int row)
 {
 	ListCell *cell;
 
-	remote->has_value = true;
+	if (!syncpool_get_or_null(result, row, "last_value"))
+	{
+		give_problem(remote, UNREADABLE);
+		return;
+	}
 	foreach(cell, remote->counterparts)
 	{
 		SyncpoolSequence *sequence = lfirst(cell);
 
 		CHECK_FOR_INTERRUPTS();
-		sequence->remote.last_value = syncpool_result_int(result, row, 0);
-		sequence->remote.is_called = syncpool_result_bool(result, row, 1);
+		sequence->remote.last_value = syncpool_get_int(result, row, "last_value");
+		sequence->remote.is_called = syncpool_get_bool(result, row, "is_called");
 		reader->visit(sequence, reader->arg);
 	}
 }
 
-/* A failure leaves its transaction open. */
-static void
-end_message(SyncpoolConn *conn)
-{
-	(void) syncpool_conn_finish(conn, NULL);
-	if (PQtransactionStatus(conn->pg) != PQTRANS_IDLE)
-		syncpool_conn_command(conn, "ROLLBACK");
-}
-
 /*
- * Reads many with one statement.  This leaves some without a value: before 18
- * those that have not been called, and all from one that fails on.
+ * Reads those from first up to end, so many in each transaction, and all in one
+ * round trip.  Returns where it has to go on: the publisher stops at an error.
+ * A transaction that fails is done again one by one, to blame the right sequence.
  */
-static void
-read_by_function(const Reader *reader, List *remotes)
+static int
+read_some(const Reader *reader, int first, int end, int each)
 {
 	SyncpoolConn *conn = reader->conn;
-	int count = list_length(remotes);
+	SyncpoolDb *db = syncpool_publisher_db(conn);
+	PGresult *reply = NULL;
 	StringInfoData sql;
 
-	if (count == 0)
-		return;
-
 	initStringInfo(&sql);
-	for (int first = 0; first < count; first += SEQUENCES_PER_TRANSACTION)
+	for (int batch = first; batch < end; batch += each)
 	{
-		appendStringInfoString(&sql, "BEGIN; SELECT v.* FROM unnest('{");
-		for (int i = first; i < Min(first + SEQUENCES_PER_TRANSACTION, count); i++)
-			appendStringInfo(&sql, i > first ? ",%u" : "%u",
-							 ((Listed *) list_nth(remotes, i))->oid);
-		appendStringInfo(&sql,
-						 "}'::oid[]) WITH ORDINALITY s(oid, i), LATERAL %s v ORDER BY i; COMMIT;",
-						 syncpool_conn_has(conn, SYNCPOOL_SEQUENCE_DATA) ?
-							 "(SELECT coalesce(last_value, pg_sequence_last_value(oid)),"
-							 " coalesce(is_called, true) FROM pg_get_sequence_data(oid))" :
-							 "(SELECT pg_sequence_last_value(oid), true)");
-	}
+		List *oids = NIL;
 
+		for (int i = batch; i < Min(batch + each, end); i++)
+			oids = lappend_oid(oids, ((Listed *) list_nth(reader->wanted, i))->oid);
+		appendStringInfo(&sql, "BEGIN; %s; COMMIT;",
+						 syncpool_sql(db, "sequences", "oids", syncpool_oid_array(oids), NULL));
+	}
 	syncpool_conn_send(conn, sql.data);
-	for (int first = 0; first < count; first += SEQUENCES_PER_TRANSACTION)
+
+	for (; first < end && !syncpool_result_failed(reply = syncpool_conn_next(conn, "* iIB"));
+		 first += each)
 	{
-		PGresult *result = syncpool_conn_next(conn, "* Ib");
+		SyncpoolResult *result = syncpool_result_from(db, reply);
 
-		if (syncpool_result_failed(result))
-			break;
-		if (PQntuples(result) != Min(count - first, SEQUENCES_PER_TRANSACTION))
-			ereport(ERROR, errcode(ERRCODE_PROTOCOL_VIOLATION),
-					errmsg("the publisher sent the values of the wrong number of sequences"));
-		for (int row = 0; row < PQntuples(result); row++)
-		{
-			if (!PQgetisnull(result, row, 0))
-				give_value(reader, list_nth(remotes, first + row), result, row);
-		}
+		for (int i = first; i < Min(first + each, end); i++)
+			give_value(reader, list_nth(reader->wanted, i), result, i - first);
 	}
-	end_message(conn);
-}
+	(void) syncpool_conn_finish(conn, NULL);
+	if (first >= end)
+		return end;
 
-/* Returns how many it has dealt with: the publisher stops at an error. */
-static int
-read_by_statement(const Reader *reader, List *remotes, int first)
-{
-	int count = Min(list_length(remotes) - first, STATEMENTS_PER_MESSAGE);
-	int done = 0;
-	bool failed = false;
-	StringInfoData sql;
-
-	initStringInfo(&sql);
-	for (int i = 0; i < count; i++)
-	{
-		const Listed *remote = list_nth(remotes, first + i);
-
-		if (i % SEQUENCES_PER_TRANSACTION == 0)
-			appendStringInfoString(&sql, i > 0 ? "COMMIT; BEGIN;" : "BEGIN;");
-
-		/* USAGE alone shows the value of a sequence that has been called. */
-		if (remote->may_select)
-			appendStringInfo(&sql, "SELECT last_value, is_called FROM %s;", remote->name);
-		else
-			appendStringInfo(&sql, "SELECT pg_sequence_last_value(%u), true;", remote->oid);
-	}
-	appendStringInfoString(&sql, "COMMIT");
-
-	syncpool_conn_send(reader->conn, sql.data);
-	while (done < count && !failed)
-	{
-		Listed *remote = list_nth(remotes, first + done++);
-		PGresult *result = syncpool_conn_next(reader->conn, "1 Ib");
-
-		failed = syncpool_result_failed(result);
-		if (failed)
-			give_problem(remote, psprintf("The publisher's could not be read: %s.",
-										  syncpool_result_message(result)));
-		else if (PQgetisnull(result, 0, 0))
-			give_problem(remote, NO_PRIVILEGE);
-		else
-			give_value(reader, remote, result, 0);
-	}
-	end_message(reader->conn);
-	return done;
+	syncpool_conn_command(conn, "ROLLBACK");
+	end = Min(first + each, end);
+	if (each == 1)
+		give_problem(list_nth(reader->wanted, first),
+					 psprintf("The publisher's could not be read: %s.",
+							  syncpool_result_message(reply)));
+	while (each > 1 && first < end)
+		first = read_some(reader, first, end, 1);
+	return end;
 }
 
 /* Gives each paired sequence a value or a problem. */
 static void
-read_values(const Reader *reader, List *remotes)
+read_values(Reader *reader, List *remotes)
 {
-	List *wanted = NIL;
-	List *left = NIL;
 	ListCell *cell;
 
 	foreach(cell, remotes)
 	{
-		Listed *remote = lfirst(cell);
-
-		if (!remote->may_use)
-			give_problem(remote, NO_PRIVILEGE);
-		else if (remote->counterparts)
-			wanted = lappend(wanted, remote);
+		if (((Listed *) lfirst(cell))->counterparts)
+			reader->wanted = lappend(reader->wanted, lfirst(cell));
 	}
-	read_by_function(reader, wanted);
-
-	foreach(cell, wanted)
-	{
-		if (!((Listed *) lfirst(cell))->has_value)
-			left = lappend(left, lfirst(cell));
-	}
-	for (int next = 0; next < list_length(left);)
-		next += read_by_statement(reader, left, next);
+	for (int next = 0; next < list_length(reader->wanted);)
+		next = read_some(reader, next, list_length(reader->wanted), SEQUENCES_PER_TRANSACTION);
 }
 
 static bool

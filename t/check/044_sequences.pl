@@ -155,6 +155,22 @@ is(sql($sub, <<~'SQL'), "120\nt\n1121", 'locks are released on the way');
 	COMMIT;
 	SQL
 
+# One that cannot be read does not keep the others from being set.
+my $locker = open_session($pub);
+$locker->query_safe('BEGIN; DROP SEQUENCE many.s60');
+sql($pub, "SELECT setval('many.s59', 2059), setval('many.s61', 2061)");
+$setter = open_session($sub);
+$setter->query_safe('SET client_min_messages = error');
+send_sql($setter, "CREATE TEMP TABLE result AS SELECT * FROM syncpool.sync_sequences('sub')");
+wait_sql($pub,
+	"SELECT count(*) FROM pg_locks WHERE relation = 'many.s60'::regclass AND NOT granted", 1);
+$locker->query_safe('COMMIT');
+is( $setter->query_safe(
+		"SELECT r FROM result r WHERE r::text ~ 'many.s(59|60|61),' ORDER BY r::text"),
+	"(many.s59,2059)\n(many.s60,)\n(many.s61,2061)",
+	'a sequence that is dropped meanwhile');
+$_->quit for $locker, $setter;
+
 # Roles with few privileges, on both sides.
 sql($pub, <<~'SQL');
 	CREATE ROLE reader LOGIN REPLICATION;

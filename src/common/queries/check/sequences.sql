@@ -23,9 +23,6 @@ SELECT s.oid, (SELECT nspname FROM pg_namespace WHERE oid = s.relnamespace), s.r
        o.relpersistence IS NOT DISTINCT FROM 'u' AS of_unlogged_table,
        s.oid IN (SELECT objid FROM pg_depend WHERE classid = 'pg_class'::regclass AND deptype = 'e')
            AS of_extension,
-       (has_sequence_privilege(s.oid, 'SELECT') AND has_schema_privilege(s.relnamespace, 'USAGE')) IS TRUE
-           AS may_select,
-       has_sequence_privilege(s.oid, 'SELECT, USAGE') IS TRUE AS may_use,
        (o.oid IN (TABLE tables) OR true IN (SELECT puballtables FROM publications)
 \if :since_15
         OR s.relnamespace IN (SELECT pnnspid FROM pg_publication_namespace JOIN publications p ON p.oid = pnpubid)
