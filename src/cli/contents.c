@@ -30,7 +30,7 @@ compare_keys(const void *a, const void *b)
 	return strncmp(a, b, KEY_LENGTH);
 }
 
-static int
+int
 timeline_of(Server *server)
 {
 	return (int) syncpool_get_int(fetch(server, "program/timeline"), 0, "timeline");

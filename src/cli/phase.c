@@ -94,15 +94,18 @@ phase_begin_migration(Server *source, Server *target)
 }
 
 /*
- * Opens the server whose turn it is, if a command that failed or was killed
- * before its commit point left it fenced.  Needs the lock on both servers.
+ * Clears up on the server whose turn it is, after a command that failed or was
+ * killed before its commit point.  Needs the lock on both servers.
  */
 void
 phase_recover(Server *server)
 {
-	if (server->state.phase != PHASE_STOPPED)
-		return;
-	phase_enter(server, PHASE_SERVING);
-	pg_log_info("an earlier command had left writes stopped; the %s takes them again",
-				server->db.label);
+	if (server->state.phase == PHASE_STOPPED)
+	{
+		phase_enter(server, PHASE_SERVING);
+		pg_log_info("an earlier command had left writes stopped; the %s takes them again",
+					server->db.label);
+	}
+	if (server->state.phase == PHASE_SERVING)
+		guard_remove(server, false);
 }

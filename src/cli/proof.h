@@ -41,6 +41,7 @@ extern void definitions_accept_first(Server *source, Server *target);
 extern Versions definitions_versions(const Pair *pair);
 
 /* contents.c */
+extern int timeline_of(Server *server);
 extern void contents_compare(const Pair *pair, const Tables *tables, VerifyLevel level,
 							 SyncpoolFindings *findings);
 extern SyncpoolResult *contents_check_history(const Pair *pair, bool comparing,

@@ -208,15 +208,6 @@ confirm(Move *move)
 			   "a definition, role or setting has changed since the comparison");
 	advance_way_back(move);
 	confirm_synchronous_commit(pair->to);
-
-	/*
-	 * Advancing a slot is not saved before the next checkpoint, and after a crash
-	 * it would send the other server's own changes back.  A copy is saved at once.
-	 */
-	if (move->spare_slot)
-		run(pair->to, "SELECT pg_copy_logical_replication_slot(%s, %s, false)", move->spare_slot,
-			literal(pair->to->publication));
-	stop_point("way-back-positioned");
 }
 
 /*
@@ -229,6 +220,16 @@ begin_commit(Move *move)
 	Server *to = move->pair.to;
 
 	set_activity(psprintf("opening the %s", to->db.label));
+
+	/*
+	 * Advancing a slot is not saved before the next checkpoint, and after a crash
+	 * it would send the other server's own changes back.  A copy is saved at once.
+	 */
+	if (move->spare_slot)
+		run(to, "SELECT pg_copy_logical_replication_slot(%s, %s, false)", move->spare_slot,
+			literal(to->publication));
+	stop_point("way-back-positioned");
+
 	to->state.turn = move->pair.from->state.turn + 1;
 	run(to, "BEGIN; SET LOCAL synchronous_commit = local; ALTER SUBSCRIPTION %s DISABLE; %s %s",
 		identifier(to->subscription), move->unpark, phase_sql(to, PHASE_SERVING));
@@ -309,6 +310,8 @@ conclude(Move *move)
 
 	/* First, so that nothing that goes back can come here again. */
 	subscription_retire(to, from);
+	if (from->state.stopped_by)
+		from->state.timeline = timeline_of(from);
 	from->state.stopped_by = NULL;
 	phase_enter(from, PHASE_STANDBY);
 	stop_point("retired");
@@ -411,7 +414,6 @@ command_rollback(Migration *migrations, int count)
 			continue;
 		phase_recover(&each->source);
 		subscription_drop(&each->source, &each->target);
-		guard_remove(&each->source, false);
 	}
 
 	for (int i = 0; i < count; i++)

@@ -1,8 +1,9 @@
 -- The function of the triggers that guard a fenced database; see guard.c.
 --
--- It does nothing unless table armed has a row.  A superuser can get past it with
--- session_replication_role = replica, and then the write is noted.  So is
--- any write after the fence has been lifted by hand.
+-- It does nothing unless table armed has a row.  It lets pass the program, replication,
+-- and a scheduler's launcher, which keeps a log and may not survive an error.  A
+-- superuser can get past it with session_replication_role = replica, and then the write
+-- is noted.  So is any write after the fence has been lifted by hand.
 \ir ../setup.psql
 CREATE TABLE IF NOT EXISTS syncpool_migration.written (relid oid NOT NULL);
 CREATE TABLE IF NOT EXISTS syncpool_migration.armed ();
@@ -12,7 +13,9 @@ BEGIN
     IF NOT EXISTS (SELECT FROM syncpool_migration.armed)
        OR current_setting('syncpool_migration.writer', true) = 'on'
           AND pg_has_role(session_user, current_user, 'MEMBER')
-       OR pg_backend_pid() IN (SELECT pid FROM pg_stat_get_subscription(NULL)) THEN
+       OR pg_backend_pid() IN (SELECT pid FROM pg_stat_get_subscription(NULL))
+       OR (SELECT backend_type ~* '^syncpool |launcher|scheduler'
+           FROM pg_stat_get_activity(pg_backend_pid())) THEN
         RETURN NULL;
     END IF;
     IF current_setting('session_replication_role') <> 'replica'

@@ -14,4 +14,4 @@ SELECT EXISTS (SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespac
                AND (l.pid IS NULL OR l.pid IN (
                     SELECT pid FROM :other_sessions s
                     WHERE backend_xid IS NOT NULL AND pid <> :'spare_pid'
-                      AND backend_type !~ 'syncpool|^logical replication'))) AS open;
+                      AND backend_type !~* '^syncpool |^logical replication|launcher|scheduler'))) AS open;

@@ -14,7 +14,9 @@ WITH RECURSIVE noted (relid) AS (
     UNION ALL SELECT tgrelid FROM pg_trigger WHERE tgname = 'syncpool_fence' AND tgenabled <> 'A'
 \endif
 \if :extension
+    -- An extension's tables are copied whole in any case, and its workers may keep a log.
     UNION ALL SELECT relid FROM syncpool.write_catalog
+              WHERE relid NOT IN (SELECT unnest(extconfig) FROM pg_extension)
 \endif
 ), counted (relid, writes) AS (
     SELECT relid, count(*) FROM noted GROUP BY 1
