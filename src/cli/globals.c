@@ -130,13 +130,14 @@ globals_copy_roles(Server *source, Server *target)
 	SyncpoolResult *theirs = fetch(target, "globals/roles", "reads_passwords", "false");
 	StringInfoData sql;
 
-	/* Some objects can belong only to a superuser. */
+	/* Some objects can belong only to a superuser.  Another role's code must not run as one. */
 	initStringInfo(&sql);
 	for (int row = 0; row < ours->count; row++)
 	{
 		if (syncpool_find_row(theirs, "name", syncpool_get(ours, row, "name")) < 0)
-			appendStringInfo(&sql, "CREATE ROLE %s SUPERUSER;",
-							 identifier(syncpool_get(ours, row, "name")));
+			appendStringInfo(&sql, "CREATE ROLE %s %s;",
+							 identifier(syncpool_get(ours, row, "name")),
+							 syncpool_get_bool(ours, row, "superuser") ? "SUPERUSER" : "");
 	}
 	run(target, "%s", sql.data);
 }

@@ -10,12 +10,18 @@
  */
 #include "postgres.h"
 
+#include "access/genam.h"
 #include "access/htup_details.h"
+#include "access/table.h"
 #include "access/xact.h"
+#include "catalog/pg_constraint.h"
+#include "catalog/pg_depend.h"
 #include "catalog/pg_language.h"
+#include "catalog/pg_operator.h"
 #include "catalog/pg_proc.h"
 #include "fmgr.h"
 #include "miscadmin.h"
+#include "utils/fmgroids.h"
 #include "utils/guc.h"
 #include "utils/syscache.h"
 
@@ -29,6 +35,35 @@ static fmgr_hook_type next_hook;
 static PGFunction starting;
 static Oid starting_owner;
 
+/* A domain's constraints are tested as a constant of its type is read, whatever they call. */
+static bool
+may_serve_domain(Oid function)
+{
+	Relation rel = table_open(DependRelationId, AccessShareLock);
+	bool found = false;
+	ScanKeyData keys[2];
+	SysScanDesc scan;
+	HeapTuple tuple;
+
+	ScanKeyInit(&keys[0], Anum_pg_depend_refclassid, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(ProcedureRelationId));
+	ScanKeyInit(&keys[1], Anum_pg_depend_refobjid, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(function));
+	scan = systable_beginscan(rel, DependReferenceIndexId, true, NULL, lengthof(keys), keys);
+	while (!found && (tuple = systable_getnext(scan)) != NULL)
+	{
+		Form_pg_depend user = (Form_pg_depend) GETSTRUCT(tuple);
+
+		found = user->classid == OperatorRelationId ||
+				(user->classid == ConstraintRelationId &&
+				 OidIsValid(GetSysCacheOid1(CONSTROID, Anum_pg_constraint_contypid,
+											ObjectIdGetDatum(user->objid))));
+	}
+	systable_endscan(scan);
+	table_close(rel, AccessShareLock);
+	return found;
+}
+
 /*
  * The owner of a function that is to be confined, or InvalidOid.  One in SQL that
  * is not declared immutable is never folded, and an index may count on its being
@@ -41,16 +76,16 @@ confining_role(Oid function)
 						  SearchSysCache1(PROCOID, ObjectIdGetDatum(function)) :
 						  NULL;
 	Form_pg_proc form;
+	bool is_exempt;
 	Oid owner;
 
 	if (!tuple)
 		return InvalidOid;
 	form = (Form_pg_proc) GETSTRUCT(tuple);
-	owner = form->prolang == SQLlanguageId && form->provolatile != PROVOLATILE_IMMUTABLE ?
-				InvalidOid :
-				form->proowner;
+	owner = form->proowner;
+	is_exempt = form->prolang == SQLlanguageId && form->provolatile != PROVOLATILE_IMMUTABLE;
 	ReleaseSysCache(tuple);
-	return OidIsValid(owner) && !superuser_arg(owner) ? owner : InvalidOid;
+	return superuser_arg(owner) || (is_exempt && !may_serve_domain(function)) ? InvalidOid : owner;
 }
 
 static bool

@@ -19,7 +19,9 @@ admin($m, 'source', <<~'SQL');
 	SET ROLE app;
 	CREATE FUNCTION report(n int) RETURNS int LANGUAGE plpgsql IMMUTABLE AS $$BEGIN
 		IF current_setting('application_name') ~ '[.]pl' THEN
-			RAISE LOG 'function of app runs as %', current_user;
+			RAISE LOG 'function of app runs as %',
+				(SELECT CASE WHEN rolsuper THEN 'superuser' ELSE rolname END FROM pg_roles
+				 WHERE rolname = current_user);
 		END IF;
 		RETURN n;
 	END$$;
@@ -31,6 +33,11 @@ admin($m, 'source', <<~'SQL');
 	CREATE TABLE generated (n int, twice int GENERATED ALWAYS AS (n * report(2)) STORED);
 	CREATE INDEX ON items ((id + report(3))) WHERE id > report(4);
 	CREATE INDEX ON items (inlined(id));
+	CREATE FUNCTION vet(n int) RETURNS bool LANGUAGE sql AS $$
+		SELECT 1 / (NOT rolsuper)::int > 0 FROM pg_roles WHERE rolname = current_user$$;
+	CREATE DOMAIN vetted AS int CHECK (vet(VALUE));
+	CREATE TABLE bounded (n vetted) PARTITION BY LIST (n);
+	CREATE TABLE bounded_1 PARTITION OF bounded FOR VALUES IN (1);
 	CREATE DOMAIN small AS int;
 	INSERT INTO items (id, note) VALUES (1, 'x');
 	SQL
