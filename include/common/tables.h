@@ -39,8 +39,6 @@ typedef struct SyncpoolTable
 	/* Without a key: a column whose type has no equality, and that type; or NULL. */
 	char *incomparable_column;
 	char *incomparable_type;
-
-	char *copied_version; /* for the caller */
 } SyncpoolTable;
 
 typedef struct SyncpoolTables

@@ -1,177 +1,316 @@
 /*
  * carry.c
- *	  Copying what the stream does not bring: tables that are not published,
- *	  sequences and, in objects.c, large objects.
+ *	  Copying what the stream does not bring: tables that are not published and
+ *	  materialized views (rows.c), large objects (objects.c) and sequences.
  *
- * The first pass runs beside the application and copies everything.  A later
- * one copies only what has changed since, which keeps the last one short.  The
- * receiving server is fenced, so nothing changes there.
+ * The first pass runs beside the application and copies everything.  A later one
+ * copies what has changed since on either server, which it tells from the row
+ * versions.  The last, while writes are stopped, does not even read those where the
+ * servers' counters of writes are as they were before the previous pass read them.
+ *
+ * No step takes more round trips for more objects, and both servers work at once.
  */
 #include "postgres_fe.h"
 
 #include "carry.h"
-#include "replication.h"
-
-#define COLUMN_NAME QUOTED("attname")
 
 /* Each stays locked until its transaction ends. */
 #define SEQUENCES_PER_TRANSACTION 250
 
-/* Differs after any change, since that makes a new row version or a new file. */
+/* The row of carry/relations.sql for the large objects has no name. */
+#define OBJECTS_ROW 0
+
+/* Sets carry->lists and carry->relations, in which list[TO] is NULL if the receiver has no such. */
+static void
+list_relations(Carry *carry, const char *names, bool tables_only)
+{
+	Server *servers[] = {carry->from, carry->to};
+
+	for (int side = 0; side < SIDES; side++)
+		send_query(servers[side],
+				   sql_of(servers[side], "carry/relations", "tables", names, "tables_only",
+						  tables_only ? "true" : "false", "spare_pid",
+						  psprintf("%d", servers[side]->spare_pid), "since",
+						  carry->lists[side] ? syncpool_get(carry->lists[side], 0, "now") : NULL));
+	for (int side = 0; side < SIDES; side++)
+		carry->lists[side] = collect_rows(servers[side]);
+
+	carry->relations = pg_malloc(carry->lists[FROM]->count * sizeof(Carried));
+	for (int row = 0; row < carry->lists[FROM]->count; row++)
+	{
+		Carried *relation = &carry->relations[row];
+		int other = syncpool_find_row(carry->lists[TO], "name",
+									  syncpool_get(carry->lists[FROM], row, "name"));
+
+		*relation = (Carried){{carry->lists[FROM], carry->lists[TO]}, {row, other}};
+
+		/* That is a difference of definitions, which the user has accepted. */
+		if (other < 0 ||
+			(carried_kind(relation, TO) != carried_kind(relation, FROM) &&
+			 (carried_kind(relation, TO) != 'p' || carried_kind(relation, FROM) != 'r')))
+			relation->list[TO] = NULL;
+	}
+}
+
+/* The JSON array of the tables that the test accepts. */
 static char *
-table_version(Server *server, const Table *table)
+table_names(const Table *tables, int count, bool (*test)(const Table *))
 {
-	return ask(server,
-			   "SELECT concat_ws(' ', pg_relation_filenode(%u), count(*),"
-			   " sum(hashtidextended(ctid, xmin::text::bigint))) FROM ONLY %s",
-			   table->oid, table->name);
-}
+	StringInfoData names;
 
-/* Replaces the table's rows in the caller's transactions, with triggers and foreign keys off. */
-void
-carry_replace_rows(Server *from, Server *to, const Table *table)
-{
-	char *columns = ask(from,
-						"SELECT string_agg(" COLUMN_NAME ", ', ' ORDER BY attnum)"
-						" FROM pg_attribute WHERE attrelid = %u AND attnum > 0"
-						" AND NOT attisdropped AND attgenerated = ''",
-						table->oid);
-	PGresult *there = query(to,
-							"SELECT relkind = 'r',"
-							" EXISTS (SELECT FROM pg_constraint WHERE confrelid = c.oid),"
-							" EXISTS (SELECT FROM pg_constraint WHERE conrelid IN (c.oid, 0)"
-							"  AND contype IN ('c', 'n') AND NOT convalidated)"
-							" FROM pg_class c WHERE oid = %s::regclass",
-							literal(table->name));
-	const char *only = is_true(there, 0, 0) ? "ONLY" : "";
-	char *constraints = NULL;
-
-	run(to, "SET LOCAL session_replication_role = replica");
-	if (is_true(there, 0, 2))
-		constraints = park_constraints_briefly(to);
-	if (table->condition[0] || is_true(there, 0, 1))
-		run(to, "DELETE FROM %s %s %s", only, table->name, table->condition);
-	else
-		run(to, "TRUNCATE %s %s", only, table->name);
-	copy_between(from,
-				 psprintf("COPY (SELECT %s FROM ONLY %s %s) TO STDOUT", columns ? columns : "",
-						  table->name, table->condition),
-				 to,
-				 psprintf("COPY %s %s FROM STDIN", table->name,
-						  columns ? psprintf("(%s)", columns) : ""));
-	if (constraints)
-		run(to, "%s", constraints);
-	PQclear(there);
-}
-
-static void
-carry_tables(Carry *carry)
-{
-	for (int i = 0; i < carry->tables->count; i++)
+	initStringInfo(&names);
+	for (int i = 0; i < count; i++)
 	{
-		Table *table = &carry->tables->items[i];
-		char *version;
-
-		if (table->published)
+		if (test && !test(&tables[i]))
 			continue;
-		set_activity(psprintf("copying table \"%s\"", table->label));
-
-		/* The lock comes before the snapshot, or a TRUNCATE could fall between. */
-		run(carry->from, "BEGIN ISOLATION LEVEL REPEATABLE READ; LOCK ONLY %s IN ACCESS SHARE MODE",
-			table->name);
-		version = table_version(carry->from, table);
-		if (!table->copied_version || strcmp(version, table->copied_version) != 0)
-		{
-			run(carry->to, "BEGIN");
-			carry_replace_rows(carry->from, carry->to, table);
-			run(carry->to, "COMMIT");
-		}
-		run(carry->from, "COMMIT");
-		table->copied_version = version;
+		appendStringInfoString(&names, names.len > 0 ? "," : "");
+		syncpool_append_json(&names, tables[i].name);
 	}
+	return psprintf("[%s]", names.data);
 }
 
-/* Reads these rows of the list into values[], each as the arguments of setval(). */
-static void
-read_sequences(Carry *carry, int first, int count, char **values)
+/* Lists the relations of these kinds that both servers have, and returns their number. */
+static int
+choose(const Carry *carry, const char *kinds, Carried ***chosen)
 {
-	StringInfoData oids;
-	StringInfoData unused;
-	PGresult *result;
+	int count = 0;
 
-	initStringInfo(&oids);
-	initStringInfo(&unused);
-	for (int i = 0; i < count; i++)
-		appendStringInfo(&oids, "%s%s", i > 0 ? "," : "",
-						 PQgetvalue(carry->sequences, first + i, 1));
-	result =
-		query(carry->from,
-			  "SELECT pg_sequence_last_value(oid) || ',true'"
-			  " FROM unnest('{%s}'::oid[]) WITH ORDINALITY s (oid, position) ORDER BY position",
-			  oids.data);
+	*chosen = pg_malloc(carry->lists[FROM]->count * sizeof(Carried *));
+	for (int row = 0; row < carry->lists[FROM]->count; row++)
+	{
+		Carried *relation = &carry->relations[row];
 
-	/* That is null if the current value has not been used; those take the slower way. */
+		if (relation->list[TO] && strchr(kinds, carried_kind(relation, FROM)))
+			(*chosen)[count++] = relation;
+	}
+	return count;
+}
+
+static bool
+is_same(const char *a, const char *b)
+{
+	return a && b && strcmp(a, b) == 0;
+}
+
+/* Whether the counters prove that nothing has been written since the earlier listing. */
+static bool
+is_untouched(const Carried *relation, const Carried *earlier)
+{
+	for (int side = 0; side < SIDES; side++)
+	{
+		if (!earlier || !carried_is(relation, side, "counting") ||
+			!is_same(carried_text(relation, side, "counter"),
+					 carried_text(earlier, side, "counter")))
+			return false;
+	}
+	return true;
+}
+
+static const Carried *
+find_earlier(const Carry *earlier, const Carried *relation)
+{
+	int row = earlier->relations ? syncpool_find_row(earlier->lists[FROM], "name",
+													 carried_text(relation, FROM, "name")) :
+								   -1;
+
+	return row >= 0 && earlier->relations[row].list[TO] ? &earlier->relations[row] : NULL;
+}
+
+/* Returns the seconds that it has spent only to find that nothing had changed. */
+static double
+carry_rows(const Carry *carry, const Carry *earlier)
+{
+	Carried **all;
+	int count = choose(carry, "rm", &all);
+	Carried **suspects = pg_malloc(count * sizeof(Carried *));
+	Carried **changed = pg_malloc(count * sizeof(Carried *));
+	int nsuspects = 0;
+	int nchanged = 0;
+	double seconds = now();
+
 	for (int i = 0; i < count; i++)
 	{
-		if ((values[i] = field(result, i, 0)) == NULL)
-			appendStringInfo(&unused, "%sSELECT %d, last_value || ',' || is_called FROM %s",
-							 unused.len > 0 ? " UNION ALL " : "", i,
-							 PQgetvalue(carry->sequences, first + i, 0));
+		const Carried *before = find_earlier(earlier, all[i]);
+
+		if (!before)
+			changed[nchanged++] = all[i];
+		else if (carry->from->state.fenced && is_untouched(all[i], before))
+			memcpy(all[i]->version, before->version, sizeof(before->version));
+		else
+			suspects[nsuspects++] = all[i];
 	}
-	PQclear(result);
-	if (unused.len == 0)
-		return;
-	result = query(carry->from, "%s", unused.data);
-	for (int row = 0; row < PQntuples(result); row++)
-		values[atoi(PQgetvalue(result, row, 0))] = field(result, row, 1);
-	PQclear(result);
+
+	set_activity("looking for changes of what is not replicated");
+	rows_read_versions(carry, suspects, nsuspects);
+	for (int i = 0; i < nsuspects; i++)
+	{
+		const Carried *before = find_earlier(earlier, suspects[i]);
+
+		if (!is_same(suspects[i]->version[FROM], before->version[FROM]) ||
+			!is_same(suspects[i]->version[TO], before->version[TO]))
+			changed[nchanged++] = suspects[i];
+	}
+	seconds = now() - seconds;
+
+	rows_copy(carry, changed, nchanged);
+	return seconds;
 }
 
-/* The other server's values become exactly these, also where that is a step back. */
-static void
-carry_sequences(Carry *carry)
+typedef struct Values
 {
+	char **next;
+	char **end;
+} Values;
+
+/* Keeps a row of sequences.sql as the arguments of setval(), or as NULL if it has no value. */
+static void
+receive_sequence(void *arg, const char *row, int length)
+{
+	Values *values = arg;
+	const char *value = row + strcspn(row, "\t");
+	char *end;
+	long long last_value = strtoll(value, &end, 10);
+
+	if (values->next < values->end)
+		*values->next++ = end == value ? NULL :
+										 psprintf("%lld, %s", last_value,
+												  strncmp(end, "\tt", 2) == 0 ? "true" : "false");
+}
+
+/* The receiver's values become exactly the sender's, also where that is a step back. */
+static void
+carry_sequences(const Carry *carry)
+{
+	Server *servers[] = {carry->from, carry->to};
+	Carried **sequences;
+	int count = choose(carry, "S", &sequences);
+	char **values[SIDES];
 	StringInfoData sql;
-	int total;
+	StringInfoData batch;
 
+	if (count == 0)
+		return;
 	set_activity("copying sequences");
-	if (!carry->sequences)
-	{
-		carry->sequences = query(carry->from,
-								 "SELECT " RELATION_NAME ", c.oid FROM " USER_RELATIONS
-								 " WHERE relkind = 'S' AND (NOT " IN_EXTENSION
-								 " OR c.oid IN (SELECT unnest(extconfig) FROM pg_extension))");
-		carry->sequence_values = pg_malloc0(PQntuples(carry->sequences) * sizeof(char *));
-	}
-	total = PQntuples(carry->sequences);
-
 	initStringInfo(&sql);
-	for (int first = 0; first < total; first += SEQUENCES_PER_TRANSACTION)
+	initStringInfo(&batch);
+	for (int side = 0; side < SIDES; side++, resetStringInfo(&sql))
 	{
-		int count = Min(total - first, SEQUENCES_PER_TRANSACTION);
-		char **copied = carry->sequence_values + first;
-		char *values[SEQUENCES_PER_TRANSACTION];
-
-		read_sequences(carry, first, count, values);
-		resetStringInfo(&sql);
 		for (int i = 0; i < count; i++)
 		{
-			if (!copied[i] || strcmp(copied[i], values[i]) != 0)
-				appendStringInfo(&sql, ", setval(%s, %s)",
-								 literal(PQgetvalue(carry->sequences, first + i, 0)), values[i]);
-			copied[i] = values[i];
+			appendStringInfo(&batch, ",%s", carried_text(sequences[i], side, "oid"));
+			if ((i + 1) % SEQUENCES_PER_TRANSACTION != 0 && i + 1 < count)
+				continue;
+			appendStringInfo(&sql, "BEGIN; COPY (%s) TO STDOUT; COMMIT;",
+							 sql_of(servers[side], "sequences", "oids",
+									psprintf("{%s}", batch.data + 1)));
+			resetStringInfo(&batch);
 		}
-
-		/* The commit point flushes these, and is not reached after a crash. */
-		if (sql.len > 0)
-			run(carry->to, "SET LOCAL synchronous_commit = off; SELECT %s", sql.data + 1);
+		send_query(servers[side], sql.data);
 	}
+	for (int side = 0; side < SIDES; side++)
+	{
+		values[side] = pg_malloc0(count * sizeof(char *));
+		receive_copies(servers[side], receive_sequence,
+					   &(Values){values[side], values[side] + count});
+	}
+
+	for (int i = 0; i < count; i++)
+	{
+		if (!values[FROM][i])
+			refuse("Grant our role SELECT on it, and run the same command again.",
+				   "could not read sequence \"%s\" on the %s",
+				   carried_text(sequences[i], FROM, "label"), carry->from->db.label);
+		if (!is_same(values[FROM][i], values[TO][i]))
+			appendStringInfo(&batch, ", setval(%s, %s)", carried_text(sequences[i], TO, "oid"),
+							 values[FROM][i]);
+		if (batch.len == 0 || ((i + 1) % SEQUENCES_PER_TRANSACTION != 0 && i + 1 < count))
+			continue;
+		appendStringInfo(&sql, BEGIN_UNFLUSHED "SELECT %s; COMMIT;", batch.data + 1);
+		resetStringInfo(&batch);
+	}
+	if (sql.len > 0)
+		run(carry->to, "%s", sql.data);
 }
 
+static bool
+is_unpublished(const Table *table)
+{
+	return !table->published;
+}
+
+/* One pass.  It is the last if the sender is fenced, and then the stream must have been drained. */
 void
 carry_over(Carry *carry)
 {
-	carry_tables(carry);
-	carry_large_objects(carry);
+	Carry earlier = *carry;
+	double started = now();
+	const Carried *objects;
+	double idle;
+
+	set_activity("listing what is not replicated");
+	list_relations(carry, table_names(carry->tables->items, carry->tables->count, is_unpublished),
+				   false);
+	idle = carry_rows(carry, &earlier);
+
+	objects = &carry->relations[OBJECTS_ROW];
+	if ((carried_is(objects, FROM, "populated") || carried_is(objects, TO, "populated")) &&
+		!(carry->from->state.fenced && is_untouched(objects, find_earlier(&earlier, objects))))
+	{
+		double before = now();
+
+		if (!carry_large_objects(carry))
+			idle += now() - before;
+	}
 	carry_sequences(carry);
+
+	if (!carried_is(objects, FROM, "counts") || !carried_is(objects, TO, "counts"))
+		idle = 0;
+	if (earlier.relations)
+		carry->seconds_expected = Max(carry->seconds_expected, now() - started - idle);
+
+	/* The next listing must see our own writes counted, or the last pass would suspect them. */
+	if (!carry->from->state.fenced && carried_is(objects, TO, "counts"))
+		run(carry->to, "SELECT pg_stat_force_next_flush()");
+}
+
+static void
+copy_tables(Server *from, Server *to, const char *names)
+{
+	Carry carry = {.from = from, .to = to};
+
+	if (strcmp(names, "[]") == 0)
+		return;
+	list_relations(&carry, names, true);
+	(void) carry_rows(&carry, &(Carry){0});
+}
+
+static bool
+is_configuration(const Table *table)
+{
+	return table->obstacle_kind == SYNCPOOL_OF_EXTENSION;
+}
+
+/* Copies the extensions' configuration tables, which an index or a constraint may read. */
+void
+carry_configuration(Server *from, Server *to, const Tables *tables)
+{
+	copy_tables(from, to, table_names(tables->items, tables->count, is_configuration));
+}
+
+/* Replaces one table's rows, within the transactions that the caller has open on both servers. */
+void
+carry_replace_rows(Server *from, Server *to, const Table *table)
+{
+	copy_tables(from, to, table_names(table, 1, NULL));
+}
+
+/* The pool analyzes what it has synced, but not the parents of those tables, nor what we copy. */
+void
+derived_gather_statistics(Server *target)
+{
+	SyncpoolResult *tables = fetch(target, "carry/unanalyzed");
+
+	if (tables->count > 0)
+		run(target, BEGIN_UNFLUSHED "ANALYZE %s; COMMIT",
+			join_column(tables, "name", "; COMMIT;" BEGIN_UNFLUSHED "ANALYZE "));
 }

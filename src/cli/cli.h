@@ -121,10 +121,16 @@ extern PGresult *require_success(const Server *server, PGresult *result);
 extern char *join_column(const SyncpoolResult *result, const char *column, const char *separator);
 extern void send_query(Server *server, const char *sql);
 extern PGresult *collect_result(Server *server);
+extern SyncpoolResult *collect_rows(Server *server);
 extern int receive_copy_row(Server *server, char **row);
 extern void send_copy_data(Server *server, const char *data, int length);
 extern void end_copy(Server *server);
-extern void copy_between(Server *from, const char *copy_out, Server *to, const char *copy_in);
+
+typedef void (*RowReceiver)(void *arg, const char *row, int length);
+
+extern PGresult *attempt_copies(Server *server, RowReceiver receive, void *arg);
+#define receive_copies(server, ...) \
+	PQclear(require_success(server, attempt_copies(server, __VA_ARGS__)))
 
 /* The subcommands.  Those that take a list move all of its databases, or none. */
 extern void command_check(Server *source, Server *target);

@@ -174,9 +174,7 @@ definitions_accept_first(Server *source, Server *target)
 static char *
 collect_version(Server *server)
 {
-	PGresult *result = require_success(server, collect_result(server));
-
-	return syncpool_get(syncpool_result_from(&server->db, result), 0, "version");
+	return syncpool_get(collect_rows(server), 0, "version");
 }
 
 /* Both servers work at the same time. */

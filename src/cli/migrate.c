@@ -110,23 +110,17 @@ subscribe(Server *source, Server *target, const Tables *tables)
 		subscription_create(target, source, true);
 		stop_point("subscribed");
 	}
-	else if (options.source_from_target)
-		subscription_redirect(target, source);
 
 	if (options.jobs > 0)
 		run(target, "SELECT syncpool.set_workers(%s, %d)", literal(target->subscription),
 			options.jobs);
 	if (!subscription_enabled(target))
-	{
-		subscription_choose_role(target);
 		run(target, "ALTER SUBSCRIPTION %s ENABLE", name);
-	}
 	if (existed)
 	{
 		resync_replaced_tables(target, tables);
 		members_record(target, tables, false);
 		run(target, "ALTER SUBSCRIPTION %s REFRESH PUBLICATION", name);
-		subscription_choose_role(target);
 		run(target, "SELECT syncpool.retry(%s)", literal(target->subscription));
 	}
 	stop_point("enabled");
@@ -174,10 +168,12 @@ command_migrate(Server *source, Server *target)
 		plan = copy_schema(dump, source, target);
 	park(source, target, PARKED_ALL);
 	definitions_accept_first(source, target);
+	carry_configuration(source, target, tables);
 	stop_point("schema-copied");
 
 	publish(source, target, tables);
 	subscribe(source, target, tables);
+	(void) carry_large_objects(&(Carry){.from = source, .to = target});
 	progress_follow(source, target);
 	if (plan)
 		schema_complete(plan, source, target);

@@ -2,143 +2,285 @@
  * objects.c
  *	  Copying large objects, with their OIDs, owners, privileges and comments.
  *
- * The first pass compares checksums of the contents on both servers.  Later
- * passes compare the sender's list with its own earlier one, for which the row
- * versions in pg_largeobject serve if we may read that.
+ * An object is compared by a checksum of its contents, and copied if it differs.
+ * Once it has been found equal, it is not read again until its row versions change
+ * on either server.  lo_get() reads under the transaction's snapshot, so versions,
+ * checksums and contents describe the same moment.
  */
 #include "postgres_fe.h"
 
 #include "carry.h"
 
-#define OWNER_NAME QUOTED("pg_get_userbyid(lomowner)")
-#define PIECE "1048576"
-
 /* Each is locked on the receiver until its transaction ends. */
 #define OBJECTS_PER_TRANSACTION 200
 #define MAX_MESSAGE_BYTES (4 * 1024 * 1024)
 
-/* Reads by pieces, since an object can be larger than any value. */
-#define CHECKSUM \
-	"(WITH RECURSIVE piece (start, length, sum) AS (SELECT -" PIECE "::bigint, " PIECE \
-	", ''::bytea" \
-	" UNION ALL SELECT start + " PIECE ", length(data), sha256(sum || data) FROM piece," \
-	"  lo_get(m.oid, start + " PIECE ", " PIECE ") data WHERE length = " PIECE ")" \
-	" SELECT sum::text FROM piece WHERE length < " PIECE ")"
+/* As in carry/object_pieces.sql */
+#define PIECE_BYTES 1048576
 
-#define ROW_VERSIONS \
-	"(SELECT concat(count(*), ' ', sum(hashtidextended(ctid, xmin::text::bigint)))" \
-	" FROM pg_largeobject WHERE loid = m.oid)"
-
-enum
+typedef struct Object
 {
-	OID,
-	PROPERTIES, /* statements that set all but the contents */
-	CONTENTS,	/* the checksum, if asked for */
-	VERSION		/* differs after a change of the contents */
-};
+	Oid oid;
+	int64 version[SIDES]; /* 0 if we cannot tell */
+	bool exists[SIDES];
+	bool equal;
+} Object;
 
-static PGresult *
-list_objects(Server *server, bool with_checksums)
+typedef struct Objects
 {
-	bool sees_rows = holds(server, "SELECT has_table_privilege('pg_largeobject', 'SELECT')");
+	int count;
+	int room;
+	Object *items; /* in the order of their OIDs */
+} Objects;
 
-	return query(
-		server,
-		"WITH objects AS MATERIALIZED (SELECT m.*, %s AS checksum FROM pg_largeobject_metadata m)"
-		" SELECT m.oid::text COLLATE \"C\", concat('ALTER LARGE OBJECT ', m.oid, ' OWNER TO ', owner, ';',"
-		"  CASE WHEN lomacl IS NOT NULL THEN"
-		"   format('REVOKE ALL ON LARGE OBJECT %%s FROM %%s;', m.oid, owner) END,"
-		"  (SELECT string_agg(format('GRANT %%s ON LARGE OBJECT %%s TO %%s%%s;', privilege_type,"
-		"   m.oid, " GRANTEE ", " GRANT_OPTION "), '') FROM aclexplode(lomacl)),"
-		"  'COMMENT ON LARGE OBJECT ' || m.oid || ' IS ' || quote_literal(description) || ';'),"
-		" checksum, %s FROM objects m"
-		" LEFT JOIN pg_description ON objoid = m.oid AND classoid = 'pg_largeobject'::regclass,"
-		" LATERAL (SELECT " OWNER_NAME ") o (owner) ORDER BY 1",
-		with_checksums || !sees_rows ? CHECKSUM : "NULL", sees_rows ? ROW_VERSIONS : "checksum");
-}
-
-static void
-send_batch(Server *to, StringInfo batch)
+/* Statements on their way to the receiver, which runs one message while we make the next. */
+typedef struct Writer
 {
-	if (batch->len > 0)
-		run(to, "SET LOCAL synchronous_commit = off; %s", batch->data);
-	resetStringInfo(batch);
-}
+	Server *to;
+	StringInfoData sql;
+	int objects; /* in the current transaction */
+	bool busy;
 
-static void
-copy_object(Carry *carry, const PGresult *objects, int row, StringInfo batch)
+	/* The objects whose pieces are arriving */
+	const SyncpoolResult *described;
+	int *rows;
+	int count;
+	int next;
+	const char *grantees; /* that a new object gets by default, or NULL */
+} Writer;
+
+static Object *
+add_object(Objects *objects, Oid oid)
 {
-	const char *oid = PQgetvalue(objects, row, OID);
-	int64 start = 0;
-	int length;
-
-	appendStringInfo(batch, "SELECT lo_create(%s);", oid);
-	do
+	if (objects->count == objects->room)
 	{
-		PGresult *piece = query(carry->from, "SELECT lo_get(%s, " INT64_FORMAT ", " PIECE ")", oid,
-								start);
-
-		/* In hex, after "\x". */
-		length = (PQgetlength(piece, 0, 0) - 2) / 2;
-		appendStringInfo(batch, "SELECT lo_put(%s, " INT64_FORMAT ", '%s');", oid, start,
-						 PQgetvalue(piece, 0, 0));
-		PQclear(piece);
-		start += length;
-		if (batch->len > MAX_MESSAGE_BYTES)
-			send_batch(carry->to, batch);
-	} while (length == atoi(PIECE));
-	appendStringInfoString(batch, PQgetvalue(objects, row, PROPERTIES));
+		objects->room = Max(64, 2 * objects->room);
+		objects->items = pg_realloc(objects->items, objects->room * sizeof(Object));
+	}
+	objects->items[objects->count] = (Object){oid};
+	return &objects->items[objects->count++];
 }
 
-/* Whether the other list has this object, with the same properties and value in the column. */
-static bool
-is_unchanged(const PGresult *list, int row, const PGresult *other, int column)
+static void
+receive_version(void *arg, const char *row, int length)
 {
-	int match = find_row(other, PQgetvalue(list, row, OID));
+	char *next;
+	Object *object = add_object(arg, (Oid) strtoul(row, &next, 10));
 
-	return match >= 0 &&
-		   strcmp(PQgetvalue(list, row, PROPERTIES), PQgetvalue(other, match, PROPERTIES)) == 0 &&
-		   strcmp(PQgetvalue(list, row, column), PQgetvalue(other, match, column)) == 0;
+	object->version[FROM] = strtoll(next, NULL, 10);
 }
 
-void
+static int
+compare_oids(const void *a, const void *b)
+{
+	Oid first = ((const Object *) a)->oid;
+	Oid second = ((const Object *) b)->oid;
+
+	return (first > second) - (first < second);
+}
+
+/* Lists the objects of both servers, under snapshots that it leaves open. */
+static Objects
+list_objects(const Carry *carry)
+{
+	Server *servers[] = {carry->from, carry->to};
+	Objects lists[SIDES] = {{0}};
+	Objects all = {0};
+	int next[SIDES] = {0};
+
+	for (int side = 0; side < SIDES; side++)
+	{
+		char *sees_rows = ask(servers[side],
+							  "BEGIN ISOLATION LEVEL REPEATABLE READ;"
+							  "SELECT has_table_privilege('pg_largeobject', 'SELECT')");
+
+		send_query(servers[side],
+				   psprintf("COPY (%s) TO STDOUT", sql_of(servers[side], "carry/object_versions",
+														  "sees_rows", sees_rows)));
+	}
+	for (int side = 0; side < SIDES; side++)
+		receive_copies(servers[side], receive_version, &lists[side]);
+
+	while (next[FROM] < lists[FROM].count || next[TO] < lists[TO].count)
+	{
+		Object *object = add_object(&all, PG_UINT32_MAX);
+		const Object *known;
+
+		for (int side = 0; side < SIDES; side++)
+		{
+			if (next[side] < lists[side].count)
+				object->oid = Min(object->oid, lists[side].items[next[side]].oid);
+		}
+		known = carry->nobjects == 0 ?
+					NULL :
+					bsearch(object, carry->objects, carry->nobjects, sizeof(Object), compare_oids);
+		object->equal = known && known->equal;
+		for (int side = 0; side < SIDES; side++)
+		{
+			object->exists[side] = next[side] < lists[side].count &&
+								   lists[side].items[next[side]].oid == object->oid;
+			if (object->exists[side])
+				object->version[side] = lists[side].items[next[side]++].version[FROM];
+			object->equal = object->equal && object->version[side] != 0 &&
+							object->version[side] == known->version[side];
+		}
+	}
+	pg_free(lists[FROM].items);
+	pg_free(lists[TO].items);
+	return all;
+}
+
+/* The array of the objects that are not known to be equal, and exist on just these sides. */
+static char *
+suspects(const Objects *objects, bool on_both, bool only_on_sender)
+{
+	StringInfoData oids;
+
+	initStringInfo(&oids);
+	for (const Object *object = objects->items; object < objects->items + objects->count; object++)
+	{
+		if (!object->equal && object->exists[FROM] &&
+			(object->exists[TO] ? on_both : only_on_sender))
+			appendStringInfo(&oids, "%s%u", oids.len > 0 ? "," : "", object->oid);
+	}
+	return psprintf("{%s}", oids.data);
+}
+
+static void
+finish_message(Writer *writer)
+{
+	if (writer->busy)
+		PQclear(require_success(writer->to, collect_result(writer->to)));
+	writer->busy = false;
+}
+
+static void
+send_message(Writer *writer)
+{
+	finish_message(writer);
+	send_query(writer->to, writer->sql.data);
+	writer->busy = true;
+	resetStringInfo(&writer->sql);
+}
+
+static void
+end_statement(Writer *writer, bool ends_object)
+{
+	if (ends_object && ++writer->objects % OBJECTS_PER_TRANSACTION == 0)
+		appendStringInfoString(&writer->sql, "COMMIT;" BEGIN_UNFLUSHED);
+	if (writer->sql.len > MAX_MESSAGE_BYTES)
+		send_message(writer);
+}
+
+static void
+receive_piece(void *arg, const char *piece, int length)
+{
+	Writer *writer = arg;
+	int row = writer->next < writer->count ? writer->rows[writer->next] : -1;
+	Oid oid = (Oid) syncpool_get_int(writer->described, row, "oid");
+	char *data;
+	long long start = strtoll(piece, &data, 10);
+	bool is_last = start + PIECE_BYTES > syncpool_get_int(writer->described, row, "size");
+
+	if (start == 0)
+		appendStringInfo(&writer->sql, "SELECT lo_from_bytea(%u, '\\x", oid);
+	else
+		appendStringInfo(&writer->sql, "SELECT lo_put(%u, %lld, '\\x", oid, start);
+	data += strspn(data, "\t");
+	appendBinaryStringInfo(&writer->sql, data, (int) strspn(data, "0123456789abcdef"));
+	appendStringInfoString(&writer->sql, "');");
+
+	if (is_last && writer->grantees)
+		appendStringInfo(&writer->sql, "REVOKE ALL ON LARGE OBJECT %u FROM %s;", oid,
+						 writer->grantees);
+	if (is_last)
+		appendStringInfoString(&writer->sql, syncpool_get(writer->described, row, "definition"));
+	writer->next += is_last;
+	end_statement(writer, is_last);
+}
+
+static void
+copy_objects(Server *from, Writer *writer)
+{
+	StringInfoData oids;
+	StringInfoData sizes;
+
+	initStringInfo(&oids);
+	initStringInfo(&sizes);
+	for (int i = 0; i < writer->count; i++)
+	{
+		appendStringInfo(&oids, ",%s", syncpool_get(writer->described, writer->rows[i], "oid"));
+		appendStringInfo(&sizes, ",%s", syncpool_get(writer->described, writer->rows[i], "size"));
+	}
+	send_query(from,
+			   psprintf("COPY (%s) TO STDOUT",
+						sql_of(from, "carry/object_pieces", "oids", psprintf("{%s}", oids.data + 1),
+							   "sizes", psprintf("{%s}", sizes.data + 1))));
+	receive_copies(from, receive_piece, writer);
+}
+
+static bool
+agree(SyncpoolResult *const *described, const int *rows, const char *column)
+{
+	return strcmp(syncpool_get(described[FROM], rows[FROM], column),
+				  syncpool_get(described[TO], rows[TO], column)) == 0;
+}
+
+/* Makes the receiver's large objects equal to the sender's.  Returns whether any was not. */
+bool
 carry_large_objects(Carry *carry)
 {
-	bool first_pass = !carry->objects;
-	int column = first_pass ? CONTENTS : VERSION;
-	PGresult *have;
-	PGresult *want;
-	StringInfoData batch;
-	int count = 0;
+	Server *servers[] = {carry->from, carry->to};
+	Writer writer = {.to = carry->to};
+	SyncpoolResult *described[SIDES];
+	int rows[SIDES] = {0};
+	Objects objects;
 
 	set_activity("copying large objects");
-	have = first_pass ? list_objects(carry->to, true) : carry->objects;
+	objects = list_objects(carry);
+	for (int side = 0; side < SIDES; side++)
+		send_query(servers[side], sql_of(servers[side], "large_objects", "oids",
+										 suspects(&objects, true, side == FROM), "unread",
+										 suspects(&objects, false, side == FROM)));
+	for (int side = 0; side < SIDES; side++)
+		described[side] = collect_rows(servers[side]);
+	writer.grantees = ask(carry->to, "COMMIT; %s", sql_of(carry->to, "carry/object_grantees"));
+	writer.described = described[FROM];
+	writer.rows = pg_malloc(objects.count * sizeof(int));
 
-	/* lo_get() reads under the transaction's snapshot, so the list describes what we copy. */
-	run(carry->from, "BEGIN ISOLATION LEVEL REPEATABLE READ");
-	want = list_objects(carry->from, first_pass);
-
-	initStringInfo(&batch);
-	for (int row = 0; row < PQntuples(have); row++)
+	initStringInfo(&writer.sql);
+	appendStringInfoString(&writer.sql, BEGIN_UNFLUSHED);
+	for (Object *object = objects.items; object < objects.items + objects.count; object++)
 	{
-		if (is_unchanged(have, row, want, column))
+		if (object->equal)
 			continue;
-		appendStringInfo(&batch, "SELECT lo_unlink(%s);", PQgetvalue(have, row, OID));
-		if (++count % OBJECTS_PER_TRANSACTION == 0)
-			send_batch(carry->to, &batch);
+		if (object->exists[FROM] && object->exists[TO])
+		{
+			object->equal = agree(described, rows, "checksum") &&
+							agree(described, rows, "definition");
+			rows[TO]++;
+		}
+		if (object->exists[FROM] && !object->equal)
+			writer.rows[writer.count++] = rows[FROM];
+		rows[FROM] += object->exists[FROM];
+		if (object->exists[TO] && !object->equal)
+		{
+			appendStringInfo(&writer.sql, "SELECT lo_unlink(%u);", object->oid);
+			end_statement(&writer, true);
+		}
 	}
-	for (int row = 0; row < PQntuples(want); row++)
+	if (writer.count > 0)
+		copy_objects(carry->from, &writer);
+	if (writer.objects > 0)
 	{
-		if (is_unchanged(want, row, have, column))
-			continue;
-		copy_object(carry, want, row, &batch);
-		if (++count % OBJECTS_PER_TRANSACTION == 0)
-			send_batch(carry->to, &batch);
+		appendStringInfoString(&writer.sql, "COMMIT");
+		send_message(&writer);
 	}
-	send_batch(carry->to, &batch);
 	run(carry->from, "COMMIT");
+	finish_message(&writer);
 
-	pfree(batch.data);
-	PQclear(have);
-	carry->objects = want;
+	pg_free(carry->objects);
+	carry->objects = objects.items;
+	carry->nobjects = objects.count;
+	return writer.objects > 0;
 }

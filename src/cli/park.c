@@ -5,6 +5,8 @@
  * A NOT VALID constraint would reject old rows: a table's in the copy, and a
  * domain's also in any later update of such a row.  A trigger that is enabled for
  * replication has had its effect on the sender, and must not have it again.
+ * From 16 on, changes are applied as each table's owner, whom forced row security
+ * or a privilege that it has given up would stop.
  *
  * We keep no list of these.  Only what both servers have alike is parked, and it
  * comes back as the server in use has it by then.

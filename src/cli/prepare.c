@@ -158,7 +158,6 @@ prepare_way_back(Move *move)
 	members_record(from, tables, false);
 	subscription_discard(from);
 	subscription_create(from, to, false);
-	subscription_choose_role(from);
 	if (move->spare_slot)
 		return;
 
@@ -191,7 +190,6 @@ complete(Move *move)
 	const Pair *pair = &move->pair;
 
 	carry_over(&move->carry);
-	derived_refresh_views(pair->from, pair->to);
 	if (pair->to == pair->target)
 		derived_gather_statistics(pair->to);
 	if (options.reverse)

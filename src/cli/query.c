@@ -150,15 +150,22 @@ attempt(Server *server, const char *format, ...)
 	return result;
 }
 
-static SyncpoolResult *
-run_for_common(SyncpoolDb *db, const char *sql)
+/* The rows that send_query() has asked for.  Gives up on an error. */
+SyncpoolResult *
+collect_rows(Server *server)
 {
-	Server *server = (Server *) db;
-	PGresult *result = require_success(server, execute(server, sql));
-	SyncpoolResult *rows = syncpool_result_from(db, result);
+	PGresult *result = require_success(server, collect_result(server));
+	SyncpoolResult *rows = syncpool_result_from(&server->db, result);
 
 	PQclear(result);
 	return rows;
+}
+
+static SyncpoolResult *
+run_for_common(SyncpoolDb *db, const char *sql)
+{
+	send_query((Server *) db, sql);
+	return collect_rows((Server *) db);
 }
 
 static void
@@ -294,20 +301,26 @@ end_copy(Server *server)
 	PQclear(require_success(server, collect_result(server)));
 }
 
-/* Feeds one server's COPY TO STDOUT into the other's COPY FROM STDIN. */
-void
-copy_between(Server *from, const char *copy_out, Server *to, const char *copy_in)
+/*
+ * After send_query(), passes each row of each of its COPY TO STDOUT to the function.
+ * Returns the last result, which may be an error.
+ */
+PGresult *
+attempt_copies(Server *server, RowReceiver receive, void *arg)
 {
-	int length;
-	char *row;
+	PGresult *result;
 
-	run(to, "%s", copy_in);
-	run(from, "%s", copy_out);
-	while ((length = receive_copy_row(from, &row)) >= 0)
+	while (PQresultStatus(result = collect_result(server)) == PGRES_COPY_OUT)
 	{
-		send_copy_data(to, row, length);
-		PQfreemem(row);
+		int length;
+		char *row;
+
+		PQclear(result);
+		while ((length = receive_copy_row(server, &row)) >= 0)
+		{
+			receive(arg, row, length);
+			PQfreemem(row);
+		}
 	}
-	PQclear(require_success(from, collect_result(from)));
-	end_copy(to);
+	return result;
 }

@@ -24,18 +24,14 @@ extern void own_schema_create(Server *server);
 /* subscription.c */
 extern bool subscription_exists(Server *server);
 extern bool subscription_enabled(Server *server);
-extern char *subscription_tables(const Server *server);
-extern PGresult *subscription_list_tables(Server *server);
 extern void subscription_check_route(Server *subscriber, Server *publisher,
 									 SyncpoolFindings *findings);
 extern void subscription_create(Server *subscriber, Server *publisher, bool copy_data);
-extern void subscription_choose_role(Server *server);
 extern void subscription_redirect(Server *subscriber, Server *publisher);
 extern void subscription_retire(Server *subscriber, Server *publisher);
 extern void subscription_discard(Server *server);
 extern void subscription_drop(Server *subscriber, Server *publisher);
 extern bool slot_exists(Server *server);
-extern int slots_free(Server *server);
 
 /* members.c */
 extern bool members_include(const Server *subscriber, const Table *table);

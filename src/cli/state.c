@@ -10,7 +10,7 @@
  */
 #include "postgres_fe.h"
 
-#include "cli.h"
+#include "replication.h"
 
 #define LOCK_CLASS 0x73796e63 /* "sync" */
 #define LOCK_PATIENCE_MS 5000
@@ -282,8 +282,8 @@ database_identity(Server *server)
 }
 
 /*
- * Reads both states, and makes sure that they belong together.  It also brings
- * up to date what an earlier release has left.
+ * Reads both states, and makes sure that they belong together.  It also brings up to
+ * date what an earlier release has left and, with the lock, the subscriptions' passwords.
  */
 void
 state_open(Server *source, Server *target, bool lock)
@@ -304,6 +304,12 @@ state_open(Server *source, Server *target, bool lock)
 	note_lost_turn(source, target);
 	note_lost_turn(target, source);
 	source->db.scope = target->db.scope = (has_state(target) ? target : source)->state.scope;
+
+	if (lock && has_state(source) && has_state(target) && options.command != COMMAND_FINISH)
+	{
+		subscription_redirect(target, source);
+		subscription_redirect(source, target);
+	}
 
 	if (options.command == COMMAND_CHECK || !has_state(target) || !target->superuser)
 		return;

@@ -13,6 +13,8 @@
 #include "secret.h"
 
 #define DROP_TRIES 1000
+#define RECONNECT_SECONDS 12
+#define TRIAL "pg_syncpool_connection_test"
 
 #define OURS "subname = %s AND subdbid = " THIS_DATABASE
 
@@ -30,25 +32,6 @@ subscription_enabled(Server *server)
 				 literal(server->subscription));
 }
 
-/* A FROM item with our rows of pg_subscription_rel. */
-char *
-subscription_tables(const Server *server)
-{
-	return psprintf("(SELECT * FROM pg_subscription_rel WHERE srsubid ="
-					" (SELECT oid FROM pg_subscription WHERE " OURS ")) subscribed",
-					literal(server->subscription));
-}
-
-/* Rows of a quoted name, for find_row(), and whether the table is ready. */
-PGresult *
-subscription_list_tables(Server *server)
-{
-	return query(server,
-				 "SELECT (" RELATION_NAME ") COLLATE \"C\", srsubstate = 'r' FROM " USER_RELATIONS
-				 " JOIN %s ON srrelid = c.oid ORDER BY 1",
-				 subscription_tables(server));
-}
-
 bool
 slot_exists(Server *server)
 {
@@ -56,16 +39,6 @@ slot_exists(Server *server)
 				 "SELECT true FROM pg_replication_slots"
 				 " WHERE slot_name = %s AND database = current_database()",
 				 literal(server->publication));
-}
-
-/* Counts ours as free. */
-int
-slots_free(Server *server)
-{
-	return atoi(ask(server,
-					"SELECT current_setting('max_replication_slots')::int - count(*)"
-					" FROM pg_replication_slots WHERE slot_name <> %s",
-					literal(server->publication)));
 }
 
 static const char *
@@ -135,11 +108,8 @@ subscription_conninfo(Server *subscriber, const Server *publisher)
  * Returns its error, or NULL; or refuses if the server would record the password.
  */
 static char *
-attempt_secretly(Server *subscriber, const char *conninfo, const char *before, const char *after)
+attempt_secretly(Server *subscriber, const char *conninfo, const char *statement)
 {
-	const char *statement = psprintf("%s SUBSCRIPTION %s CONNECTION %s %s", before,
-									 identifier(subscriber->subscription), literal(conninfo),
-									 after);
 	PQconninfoOption *parsed = PQconninfoParse(conninfo, NULL);
 	char *recording = secret_begin(subscriber);
 	SyncpoolResult *failures;
@@ -157,16 +127,38 @@ attempt_secretly(Server *subscriber, const char *conninfo, const char *before, c
 
 /* Without streaming, the apply worker has applied all that it has received; see activity.c. */
 static char *
-attempt_create(Server *subscriber, const Server *publisher, const char *publication,
-			   const char *with)
+create_sql(const Server *subscriber, const char *name, const char *conninfo,
+		   const char *publication, const char *with)
 {
 	bool may_stream = syncpool_version_has(subscriber->db.version, SYNCPOOL_SUBSCRIPTION_STREAMING);
 
-	return attempt_secretly(subscriber, subscription_conninfo(subscriber, publisher), "CREATE",
-							psprintf("PUBLICATION %s WITH (enabled = false, create_slot = false,"
-									 " %s%s)",
-									 identifier(publication), with,
-									 may_stream ? ", streaming = off" : ""));
+	return psprintf("CREATE SUBSCRIPTION %s CONNECTION %s PUBLICATION %s"
+					" WITH (enabled = false, create_slot = false, %s%s)",
+					identifier(name), literal(conninfo), identifier(publication), with,
+					may_stream ? ", streaming = off" : "");
+}
+
+static char *
+attempt_create(Server *subscriber, const Server *publisher, const char *publication,
+			   const char *with)
+{
+	char *conninfo = subscription_conninfo(subscriber, publisher);
+
+	return attempt_secretly(subscriber, conninfo,
+							create_sql(subscriber, subscriber->subscription, conninfo, publication,
+									   with));
+}
+
+/* Has the subscriber connect, in a transaction that is rolled back.  Returns the error, or NULL. */
+static char *
+try_conninfo(Server *subscriber, const char *conninfo)
+{
+	char *error =
+		attempt_secretly(subscriber, conninfo,
+						 create_sql(subscriber, TRIAL, conninfo, TRIAL, "copy_data = false"));
+
+	run(subscriber, "ROLLBACK");
+	return error;
 }
 
 static const char *
@@ -178,7 +170,6 @@ route_hint(const Server *subscriber, const Server *publisher)
 					subscriber->db.label);
 }
 
-/* Has the one server connect to the other, in a transaction that is rolled back. */
 void
 subscription_check_route(Server *subscriber, Server *publisher, SyncpoolFindings *findings)
 {
@@ -186,13 +177,11 @@ subscription_check_route(Server *subscriber, Server *publisher, SyncpoolFindings
 
 	if (subscription_exists(subscriber))
 		return;
-	error = attempt_create(subscriber, publisher, "pg_syncpool connection test",
-						   "copy_data = false");
+	error = try_conninfo(subscriber, subscription_conninfo(subscriber, publisher));
 	if (error)
 		add_finding(findings, true, route_hint(subscriber, publisher),
 					"the %s cannot subscribe to the %s: %s", subscriber->db.label,
 					publisher->db.label, error);
-	run(subscriber, "ROLLBACK");
 }
 
 /* Creates it disabled, and without its slot. */
@@ -208,42 +197,28 @@ subscription_create(Server *subscriber, Server *publisher, bool copy_data)
 					   error);
 
 	/* An address such as localhost may lead the subscriber to some other server. */
-	if (!holds(subscriber, "SELECT count(*) = %s FROM %s",
+	if (!holds(subscriber,
+			   "SELECT count(*) = %s FROM pg_subscription_rel JOIN pg_subscription s"
+			   " ON s.oid = srsubid WHERE " OURS,
 			   ask(publisher,
 				   "SELECT count(*) FROM pg_publication_rel JOIN pg_publication p"
 				   " ON p.oid = prpubid WHERE pubname = %s",
 				   literal(publisher->publication)),
-			   subscription_tables(subscriber)))
+			   literal(subscriber->subscription)))
 		stop_with_hint(EXIT_FAILURE, route_hint(subscriber, publisher),
 					   "the %s has reached another database than the %s", subscriber->db.label,
 					   publisher->db.label);
 	run(subscriber, "COMMIT");
 }
 
-/*
- * From 16 on the apply worker acts as each table's owner.  That is safer, so it
- * stays unless an owner could not write all rows of its own table.
- */
-void
-subscription_choose_role(Server *server)
+static bool
+is_disconnected(Server *server)
 {
-	char *table;
-
-	if (server->db.version < 160000 || !server->superuser)
-		return;
-	table = ask(server,
-				"SELECT srrelid::regclass FROM %s JOIN pg_class c ON c.oid = srrelid"
-				" JOIN pg_roles r ON r.oid = relowner AND NOT rolsuper"
-				" WHERE relrowsecurity AND relforcerowsecurity AND NOT rolbypassrls"
-				" OR EXISTS (SELECT FROM unnest('{SELECT,INSERT,UPDATE,DELETE,TRUNCATE}'::text[]) p"
-				"  WHERE NOT has_table_privilege(relowner, c.oid, p)) LIMIT 1",
-				subscription_tables(server));
-	if (!table)
-		return;
-	pg_log_info("the %s applies changes as a superuser, since the owner of table %s is restricted",
-				server->db.label, table);
-	run(server, "ALTER SUBSCRIPTION %s SET (run_as_owner = true)",
-		identifier(server->subscription));
+	return holds(server,
+				 "SELECT subenabled AND NOT EXISTS (SELECT FROM pg_stat_subscription"
+				 " WHERE subid = oid AND relid IS NULL AND received_lsn IS NOT NULL)"
+				 " FROM pg_subscription WHERE " OURS,
+				 literal(server->subscription));
 }
 
 /*
@@ -256,20 +231,14 @@ current_conninfo(Server *subscriber, Server *publisher)
 	const char *password = PQconnectionUsedPassword(publisher->conn) ? PQpass(publisher->conn) : "";
 	PQconninfoOption *stored;
 
-	if (publisher->address)
-		return subscription_conninfo(subscriber, publisher);
-	if (!password[0])
+	if ((!publisher->address && !password[0]) || !subscription_exists(subscriber))
 		return NULL;
 
 	/* Only a superuser can read it.  One that does not work has nothing to lose. */
+	if (publisher->address || (!subscriber->superuser && is_disconnected(subscriber)))
+		return subscription_conninfo(subscriber, publisher);
 	if (!subscriber->superuser)
-		return holds(subscriber,
-					 "SELECT received_lsn IS NULL AND subenabled FROM pg_stat_subscription"
-					 " JOIN (SELECT oid, subenabled FROM pg_subscription WHERE " OURS
-					 ") s ON oid = subid",
-					 literal(subscriber->subscription)) ?
-				   subscription_conninfo(subscriber, publisher) :
-				   NULL;
+		return NULL;
 
 	stored = PQconninfoParse(ask(subscriber, "SELECT subconninfo FROM pg_subscription WHERE " OURS,
 								 literal(subscriber->subscription)),
@@ -281,20 +250,30 @@ current_conninfo(Server *subscriber, Server *publisher)
 	return with_option(stored, "password", password);
 }
 
-/* Gives our subscription, if there is one, the address and the password that are current. */
+/* Gives our subscription, if there is one, the current address and password, if they work. */
 void
 subscription_redirect(Server *subscriber, Server *publisher)
 {
-	char *conninfo = subscription_exists(subscriber) ? current_conninfo(subscriber, publisher) :
-													   NULL;
+	char *conninfo = current_conninfo(subscriber, publisher);
 	char *error;
 
 	if (!conninfo)
 		return;
-	if ((error = attempt_secretly(subscriber, conninfo, "ALTER", "")) != NULL)
-		fail("could not change the subscription's connection on the %s: %s", subscriber->db.label,
-			 error);
-	run(subscriber, "COMMIT");
+	if ((error = try_conninfo(subscriber, conninfo)) == NULL)
+	{
+		error = attempt_secretly(subscriber, conninfo,
+								 psprintf("ALTER SUBSCRIPTION %s CONNECTION %s",
+										  identifier(subscriber->subscription), literal(conninfo)));
+		run(subscriber, "COMMIT");
+	}
+	if (error)
+		pg_log_warning("the subscription on the %s keeps its connection string: %s",
+					   subscriber->db.label, error);
+
+	/* The apply worker may have been failing, and tries again only every few seconds. */
+	for (double until = now() + RECONNECT_SECONDS;
+		 !error && is_disconnected(subscriber) && now() < until;)
+		pause_ms(20);
 }
 
 /* Takes an array of names.  Their users have been told to stop, but may be slow to notice. */

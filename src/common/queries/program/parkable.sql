@@ -52,5 +52,24 @@ SELECT key COLLATE "C", anchor, kind, object, for_copy, depth, park, put_back FR
          LATERAL (SELECT '' UNION ALL SELECT code WHERE parked IS NOT NULL
                   OR evtevent = 'login' AND code IS NOT NULL) s (suffix)
     WHERE evtname !~ '^syncpool_' AND pg_has_role(evtowner, 'USAGE')
+  UNION ALL
+    -- Revoking a privilege on a table takes it from the columns too.
+    SELECT concat('TABLE ', name, ' ', restriction), 'TABLE ' || name, kind, r.oid::regclass::text, false, 0,
+           CASE WHEN :since_16 THEN lift ELSE 'SELECT' END, impose
+    FROM :relations r, concat('"', replace(pg_get_userbyid(relowner), '"', '""'), '"') owner, LATERAL (
+        SELECT 'FORCE', 'row security', format('ALTER TABLE ONLY %s NO FORCE ROW LEVEL SECURITY', name),
+               format('ALTER TABLE ONLY %s FORCE ROW LEVEL SECURITY', name)
+        WHERE relrowsecurity AND relforcerowsecurity
+        UNION ALL
+        SELECT privilege, 'privileges', format('GRANT %s ON %s TO %s', privilege, name, owner),
+               concat(format('REVOKE %s ON %s FROM %s', privilege, name, owner), (
+                   SELECT string_agg(format('; GRANT %s ("%s") ON %s TO %s', privilege,
+                                            replace(attname, '"', '""'), name, owner), '')
+                   FROM pg_attribute, aclexplode(attacl)
+                   WHERE attrelid = r.oid AND NOT attisdropped AND (grantee, privilege_type) = (relowner, privilege)))
+        FROM unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) privilege
+        WHERE relacl IS NOT NULL AND NOT has_table_privilege(relowner, r.oid, privilege))
+        x (restriction, kind, lift, impose)
+    WHERE relkind IN ('r', 'p') AND relpersistence = 'p' AND (relforcerowsecurity OR relacl IS NOT NULL)
 ) o (key, anchor, kind, object, for_copy, depth, park, put_back)
 ORDER BY 1;

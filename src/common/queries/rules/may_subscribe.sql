@@ -13,10 +13,5 @@ SELECT problem, hint FROM (
                   'create a subscription', :'label'),
            'Connect as one, or do without --reverse.'
 \endif
-  UNION ALL
-    SELECT format('--reverse could not write to table "%s", which forces row-level security', label),
-           'Connect as a superuser, or do without --reverse.'
-    FROM :relations c JOIN pg_roles r ON r.oid = relowner AND NOT rolbypassrls
-    WHERE relrowsecurity AND relforcerowsecurity AND has_data
 ) f (problem, hint)
 WHERE current_setting('is_superuser') = 'off';

@@ -1,0 +1,17 @@
+-- What the receiving session needs in order to replace rows; see rows.c.
+--
+-- An index expression must be immutable, but such a function may call one that is not.
+\ir ../setup.psql
+SET search_path = pg_catalog, pg_temp;
+CREATE FUNCTION pg_temp.syncpool_execute(statement text) RETURNS int LANGUAGE plpgsql AS $$
+BEGIN
+    SET search_path TO DEFAULT;
+    EXECUTE statement;
+    RETURN 0;
+END $$;
+CREATE FUNCTION pg_temp.syncpool_run(statement text) RETURNS int IMMUTABLE LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN pg_temp.syncpool_execute(statement);
+END $$;
+GRANT EXECUTE ON FUNCTION pg_temp.syncpool_execute, pg_temp.syncpool_run TO PUBLIC;
+CREATE TEMP TABLE syncpool_lines (number int, line text) USING heap;

@@ -1,0 +1,67 @@
+-- What carry.c copies: these tables, and all sequences and materialized views.  A row of kind L
+-- stands for the large objects.
+--
+--   counter    differs after any write, if the server is "counting"
+--   counts     the server counts all writes, and a session has reported them when it ends
+--   counting   besides, no session that has been busy "since" is left
+--   owner      if its code must not run as we do
+--   plain      planning a query of it runs no code
+--   parks      a constraint or trigger is in the way of a copy; see park.c
+\ir ../setup.psql
+\if :{?tables} \else \set tables [] \endif
+\if :{?tables_only} \else \set tables_only false \endif
+\if :{?since} \else \set since infinity \endif
+\if :{?spare_pid} \else \set spare_pid 0 \endif
+
+-- A session reports its counts before it is gone, so this comes first.
+SELECT set_config('syncpool_migration.quiet', (
+        NOT EXISTS (SELECT FROM :other_sessions s
+                    WHERE pid <> :'spare_pid' AND (backend_type ~* 'launcher|scheduler|^logical replication') IS NOT TRUE
+                      AND (state = 'idle' AND state_change < :'since') IS NOT TRUE))::text, true);
+WITH counters AS NOT MATERIALIZED (
+    SELECT oid, concat_ws(' ', relfilenode, pg_stat_get_tuples_inserted(oid), pg_stat_get_tuples_updated(oid),
+                          pg_stat_get_tuples_deleted(oid), pg_stat_get_db_stat_reset_time(:this_database)) AS counter
+    FROM pg_class),
+server AS MATERIALIZED (
+    SELECT counts, counts AND current_setting('syncpool_migration.quiet')::bool AS counting, now()
+    FROM (SELECT :since_15 AND current_setting('track_counts')::bool
+                 AND NOT EXISTS (SELECT FROM pg_db_role_setting WHERE setconfig::text ~ 'track_counts=')) c (counts)),
+chosen AS MATERIALIZED (
+    SELECT * FROM :relations r
+    WHERE (relkind IN ('S', 'm') AND NOT :tables_only
+           OR relkind IN ('r', 'p') AND name IN (SELECT json_array_elements_text(:'tables')))
+      AND has_data)
+SELECT name, label, c.oid, relkind::text AS kind, relispopulated AS populated, d.*, server.*
+FROM server, chosen c LEFT JOIN LATERAL (
+    SELECT (SELECT counter FROM counters WHERE oid = c.oid AND relkind <> 'p') AS counter,
+           coalesce(condition, '') AS condition,
+           (SELECT coalesce(string_agg('"' || replace(attname, '"', '""') || '"', ', ' ORDER BY attnum), '') FROM pg_attribute
+            WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND attgenerated = '') AS columns,
+           CASE WHEN NOT pg_has_role(relowner, current_user, 'MEMBER')
+                 AND (current_setting('is_superuser')::bool
+                      OR pg_has_role(relowner, CASE WHEN :since_16 THEN 'SET' ELSE 'MEMBER' END)
+                         AND has_database_privilege(relowner, :this_database, 'TEMP')
+                         AND has_database_privilege(:this_database, 'TEMP'))
+                THEN relowner::regrole END AS owner,
+           relkind <> 'p' AND NOT relrowsecurity
+               AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND coalesce(indexprs, indpred) IS NOT NULL)
+               AND NOT EXISTS (SELECT FROM pg_statistic_ext WHERE stxrelid = c.oid) AS plain,
+           c.oid IN (SELECT confrelid FROM pg_constraint) AS referenced,
+           c.oid IN (SELECT conrelid FROM pg_constraint WHERE contype IN ('c', 'n') AND NOT convalidated
+                     UNION ALL SELECT tgrelid FROM pg_trigger WHERE tgenabled IN ('A', 'R') AND tgname !~ '^syncpool_')
+               OR EXISTS (SELECT FROM pg_constraint WHERE conrelid = 0 AND NOT convalidated) AS parks,
+           rules.*
+    FROM (SELECT coalesce(string_agg(format('ALTER TABLE %s DISABLE RULE %I;', name, rulename), ''), ''),
+                 coalesce(string_agg(format('ALTER TABLE %s ENABLE %s RULE %I;', name,
+                                            CASE ev_enabled WHEN 'A' THEN 'ALWAYS' ELSE 'REPLICA' END, rulename), ''), '')
+          FROM pg_rewrite WHERE ev_class = c.oid AND ev_enabled IN ('A', 'R')) rules (rules_off, rules_on)
+    WHERE relkind <> 'S' OFFSET 0) d ON true
+UNION ALL
+SELECT '', '', 0, 'L', EXISTS (SELECT FROM pg_largeobject_metadata),
+       concat((SELECT string_agg(counter, ' ' ORDER BY oid) FROM counters
+               WHERE oid IN ('pg_largeobject'::regclass, 'pg_largeobject_metadata'::regclass)), ' ',
+              (SELECT sum(hashtidextended(ctid, xmin::text::bigint)) FROM pg_description
+               WHERE classoid = 'pg_largeobject'::regclass)),
+       NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, server.*
+FROM server
+ORDER BY 1;
