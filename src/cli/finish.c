@@ -7,6 +7,8 @@
  */
 #include "postgres_fe.h"
 
+#include <math.h>
+
 #include "fence.h"
 #include "proof.h"
 #include "replication.h"
@@ -60,6 +62,19 @@ drop_extension(Server *server)
 		run(server, "DROP EXTENSION IF EXISTS pg_syncpool");
 }
 
+/* DROP PUBLICATION takes a lock for each table, which must not fill the lock table. */
+static void
+shrink_publication(Server *server)
+{
+	SyncpoolResult *surplus = fetch(server, "program/surplus_tables");
+	TableChange *changes = pg_malloc(surplus->count * sizeof(TableChange));
+
+	for (int row = 0; row < surplus->count; row++)
+		changes[row] = (TableChange){syncpool_get(surplus, row, "name"),
+									 syncpool_get(surplus, row, "statement")};
+	change_tables(server, changes, surplus->count, "SHARE UPDATE EXCLUSIVE", INFINITY);
+}
+
 static void
 clean_up(Server *server)
 {
@@ -72,6 +87,7 @@ clean_up(Server *server)
 	guard_remove(server, true);
 	run(server, "DROP SCHEMA IF EXISTS " OWN_SCHEMA " CASCADE");
 	drop_extension(server);
+	shrink_publication(server);
 	stop_point("identities-restored");
 
 	phase_enter(server, PHASE_NONE);

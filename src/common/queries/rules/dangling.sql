@@ -26,7 +26,8 @@ SELECT problem, hint, is_warning FROM (
     SELECT format('table "%s" has a foreign key to table "%s", whose rows are left out', c.label, p.label),
            'Leave out the rows of both or of neither.', false
     FROM pg_constraint JOIN :relations c ON c.oid = conrelid JOIN :relations p ON p.oid = confrelid
-    WHERE contype = 'f' AND c.has_data AND NOT p.has_data AND NOT p.in_extension AND p.relkind = 'r'
+    WHERE contype = 'f' AND c.has_data AND p.relkind = 'r'
+      AND NOT p.has_data AND (NOT p.in_extension OR p.condition IS NOT NULL)
       AND (c.relkind = 'r' OR EXISTS (SELECT FROM pg_inherits JOIN :relations l ON l.oid = inhrelid
                                       WHERE inhparent = c.oid AND l.has_data))
   UNION
