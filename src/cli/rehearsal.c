@@ -92,8 +92,12 @@ mark_entries(const Plan *plan, bool all, bool stands_in)
 	{
 		Entry *entry = plan->entries[i];
 
-		/* The rule "prerequisites" says whether pg_cron can be created in the real database. */
+		/*
+		 * The rule "prerequisites" says whether pg_cron can be created in the real database.
+		 * The dump does not say which server a user mapping needs.
+		 */
 		entry->rejected = touches_old_table(entry) || depends_on(entry, rejected) ||
+						  is_kind(entry, "USER MAPPING ") ||
 						  (stands_in && is_kind(entry, "EXTENSION - pg_cron "));
 		entry->doubtful = all || !is_plain(entry) || entry->large ||
 						  (depends_on(entry, doubtful) && !is_kind(entry, "TRIGGER ")) ||

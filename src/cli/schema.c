@@ -24,7 +24,19 @@
 static bool
 is_user_object(const Entry *entry)
 {
-	return entry->catalog != 0 && entry->oid >= FirstNormalObjectId;
+	return (entry->catalog != 0 && entry->oid >= FirstNormalObjectId) ||
+		   is_kind(entry, "USER MAPPING ");
+}
+
+static bool
+is_among(const Entry *entry, const SyncpoolResult *mappings)
+{
+	for (int row = 0; row < mappings->count; row++)
+	{
+		if (is_kind(entry, syncpool_get(mappings, row, "description")))
+			return true;
+	}
+	return false;
 }
 
 /* Marks for restore each entry whose object has no namesake on the target. */
@@ -35,6 +47,7 @@ want_missing_objects(Dump *dump, Server *source, Server *target)
 	StringInfoData oids;
 	SyncpoolResult *ours;
 	SyncpoolResult *theirs;
+	SyncpoolResult *mappings = NULL;
 
 	initStringInfo(&catalogs);
 	initStringInfo(&oids);
@@ -53,6 +66,11 @@ want_missing_objects(Dump *dump, Server *source, Server *target)
 
 		entry->wanted = syncpool_find_row(theirs, "identity", syncpool_get(ours, row, "identity")) <
 						0;
+		if (is_kind(entry, "USER MAPPING "))
+		{
+			mappings = mappings ? mappings : fetch(target, "program/user_mappings");
+			entry->wanted = !is_among(entry, mappings);
+		}
 		entry->left_out = syncpool_get_bool(ours, row, "left_out");
 		entry->unvalidated = syncpool_get_bool(ours, row, "unvalidated");
 		entry->large = syncpool_get_bool(ours, row, "large");

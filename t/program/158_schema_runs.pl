@@ -75,12 +75,16 @@ cli_ok($m, "@migrate", 0, qr/verified/, 'migrate');
 
 admin($m, 'source', <<~'SQL');
 	CREATE ROLE snooper;
+	CREATE FOREIGN DATA WRAPPER wrapper;
+	CREATE SERVER far FOREIGN DATA WRAPPER wrapper;
+	CREATE USER MAPPING FOR PUBLIC SERVER far;
 	ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO snooper;
 	ALTER DEFAULT PRIVILEGES IN SCHEMA public GRANT USAGE ON SEQUENCES TO snooper;
 	ALTER DEFAULT PRIVILEGES REVOKE EXECUTE ON FUNCTIONS FROM PUBLIC;
 	SQL
 cli_ok($m, "@migrate", 0, qr/verified/, "the superuser's default privileges");
 admin($m, 'source', <<~'SQL');
+	CREATE USER MAPPING FOR app SERVER far OPTIONS (user 'x');
 	SET ROLE app;
 	CREATE TABLE kinds (id serial PRIMARY KEY);
 	INSERT INTO kinds VALUES (2);

@@ -20,7 +20,6 @@ SELECT :identity AS identity FROM (
     UNION ALL SELECT tableoid, oid FROM pg_trigger UNION ALL SELECT tableoid, oid FROM pg_ts_config
     UNION ALL SELECT tableoid, oid FROM pg_ts_dict UNION ALL SELECT tableoid, oid FROM pg_ts_parser
     UNION ALL SELECT tableoid, oid FROM pg_ts_template UNION ALL SELECT tableoid, oid FROM pg_type
-    UNION ALL SELECT 'pg_user_mapping'::regclass, umid FROM pg_user_mappings
 ) o (class, object)
 WHERE object >= 16384 OR class = 'pg_namespace'::regclass
 ORDER BY 1;
