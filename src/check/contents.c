@@ -2,25 +2,22 @@
  * contents.c
  *	  Has a table that replication does not carry been copied by other means?
  *
- * Each side's rows are printed as COPY would print them, and their hashes are
- * added up.  The publisher's come by a plain COPY, which runs none of the table
- * owner's code, and nothing of them is kept or shown.
+ * Both sides are read and summed as verify() does it, but with no cut, since no
+ * stream connects them.  The publisher's rows come by a plain COPY, which runs
+ * none of the table owner's code, and nothing of them is kept or shown.
  */
 #include "postgres.h"
 
 #include "access/table.h"
-#include "access/tableam.h"
-#include "common/hashfn.h"
-#include "executor/tuptable.h"
+#include "catalog/pg_am.h"
+#include "common/pg_prng.h"
 #include "utils/lsyscache.h"
-#include "utils/memutils.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
-#include "check/local.h"
+#include "publisher/db.h"
 #include "check/switchover.h"
-#include "compat.h"
-#include "publisher/quote.h"
+#include "verify/pass.h"
 
 /* Once the publisher has this many more rows than we have, counting on is not worth the time. */
 #define MAX_EXCESS_ROWS 100000
@@ -28,134 +25,81 @@
 typedef struct Comparison
 {
 	SyncpoolCheck *check;
-	const SyncpoolRemoteTable *remote;
-	Oid relid;
-	SyncpoolContents *contents;
-	StringInfoData columns;
-	uint64 local_sum;
-	uint64 remote_sum;
+	SyncpoolCompared table;
+	SyncpoolBucket total;
+	bool gave_up;
 } Comparison;
 
-static uint64
-hash_row(const StringInfoData *row)
+/* The columns that the local table stores, to be compared by their text. */
+static SyncpoolLayout *
+layout_of(Relation rel)
 {
-	return hash_bytes_extended((const unsigned char *) row->data, row->len, 0);
+	int natts = rel ? RelationGetNumberOfAttributes(rel) : 0;
+	SyncpoolLayout *layout = palloc0(SYNCPOOL_LAYOUT_SIZE(natts));
+
+	layout->as_text = true;
+	for (int i = 0; i < natts; i++)
+	{
+		Form_pg_attribute column = TupleDescAttr(RelationGetDescr(rel), i);
+
+		if (!column->attisdropped && !column->attgenerated)
+			layout->columns[layout->ncolumns++] =
+				(SyncpoolColumn){.name = column->attname,
+								 .type = column->atttypid,
+								 .base = getBaseType(column->atttypid),
+								 .seed = pg_prng_uint64(&pg_global_prng_state),
+								 .form = SYNCPOOL_FORM_PRINTED};
+	}
+	return layout;
 }
 
+/* Only an error can end the COPY early.  The caller of compare() drops it. */
 static void
-append_escaped(StringInfo row, const char *value)
-{
-	static const char special[] = "\\\b\f\n\r\t\v";
-	static const char letters[] = "\\bfnrtv";
-
-	while (*value)
-	{
-		size_t plain = strcspn(value, special);
-
-		appendBinaryStringInfo(row, value, (int) plain);
-		value += plain;
-		if (*value)
-			appendStringInfo(row, "\\%c", letters[strchr(special, *value++) - special]);
-	}
-}
-
-static void
-print_row(StringInfo row, TupleTableSlot *slot, List *positions, FmgrInfo *outputs)
-{
-	ListCell *cell;
-
-	slot_getallattrs(slot);
-	foreach(cell, positions)
-	{
-		int i = lfirst_int(cell);
-
-		if (foreach_current_index(cell) > 0)
-			appendStringInfoChar(row, '\t');
-		if (slot->tts_isnull[i])
-			appendStringInfoString(row, "\\N");
-		else
-			append_escaped(row, OutputFunctionCall(&outputs[i], slot->tts_values[i]));
-	}
-	appendStringInfoChar(row, '\n');
-}
-
-/* Also lists the columns for the publisher's COPY. */
-static void
-sum_local_rows(Comparison *comparison)
-{
-	Relation rel = table_open(comparison->relid, AccessShareLock);
-	TupleDesc desc = RelationGetDescr(rel);
-	FmgrInfo *outputs = palloc0((desc->natts + 1) * sizeof(FmgrInfo));
-	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "syncpool row",
-												  ALLOCSET_DEFAULT_SIZES);
-	TupleTableSlot *slot = table_slot_create(rel, NULL);
-	TableScanDesc scan = table_beginscan(rel, GetActiveSnapshot(), 0, NULL);
-	List *positions = NIL;
-
-	for (int i = 0; i < desc->natts; i++)
-	{
-		Form_pg_attribute column = TupleDescAttr(desc, i);
-		Oid output;
-		bool is_varlena;
-
-		if (column->attisdropped || column->attgenerated)
-			continue;
-		getTypeOutputInfo(column->atttypid, &output, &is_varlena);
-		fmgr_info(output, &outputs[i]);
-		appendStringInfo(&comparison->columns, "%s%s", positions ? ", " : "(",
-						 syncpool_quote_name(NameStr(column->attname)));
-		positions = lappend_int(positions, i);
-	}
-	appendStringInfoString(&comparison->columns, positions ? ")" : "");
-
-	while (table_scan_getnextslot(scan, ForwardScanDirection, slot))
-	{
-		MemoryContext caller = MemoryContextSwitchTo(context);
-		StringInfoData row;
-
-		CHECK_FOR_INTERRUPTS();
-		initStringInfo(&row);
-		print_row(&row, slot, positions, outputs);
-		comparison->local_sum += hash_row(&row);
-		comparison->contents->local_rows++;
-		MemoryContextSwitchTo(caller);
-		MemoryContextReset(context);
-	}
-	table_endscan(scan);
-	ExecDropSingleTupleTableSlot(slot);
-	MemoryContextDelete(context);
-	table_close(rel, AccessShareLock);
-}
-
-static bool
-add_remote_row(StringInfo row, void *arg)
+check_excess(int64 bytes, void *arg)
 {
 	Comparison *comparison = arg;
-	SyncpoolContents *contents = comparison->contents;
 
-	comparison->remote_sum += hash_row(row);
-	return ++contents->remote_rows < contents->local_rows + MAX_EXCESS_ROWS;
+	comparison->gave_up = comparison->total.publisher_rows >=
+						  comparison->total.subscriber_rows + MAX_EXCESS_ROWS;
+	if (comparison->gave_up)
+		elog(ERROR, "the publisher has many more rows");
 }
 
 static void
 compare(void *arg)
 {
 	Comparison *comparison = arg;
-	SyncpoolContents *contents = comparison->contents;
+	SyncpoolCompared *table = &comparison->table;
+	SyncpoolDigest digest = {{.count = 1, .endings = palloc0(sizeof(uint64))},
+							 .nbuckets = 1,
+							 .buckets = &comparison->total};
+	SyncpoolConn *conn = syncpool_check_conn(comparison->check);
+	SyncpoolCut now = {.snapshot = GetActiveSnapshot()};
+	SyncpoolReader *reader;
+	PGresult *failure;
+	Relation rel;
 
 	syncpool_use_print_settings();
-	initStringInfo(&comparison->columns);
-	if (OidIsValid(comparison->relid))
-		sum_local_rows(comparison);
+	rel = OidIsValid(table->relid) ? table_open(table->relid, AccessShareLock) : NULL;
+	table->layout = layout_of(rel);
+	reader = syncpool_reader_create(table->layout, &digest.selection, syncpool_digest_add_row,
+									&digest);
+	if (rel)
+	{
+		SyncpoolLeaf leaf = {table->relid, rel->rd_rel->relfilenode};
 
-	contents->counted_all = syncpool_check_read_rows(
-		comparison->check,
-		psprintf("COPY %s %s TO STDOUT",
-				 syncpool_quote_qualified(comparison->remote->nspname, comparison->remote->relname),
-				 comparison->columns.data),
-		add_remote_row, comparison);
-	contents->equal = contents->local_rows == contents->remote_rows &&
-					  comparison->local_sum == comparison->remote_sum;
+		if (rel->rd_rel->relam != HEAP_TABLE_AM_OID ||
+			!syncpool_leaf_scan(reader, &leaf, &now, 0, syncpool_leaf_blocks(&leaf)))
+			ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+					errmsg("only tables with the access method \"heap\" can be compared"));
+		table_close(rel, AccessShareLock);
+	}
+
+	syncpool_conn_send(conn, syncpool_statement_for_rows(table, &digest.selection).head);
+	failure = syncpool_remote_read_rows(conn, reader, check_excess, comparison);
+	syncpool_conn_discard(conn);
+	if (failure)
+		syncpool_result_raise(failure, "query failed on the publisher");
 }
 
 ErrorData *
@@ -163,10 +107,18 @@ syncpool_contents_compare(SyncpoolCheck *check, const SyncpoolRemoteTable *remot
 						  SyncpoolContents *contents)
 {
 	Comparison comparison = {.check = check,
-							 .remote = remote,
-							 .relid = relid,
-							 .contents = contents};
+							 .table = {.relid = relid,
+									   .source = {.nspname = remote->nspname,
+												  .relname = remote->relname,
+												  .relkind = RELKIND_RELATION}}};
+	ErrorData *error = syncpool_check_attempt(compare, &comparison);
 
-	*contents = (SyncpoolContents){0};
-	return syncpool_check_attempt(compare, &comparison);
+	*contents = (SyncpoolContents){.equal = !error && !syncpool_bucket_differs(&comparison.total),
+								   .local_rows = comparison.total.subscriber_rows,
+								   .remote_rows = comparison.total.publisher_rows,
+								   .counted_all = !error};
+	if (!comparison.gave_up)
+		return error;
+	syncpool_conn_close(check->conn);
+	return NULL;
 }

@@ -233,7 +233,7 @@ split_text(char *next, const char *end, SyncpoolSourceField *fields, int count)
 		if (i < count - 1 && next++ == end)
 			return false;
 	}
-	return next == end;
+	return next == end || count == 0; /* without a list of columns, COPY sends them all */
 }
 
 static void
