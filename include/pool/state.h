@@ -197,11 +197,12 @@ typedef struct SyncpoolState
 {
 	LWLock *lock;
 	ConditionVariable task_ended;
-	Latch *launcher;		   /* NULL while no launcher runs */
-	uint64 wakeups;			   /* counts the reasons for the launcher to look again */
-	bool rescan;			   /* some subscription with work may have no entry */
-	pg_atomic_uint32 max_rate; /* the setting, as the launcher last read it */
-	int origins;			   /* how many the pool may use, as last counted; see origins.c */
+	Latch *launcher;			  /* NULL while no launcher runs */
+	uint64 wakeups;				  /* counts the reasons for the launcher to look again */
+	bool rescan;				  /* some subscription with work may have no entry */
+	pg_atomic_uint32 max_rate;	  /* the setting, as the launcher last read it */
+	pg_atomic_uint64 notes_until; /* a time; see src/apply/notes.c */
+	int origins;				  /* how many the pool may use, as last counted; see origins.c */
 	int area_tranche;
 	bool has_area;
 	dsa_handle area;

@@ -9,6 +9,7 @@
 
 #include "utils/snapshot.h"
 
+#include "publisher/snapshot.h"
 #include "verify/verifier.h"
 
 /* Where a local transaction lies. */
@@ -29,6 +30,7 @@ typedef struct SyncpoolCut
 {
 	XLogRecPtr sees_all_to;	   /* the publisher's snapshot: commits up to here */
 	XLogRecPtr sees_none_past; /* and none that ends after this */
+	SyncpoolSnapshot *remote;  /* which of those between, by xid; NULL on a standby */
 	List *writers;			   /* SyncpoolWriters, exempt from sees_all_to */
 
 	Snapshot horizon;		 /* keeps the rows that later transactions remove */

@@ -24,6 +24,7 @@
 #include "apply/applier.h"
 #include "apply/keyless.h"
 #include "apply/missed.h"
+#include "apply/notes.h"
 #include "apply/state.h"
 #include "apply/worker.h"
 #include "base/stop_point.h"
@@ -39,6 +40,7 @@
 
 /* A standby status update: a byte, three positions, a time and a flag. */
 #define STATUS_SIZE (1 + 4 * 8 + 1)
+#define KEEPALIVE_INTERVAL_MS 100
 #define STATUS_INTERVAL_MS 250
 
 static bool (*choose_sync)(void);
@@ -199,6 +201,24 @@ pass_on(StringInfoData message, char **buffer)
 	return message.len;
 }
 
+/*
+ * verify() waits to hear how far the WAL sender has got, which an idle one of
+ * PostgreSQL 12 may not say for many seconds unless it is asked.
+ */
+static void
+ask_for_keepalive(WalReceiverConn *conn)
+{
+	static TimestampTz due = 0;
+	char status[STATUS_SIZE];
+
+	if (syncpool_until(due) > 0)
+		return;
+	due = syncpool_after(KEEPALIVE_INTERVAL_MS);
+	memcpy(status, last_status, STATUS_SIZE - 1);
+	status[STATUS_SIZE - 1] = true;
+	(core_functions.walrcv_send)(conn, status, STATUS_SIZE);
+}
+
 static int
 receive(WalReceiverConn *conn, char **buffer, pgsocket *socket)
 {
@@ -213,9 +233,14 @@ receive(WalReceiverConn *conn, char **buffer, pgsocket *socket)
 			consider_restart();
 		length = (core_functions.walrcv_receive)(conn, buffer, socket);
 		syncpool_apply_state_received(*buffer, length);
-		if (!pooled || length <= XLOG_DATA_HEADER || **buffer != 'w')
+		if (length == 0 && syncpool_notes_are_wanted())
+			ask_for_keepalive(conn);
+		if (length <= XLOG_DATA_HEADER || **buffer != 'w')
 			return length;
 		message = (StringInfoData){.data = *buffer, .len = length, .cursor = XLOG_DATA_HEADER};
+		syncpool_notes_write(message);
+		if (!pooled)
+			return length;
 	}
 
 	/* Not sooner: at the level that this sets, core reports its connection string. */
@@ -256,10 +281,10 @@ replace_functions(void)
 
 	ours = core_functions = *WalReceiverFunctions;
 	ours.walrcv_receive = receive;
+	ours.walrcv_send = send_status;
 	if (pooled)
 	{
 		ours.walrcv_startstreaming = start_streaming;
-		ours.walrcv_send = send_status;
 		syncpool_keyless_hooks.heartbeat = heartbeat;
 		message_context = AllocSetContextCreate(TopMemoryContext, "syncpool message",
 												ALLOCSET_DEFAULT_SIZES);

@@ -80,6 +80,7 @@ initialize_state(SyncpoolState *state)
 	state->workers = (SyncpoolWorker *) ((char *) state + workers_offset());
 	state->appliers = (SyncpoolApplier *) ((char *) state + appliers_offset());
 	pg_atomic_init_u32(&state->max_rate, syncpool_max_rate);
+	pg_atomic_init_u64(&state->notes_until, 0);
 
 	for (int w = 0; w < syncpool_max_workers; w++)
 	{

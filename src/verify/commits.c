@@ -15,6 +15,7 @@
 #include "utils/builtins.h"
 #include "utils/snapmgr.h"
 
+#include "apply/notes.h"
 #include "compat.h"
 #include "target/origin.h"
 #include "verify/cut.h"
@@ -31,8 +32,9 @@ remember(SyncpoolCut *cut, TransactionId xid, SyncpoolPlace place)
 	cut->has_doubts |= place == SYNCPOOL_IN_DOUBT;
 }
 
+/* The note is the latest before the record. */
 static void
-place_record(SyncpoolCut *cut, XLogReaderState *reader)
+place_record(SyncpoolCut *cut, XLogReaderState *reader, const SyncpoolCommitNote *note)
 {
 	uint8 operation = XLogRecGetInfo(reader) & XLOG_XACT_OPMASK;
 	xl_xact_parsed_commit commit;
@@ -49,6 +51,12 @@ place_record(SyncpoolCut *cut, XLogReaderState *reader)
 		return;
 
 	place = commit.origin_lsn > cut->sees_none_past ? SYNCPOOL_AFTER_CUT : SYNCPOOL_IN_DOUBT;
+	if (place == SYNCPOOL_IN_DOUBT && cut->remote && note->end_lsn == commit.origin_lsn)
+	{
+		if (syncpool_snapshot_sees(cut->remote, note->xid))
+			return;
+		place = SYNCPOOL_AFTER_CUT;
+	}
 	remember(cut, xid, place);
 	for (int i = 0; i < commit.nsubxacts; i++)
 		remember(cut, commit.subxacts[i], place);
@@ -90,6 +98,8 @@ syncpool_cut_place_commits(SyncpoolCut *cut, Oid subid, XLogRecPtr local_start)
 	/* Nothing else would close the reader's file. */
 	PG_TRY();
 	{
+		SyncpoolCommitNote note = {0};
+
 		XLogBeginRead(reader, local_start);
 		while (reader->EndRecPtr < end)
 		{
@@ -101,8 +111,9 @@ syncpool_cut_place_commits(SyncpoolCut *cut, Oid subid, XLogRecPtr local_start)
 						errmsg("could not read WAL at %X/%X: %s",
 							   LSN_FORMAT_ARGS(reader->EndRecPtr),
 							   problem ? problem : "no record"));
+			syncpool_note_read(reader, subid, &note);
 			if (XLogRecGetRmid(reader) == RM_XACT_ID && XLogRecGetOrigin(reader) == origin)
-				place_record(cut, reader);
+				place_record(cut, reader, &note);
 		}
 	}
 	PG_FINALLY();

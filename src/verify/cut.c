@@ -14,27 +14,27 @@
  * 3. A commit is in the WAL, and can even be applied here, before it becomes
  *    visible.  List the transactions that have a write lock on the tables, and
  *    see each one finish, or idle, or wait for a lock.  In the last two cases
- *    it had not written its commit by A.
+ *    it had not written its commit by A.  Nor had one that still has its lock a
+ *    second after A was flushed, unless a synchronous standby holds it up.
  * 4. Take the publisher's snapshot, then read the insert position again, B.
  * 5. Wait until the apply worker has passed B.  Take another local snapshot.
  * 6. Read the local commit records since step 1.  Each of the apply worker's
  *    has the position of the publisher's commit.
  *
- * The publisher's snapshot sees every commit up to A and none past B.  So a
- * local transaction is "before the cut", "after the cut", or, if its position
- * is between A and B, "doubtful".  The xmin and xmax of each row version then
- * say whether it was there at the cut.  We try for A = B, which leaves no doubt.
+ * The publisher's snapshot sees every commit up to A and none past B.  For those
+ * between, the apply worker has noted the publisher's xid (src/apply/notes.c),
+ * which the snapshot sees or not.  So a local transaction is "before the cut" or
+ * "after the cut", and the xmin and xmax of each row version then say whether it
+ * was there at the cut.  One between A and B that has no note is "doubtful", and
+ * so is the table of a writer that step 3 could not rule out.
  *
- * A writer that step 3 could not rule out is a doubt too, unless it still has
- * its lock a second after step 5.  Had its commit been written by A, it would
- * have been flushed by then, and only a synchronous standby could hold it up.
+ * On a standby a commit is visible before it can be sent, so step 3 is void,
+ * and the replay position stands in for the insert position.  Its snapshots do
+ * not list the running xids, so there we try for A = B, which leaves no doubt.
  *
  * Where the doubts do not go away, a temporary replication slot replaces steps
  * 2 to 4.  Its snapshot sees exactly the commits before a known position, but
  * it has to wait for the transactions that are open.
- *
- * On a standby a commit is visible before it can be sent, so step 3 is void,
- * and the replay position stands in for the insert position.
  */
 #include "postgres.h"
 
@@ -45,6 +45,7 @@
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
+#include "apply/notes.h"
 #include "base/stop_point.h"
 #include "base/xact.h"
 #include "compat.h"
@@ -54,6 +55,7 @@
 #define SNAPSHOT_ATTEMPTS 12
 #define WRITER_PATIENCE_MS 25
 #define LONGEST_COMMIT_MS 1000
+#define STANDBY_WAIT_POLLS 4
 
 /* Longer than the default pause before an apply worker is started again. */
 #define STALL_PATIENCE_MS 8000
@@ -185,6 +187,7 @@ await_apply(SyncpoolVerifier *verifier, XLogRecPtr position, XLogRecPtr certain,
 		ApplyProgress now = apply_progress(verifier->sub->oid);
 		long waited = syncpool_since(started);
 
+		syncpool_notes_request();
 		if (local_start && !XLogRecPtrIsInvalid(now.received) && now.received <= certain)
 			*local_start = local_end;
 		if (has_passed(&now, position))
@@ -211,6 +214,10 @@ await_apply(SyncpoolVerifier *verifier, XLogRecPtr position, XLogRecPtr certain,
 			nudge(verifier);
 			nudged = true;
 		}
+
+		/* An idle worker then asks the WAL sender for its position. */
+		if (nudged)
+			logicalrep_worker_wakeup(verifier->sub->oid, InvalidOid);
 		syncpool_sleep(SYNCPOOL_WAIT_SYNC, Min(1 + waited / 10, 50));
 	}
 	return slot_has_passed(verifier, position);
@@ -292,66 +299,85 @@ position_after_replay(SyncpoolVerifier *verifier, const PGresult *result)
 	return position;
 }
 
-/* Steps 2 to 4, in one message unless there are writers to see off. */
+/*
+ * Steps 2 to 4 in one message.  Unless "afresh" is set, the cut keeps its A, and
+ * only loses the writers that have been seen off since.
+ */
 static void
-take_remote_snapshot(SyncpoolVerifier *verifier, SyncpoolCut *cut, const char *writers)
+take_remote_snapshot(SyncpoolVerifier *verifier, SyncpoolCut *cut, const char *writers, bool afresh)
 {
 	SyncpoolConn *conn = verifier->conn;
 	const char *position = position_query(verifier);
-	char *sql = psprintf("ROLLBACK; BEGIN; %s; %s; COMMIT;"
-						 " BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; %s",
-						 position, writers, position);
-	TimestampTz deadline = syncpool_after(WRITER_PATIENCE_MS);
-	bool first = true;
+	PGresult *before;
+	PGresult *busy;
+	PGresult *after;
+	PGresult *snapshot;
 
-	do
+	syncpool_conn_send(conn, psprintf("ROLLBACK; BEGIN; %s; %s; COMMIT;"
+									  " BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; %s;"
+									  " SELECT txid_current_snapshot()",
+									  position, writers, position));
+	before = syncpool_conn_expect(conn, position_shape(verifier));
+	busy = syncpool_conn_expect(conn, "* iIt");
+	after = syncpool_conn_expect(conn, position_shape(verifier));
+	snapshot = syncpool_conn_expect(conn, "1 t");
+	(void) syncpool_conn_finish(conn, NULL);
+
+	if (afresh)
+		cut->sees_all_to = syncpool_result_lsn(before, 0, 0);
+	cut->writers = afresh ? read_writers(busy) : still_writing(cut->writers, busy);
+	if (verifier->on_standby)
+		cut->sees_none_past = position_after_replay(verifier, after);
+	else
 	{
-		PGresult *before;
-		PGresult *busy;
-		PGresult *after;
-
-		syncpool_conn_send(conn, sql);
-		before = syncpool_conn_expect(conn, position_shape(verifier));
-		busy = syncpool_conn_expect(conn, "* iIt");
-		after = syncpool_conn_expect(conn, position_shape(verifier));
-		(void) syncpool_conn_finish(conn, NULL);
-
-		if (first)
-			cut->sees_all_to = syncpool_result_lsn(before, 0, 0);
-		cut->writers = first ? read_writers(busy) : still_writing(cut->writers, busy);
-		cut->sees_none_past = verifier->on_standby ? position_after_replay(verifier, after) :
-													 syncpool_result_lsn(after, 0, 0);
-		first = false;
-	} while (cut->writers != NIL && syncpool_until(deadline) > 0);
+		cut->sees_none_past = syncpool_result_lsn(after, 0, 0);
+		if (SYNCPOOL_GUARD("verify-notes"))
+			cut->remote = syncpool_snapshot_parse(PQgetvalue(snapshot, 0, 0));
+	}
 }
 
-/* Drops the writers that outlast any commit.  Those that end meanwhile stay doubtful. */
+/* Could one of the writers be waiting for a synchronous standby? */
+static bool
+may_await_standby(SyncpoolVerifier *verifier, List *writers)
+{
+	StringInfoData sql;
+	ListCell *cell;
+
+	initStringInfo(&sql);
+	appendStringInfoString(
+		&sql, "SELECT current_setting('synchronous_standby_names') <> '' AND"
+			  " (NOT pg_has_role('pg_read_all_stats', 'USAGE') OR EXISTS"
+			  "  (SELECT FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND (false");
+
+	/* Any session can commit a prepared transaction. */
+	foreach(cell, writers)
+		appendStringInfo(&sql, " OR %d IN (0, pid)", ((SyncpoolWriter *) lfirst(cell))->pid);
+	appendStringInfoString(&sql, ")))");
+	return syncpool_result_bool(syncpool_conn_query(verifier->conn, sql.data, "1 b"), 0, 0);
+}
+
+/*
+ * Step 3 for slow writers, once A has been flushed: waits until each has ended or
+ * has outlasted any commit.  Leaves in the cut those for which that cannot be told.
+ */
 static void
-acquit_lasting_writers(SyncpoolVerifier *verifier, SyncpoolCut *cut, const char *writers)
+outwait_writers(SyncpoolVerifier *verifier, SyncpoolCut *cut, const char *writers)
 {
 	char *sql = psprintf("SELECT pg_stat_clear_snapshot(); %s", writers);
 	TimestampTz deadline = syncpool_after(LONGEST_COMMIT_MS);
-	List *lasting = list_copy(cut->writers);
+	int standby_waits = 0;
 
-	while (lasting != NIL)
+	while (cut->writers != NIL && standby_waits < STANDBY_WAIT_POLLS)
 	{
 		bool late = syncpool_until(deadline) == 0;
 
-		if (syncpool_result_bool(
-				syncpool_conn_query(
-					verifier->conn,
-					"SELECT current_setting('synchronous_standby_names') <> '' AND"
-					" (NOT pg_has_role('pg_read_all_stats', 'USAGE') OR EXISTS"
-					"  (SELECT FROM pg_stat_activity WHERE wait_event = 'SyncRep'))",
-					"1 b"),
-				0, 0))
-			return;
-		lasting = still_writing(lasting, syncpool_conn_query(verifier->conn, sql, "* iIt"));
-		if (late)
-			break;
+		cut->writers = still_writing(cut->writers,
+									 syncpool_conn_query(verifier->conn, sql, "* iIt"));
+		standby_waits = may_await_standby(verifier, cut->writers) ? standby_waits + 1 : 0;
+		if (late && standby_waits == 0)
+			cut->writers = NIL;
 		syncpool_sleep(SYNCPOOL_WAIT_PUBLISHER, WRITER_PATIENCE_MS);
 	}
-	cut->writers = list_difference_ptr(cut->writers, lasting);
 }
 
 /* Step 1.  The caller's own snapshot may be as old as its transaction. */
@@ -360,6 +386,7 @@ begin_cut(XLogRecPtr *local_start)
 {
 	SyncpoolCut *cut = palloc0(sizeof(SyncpoolCut));
 
+	syncpool_notes_request();
 	*local_start = GetXLogInsertRecPtr();
 	cut->horizon = RegisterSnapshot(GetLatestSnapshot());
 	return cut;
@@ -383,16 +410,22 @@ syncpool_cut_take(SyncpoolVerifier *verifier, List *sources)
 	char *writers = psprintf("EXECUTE writers(%s)", syncpool_sources_oids(sources));
 	XLogRecPtr local_start;
 	SyncpoolCut *cut = begin_cut(&local_start);
-	int held_up = 0;
+	TimestampTz deadline = syncpool_after(WRITER_PATIENCE_MS);
+	int attempts = 0;
 
 	syncpool_conn_command(verifier->conn, "BEGIN");
-	for (int attempt = 1; attempt <= SNAPSHOT_ATTEMPTS && held_up < 2; attempt++)
+	do
+		take_remote_snapshot(verifier, cut, writers, true);
+	while (cut->remote == NULL && cut->sees_all_to != cut->sees_none_past &&
+		   ++attempts < SNAPSHOT_ATTEMPTS);
+
+	while (cut->writers != NIL && syncpool_until(deadline) > 0)
+		take_remote_snapshot(verifier, cut, writers, false);
+	if (cut->writers != NIL)
 	{
-		take_remote_snapshot(verifier, cut, writers);
-		if (cut->writers != NIL)
-			held_up++;
-		else if (cut->sees_all_to == cut->sees_none_past)
-			break;
+		(void) await_apply(verifier, cut->sees_all_to, cut->sees_all_to, &local_start);
+		outwait_writers(verifier, cut, writers);
+		take_remote_snapshot(verifier, cut, writers, false);
 	}
 
 #ifdef SYNCPOOL_STOP_POINTS
@@ -405,7 +438,6 @@ syncpool_cut_take(SyncpoolVerifier *verifier, List *sources)
 #endif
 
 	finish_cut(verifier, cut, local_start);
-	acquit_lasting_writers(verifier, cut, writers);
 	return cut;
 }
 

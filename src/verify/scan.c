@@ -121,6 +121,10 @@ was_there(const SyncpoolCut *cut, HeapTuple tuple, Buffer buffer, bool *in_doubt
 	else
 		died = syncpool_cut_place(cut, HeapTupleHeaderGetUpdateXid(header));
 
+	/* Of identical rows, the apply worker may have deleted one that the cut does not have yet. */
+	if (born == SYNCPOOL_AFTER_CUT && died == SYNCPOOL_BEFORE_CUT)
+		born = died = SYNCPOOL_IN_DOUBT;
+
 	*in_doubt = born == SYNCPOOL_IN_DOUBT || died == SYNCPOOL_IN_DOUBT;
 	return born != SYNCPOOL_AFTER_CUT && died != SYNCPOOL_BEFORE_CUT;
 }

@@ -36,7 +36,7 @@ my $common = <<~'SQL';
 	SQL
 sql($sub, $common);
 
-# The second function fails as earthdistance 1.1 does: for want of a search path.
+# The second function fails when it is planned, as earthdistance 1.1 does without a search path.
 sql($pub, $common . <<~'SQL');
 	ALTER TABLE keyed REPLICA IDENTITY FULL;
 	INSERT INTO keyed SELECT g, 'k', 0 FROM generate_series(1, 20) g;
@@ -54,11 +54,9 @@ sql($pub, $common . <<~'SQL');
 	ALTER FUNCTION trap OWNER TO alice;
 	CREATE INDEX ON trapped ((id + trap()));
 	CREATE INDEX ON trapped_generated ((id + trap()));
-	CREATE DOMAIN earth AS float8;
-	CREATE FUNCTION to_earth(float8) RETURNS float8 IMMUTABLE LANGUAGE sql AS 'SELECT $1';
+	CREATE FUNCTION to_earth(float8) RETURNS float8 IMMUTABLE RETURN $1;
 	CREATE INDEX ON unplannable (to_earth(lat));
-	CREATE OR REPLACE FUNCTION to_earth(float8) RETURNS float8 IMMUTABLE LANGUAGE sql
-		AS 'SELECT $1::earth::float8';
+	CREATE OR REPLACE FUNCTION to_earth(float8) RETURNS float8 IMMUTABLE RETURN $1 + 1 / 0;
 	CREATE PUBLICATION pub FOR TABLE keyed, keyless, large, trapped, trapped_generated, unplannable,
 		twin, filtered (id) WHERE (id = 1);
 	SQL
@@ -113,7 +111,7 @@ like(
 	qr/^undecided: .* generated column "g" .* not safe/,
 	'a column that COPY cannot read');
 is(log_count($pub, qr/LOG: +trap run by/, $since), 0, "the owner's function has not run");
-ok(log_count($pub, qr/type "earth" does not exist/, $since), 'planning did fail');
+ok(log_count($pub, qr/division by zero/, $since), 'planning did fail');
 wait_ready($sub);
 
 sql($pub, <<~'SQL');
@@ -205,7 +203,13 @@ SKIP:
 		return $session->query_safe('');
 	};
 
-	is($hide->(), 'different: rows that differ include (id)=(-1)', 'a twin hides no missing row');
+	is($hide->(), 'different: rows that differ include (id)=(1)', 'a twin hides no missing row');
+
+	# From here on, as with a standby, only its position tells where a commit lies.
+	set_stop_point($sub, 'verify-notes', 'off');
+	sql($pub, 'DELETE FROM twin; INSERT INTO twin VALUES (' . ++$id . ')');
+	wait_caught_up($pub);
+	is($hide->(), 'different: rows that differ include (id)=(-2)', '... nor if it is in doubt');
 
 	sql($pub, 'DELETE FROM twin; INSERT INTO twin VALUES (' . ++$id . ')');
 	wait_caught_up($pub);
@@ -237,7 +241,7 @@ SKIP:
 		  . log_count($pub, qr/CREATE_REPLICATION_SLOT syncpool_verify/, $since) =~ s/[1-9]/slot/r,
 		'equal slot',
 		'lasting doubts are settled by a temporary slot');
-	clear_stop_point($sub, 'verify-prompt-position');
+	clear_stop_point($sub, $_) for 'verify-prompt-position', 'verify-notes';
 	$session->quit;
 }
 
