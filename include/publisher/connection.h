@@ -44,6 +44,7 @@ typedef struct SyncpoolConn
 	bool patient;
 
 	/* Private to connection.c. */
+	struct SyncpoolConn *lookout;
 	char *application_name;
 	bool replication;
 	PostgresPollingStatusType polling;
@@ -72,6 +73,16 @@ extern SyncpoolAddress *syncpool_address_of(const Subscription *sub);
 extern SyncpoolConn *syncpool_conn_open(const SyncpoolAddress *address,
 										const char *application_name, bool replication);
 extern void syncpool_conn_close(SyncpoolConn *conn);
+
+/* An ordinary connection, or NULL if the publisher has no room for it. */
+extern SyncpoolConn *syncpool_conn_open_if_room(const SyncpoolAddress *address,
+												const char *application_name);
+
+/*
+ * A second connection, for seeing the present while this one keeps a snapshot; or
+ * NULL as above.  It is opened when first needed, and closed with this one.
+ */
+extern SyncpoolConn *syncpool_conn_lookout(SyncpoolConn *conn);
 
 /*
  * The steps of syncpool_conn_open(), for making several connections at once.

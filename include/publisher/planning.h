@@ -15,4 +15,18 @@
  */
 extern char *syncpool_planning_query(const SyncpoolConn *conn, const char *oids);
 
+/*
+ * To be called just before a query over tables that were found safe.  The planner
+ * goes by the present catalog, not by the connection's snapshot, so this looks at
+ * that.  Takes OIDs, of which invalid ones are passed over, and the quoted names
+ * that the query has, as String nodes.  Returns a reason or NULL for each table.
+ */
+extern const char **syncpool_planning_obstacles(SyncpoolConn *conn, List *oids, List *names);
+
+/* The same for one table. */
+extern const char *syncpool_planning_obstacle(SyncpoolConn *conn, Oid oid, const char *name);
+
+/* The same, but an obstacle is an error. */
+extern void syncpool_planning_require_safe(SyncpoolConn *conn, Oid oid, const char *name);
+
 #endif /* SYNCPOOL_PLANNING_H */

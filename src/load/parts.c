@@ -16,6 +16,7 @@
 #include "base/xact.h"
 #include "load/job.h"
 #include "load/parts.h"
+#include "publisher/planning.h"
 #include "publisher/quote.h"
 #include "session/session.h"
 #include "target/table.h"
@@ -62,6 +63,10 @@ syncpool_rows_estimate(const SyncpoolLoad *load)
 	if (source->bytes < SMALLEST_SAMPLED_BYTES &&
 		!syncpool_threshold_reached(syncpool_split_threshold, source->bytes))
 		return true;
+
+	if (syncpool_planning_obstacle(conn, source->oid,
+								   syncpool_quote_qualified(source->nspname, source->relname)))
+		return false;
 
 	/* Planning can fail where a plain COPY works, over an index's expression for one. */
 	result = syncpool_conn_try(conn,
@@ -284,6 +289,7 @@ syncpool_range_copy(List *job, int part, SyncpoolAssigned *table, bool helping)
 					   load.source.relname));
 	if (locked)
 	{
+		syncpool_planning_require_safe(conn, load.part.object, name);
 		syncpool_conn_send(
 			conn, syncpool_load_statement(&load.source, load.binary, psprintf("ONLY %s", name),
 										  psprintf("ctid >= '(%u,0)' AND ctid < '(%u,0)'",

@@ -24,6 +24,8 @@
 #include "base/stop_point.h"
 #include "base/xact.h"
 #include "load/refetch.h"
+#include "publisher/planning.h"
+#include "publisher/quote.h"
 #include "session/session.h"
 
 /* A scan looks a row's key up only if its bit is set.  The size is fixed, to bound memory. */
@@ -339,6 +341,9 @@ fetch_group(const SyncpoolChanged *changed, SyncpoolLoad load, const KeyGroup *g
 
 	load.direct = false;
 	load.indexed = true;
+	syncpool_planning_require_safe(conn, load.source.oid,
+								   syncpool_quote_qualified(load.source.nspname,
+															load.source.relname));
 	syncpool_conn_send(conn,
 					   psprintf("SET LOCAL enable_seqscan = off; %s",
 								syncpool_load_statement(

@@ -280,9 +280,46 @@ syncpool_conn_open(const SyncpoolAddress *address, const char *application_name,
 	return conn;
 }
 
+SyncpoolConn *
+syncpool_conn_open_if_room(const SyncpoolAddress *address, const char *application_name)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	SyncpoolConn *volatile conn = NULL;
+
+	PG_TRY();
+	{
+		conn = syncpool_conn_open(address, application_name, false);
+	}
+	PG_CATCH();
+	{
+		MemoryContextSwitchTo(caller);
+		if (geterrcode() != ERRCODE_TOO_MANY_CONNECTIONS)
+			PG_RE_THROW();
+		FlushErrorState();
+	}
+	PG_END_TRY();
+	return conn;
+}
+
+SyncpoolConn *
+syncpool_conn_lookout(SyncpoolConn *conn)
+{
+	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(conn));
+
+	/* An error may have left it in the middle of a query. */
+	if (conn->lookout && PQtransactionStatus(conn->lookout->pg) != PQTRANS_IDLE)
+		syncpool_conn_close(conn->lookout);
+	if (conn->lookout == NULL || conn->lookout->pg == NULL)
+		conn->lookout = syncpool_conn_open_if_room(conn->address, "syncpool lookout");
+	MemoryContextSwitchTo(caller);
+	return conn->lookout;
+}
+
 void
 syncpool_conn_close(SyncpoolConn *conn)
 {
+	if (conn->lookout)
+		syncpool_conn_close(conn->lookout);
 	if (conn->pg == NULL)
 		return;
 	PQclear(conn->pending);

@@ -22,6 +22,7 @@
 #include "base/stop_point.h"
 #include "compat.h"
 #include "pool/state.h"
+#include "publisher/planning.h"
 #include "publisher/quote.h"
 #include "verify/pass.h"
 
@@ -64,6 +65,8 @@ typedef struct Pass
 	Oid subid;
 	char snapshot_name[NAMEDATALEN];
 	char lock[6 * NAMEDATALEN]; /* a statement for a further session to begin with */
+	Oid planned;				/* the publisher's table, unless it is read by core's COPY */
+	char name[5 * NAMEDATALEN]; /* of that, quoted */
 	int nleaves;
 	int ncommits;
 	int nendings;
@@ -117,7 +120,7 @@ is_stopped(Lane *lane)
 
 /* Ends the pass for all lanes: for the publisher's failure, or else for a local change. */
 static void
-stop(Lane *lane, const PGresult *failure)
+stop(Lane *lane, const char *failure)
 {
 	SyncpoolPassStop *why = &lane->pass->why;
 
@@ -125,12 +128,8 @@ stop(Lane *lane, const PGresult *failure)
 		return;
 	why->altered = failure == NULL;
 	if (failure)
-	{
-		char *message = syncpool_result_message(failure);
-
-		memcpy(why->refusal, message,
-			   pg_mbcliplen(message, (int) strlen(message), sizeof(why->refusal) - 1));
-	}
+		memcpy(why->refusal, failure,
+			   pg_mbcliplen(failure, (int) strlen(failure), sizeof(why->refusal) - 1));
 }
 
 static void
@@ -271,10 +270,18 @@ read_remote_range(Lane *lane)
 {
 	int64 bytes;
 	char *condition = lane->conn ? claim_remote_range(lane, &bytes) : NULL;
+	const char *unsafe;
 	PGresult *failure;
 
 	if (condition == NULL)
 		return false;
+	if (!lane->sent_ahead && OidIsValid(lane->pass->planned) &&
+		(unsafe = syncpool_planning_obstacle(lane->conn, lane->pass->planned, lane->pass->name)) !=
+			NULL)
+	{
+		stop(lane, unsafe);
+		return false;
+	}
 	if (!lane->sent_ahead)
 		syncpool_conn_send(lane->conn, syncpool_statement_text(&lane->statement, condition));
 
@@ -287,7 +294,7 @@ read_remote_range(Lane *lane)
 	else
 		failure = syncpool_remote_read_rows(lane->conn, lane->reader, pay_for_rows, lane);
 	if (failure)
-		stop(lane, failure);
+		stop(lane, syncpool_result_message(failure));
 	if (!lane->sent_ahead)
 		syncpool_remote_settle(lane->conn);
 	if (!lane->pass->fetched)
@@ -314,21 +321,8 @@ static SyncpoolConn *
 join_snapshot(const Pass *pass)
 {
 	SyncpoolAddress *address = syncpool_address_of(GetSubscription(pass->subid, false));
-	MemoryContext caller = CurrentMemoryContext;
-	SyncpoolConn *volatile conn = NULL;
+	SyncpoolConn *conn = syncpool_conn_open_if_room(address, SYNCPOOL_VERIFY_APPLICATION);
 
-	PG_TRY();
-	{
-		conn = syncpool_conn_open(address, SYNCPOOL_VERIFY_APPLICATION, false);
-	}
-	PG_CATCH();
-	{
-		MemoryContextSwitchTo(caller);
-		if (CopyErrorData()->sqlerrcode != ERRCODE_TOO_MANY_CONNECTIONS)
-			PG_RE_THROW();
-		FlushErrorState();
-	}
-	PG_END_TRY();
 	if (conn == NULL)
 		return NULL;
 
@@ -504,6 +498,10 @@ run_pass(Lane *lane, const SyncpoolCompared *table, SyncpoolPassStop *why)
 	pg_atomic_init_u32(&pass.stopped, 0);
 	if (table->blocks > 0 && verifier->snapshot_name)
 		strlcpy(pass.snapshot_name, verifier->snapshot_name, NAMEDATALEN);
+
+	pass.planned = table->planned ? table->source.oid : InvalidOid;
+	strlcpy(pass.name, syncpool_quote_qualified(table->source.nspname, table->source.relname),
+			sizeof(pass.name));
 
 	/* It must not queue behind somebody who waits for the first session, which waits for it. */
 	if (verifier->holds_locks)

@@ -12,6 +12,8 @@
 #include "utils/timestamp.h"
 
 #include "base/xact.h"
+#include "publisher/planning.h"
+#include "publisher/quote.h"
 #include "verify/differences.h"
 
 /* A large table stops at the lower number once the time is up. */
@@ -191,10 +193,23 @@ static int
 send_ahead(SyncpoolConn *conn, Turn *turns, int first, int count)
 {
 	StringInfoData sql;
-	int next = first;
+	List *oids = NIL;
+	List *names = NIL;
+	const char **unsafe;
+	int next;
+
+	for (next = first; next < count && syncpool_pass_can_be_sent_ahead(turns[next].table); next++)
+	{
+		const SyncpoolSource *source = &turns[next].table->source;
+
+		oids = lappend_oid(oids, turns[next].table->planned ? source->oid : InvalidOid);
+		names = lappend(names,
+						makeString(syncpool_quote_qualified(source->nspname, source->relname)));
+	}
+	unsafe = syncpool_planning_obstacles(conn, oids, names);
 
 	initStringInfo(&sql);
-	for (; next < count && syncpool_pass_can_be_sent_ahead(turns[next].table); next++)
+	for (next = first; next - first < list_length(oids) && unsafe[next - first] == NULL; next++)
 	{
 		SyncpoolStatement statement = syncpool_statement_for_sums(turns[next].table,
 																  turns[next].digest);

@@ -23,6 +23,8 @@
 #include "base/settings.h"
 #include "base/stop_point.h"
 #include "compat.h"
+#include "publisher/planning.h"
+#include "publisher/quote.h"
 #include "verify/pass.h"
 
 #define COUNT_ATTEMPTS 3
@@ -96,7 +98,9 @@ count_at(SyncpoolVerifier *verifier, SyncpoolCompared *table, const SyncpoolLeaf
 	BlockNumber blocks = syncpool_leaf_blocks(leaf);
 	PGresult *result;
 
-	if (syncpool_verifier_plan(verifier, list_make1(table)) == NIL || !table->planned)
+	if (syncpool_verifier_plan(verifier, list_make1(table)) == NIL || !table->planned ||
+		syncpool_planning_obstacle(verifier->conn, source->oid,
+								   syncpool_quote_qualified(source->nspname, source->relname)))
 		return false;
 	result = syncpool_conn_try(verifier->conn,
 							   psprintf("SELECT count(*) FROM %s WHERE %s",

@@ -19,7 +19,7 @@ sql($pub, <<~'SQL');
 	CREATE ROLE alice;
 	GRANT ALL ON SCHEMA public TO alice;
 	CREATE EXTENSION earthdistance VERSION '1.1' CASCADE;
-	CREATE FUNCTION trusted() RETURNS int IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN 1; END';
+	CREATE FUNCTION trusted() RETURNS int IMMUTABLE RETURN 1;
 
 	SET ROLE alice;
 	CREATE FUNCTION f() RETURNS int IMMUTABLE LANGUAGE plpgsql
@@ -31,6 +31,8 @@ sql($pub, <<~'SQL');
 
 	RESET ROLE;
 	CREATE FUNCTION wrapper() RETURNS int IMMUTABLE RETURN f();
+	CREATE FUNCTION quoted() RETURNS int IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN public.f(); END';
+	CREATE FUNCTION inlined(int) RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT $1 + public.f()';
 	CREATE FUNCTION defaulted(int DEFAULT f()) RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT $1';
 	CREATE DOMAIN trusted_checked AS int CHECK (VALUE > -f());
 	SQL
@@ -44,6 +46,8 @@ my %tables = (
 	domain => [ 0, 'CREATE INDEX ON @ ((id::checked + 1))' ],
 	domain_check => [ 0, 'CREATE INDEX ON @ ((id::trusted_checked + 1))' ],
 	wrapped => [ 0, 'CREATE INDEX ON @ ((id + wrapper()))' ],
+	quoted => [ 0, 'CREATE INDEX ON @ ((id + quoted()))' ],
+	inlined => [ 0, 'CREATE INDEX ON @ (inlined(id))' ],
 	default_argument => [ 0, 'CREATE INDEX ON @ ((id + defaulted()))' ],
 	check_constraint => [ 1, 'ALTER TABLE @ ADD CHECK (id > -f())' ],
 	built_in => [ 1, 'CREATE INDEX ON @ ((id + 1)) WHERE lower(note) > $$a$$' ],
