@@ -72,6 +72,30 @@ COMMENT ON COLUMN syncpool.restart_catalog.one_snapshot IS
     'Whether it is to keep one snapshot, since the publisher does not find its rows by key';
 
 --
+-- Repairs.
+--
+
+CREATE MATERIALIZED VIEW syncpool.backlog_catalog USING heap AS
+SELECT NULL::bigint AS system_id,
+       NULL::oid AS dbid,
+       NULL::oid AS subid,
+       NULL::oid AS relid,
+       NULL::name AS slot_name,
+       NULL::pg_lsn AS "position"
+WHERE false;
+CREATE INDEX backlog_catalog_index ON syncpool.backlog_catalog (system_id, dbid, relid, subid);
+
+COMMENT ON MATERIALIZED VIEW syncpool.backlog_catalog IS
+    'Internal: where the changes are that a table under repair has not received';
+COMMENT ON COLUMN syncpool.backlog_catalog.system_id IS
+    'System identifier of the cluster that wrote the row';
+COMMENT ON COLUMN syncpool.backlog_catalog.dbid IS 'Database in which the row was written';
+COMMENT ON COLUMN syncpool.backlog_catalog.subid IS 'Subscription';
+COMMENT ON COLUMN syncpool.backlog_catalog.relid IS 'Target table';
+COMMENT ON COLUMN syncpool.backlog_catalog.slot_name IS 'Replication slot that keeps them';
+COMMENT ON COLUMN syncpool.backlog_catalog."position" IS 'Where they begin';
+
+--
 -- A subscription's own number of workers.
 --
 

@@ -9,6 +9,7 @@
 #ifndef SYNCPOOL_REPAIRS_H
 #define SYNCPOOL_REPAIRS_H
 
+#include "access/xlogdefs.h"
 #include "nodes/pg_list.h"
 
 /* A row of syncpool.repair_catalog. */
@@ -21,10 +22,26 @@ typedef struct SyncpoolRepairRecord
 	NameData lossy_column; /* one that could not hold a value, or empty */
 } SyncpoolRepairRecord;
 
+/*
+ * A row of syncpool.backlog_catalog: where the changes are that the table had not
+ * received when it was queued.  It stays until the repair has written its rows.
+ */
+typedef struct SyncpoolBacklogRecord
+{
+	Oid relid;
+	NameData slot_name;
+	XLogRecPtr position;
+} SyncpoolBacklogRecord;
+
 /* An invalid OID matches any. */
 extern List *syncpool_repair_records(Oid subid, Oid relid);
 extern void syncpool_repair_records_delete(Oid subid, Oid relid);
 
 extern void syncpool_repair_record_put(Oid subid, const SyncpoolRepairRecord *record);
+
+/* Likewise.  Deleting a table's repair record deletes this one too. */
+extern List *syncpool_backlog_records(Oid subid, Oid relid);
+extern void syncpool_backlog_records_delete(Oid subid, Oid relid);
+extern void syncpool_backlog_record_add(Oid subid, const SyncpoolBacklogRecord *record);
 
 #endif /* SYNCPOOL_REPAIRS_H */

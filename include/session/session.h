@@ -86,6 +86,9 @@ extern SyncpoolStream *syncpool_session_stream(const char *slot_name, XLogRecPtr
  */
 extern SyncpoolStream *syncpool_session_key_stream(XLogRecPtr position);
 
+/* The same from any slot. */
+extern SyncpoolStream *syncpool_session_text_stream(const char *slot_name, XLogRecPtr position);
+
 /* To be called with each message of the stream. */
 extern void syncpool_session_saw(StringInfo message);
 

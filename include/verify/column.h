@@ -82,6 +82,7 @@ typedef struct SyncpoolTypeIO
 {
 	Oid type;
 	int32 typmod;
+	bool whole_xml; /* print XML as it is stored; its output function drops the declaration */
 	Oid ioparam;
 	FmgrInfo input;
 	FmgrInfo output;
@@ -112,6 +113,7 @@ extern char *syncpool_field_text(SyncpoolCodec *codec, SyncpoolSourceField field
 extern Datum syncpool_field_convert(SyncpoolCodec *codec, SyncpoolSourceField field);
 extern bool syncpool_field_try_convert(SyncpoolCodec *codec, SyncpoolSourceField field,
 									   Datum *value);
+extern bool syncpool_text_try_receive(SyncpoolCodec *codec, char *text, Datum *value);
 extern char *syncpool_text_trim_scale(char *text);
 extern char *syncpool_text_without_slack(SyncpoolCodec *codec, char *text);
 
@@ -127,6 +129,12 @@ static inline bool
 syncpool_type_is_integer(Oid type)
 {
 	return type == INT2OID || type == INT4OID || type == INT8OID;
+}
+
+static inline bool
+syncpool_type_is_xml(Oid type)
+{
+	return type == XMLOID || type == XMLARRAYOID;
 }
 
 static inline int64

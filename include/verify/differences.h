@@ -23,6 +23,12 @@ typedef struct SyncpoolSearch
 	/* So much of the table may be fetched, beside a little for each bucket. */
 	int64 spare_bytes;
 
+	/* If set, this may change the hashes of each of the publisher's rows before they are paired. */
+	void (*adjust)(SyncpoolRow *theirs, SyncpoolCodec *codecs, void *arg);
+
+	/* If set, this may make buckets differ, whose rows are then paired too. */
+	void (*mark)(const SyncpoolDigest *digest, void *arg);
+
 	SyncpoolDifferenceVisitor visit;
 	void *arg;
 } SyncpoolSearch;

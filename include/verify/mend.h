@@ -10,8 +10,19 @@
 
 typedef struct SyncpoolMending SyncpoolMending;
 
-/* Raises an error, with the reason, if one of the tables cannot or must not be repaired. */
-extern void syncpool_mending_check(Subscription *sub, List *relids);
+/* Where the changes are that the table has not received and the snapshot sees; see moves.c. */
+typedef struct SyncpoolBacklog
+{
+	const SyncpoolBacklogRecord *record; /* NULL if they do not matter */
+	const char *snapshot;				 /* NULL if it sees all commits before "end" */
+	XLogRecPtr end;						 /* it sees none from here on */
+} SyncpoolBacklog;
+
+/*
+ * Raises an error, with the reason, if one of the tables cannot or must not be
+ * repaired.  Returns those that have a key, and columns of their own to keep.
+ */
+extern List *syncpool_mending_check(Subscription *sub, List *relids);
 
 /*
  * Finds what must be written, under the snapshot of the connection's open
@@ -19,7 +30,8 @@ extern void syncpool_mending_check(Subscription *sub, List *relids);
  * replicate into the table.  *rows is how many the table is to have.
  */
 extern SyncpoolMending *syncpool_mending_find(Subscription *sub, SyncpoolConn *conn, Oid relid,
-											  int max_lanes, int64 *rows);
+											  const SyncpoolBacklog *backlog, int max_lanes,
+											  int64 *rows);
 
 /* Writes it, in the same transaction, and adds to the record's counts. */
 extern void syncpool_mending_apply(SyncpoolMending *mending, SyncpoolRepairRecord *record);

@@ -87,7 +87,7 @@ typedef struct SyncpoolPassStop
 extern SyncpoolDigest *syncpool_digest_create(const SyncpoolCompared *table);
 extern SyncpoolDigest *syncpool_digest_within(const SyncpoolSelection *selection, int more_bits);
 extern int syncpool_selection_find(const SyncpoolSelection *selection, uint64 key);
-extern SyncpoolBucket *syncpool_digest_bucket(SyncpoolDigest *digest, int ending, uint64 key);
+extern SyncpoolBucket *syncpool_digest_bucket(const SyncpoolDigest *digest, int ending, uint64 key);
 extern void syncpool_digest_add_row(const SyncpoolRow *row, void *digest);
 extern SyncpoolBucket syncpool_digest_total(const SyncpoolDigest *digest);
 extern bool syncpool_bucket_differs(const SyncpoolBucket *bucket);

@@ -304,7 +304,16 @@ XLogRecPtr
 syncpool_slot_needed_from(Oid subid, const char *slot_name)
 {
 	SlotNeed need = {slot_name, InvalidXLogRecPtr};
+	ListCell *cell;
 
+	/* Such a slot serves nothing else. */
+	foreach(cell, syncpool_backlog_records(subid, InvalidOid))
+	{
+		const SyncpoolBacklogRecord *backlog = lfirst(cell);
+
+		if (strcmp(NameStr(backlog->slot_name), slot_name) == 0)
+			return backlog->position;
+	}
 	syncpool_records_visit(subid, note_slot_need, &need);
 	return need.from;
 }

@@ -16,6 +16,14 @@ static const SyncpoolField repair_fields[] = {
 	{SYNCPOOL_FIELD_END, 0},
 };
 
+static const SyncpoolField backlog_fields[] = {
+	SYNCPOOL_FIELD(32, SyncpoolBacklogRecord, relid),
+	SYNCPOOL_FIELD(NAME, SyncpoolBacklogRecord, slot_name),
+	SYNCPOOL_FIELD(64, SyncpoolBacklogRecord, position),
+	{SYNCPOOL_FIELD_END, 0},
+};
+
+static SyncpoolStore backlogs = {"backlog_catalog", backlog_fields, sizeof(SyncpoolBacklogRecord)};
 static SyncpoolStore repairs = {"repair_catalog", repair_fields, sizeof(SyncpoolRepairRecord)};
 
 List *
@@ -28,6 +36,7 @@ void
 syncpool_repair_records_delete(Oid subid, Oid relid)
 {
 	syncpool_store_delete(&repairs, subid, relid);
+	syncpool_backlog_records_delete(subid, relid);
 }
 
 void
@@ -39,4 +48,22 @@ syncpool_repair_record_put(Oid subid, const SyncpoolRepairRecord *record)
 	(void) syncpool_scan_next(&scan, NULL);
 	syncpool_scan_write(&scan, record);
 	syncpool_scan_end(&scan, true);
+}
+
+List *
+syncpool_backlog_records(Oid subid, Oid relid)
+{
+	return syncpool_store_rows(&backlogs, subid, relid);
+}
+
+void
+syncpool_backlog_records_delete(Oid subid, Oid relid)
+{
+	syncpool_store_delete(&backlogs, subid, relid);
+}
+
+void
+syncpool_backlog_record_add(Oid subid, const SyncpoolBacklogRecord *record)
+{
+	syncpool_store_add(&backlogs, subid, record);
 }

@@ -6,6 +6,9 @@
  * repair record.  That has to be committed before the pool can begin, and a
  * function cannot commit.  So a short-lived background worker does it, and the
  * caller waits for the pool.  src/sync/repair.c has the pool's part.
+ *
+ * A table with columns of its own also gets a backlog record, and a slot that keeps
+ * the changes that the apply worker had yet to apply; see src/verify/moves.c.
  */
 #include "postgres.h"
 
@@ -29,10 +32,13 @@
 #include "compat.h"
 #include "control/handover.h"
 #include "pool/request.h"
+#include "publisher/slot.h"
 #include "sql/access.h"
 #include "sync/state.h"
+#include "target/origin.h"
 #include "target/table.h"
 #include "verify/mend.h"
+#include "verify/verifier.h"
 
 #define FIRST_REPORT_MS 2000
 #define REPORT_INTERVAL_MS 3000
@@ -57,6 +63,7 @@ typedef struct Request
 	char message[1024];
 
 	int ntables;
+	int nbacklogs; /* so many of them, from the first on, need a backlog */
 	Oid relids[FLEXIBLE_ARRAY_MEMBER];
 } Request;
 
@@ -86,17 +93,84 @@ check_subscription(const Subscription *sub)
 				errhint("Enable it first, if its publisher is still the source of the data."));
 }
 
+/*
+ * Records and creates a copy of the subscription's slot, under a key that no worker
+ * has.  This commits and begins anew, with the subscription locked throughout.
+ */
+static SyncpoolConn *
+create_backlog_slot(Oid subid, NameData *name)
+{
+	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+	Subscription *sub = GetSubscription(subid, false);
+	SyncpoolConn *conn = syncpool_conn_open(syncpool_address_of(sub), SYNCPOOL_VERIFY_APPLICATION,
+											false);
+	int key = SYNCPOOL_MAX_POOL_SIZE;
+
+	MemoryContextSwitchTo(caller);
+	do
+		syncpool_slot_name(subid, key++, name);
+	while (!syncpool_slot_record_add(subid, NameStr(*name), NameStr(*name)));
+
+	/* Should we fail, that survey drops the slot.  It has to wait for the lock. */
+	LockSharedObjectForSession(SubscriptionRelationId, subid, 0, AccessExclusiveLock);
+	syncpool_request_at_commit(subid, SYNCPOOL_REQUEST_WORK | SYNCPOOL_REQUEST_SURVEY);
+	syncpool_xact_commit();
+	syncpool_xact_begin();
+	syncpool_lock_subscription(subid);
+	UnlockSharedObjectForSession(SubscriptionRelationId, subid, 0, AccessExclusiveLock);
+
+	syncpool_catalog_flush();
+	syncpool_slot_clone(conn, NameStr(*name), sub->slotname ? sub->slotname : "");
+	return conn;
+}
+
+/*
+ * The backlog records for tables that the apply worker, which has been stopped, is
+ * about to lose.  One that an earlier repair has taken from it keeps its record.
+ */
+static List *
+plan_backlogs(const Request *request, SyncpoolConn *conn, const NameData *slot_name)
+{
+	RepOriginId origin = replorigin_by_name(syncpool_apply_origin(request->subid), false);
+	XLogRecPtr applied = replorigin_get_progress(origin, false);
+	XLogRecPtr confirmed = syncpool_slot_inspect(conn, NameStr(*slot_name)).confirmed;
+	List *backlogs = NIL;
+
+	for (int i = 0; i < request->nbacklogs; i++)
+	{
+		List *earlier = syncpool_backlog_records(request->subid, request->relids[i]);
+		SyncpoolBacklogRecord *record = earlier != NIL ? linitial(earlier) :
+														 palloc(sizeof(*record));
+		XLogRecPtr synced_at;
+		char state = GetSubscriptionRelState(request->subid, request->relids[i], &synced_at);
+
+		if (state == SUBREL_STATE_READY || state == SUBREL_STATE_SYNCDONE)
+			*record = (SyncpoolBacklogRecord){request->relids[i], *slot_name,
+											  Max(Max(applied, confirmed), synced_at)};
+		else if (earlier == NIL || !syncpool_slot_inspect(conn, NameStr(record->slot_name)).usable)
+			continue;
+		backlogs = lappend(backlogs, record);
+	}
+	return backlogs;
+}
+
 static void
 queue_tables(void *arg)
 {
 	Request *request = arg;
+	SyncpoolConn *conn = NULL;
+	NameData slot_name;
 	List *relids = NIL;
+	List *backlogs;
+	ListCell *cell;
 
 	syncpool_xact_begin();
 	syncpool_lock_subscription(request->subid);
 	if (GetSubscription(request->subid, true) == NULL)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT), errmsg("the subscription was dropped"));
 	check_subscription(GetSubscription(request->subid, false));
+	if (request->nbacklogs > 0)
+		conn = create_backlog_slot(request->subid, &slot_name);
 	for (int i = 0; i < request->ntables; i++)
 	{
 		XLogRecPtr lsn;
@@ -111,7 +185,10 @@ queue_tables(void *arg)
 	/* The apply worker remembers for good that a table is ready. */
 	if (SYNCPOOL_GUARD("repair-stops-apply"))
 		syncpool_stop_core_workers(request->subid);
+	backlogs = conn ? plan_backlogs(request, conn, &slot_name) : NIL;
 	syncpool_forget_tables(request->subid, relids);
+	foreach(cell, backlogs)
+		syncpool_backlog_record_add(request->subid, lfirst(cell));
 	for (int i = 0; i < request->ntables; i++)
 	{
 		syncpool_table_requeue(request->subid, request->relids[i]);
@@ -177,9 +254,9 @@ start_worker(dsm_segment *segment)
 	return handle;
 }
 
-/* Has the tables queued, all or none. */
+/* Has the tables queued, all or none.  Those in the second list get backlog records. */
 static void
-delegate(const Subscription *sub, List *relids)
+delegate(const Subscription *sub, List *relids, List *with_backlog)
 {
 	Size size = offsetof(Request, relids) + list_length(relids) * sizeof(Oid);
 	dsm_segment *segment = dsm_create(size, 0);
@@ -189,7 +266,8 @@ delegate(const Subscription *sub, List *relids)
 
 	request->dbid = MyDatabaseId;
 	request->subid = sub->oid;
-	foreach(cell, relids)
+	request->nbacklogs = list_length(with_backlog);
+	foreach(cell, list_concat_unique_oid(with_backlog, relids))
 		request->relids[request->ntables++] = lfirst_oid(cell);
 
 	handle = start_worker(segment);
@@ -339,9 +417,8 @@ syncpool_repair(PG_FUNCTION_ARGS)
 		return (Datum) 0;
 	foreach(cell, relids)
 		check_table(sub, lfirst_oid(cell));
-	syncpool_mending_check(sub, relids);
 
-	delegate(sub, relids);
+	delegate(sub, relids, syncpool_mending_check(sub, relids));
 	if (!sub->enabled)
 		ereport(WARNING,
 				errmsg("the repair is queued, and begins once subscription \"%s\" is enabled",

@@ -53,12 +53,18 @@ syncpool_session_stream(const char *slot_name, XLogRecPtr position)
 SyncpoolStream *
 syncpool_session_key_stream(XLogRecPtr position)
 {
+	return syncpool_session_text_stream(NameStr(session->slot_name), position);
+}
+
+SyncpoolStream *
+syncpool_session_text_stream(const char *slot_name, XLogRecPtr position)
+{
 	Subscription sub = *MySubscription;
 
 	sub.binary = false;
 	if (SYNCPOOL_GUARD("any-origin"))
 		syncpool_sub_set_any_origin(&sub);
-	return start_stream(NameStr(session->slot_name), position, &sub);
+	return start_stream(slot_name, position, &sub);
 }
 
 void

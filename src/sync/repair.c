@@ -8,6 +8,8 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
+
 #include "base/stop_point.h"
 #include "base/xact.h"
 #include "compat.h"
@@ -47,10 +49,35 @@ syncpool_batch_part_with_repairs(SyncpoolBatch *batch)
 	}
 }
 
+/* A survey drops the slot of a backlog, once it can see that no table needs that. */
+static void
+survey_after_commit(XactEvent event, void *wanted)
+{
+	if (*(bool *) wanted && event == XACT_EVENT_COMMIT)
+		syncpool_member_request_survey();
+	if (event == XACT_EVENT_COMMIT || event == XACT_EVENT_ABORT)
+		*(bool *) wanted = false;
+}
+
+static void
+release_backlog(Oid relid)
+{
+	static bool registered = false;
+	static bool survey_wanted;
+
+	syncpool_backlog_records_delete(syncpool_session.subid, relid);
+	if (!registered)
+		RegisterXactCallback(survey_after_commit, &survey_wanted);
+	registered = survey_wanted = true;
+}
+
 /* In the transaction that is to commit the rows, with the table locked. */
 static void
 repair_table(SyncpoolBatch *batch, SyncpoolTable *table, SyncpoolRepairRecord *record)
 {
+	List *records = syncpool_backlog_records(syncpool_session.subid, table->relid);
+	SyncpoolBacklog backlog = {records != NIL ? linitial(records) : NULL, batch->point.snapshot,
+							   batch->point.snapshot ? batch->point.end : batch->point.position};
 	SyncpoolMending *mending;
 	SyncpoolWriter writer;
 
@@ -58,7 +85,7 @@ repair_table(SyncpoolBatch *batch, SyncpoolTable *table, SyncpoolRepairRecord *r
 	syncpool_writer_enter(&writer, table->relid);
 	syncpool_table_check_access(table->relid, ACL_UPDATE);
 	syncpool_table_check_access(table->relid, ACL_DELETE);
-	mending = syncpool_mending_find(MySubscription, syncpool_session.conn, table->relid,
+	mending = syncpool_mending_find(MySubscription, syncpool_session.conn, table->relid, &backlog,
 									lanes_for_one_table(), &table->record.rows_held);
 	syncpool_batch_end_remote(batch);
 	SYNCPOOL_STOP_POINT("before-repair-writes", NULL);
@@ -67,6 +94,8 @@ repair_table(SyncpoolBatch *batch, SyncpoolTable *table, SyncpoolRepairRecord *r
 
 	syncpool_subscription_lock();
 	syncpool_repair_record_put(syncpool_session.subid, record);
+	if (backlog.record)
+		release_backlog(table->relid);
 	table->record.started_empty = false;
 	syncpool_table_advance(table, SYNCPOOL_LOADED);
 }

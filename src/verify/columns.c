@@ -290,6 +290,17 @@ add_copied_column(SyncpoolCompared *table, const SyncpoolVerifier *verifier, Rel
 					  bms_is_member(position, table->source.attkeys));
 }
 
+/* Keeps the table from being called equal, because core's COPY does not show something. */
+static void
+note_needs_query(SyncpoolCompared *table, const char *what, const char *column)
+{
+	table->uncompared = MemoryContextStrdup(
+		GetMemoryChunkContext(table),
+		psprintf("%s \"%s\" can be read only by a query, which %s on the publisher: %s", what,
+				 column, table->query_failure ? "failed" : "is not safe",
+				 table->query_failure ? table->query_failure : table->source.unsafe_to_plan));
+}
+
 /* Adds a generated column that is not published, if it is to be compared. */
 static bool
 add_generated_column(SyncpoolCompared *table, const SyncpoolVerifier *verifier, Relation rel,
@@ -308,12 +319,7 @@ add_generated_column(SyncpoolCompared *table, const SyncpoolVerifier *verifier, 
 	if (table->planned || syncpool_compared_core_plans(table))
 		return add_column(table, verifier, rel, attribute, false);
 
-	table->uncompared = MemoryContextStrdup(
-		GetMemoryChunkContext(table),
-		psprintf(
-			"generated column \"%s\" can be read only by a query, which %s on the publisher: %s",
-			attribute->name, table->query_failure ? "failed" : "is not safe",
-			table->query_failure ? table->query_failure : table->source.unsafe_to_plan));
+	note_needs_query(table, "generated column", attribute->name);
 	return true;
 }
 
@@ -363,6 +369,8 @@ finish_layout(SyncpoolCompared *table, const SyncpoolVerifier *verifier, Relatio
 		column->in_key |= !layout->keyed;
 		if (layout->as_text)
 			column->form = SYNCPOOL_FORM_PRINTED;
+		if (layout->as_text && syncpool_type_is_xml(from) && !table->only_replicated)
+			note_needs_query(table, "the XML declarations in column", NameStr(column->name));
 
 		if (column->form == SYNCPOOL_FORM_PRINTED || from == TEXTOID || from == VARCHAROID)
 			column->via_array = !verifier->same_encoding;

@@ -13,8 +13,10 @@
  */
 #include "postgres.h"
 
+#include "access/transam.h"
 #include "lib/stringinfo.h"
 #include "mb/pg_wchar.h"
+#include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/bytea.h"
 #include "utils/lsyscache.h"
@@ -61,6 +63,7 @@ syncpool_codecs_create(const SyncpoolLayout *layout)
 		codec->source.type = column->source_base;
 		codec->source.typmod = column->source_typmod;
 		codec->local.context = codec->source.context = CurrentMemoryContext;
+		codec->local.whole_xml = codec->source.whole_xml = !layout->as_text;
 		codec->publisher_zone = codec->local_zone = session_timezone;
 		if (column->converted && (syncpool_type_follows_settings(column->base) ||
 								  syncpool_type_follows_settings(column->source_base)))
@@ -103,6 +106,15 @@ look_up(SyncpoolTypeIO *io, FmgrInfo *info, IOFuncSelector which)
 char *
 syncpool_type_print(SyncpoolTypeIO *io, Datum value)
 {
+	if (io->whole_xml && io->type == XMLOID)
+		return TextDatumGetCString(value);
+	if (io->whole_xml && io->type == XMLARRAYOID)
+	{
+		ArrayType *texts = DatumGetArrayTypePCopy(value);
+
+		ARR_ELEMTYPE(texts) = TEXTOID;
+		value = PointerGetDatum(texts);
+	}
 	return OutputFunctionCall(look_up(io, &io->output, IOFunc_output), value);
 }
 
@@ -287,6 +299,26 @@ syncpool_field_try_convert(SyncpoolCodec *codec, SyncpoolSourceField field, Datu
 	Conversion conversion = {.codec = codec, .field = field};
 
 	if (!attempt(convert_field, &conversion, true))
+		return false;
+	*value = conversion.result;
+	return true;
+}
+
+static bool
+receive_text(Conversion *conversion)
+{
+	session_timezone = conversion->codec->local_zone;
+	conversion->result = syncpool_type_parse(&conversion->codec->local, conversion->field.data);
+	return true;
+}
+
+/* What the apply worker makes of a value in the stream; false if it would reject it. */
+bool
+syncpool_text_try_receive(SyncpoolCodec *codec, char *text, Datum *value)
+{
+	Conversion conversion = {.codec = codec, .field = {text}};
+
+	if (!attempt(receive_text, &conversion, codec->local.type < FirstGenbkiObjectId))
 		return false;
 	*value = conversion.result;
 	return true;

@@ -59,7 +59,7 @@ syncpool_field_is_kept(SyncpoolCodec *codec, SyncpoolSourceField field, uint64 h
 static bool
 may_diverge(const SyncpoolColumn *column)
 {
-	return column->generated ||
+	return column->generated || syncpool_type_is_xml(column->source_base) ||
 		   (column->base >= FirstGenbkiObjectId && !type_is_enum(column->base));
 }
 
@@ -205,6 +205,8 @@ append_blames(StringInfo detail, const Findings *findings)
 			else
 				appendStringInfoString(detail,
 									   blame == BLAME_DIFFERS ? "differs" : "may be what differs");
+			if (syncpool_type_is_xml(column->source_base))
+				appendStringInfoString(detail, " (replication can drop an XML declaration)");
 		}
 	}
 }

@@ -146,11 +146,15 @@ unpack_row(const SyncpoolLayout *layout, const Datum *sorted)
 }
 
 static void
-sort_row(const SyncpoolRow *row, void *arg)
+sort_row(const SyncpoolRow *given, void *arg)
 {
 	Merge *merge = arg;
 	TupleTableSlot *slot = ExecClearTuple(merge->slot);
+	SyncpoolRow adjusted = *given;
+	SyncpoolRow *row = &adjusted;
 
+	if (row->fields && merge->search->adjust)
+		merge->search->adjust(row, merge->codecs, merge->search->arg);
 	slot->tts_values[SORT_KEY] = UInt64GetDatum(row->key);
 	slot->tts_values[SORT_HASH] = UInt64GetDatum(row->hash);
 	slot->tts_values[SORT_IS_LOCAL] = Int32GetDatum(row->fields == NULL);
@@ -303,6 +307,8 @@ syncpool_differences_find(SyncpoolVerifier *verifier, const SyncpoolCompared *ta
 		int64 rows;
 		int bits;
 
+		if (search->mark)
+			search->mark(digest, search->arg);
 		selection = syncpool_digest_select(digest, search->max_buckets, search->max_rows, &rows);
 		if (selection.count == 0)
 			return true;

@@ -69,7 +69,7 @@ syncpool_selection_find(const SyncpoolSelection *selection, uint64 key)
 }
 
 SyncpoolBucket *
-syncpool_digest_bucket(SyncpoolDigest *digest, int ending, uint64 key)
+syncpool_digest_bucket(const SyncpoolDigest *digest, int ending, uint64 key)
 {
 	return &digest->buckets[((uint64) ending << digest->more_bits) +
 							last_bits(key >> digest->selection.bits, digest->more_bits)];

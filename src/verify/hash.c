@@ -202,10 +202,15 @@ syncpool_hash_value(SyncpoolCodec *codec, Datum value, bool isnull)
 	}
 }
 
-/* A cast to text could be the table owner's, and need not print as the type does. */
+/*
+ * A cast to text could be the table owner's, and need not print as the type does.
+ * That of XML is built in, and keeps the declaration.
+ */
 static char *
-printed(const char *value)
+printed(const SyncpoolColumn *column, const char *value)
 {
+	if (syncpool_type_is_xml(column->source_base))
+		value = psprintf("%s::text%s", value, column->source_base == XMLOID ? "" : "[]");
 	return psprintf("CASE WHEN num_nulls(%s) = 0 THEN format('%%s', %s) END", value, value);
 }
 
@@ -215,7 +220,7 @@ syncpool_field_expression(const SyncpoolColumn *column)
 {
 	char *name = syncpool_quote_name(NameStr(column->name));
 
-	return column->form == SYNCPOOL_FORM_PRINTED ? printed(name) : name;
+	return column->form == SYNCPOOL_FORM_PRINTED ? printed(column, name) : name;
 }
 
 static char *
@@ -235,7 +240,7 @@ bytes_expression(const SyncpoolColumn *column, const char *value)
 	switch (column->form)
 	{
 		case SYNCPOOL_FORM_PRINTED:
-			return psprintf("textsend(%s)", printed(value));
+			return psprintf("textsend(%s)", printed(column, value));
 		case SYNCPOOL_FORM_FLOAT:
 			return psprintf("CASE WHEN %s = 'NaN' THEN decode('%s', 'hex') ELSE %s END", value,
 							column->source_base == FLOAT4OID ? "7fc00000" : "7ff8000000000000",
@@ -264,7 +269,7 @@ value_expression(const SyncpoolColumn *column)
 	if (column->form == SYNCPOOL_FORM_SENT)
 		return psprintf("coalesce(uuid_hash_extended(%s, %s), 0)", value, seed);
 	return psprintf("coalesce(hashtextextended(%s COLLATE \"C\", %s), 0)",
-					column->form == SYNCPOOL_FORM_PRINTED ? printed(value) : value, seed);
+					column->form == SYNCPOOL_FORM_PRINTED ? printed(column, value) : value, seed);
 }
 
 /* As a balanced tree, which the widest table cannot make too deep for the parser. */

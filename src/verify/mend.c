@@ -21,6 +21,7 @@
 #include "server/modify.h"
 #include "verify/differences.h"
 #include "verify/mend.h"
+#include "verify/moves.h"
 
 /* Fetching this much costs less than another pass. */
 #define SPARE_BYTES (4 * 1024 * 1024)
@@ -38,6 +39,7 @@ struct SyncpoolMending
 	SyncpoolCompared *table;
 	Snapshot snapshot; /* keeps the local rows where they are */
 	NameData lossy_column;
+	HTAB *moves; /* see moves.c; NULL if there is no backlog */
 
 	Spool extra;   /* positions */
 	Spool changed; /* positions ... */
@@ -97,11 +99,31 @@ plan_tables(SyncpoolVerifier *verifier, List *relids)
 	return tables;
 }
 
-void
+/* Does the local table store values that do not come from the publisher? */
+static bool
+has_own_columns(const SyncpoolCompared *table)
+{
+	Relation rel = table_open(table->relid, AccessShareLock);
+	int stored = 0;
+
+	for (int i = 0; i < RelationGetNumberOfAttributes(rel); i++)
+	{
+		Form_pg_attribute column = TupleDescAttr(RelationGetDescr(rel), i);
+
+		stored += !column->attisdropped && !column->attgenerated;
+	}
+	table_close(rel, AccessShareLock);
+	return stored > table->layout->ncolumns;
+}
+
+List *
 syncpool_mending_check(Subscription *sub, List *relids)
 {
 	SyncpoolVerifier verifier = {.sub = sub};
+	List *with_own = NIL;
 	MemoryContext caller;
+	List *tables;
+	ListCell *cell;
 
 	verifier.context = AllocSetContextCreate(CurrentMemoryContext, "syncpool repair",
 											 ALLOCSET_DEFAULT_SIZES);
@@ -109,9 +131,17 @@ syncpool_mending_check(Subscription *sub, List *relids)
 	syncpool_verifier_attach(&verifier, syncpool_conn_open(syncpool_address_of(sub),
 														   SYNCPOOL_VERIFY_APPLICATION, false));
 	syncpool_conn_command(verifier.conn, "BEGIN READ ONLY");
-	(void) plan_tables(&verifier, relids);
+	tables = plan_tables(&verifier, relids);
 	MemoryContextSwitchTo(caller);
+	foreach(cell, tables)
+	{
+		const SyncpoolCompared *table = lfirst(cell);
+
+		if (table->layout->keyed && has_own_columns(table))
+			with_own = lappend_oid(with_own, table->relid);
+	}
 	MemoryContextDelete(verifier.context);
+	return with_own;
 }
 
 static Spool
@@ -183,7 +213,7 @@ tid_of(Spool *spool)
 }
 
 static void
-put_values(SyncpoolMending *mending, Spool *spool, const SyncpoolRow *row, SyncpoolCodec *codecs)
+put_values(Spool *spool, const SyncpoolRow *row, SyncpoolCodec *codecs)
 {
 	TupleTableSlot *slot = spool->in;
 
@@ -195,13 +225,68 @@ put_values(SyncpoolMending *mending, Spool *spool, const SyncpoolRow *row, Syncp
 
 		if (column->type != column->base)
 			domain_check(value, isnull, column->type, NULL, NULL);
-		if (syncpool_hash_value(&codecs[i], value, isnull) != row->hashes[i])
-			mending->lossy_column = column->name;
 		slot->tts_values[i] = value;
 		slot->tts_isnull[i] = isnull;
 	}
 	tuplestore_putvalues(spool->store, slot->tts_tupleDescriptor, slot->tts_values,
 						 slot->tts_isnull);
+}
+
+/*
+ * Gives a row of the publisher's the hashes that it would have once it is stored
+ * here, and the key under which it is known here.  So it meets its local row even
+ * if a conversion changes the key, and cancels it if that is as good as it can be.
+ */
+static void
+adjust_row(SyncpoolRow *row, SyncpoolCodec *codecs, void *arg)
+{
+	SyncpoolMending *mending = arg;
+	const SyncpoolMove *move = NULL;
+	uint64 key = 0;
+	uint64 all = 0;
+
+	for (int i = 0; i < mending->table->layout->ncolumns; i++)
+	{
+		const SyncpoolColumn *column = codecs[i].column;
+
+		if (row->fields[i].data &&
+			(column->base != column->source_base || column->typmod != column->source_typmod))
+		{
+			uint64 stored = syncpool_hash_value(&codecs[i],
+												syncpool_field_convert(&codecs[i], row->fields[i]),
+												false);
+
+			if (stored != row->hashes[i])
+				mending->lossy_column = column->name;
+			row->hashes[i] = stored;
+		}
+		key ^= column->in_key ? row->hashes[i] : 0;
+		all ^= row->hashes[i];
+	}
+	row->key = syncpool_hash_finish(key);
+	row->hash = syncpool_hash_finish(all);
+	if (mending->moves && (move = hash_search(mending->moves, &row->key, HASH_FIND, NULL)) != NULL)
+		row->key = move->former;
+}
+
+/* Rows that have changed places can leave the sums equal. */
+static void
+mark_moves(const SyncpoolDigest *digest, void *arg)
+{
+	SyncpoolMending *mending = arg;
+	const SyncpoolMove *move;
+	HASH_SEQ_STATUS scan;
+
+	if (mending->moves == NULL)
+		return;
+	hash_seq_init(&scan, mending->moves);
+	while ((move = hash_seq_search(&scan)) != NULL)
+	{
+		int ending = syncpool_selection_find(&digest->selection, move->key);
+
+		if (ending >= 0)
+			syncpool_digest_bucket(digest, ending, move->key)->balance |= 1;
+	}
 }
 
 static bool
@@ -213,12 +298,13 @@ note_difference(const SyncpoolRow *theirs, const SyncpoolRow *ours, SyncpoolCode
 	if (ours)
 		put_position(theirs ? &mending->changed : &mending->extra, ours);
 	if (theirs)
-		put_values(mending, ours ? &mending->changes : &mending->missing, theirs, codecs);
+		put_values(ours ? &mending->changes : &mending->missing, theirs, codecs);
 	return true;
 }
 
 SyncpoolMending *
-syncpool_mending_find(Subscription *sub, SyncpoolConn *conn, Oid relid, int max_lanes, int64 *rows)
+syncpool_mending_find(Subscription *sub, SyncpoolConn *conn, Oid relid,
+					  const SyncpoolBacklog *backlog, int max_lanes, int64 *rows)
 {
 	SyncpoolMending *mending = palloc0(sizeof(SyncpoolMending));
 	SyncpoolVerifier verifier = {.sub = sub,
@@ -228,6 +314,8 @@ syncpool_mending_find(Subscription *sub, SyncpoolConn *conn, Oid relid, int max_
 	SyncpoolSearch search = {.max_buckets = INT_MAX,
 							 .max_rows = PG_INT64_MAX,
 							 .spare_bytes = SPARE_BYTES,
+							 .adjust = adjust_row,
+							 .mark = mark_moves,
 							 .visit = note_difference,
 							 .arg = mending};
 	int nest_level = NewGUCNestLevel();
@@ -245,6 +333,8 @@ syncpool_mending_find(Subscription *sub, SyncpoolConn *conn, Oid relid, int max_
 		SyncpoolDigest *digest = syncpool_digest_create(table);
 		SyncpoolPassStop why;
 
+		if (backlog->record && table->layout->keyed)
+			mending->moves = syncpool_moves_read(table, backlog);
 		if (syncpool_pass_sum(&verifier, table, &cut, digest, false, &why) &&
 			syncpool_differences_find(&verifier, table, &cut, digest, &search, &why))
 		{
