@@ -4,7 +4,7 @@
 here := $(patsubst %/,%,$(dir $(lastword $(MAKEFILE_LIST))))
 
 SCRIPT_GOALS = bench demo dist format lint test test-asan test-cassert \
-	test-chaos test-core test-packages test-regression
+	test-chaos test-core test-follow test-packages test-regression
 
 ifneq ($(filter $(SCRIPT_GOALS),$(MAKECMDGOALS)),)
 

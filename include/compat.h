@@ -108,6 +108,8 @@ syncpool_report_other_origin(struct EState *estate, struct ResultRelInfo *leaf,
 #define syncpool_sub_needs_password(sub) ((sub)->passwordrequired && !(sub)->ownersuperuser)
 #else
 #define SYNCPOOL_HAS_INFINITE_INTERVALS false
+#define AddSubscriptionRelState(subid, relid, state, lsn, retain_lock) \
+	AddSubscriptionRelState(subid, relid, state, lsn)
 #define syncpool_index_create(heap, name, info, columns, like, classes, class_options, options) \
 	((info)->ii_OpclassOptions = (class_options), \
 	 index_create(heap, name, InvalidOid, InvalidOid, InvalidOid, InvalidOid, info, columns, \

@@ -13,8 +13,8 @@ from collections import defaultdict
 from pathlib import Path
 
 # The last is for the files directly in src.
-FOLDERS = """common base catalog pool publisher target server apply sql session load verify sync
-    control monitor check worker testing src""".split()
+FOLDERS = """common base catalog pool publisher target server apply sql session load verify watch sync
+    control follow monitor check worker testing src""".split()
 
 # The client program is linked by itself, so it can call only "common".
 PROGRAM = "cli"

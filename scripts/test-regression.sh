@@ -1,7 +1,8 @@
 #!/bin/bash
 #
 # Build PostgreSQL's own regression database on Debian's server, and migrate it
-# to each chosen server with the program pg_syncpool.
+# to each chosen server with the program pg_syncpool.  An argument names another
+# script than regression.pl to do that.
 
 # shellcheck source=scripts/common.sh
 . "$(dirname "$0")/common.sh"
@@ -31,7 +32,7 @@ for server in $(chosen_servers "$(available_servers 15 18)"); do
 	cd "$run"
 	# shellcheck disable=SC2086 # PROVE_FLAGS is a list
 	with_test_modules "SYNCPOOL_PG${debian_major}_ROOT=$source_root" prove ${PROVE_FLAGS:-} \
-		"$source/scripts/regression.pl" :: "$source_pg_regress" "$sources/src/test/regress" \
+		"$source/scripts/${1:-regression}.pl" :: "$source_pg_regress" "$sources/src/test/regress" \
 		"$work/regress" || failed+=("$server")
 	say "logs: $run/tmp_check/log"
 done

@@ -10,6 +10,7 @@
 #include <math.h>
 
 #include "fence.h"
+#include "follow.h"
 #include "proof.h"
 #include "replication.h"
 
@@ -83,6 +84,7 @@ clean_up(Server *server)
 
 	/* From here on no update needs a replica identity for our sake. */
 	run(server, "ALTER PUBLICATION %s SET (publish = '')", identifier(server->publication));
+	follow_stop(server);
 	publish_restore_identities(server);
 	guard_remove(server, true);
 	run(server, "DROP SCHEMA IF EXISTS " OWN_SCHEMA " CASCADE");

@@ -35,6 +35,9 @@ members_include(const Server *subscriber, const Table *table)
 {
 	const char *members = subscriber->state.members;
 
+	/* The stream has brought each table that was created or renamed since. */
+	if (subscriber->state.following)
+		return table->published;
 	return table->published && members &&
 		   bsearch(key_of(table), members, strlen(members) / KEY_LENGTH, KEY_LENGTH, compare_keys);
 }

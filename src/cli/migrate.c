@@ -9,9 +9,12 @@
 
 #include "carry.h"
 #include "fence.h"
+#include "follow.h"
 #include "migrate.h"
 #include "proof.h"
 #include "replication.h"
+
+#define DUMP_TRIES 10
 
 static void
 create_database(Server *source, Server *target)
@@ -61,6 +64,65 @@ copy_schema(Dump *dump, Server *source, Server *target)
 }
 
 static void
+create_slot(Server *source)
+{
+	if (slot_exists(source))
+		return;
+	pg_log_info("creating replication slot \"%s\", which waits for open transactions",
+				source->publication);
+	run(source, "SELECT pg_create_logical_replication_slot(%s, 'pgoutput')",
+		literal(source->publication));
+}
+
+static char *
+catalog_version(Server *server)
+{
+	return syncpool_get(fetch(server, "catalog_version"), 0, "version");
+}
+
+/*
+ * The stream must begin with the schema that the dump has, or a change comes twice or
+ * never.  A snapshot would not ensure that, as the server prints many definitions as
+ * they are now.  So the catalogs must not change from the dump to the slot's creation.
+ * "version" is theirs before *tables and *dump were read.
+ */
+static void
+begin_following(Server *source, Server *target, char *version, Tables **tables, Dump **dump)
+{
+	follow_prepare(source, target);
+	run(source, "%s", follow_capture_sql(source));
+	stop_point("following");
+	if (subscription_exists(target) ||
+		(slot_exists(source) && (target->state.schema_copied || target->state.schema_pending)))
+		return;
+	for (int tries = 0;; tries++)
+	{
+		SyncpoolFindings findings = {0};
+
+		subscription_drop(target, source);
+		create_slot(source);
+		if (strcmp(version, catalog_version(source)) == 0)
+			break;
+		if (tries == DUMP_TRIES)
+			stop_with_hint(EXIT_FAILURE,
+						   "Run the same command again when no deployment is running.",
+						   "the source's schema keeps changing while it is dumped");
+		version = catalog_version(source);
+		*tables = tables_list(source);
+		if (*dump && (*dump = dump_take(source, target, &findings)) == NULL)
+		{
+			print_findings(&findings);
+			give_up(EXIT_FAILURE);
+		}
+	}
+
+	/* Before the restore, during which they may be renamed. */
+	publish_tables(source, *tables);
+	for (int i = 0; i < (*tables)->count; i++)
+		(*tables)->items[i].lacks_identity = false;
+}
+
+static void
 publish(Server *source, Server *target, Tables *tables)
 {
 	/* A table that is not published now has a gap, whatever was copied of it before. */
@@ -98,16 +160,13 @@ subscribe(Server *source, Server *target, const Tables *tables)
 
 	if (!existed)
 	{
-		if (!slot_exists(source))
-		{
-			pg_log_info("creating replication slot \"%s\", which waits for open transactions",
-						source->publication);
-			run(source, "SELECT pg_create_logical_replication_slot(%s, 'pgoutput')",
-				literal(source->publication));
-		}
+		create_slot(source);
 		stop_point("slot-created");
 		members_record(target, tables, false);
-		subscription_create(target, source, true);
+		if (target->state.following)
+			subscription_create_for(target, source, tables);
+		else
+			subscription_create(target, source, true);
 		stop_point("subscribed");
 	}
 
@@ -145,10 +204,29 @@ command_migrate(Server *source, Server *target)
 	Tables *tables;
 	Dump *dump;
 	Plan *plan = NULL;
+	bool following;
+	char *version;
 
 	open_states(source, target, true);
 	if (has_state(target))
 		phase_recover(source);
+
+	if (options.skip_change && has_state(source) && has_the_turn(target, source))
+	{
+		follow_skip(source, options.skip_change);
+		follow_catch_up(target, source);
+		return;
+	}
+	if (options.skip_change)
+		follow_skip(target, options.skip_change);
+
+	/* A change may have been rejected for want of a role's privilege. */
+	if (!options.no_schema && follow_report_rejection(target, &(SyncpoolFindings){0}))
+		globals_copy(source, target);
+	follow_catch_up(source, target);
+	following = !options.no_follow_schema && !target->state.no_follow_schema &&
+				follow_check(source, target, &(SyncpoolFindings){0});
+	version = following ? catalog_version(source) : NULL;
 
 	/* Listed before the dump is taken, so that the dump has them all. */
 	tables = tables_list(source);
@@ -159,13 +237,20 @@ command_migrate(Server *source, Server *target)
 		create_database(source, target);
 	forbid_refusal();
 	target->state.own_schema = !dump;
+	target->state.no_follow_schema |= options.no_follow_schema;
 	target->state.schema_copied |= !dump;
 	phase_begin_migration(source, target);
 	take_over_target(target);
+	if (following)
+		begin_following(source, target, version, &tables, &dump);
+	else
+		follow_decline(source, target);
 	globals_copy(source, target);
 	stop_point("roles-copied");
 	if (dump)
 		plan = copy_schema(dump, source, target);
+	if (dump && following)
+		follow_adopt_identities(source, target);
 	park(source, target, PARKED_ALL);
 	definitions_accept_first(source, target);
 	carry_configuration(source, target, tables);
@@ -175,6 +260,7 @@ command_migrate(Server *source, Server *target)
 	subscribe(source, target, tables);
 	(void) carry_large_objects(&(Carry){.from = source, .to = target});
 	progress_follow(source, target);
+	follow_catch_up(source, target);
 	if (plan)
 		schema_complete(plan, source, target);
 	stop_point("synced");

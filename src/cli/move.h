@@ -22,6 +22,7 @@ typedef struct Move
 	char *unpark;	   /* statements for the commit point */
 	Carry carry;
 	char *spare_slot; /* for the way back: a temporary one, as a literal */
+	bool follow_back; /* the way back is to follow schema changes */
 	Server *spare;	  /* a second connection to "from" */
 
 	Quiet quiet;

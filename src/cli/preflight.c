@@ -10,6 +10,7 @@
 #include "common/diff.h"
 
 #include "carry.h"
+#include "follow.h"
 #include "migrate.h"
 #include "replication.h"
 
@@ -189,6 +190,8 @@ preflight(Server *source, Server *target, const Tables *tables)
 	if (source->state.phase <= PHASE_RECORDED && !has_error(&findings, "capacity"))
 		check_replication(source, &findings);
 	check_obstacles(source, tables, &findings);
+	if (!options.no_follow_schema && !target->state.no_follow_schema)
+		(void) follow_check(source, target, &findings);
 	if (!options.no_schema)
 		globals_check(source, target, &findings);
 	if (!target->missing && !has_error(&findings, "pool"))

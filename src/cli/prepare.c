@@ -14,6 +14,7 @@
  */
 #include "postgres_fe.h"
 
+#include "follow.h"
 #include "migrate.h"
 #include "move.h"
 #include "replication.h"
@@ -150,11 +151,16 @@ prepare_way_back(Move *move)
 {
 	Server *from = move->pair.from;
 	Server *to = move->pair.to;
+	SyncpoolFindings findings = {0};
 
 	/* The subscription would refuse a table that only the publisher has. */
 	Tables *tables = tables_shared(to, move->carry.tables);
 
 	publish_tables(to, tables);
+	move->follow_back = to->state.following && follow_check(to, from, &findings);
+	print_findings(&findings);
+	if (move->follow_back)
+		follow_prepare(to, from);
 	members_record(from, tables, false);
 	subscription_discard(from);
 	subscription_create(from, to, false);

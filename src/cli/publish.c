@@ -18,6 +18,14 @@
 /* How long a request for a strong lock may keep the application's statements queued behind it. */
 #define YIELD_AFTER_MS 100
 
+/* The application has dropped or renamed the table, or has altered it and so had it published. */
+static bool
+was_overtaken(const PGresult *result)
+{
+	return failed_with(result, SQLSTATE_UNDEFINED_TABLE) ||
+		   failed_with(result, SQLSTATE_DUPLICATE_OBJECT);
+}
+
 /*
  * Tries a batch of tables without waiting.  False if somebody has a conflicting
  * lock on one.  The time limit is for any other lock that the statements need.
@@ -38,8 +46,7 @@ try_batch(Server *server, const TableChange *changes, int count, const char *mod
 		appendStringInfo(&sql, "%s;", changes[i].sql);
 
 	result = attempt(server, "%s", sql.data);
-	locked = failed_with(result, SQLSTATE_LOCK_NOT_AVAILABLE) ||
-			 failed_with(result, SQLSTATE_UNDEFINED_TABLE);
+	locked = failed_with(result, SQLSTATE_LOCK_NOT_AVAILABLE) || was_overtaken(result);
 	PQclear(locked ? result : require_success(server, result));
 	pfree(sql.data);
 	return !locked;
@@ -65,9 +72,7 @@ change_busy_table(Server *server, const TableChange *change, double until)
 		/* If the application has dropped or renamed it, the next command sees to that. */
 		if (!failed_with(result, SQLSTATE_LOCK_NOT_AVAILABLE))
 		{
-			PQclear(failed_with(result, SQLSTATE_UNDEFINED_TABLE) ?
-						result :
-						require_success(server, result));
+			PQclear(was_overtaken(result) ? result : require_success(server, result));
 			return;
 		}
 		PQclear(result);

@@ -7,6 +7,7 @@
 #include "postgres_fe.h"
 
 #include "fence.h"
+#include "follow.h"
 #include "migrate.h"
 #include "replication.h"
 
@@ -66,6 +67,8 @@ readiness_check(Server *from, Server *to, bool forward, const Tables *tables,
 	int occasions = SYNCPOOL_AT_STREAM | SYNCPOOL_AT_SWITCHOVER;
 	bool only_watching = options.command == COMMAND_STATUS && !(forward ? to : from)->superuser;
 
+	if (!to->locked_out && follow_report_rejection(to, findings))
+		return;
 	if (forward && to->state.phase == PHASE_COPYING)
 		add_finding(findings, true, MIGRATE_AGAIN, "migrate has not run to its end");
 	else

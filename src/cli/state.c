@@ -52,6 +52,7 @@ static const struct Key
 			{KEY(TEXT, accepted)},
 			{KEY(BOOL, own_extension)},
 			{KEY(BOOL, own_schema)},
+			{KEY(BOOL, no_follow_schema)},
 			{KEY(BOOL, schema_copied)},
 			{KEY(TEXT, schema_pending)}};
 

@@ -46,9 +46,10 @@ typedef struct State
 	bool following;	 /* the other server's schema changes are replayed here */
 
 	/* Target only */
-	char *accepted;		/* see accept.c */
-	bool own_extension; /* finish drops pg_syncpool */
-	bool own_schema;	/* the last migrate had --no-schema */
+	char *accepted;		   /* see accept.c */
+	bool own_extension;	   /* finish drops pg_syncpool */
+	bool own_schema;	   /* the last migrate had --no-schema */
+	bool no_follow_schema; /* some migrate had that option */
 	bool schema_copied;
 	char *schema_pending; /* keys of the dump's entries that are yet to be restored */
 

@@ -9,6 +9,7 @@
 
 #include "common/settings.h"
 
+#include "follow.h"
 #include "replication.h"
 #include "secret.h"
 
@@ -209,6 +210,31 @@ subscription_create(Server *subscriber, Server *publisher, bool copy_data)
 					   "the %s has reached another database than the %s", subscriber->db.label,
 					   publisher->db.label);
 	run(subscriber, "COMMIT");
+}
+
+/*
+ * Likewise, for the tables that were published when the slot was created.  The stream
+ * brings the schema changes since then, so the publication may have others by now.
+ */
+void
+subscription_create_for(Server *subscriber, Server *publisher, const Tables *tables)
+{
+	StringInfoData names;
+	char *error;
+
+	initStringInfo(&names);
+	for (const Table *table = tables->items; table < tables->items + tables->count; table++)
+	{
+		if (table->published)
+			appendStringInfo(&names, ", (%s, 'i')", literal(table->name));
+	}
+	if ((error = attempt_create(subscriber, publisher, publisher->publication, "connect = false")))
+		fail("could not create the subscription on the %s: %s", subscriber->db.label, error);
+	run(subscriber,
+		"INSERT INTO pg_subscription_rel SELECT oid, name::regclass, state::\"char\""
+		" FROM pg_subscription, (VALUES ('" CHANGES_TABLE "', 'r')%s) t (name, state)"
+		" WHERE " OURS "; COMMIT",
+		names.data, literal(subscriber->subscription));
 }
 
 static bool

@@ -24,6 +24,7 @@
  */
 #include "postgres_fe.h"
 
+#include "follow.h"
 #include "move.h"
 #include "replication.h"
 
@@ -231,8 +232,9 @@ begin_commit(Move *move)
 	stop_point("way-back-positioned");
 
 	to->state.turn = move->pair.from->state.turn + 1;
-	run(to, "BEGIN; SET LOCAL synchronous_commit = local; ALTER SUBSCRIPTION %s DISABLE; %s %s",
-		identifier(to->subscription), move->unpark, phase_sql(to, PHASE_SERVING));
+	run(to, "BEGIN; SET LOCAL synchronous_commit = local; ALTER SUBSCRIPTION %s DISABLE; %s %s %s",
+		identifier(to->subscription), move->unpark, move->follow_back ? follow_capture_sql(to) : "",
+		phase_sql(to, PHASE_SERVING));
 	stop_point("before-commit");
 	check_interrupts();
 }
@@ -314,6 +316,7 @@ conclude(Move *move)
 		from->state.timeline = timeline_of(from);
 	from->state.stopped_by = NULL;
 	phase_enter(from, PHASE_STANDBY);
+	follow_turn_round(from, to, way_back);
 	stop_point("retired");
 
 	if (way_back)

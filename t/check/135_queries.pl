@@ -11,7 +11,7 @@ use SyncpoolTest;
 use Test::More;
 
 my $folder = "$FindBin::RealBin/../../src/common/queries";
-my @queries = grep { !m{/parts/} } glob "$folder/*.sql $folder/*/*.sql";
+my @queries = grep { !m{/(?:parts|follow)/} } glob "$folder/*.sql $folder/*/*.sql";
 
 # The catalogs that the model does not read, and why.
 my %unread = (

@@ -131,14 +131,10 @@ admin($m, 'source', $updates . <<~'SQL');
 	CREATE TABLE events_2 PARTITION OF events FOR VALUES FROM (200) TO (300);
 	INSERT INTO events SELECT generate_series(100, 299), now();
 	SQL
-admin($m, 'target',
-	'SET ROLE app; CREATE TABLE events_2 PARTITION OF events FOR VALUES FROM (200) TO (300)');
 cli_ok(
-	$m, 'switchover', 2,
-	qr/"public.events_1" and 2 more have not been synced/,
-	'tables that were created since stop the switchover');
-cli_ok($m, 'status', 0, qr/would be refused/, 'as status says');
-cli_ok($m, 'migrate', 0, qr/copied and verified/, 'migrate picks them up');
+	$m, 'migrate', 0,
+	qr/copied and verified/,
+	'migrate finds the tables that were created since');
 
 # Whatever changes after the first pass must be copied again.
 wait_acknowledged(@on_source);
@@ -174,11 +170,6 @@ $on_target = start_client($m, 'target');
 wait_acknowledged($on_target);
 admin($m, 'target', $updates . 'CREATE TABLE newest (n serial); INSERT INTO newest DEFAULT VALUES');
 is_deeply([ @{ status() }{qw(phase writable)} ], [ 'switched over', 'target' ], 'status');
-cli_ok(
-	$m, 'rollback', 2,
-	qr/table public.newest is missing on the source/,
-	'a table that only the target has stops the rollback');
-admin($m, 'source', 'SET ROLE app; CREATE TABLE newest (n serial)');
 wait_acknowledged($on_target);
 
 stop_client(@on_source);

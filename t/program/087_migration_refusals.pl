@@ -18,7 +18,7 @@ program_version_ok('pg_syncpool');
 program_options_handling_ok('pg_syncpool');
 command_fails_like([qw(pg_syncpool migrate)], qr/both --source and --target/, 'no servers');
 
-my $m = new_migration();
+my $m = new_migration(follow => 0);
 my ($source, $target) = @$m{qw(source target)};
 
 cli_ok($m, $_->[0], 1, $_->[1], "bad usage: $_->[0]")

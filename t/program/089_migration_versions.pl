@@ -13,7 +13,7 @@ use SyncpoolTest;
 use SyncpoolTest::Command;
 use Test::More;
 
-my $m = new_migration(version => server_root(14) && 14);
+my $m = new_migration(follow => 0, version => server_root(14) && 14);
 my $newer = major_version($m->{target}) >= 16;
 
 create_ledger($m);

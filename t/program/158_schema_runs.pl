@@ -11,7 +11,7 @@ use SyncpoolTest;
 use SyncpoolTest::Command;
 use Test::More;
 
-my $m = new_migration();
+my $m = new_migration(follow => 0);
 my ($source, $target) = @$m{qw(source target)};
 my @migrate = qw(migrate --no-follow-schema);
 

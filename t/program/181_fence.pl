@@ -125,7 +125,7 @@ cli_ok($m, $_, 2, qr/"public.journal" has been written to on the source/, "$_ re
 cli_ok($m, 'verify --repair', 0, qr/repairing/, 'the remedy');
 cli_ok($m, 'rollback --reverse', 0, qr/writes now/, 'rollback');
 same_contents_ok($m, 'rollback');
-is(admin($m, 'source', "SELECT count(*) FROM pg_trigger WHERE tgname ~ 'syncpool'"),
+is(admin($m, 'source', "SELECT count(*) FROM pg_trigger WHERE tgname = 'syncpool_fence'"),
 	0, 'the server in use has no guards');
 
 cli_ok($m, 'switchover', 0, qr/gets no more changes/, 'switchover without a way back');

@@ -39,7 +39,8 @@ our @EXPORT = qw(
 
 Start both servers: the source on version 15 if the test names it under C<Needs servers>,
 and the target on the version under test.  Options: C<db> (C<shop>), which is created
-on the source with the role C<app> as its owner, C<conf>, and C<version> (the source's;
+on the source with the role C<app> as its owner, C<conf>, C<follow> (0 gives each
+C<migrate> the option C<--no-follow-schema>), and C<version> (the source's;
 undef for the one under test).
 
 =cut
@@ -57,7 +58,7 @@ sub new_migration
 	my $target = new_subscriber(name => "target$suffix", extension => 0, conf => $conf);
 
 	sql($source, "CREATE ROLE app LOGIN; CREATE DATABASE $db OWNER app");
-	return { source => $source, target => $target, db => $db };
+	return { source => $source, target => $target, db => $db, follow => $opt{follow} // 1 };
 }
 
 =pod
@@ -79,6 +80,8 @@ sub start_cli
 	my $source = $migration->{source}->connstr($migration->{db});
 	my $process = { output => '' };
 
+	push @arguments, '--no-follow-schema'
+	  if !($migration->{follow} // 1) && ($arguments[0] // '') eq 'migrate';
 	$source .= " user=$migration->{user}" if $migration->{user};
 	$process->{harness} = IPC::Run::start(
 		[   $migration->{program} // 'pg_syncpool',

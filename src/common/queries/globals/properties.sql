@@ -84,7 +84,7 @@ properties (kind, holder, "group", key, value, make, undo, position, loads) AS (
            format('%s%s SET %I = %s', command, place, name, literal),
            format('%s%s RESET %I', command, place, name), position, loads
     FROM :role_settings s, concat(CASE WHEN setdatabase <> 0 THEN format(' IN DATABASE %I', :'database') END) place
-    WHERE setrole <> 0 OR setdatabase = 0 OR name <> 'default_transaction_read_only'
+    WHERE NOT :is_fence_setting
   UNION ALL
     SELECT 'privilege', coalesce(holder, regexp_replace(grantee_name, '^pg_.*', 'public')), NULL,
            format('privilege %s on %s for %I%s%s', privilege_type, label, grantee_name, option,

@@ -52,7 +52,7 @@ SELECT NULL, '1260/' || nullif(setrole, 0), 'setting',
 FROM pg_db_role_setting, unnest(setconfig) setting, lower(split_part(setting, '=', 1)) name,
      substr(setting, strpos(setting, '=') + 1) value
 WHERE setdatabase IN (0, :this_database)
-  AND (setrole <> 0 OR setdatabase = 0 OR name <> 'default_transaction_read_only')
+  AND NOT :is_fence_setting
 
 UNION ALL
 SELECT id, NULL, 'role', quote_ident(rolname),

@@ -1,0 +1,256 @@
+/*
+ * follow.c
+ *	  Installing and removing what follows schema changes.
+ *
+ * The work is done on the servers, by the SQL of src/common/queries/follow, where
+ * base.sql says how.  Both get the same objects.  Only the server in use has the
+ * event triggers.
+ */
+#include "postgres_fe.h"
+
+#include "follow.h"
+#include "replication.h"
+
+#define CATCH_UP_POLL_MS 20
+
+static bool
+is_installed(Server *server)
+{
+	return holds(server, "SELECT true FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace"
+						 " JOIN pg_roles r ON r.oid = relowner AND rolsuper"
+						 " WHERE nspname = '" OWN_SCHEMA "' AND relname = 'changes'");
+}
+
+/* Whether "to" can follow "from".  If not, adds a warning that says why. */
+bool
+follow_check(Server *from, Server *to, SyncpoolFindings *findings)
+{
+	const char *hint = "Make each schema change on both servers.";
+	char *publication;
+
+	if (!from->superuser || !to->superuser)
+	{
+		add_finding(findings, false, hint,
+					"schema changes are not followed, since the role on the %s is no superuser, "
+					"and may not create an event trigger",
+					(from->superuser ? to : from)->db.label);
+		return false;
+	}
+
+	/* It would send our table to subscribers that do not have it. */
+	publication = ask(from, "SELECT min(pubname::text) FROM pg_publication WHERE puballtables");
+	if (publication && !to->state.following)
+		add_finding(findings, false, hint,
+					"schema changes are not followed, since publication \"%s\" on the %s is "
+					"FOR ALL TABLES",
+					publication, from->db.label);
+	return !publication || to->state.following;
+}
+
+static void
+install(Server *server)
+{
+	if (is_installed(server))
+		return;
+	own_schema_create(server);
+	run(server,
+		"BEGIN; SET LOCAL check_function_bodies = off; SET LOCAL default_tablespace = '';"
+		"%s; %s; %s; %s; COMMIT",
+		sql_of(server, "follow/base", "is_target", server->is_source ? "false" : "true"),
+		sql_of(server, "follow/capture"), sql_of(server, "follow/replay"),
+		sql_of(server, "follow/privileges"));
+}
+
+/*
+ * Installs all but the event triggers.  Both servers need their publication.  A
+ * subscription that is created later must have CHANGES_TABLE ready.
+ */
+void
+follow_prepare(Server *from, Server *to)
+{
+	install(from);
+	install(to);
+	run(to, "BEGIN; INSERT INTO pg_subscription_rel"
+			" SELECT subid, '" CHANGES_TABLE "'::regclass::oid, 'r'::\"char\" FROM " OWN_SCHEMA
+			".worker"
+			" EXCEPT SELECT srsubid, srrelid, 'r' FROM pg_subscription_rel");
+	to->state.following = true;
+	state_save(to);
+	run(to, "COMMIT");
+
+	if (!holds(from,
+			   "SELECT true FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid"
+			   " WHERE pubname = %s AND prrelid = '" CHANGES_TABLE "'::regclass",
+			   literal(from->publication)))
+		run(from, "ALTER PUBLICATION %s ADD TABLE " CHANGES_TABLE, identifier(from->publication));
+}
+
+/* The statements that begin the capture, after follow_prepare().  They can be run again. */
+char *
+follow_capture_sql(Server *server)
+{
+	return psprintf("%s; %s;", sql_of(server, "follow/stop"), sql_of(server, "follow/triggers"));
+}
+
+/* A dump that was taken after we had given identities has brought them to the target. */
+void
+follow_adopt_identities(Server *source, Server *target)
+{
+	SyncpoolResult *given = fetch(source, "follow/identities", "identities",
+								  source->state.identities);
+
+	target->state.identities = syncpool_get_or_null(fetch(target, "follow/adopt_identities",
+														  "identities", target->state.identities,
+														  "given", syncpool_result_json(given)),
+													0, "identities");
+	state_save(target);
+}
+
+/* What has been captured is still replayed. */
+static void
+stop_capture(Server *server)
+{
+	if (server->superuser && is_installed(server))
+		run(server, "%s", sql_of(server, "follow/stop"));
+}
+
+/*
+ * A trigger can leave a read-only transaction with the extension's help, or before
+ * 16 by RESET.  Otherwise the apply worker has to start with another default.
+ */
+static void
+set_worker_default(Server *server, const char *value)
+{
+	if (server->is_source && server->state.following && server->db.version >= 160000)
+		run(server, "ALTER ROLE CURRENT_USER IN DATABASE %s SET default_transaction_read_only = %s",
+			identifier(server->dbname), value);
+}
+
+/* After the application has moved, and before any way back is enabled. */
+void
+follow_turn_round(Server *from, Server *to, bool way_back)
+{
+	stop_capture(from);
+	set_worker_default(to, "DEFAULT");
+	if (way_back)
+		set_worker_default(from, "off");
+}
+
+/* For a migrate that is not to follow, after one that did. */
+void
+follow_decline(Server *from, Server *to)
+{
+	if (!to->state.following || !from->superuser)
+		return;
+	stop_capture(from);
+	members_record(to, tables_list(from), false);
+	to->state.following = false;
+	state_save(to);
+}
+
+/*
+ * For finish, before it takes back the identities in the state, to which this adds
+ * the capture's.  Dropping OWN_SCHEMA then removes the rest.
+ */
+void
+follow_stop(Server *server)
+{
+	if (!is_installed(server))
+		return;
+	if (!server->superuser)
+		fail("only a superuser can remove the event triggers from the %s", server->db.label);
+	stop_capture(server);
+	set_worker_default(server, "DEFAULT");
+
+	/* The lock waits for transactions that have changed the schema. */
+	server->state.identities =
+		ask(server,
+			"LOCK " OWN_SCHEMA ".identities;"
+			"SELECT coalesce(jsonb_agg(jsonb_build_object('relid', relid, 'was', own)), '[]')"
+			" || coalesce(%s::jsonb, '[]') FROM " OWN_SCHEMA ".identities WHERE own <> 'i'",
+			literal(server->state.identities));
+}
+
+/* The row of the change at which replication has stopped, or NULL. */
+static SyncpoolResult *
+read_rejection(Server *to)
+{
+	SyncpoolResult *rejection;
+
+	if (!to->state.following || !is_installed(to) ||
+		!holds(to, "SELECT pg_has_role('pg_monitor', 'USAGE')"))
+		return NULL;
+	rejection = fetch(to, "follow/rejection");
+	return rejection->count > 0 ? rejection : NULL;
+}
+
+/* Adds an error, and returns true, if replication has stopped at a schema change. */
+bool
+follow_report_rejection(Server *to, SyncpoolFindings *findings)
+{
+	SyncpoolResult *rejection = read_rejection(to);
+
+	if (rejection)
+		add_finding(findings, true,
+					psprintf("Remove the cause on the %s, which keeps trying.  Or make the change "
+							 "there by hand, and run \"pg_syncpool migrate --skip-change=%s\".",
+							 to->db.label, syncpool_get(rejection, 0, "id")),
+					"the %s rejects schema change %s: %s\nThe statement: %s", to->db.label,
+					syncpool_get(rejection, 0, "id"), syncpool_get(rejection, 0, "error"),
+					syncpool_get(rejection, 0, "statement"));
+	return rejection != NULL;
+}
+
+void
+follow_skip(Server *to, const char *id)
+{
+	SyncpoolResult *rejection = read_rejection(to);
+
+	/* The same command may be run again. */
+	if (to->state.following &&
+		holds(to, "SELECT true FROM " OWN_SCHEMA ".skipped WHERE id::text = %s", literal(id)))
+		return;
+	if (!rejection || strcmp(syncpool_get(rejection, 0, "id"), id) != 0)
+		refuse("\"pg_syncpool status\" shows the ID of a change that is rejected.",
+			   "the %s has not stopped at schema change %s", to->db.label, id);
+	pg_log_info("skipping schema change %s", id);
+	run(to, "INSERT INTO " OWN_SCHEMA ".skipped VALUES (%s)", literal(id));
+}
+
+/*
+ * Waits until the changes so far have been replayed, so that the two schemas can be
+ * compared.  Gives up at one that is rejected once more, and returns early if
+ * replication fails for another reason, which the caller's next steps may remove.
+ */
+void
+follow_catch_up(Server *from, Server *to)
+{
+	char *mark;
+	char *since;
+
+	if (!to->state.following || !subscription_enabled(to))
+		return;
+	mark = ask(from, "SET LOCAL synchronous_commit = local;"
+					 "SELECT pg_logical_emit_message(true, 'pg_syncpool', '')");
+	since = ask(to, "SELECT clock_timestamp()");
+	for (;;)
+	{
+		SyncpoolResult *worker = fetch(to, "follow/worker", "mark", mark, "since", since);
+		SyncpoolResult *rejection = read_rejection(to);
+		SyncpoolFindings findings = {0};
+
+		if (syncpool_get_bool(worker, 0, "caught_up"))
+			return;
+		if (rejection &&
+			holds(to, "SELECT %s::timestamptz > %s", literal(syncpool_get(rejection, 0, "at")),
+				  literal(since)) &&
+			follow_report_rejection(to, &findings))
+		{
+			print_findings(&findings);
+			give_up(EXIT_FAILURE);
+		}
+		if (!rejection && syncpool_get_bool(worker, 0, "failing"))
+			return;
+		pause_ms(CATCH_UP_POLL_MS);
+	}
+}

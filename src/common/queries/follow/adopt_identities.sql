@@ -1,0 +1,15 @@
+-- Records the identities of identities.sql that have come here with the dump.  Returns the
+-- program's list of them, which the caller saves.
+\ir ../setup.psql
+\if :{?identities} \else \set identities [] \endif
+\if :{?given} \else \set given [] \endif
+WITH given AS (
+    SELECT c.oid AS relid, was, by_capture
+    FROM json_to_recordset(:'given') g (name text, was text, by_capture text)
+    JOIN pg_class c ON c.oid = to_regclass(name) AND relreplident = 'f'),
+captured AS (
+    INSERT INTO syncpool_migration.identities SELECT relid, was::"char" FROM given WHERE by_capture::bool
+    ON CONFLICT DO NOTHING)
+SELECT jsonb_agg(i) AS identities FROM (
+    SELECT relid::bigint, was FROM given WHERE NOT by_capture::bool
+    UNION SELECT * FROM json_to_recordset(:'identities') i (relid bigint, was text)) i;

@@ -1,0 +1,91 @@
+-- What both servers need to follow schema changes; capture.sql and replay.sql use it.
+--
+-- An event trigger inserts a row into "changes" for each statement, and deletes it again.
+-- The table is published, so a replica trigger on the other server sees the row in the
+-- apply worker's transaction, in order with the application's rows, and runs the statement.
+--
+-- Only the target has the extension, and with it the server's parser and the pool.  Hence it
+-- is the target that picks the statement out of a query string, in either direction.
+\ir ../setup.psql
+\if :{?is_target} \else \set is_target false \endif
+
+CREATE TABLE syncpool_migration.changes (
+    -- A statement that another has caused, through an event trigger, ends before that one.
+    -- It is replayed after it.
+    nested boolean,
+    xid bigint,
+    id bigint,
+    change jsonb,
+    PRIMARY KEY (nested, xid, id)
+) USING heap;
+
+-- Tables that we have given REPLICA IDENTITY FULL, and what they had.  Those with an index
+-- as their identity are here with 'i', since DROP INDEX does not tell us its table.
+CREATE TABLE syncpool_migration.identities (relid oid PRIMARY KEY, own "char") USING heap;
+
+CREATE TABLE syncpool_migration.skipped (id bigint PRIMARY KEY) USING heap;
+CREATE TABLE syncpool_migration.made_roles (name name PRIMARY KEY) USING heap;
+
+-- Only its currval() is used, as a variable of the session that no rollback changes.
+CREATE SEQUENCE syncpool_migration.firings MINVALUE 0;
+
+-- Views, because a transaction with an older snapshot would not see the rows of a table.
+CREATE VIEW syncpool_migration.exclusions AS :exclusions;
+CREATE VIEW syncpool_migration.link AS
+SELECT :'publication'::name AS publication, :'subscription'::name AS subscription,
+       :is_target AS is_target;
+
+\if :is_target
+-- See src/follow.
+CREATE FUNCTION syncpool_migration.pick_statement(source text, framed boolean, place int, tag text,
+                                                  standard_strings boolean)
+RETURNS text LANGUAGE C AS '$libdir/pg_syncpool', 'syncpool_pick_statement';
+CREATE FUNCTION syncpool_migration.replay_statement(statement text, role name, settings text[],
+                                                    losing regclass[], stale regclass[], copy_all boolean)
+RETURNS void STRICT LANGUAGE C AS '$libdir/pg_syncpool', 'syncpool_replay_statement';
+CREATE FUNCTION syncpool_migration.replay_table(rel regclass, action text)
+RETURNS void STRICT LANGUAGE C AS '$libdir/pg_syncpool', 'syncpool_replay_table';
+CREATE FUNCTION syncpool_migration.allow_writes()
+RETURNS void LANGUAGE C AS '$libdir/pg_syncpool', 'syncpool_replay_allow_writes';
+\endif
+
+-- Enough of an object's definition to tell whether a change has been made by hand.
+CREATE FUNCTION syncpool_migration.facts(class oid, object oid) RETURNS text[]
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF class = 'pg_class'::regclass THEN
+        object := coalesce((SELECT indrelid FROM pg_index WHERE indexrelid = object), object);
+        RETURN ARRAY(
+            SELECT concat_ws(' ', 'column', attname, format_type(atttypid, atttypmod),
+                             attnotnull, atthasdef)
+            FROM pg_attribute WHERE attrelid = object AND attnum > 0 AND NOT attisdropped
+            UNION ALL
+            SELECT concat_ws(' ', 'constraint', conname, contype)
+            FROM pg_constraint WHERE conrelid = object AND contype <> 'n' AND convalidated
+            UNION ALL
+            SELECT concat_ws(' ', 'index', indexrelid::regclass, indisunique, indnatts)
+            FROM pg_index WHERE indrelid = object AND indisvalid);
+    ELSIF class = 'pg_type'::regclass THEN
+        RETURN ARRAY(SELECT enumlabel::text FROM pg_enum WHERE enumtypid = object);
+    ELSIF class = 'pg_proc'::regclass THEN
+        RETURN ARRAY(SELECT hashtextextended(prosrc, 0)::text FROM pg_proc WHERE oid = object);
+    END IF;
+    RETURN '{}';
+END
+$$;
+
+-- Gives a table the identity that it has of its own, or FULL in its place.
+CREATE FUNCTION syncpool_migration.set_identity(rel regclass, own "char", whole_row boolean)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    DELETE FROM syncpool_migration.identities WHERE relid = rel;
+    IF own = 'i' OR whole_row AND own <> 'f' THEN
+        INSERT INTO syncpool_migration.identities VALUES (rel, own);
+    END IF;
+    IF (SELECT relreplident = 'f' FROM pg_class WHERE oid = rel) <> (whole_row OR own = 'f') THEN
+        EXECUTE format('ALTER TABLE ONLY %s REPLICA IDENTITY %s', rel,
+                       CASE WHEN whole_row OR own = 'f' THEN 'FULL'
+                            WHEN own = 'd' THEN 'DEFAULT' ELSE 'NOTHING' END);
+    END IF;
+END
+$$;

@@ -1,0 +1,521 @@
+-- The functions that record schema changes on the server in use; see base.sql.
+--
+-- They keep their state in settings that are local to the transaction, so that it is rolled
+-- back with the statement.  Any role can set those.  None of them decides as which role a
+-- statement is replayed unless it is set with no code of the application in between.
+\ir ../setup.psql
+
+-- Fires just before capture(), as the application's role and under its search_path.
+CREATE FUNCTION syncpool_migration.note() RETURNS event_trigger LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pg_catalog.set_config('syncpool_migration.session', pg_catalog.concat(
+        pg_catalog.json_build_object(
+            'role', current_user,
+            'schemas', pg_catalog.current_schemas(true),
+            'settings', pg_catalog.json_object_agg(name, pg_catalog.current_setting(name)))), true)
+    FROM pg_catalog.unnest(ARRAY[
+        'search_path', 'standard_conforming_strings', 'backslash_quote', 'array_nulls',
+        'transform_null_equals', 'datestyle', 'intervalstyle', 'timezone', 'xmloption',
+        'timezone_abbreviations', 'extra_float_digits', 'bytea_output', 'lc_monetary',
+        'quote_all_identifiers', 'default_tablespace', 'default_table_access_method']) name;
+EXCEPTION WHEN OTHERS THEN
+    SET LOCAL syncpool_migration.session = '{}';
+END
+$$;
+
+-- Whether a schema, or a relation in it, is one that moves.
+CREATE FUNCTION syncpool_migration.in_scope(nsp text, rel text) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (nsp ~ '^(pg_t|syncpool(_|$))') IS NOT TRUE AND NOT EXISTS (
+        SELECT FROM syncpool_migration.exclusions
+        WHERE kind = 'schema' AND nsp ~ name OR kind = 'table' AND nsp ~ schema AND rel ~ name);
+END
+$$;
+
+-- The same for what pg_identify_object_as_address() returns.
+CREATE FUNCTION syncpool_migration.in_scope(nsp text, type text, names text[]) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN CASE
+        WHEN type ~ '^((foreign )?table|(materialized )?view|sequence|trigger|rule|policy|default v)'
+            THEN syncpool_migration.in_scope(names[1], names[2])
+        WHEN type = 'schema' THEN syncpool_migration.in_scope(names[1], NULL)
+        WHEN type = 'extension' THEN names[1] <> 'pg_syncpool' AND NOT EXISTS (
+            SELECT FROM syncpool_migration.exclusions WHERE kind = type AND names[1] ~ name)
+        ELSE type <> 'subscription' AND syncpool_migration.in_scope(nsp, NULL) END;
+END
+$$;
+
+-- Finds the text that has the running statement, and its position among those in the text
+-- that fire event triggers.  A negative position counts all statements instead.  If "framed",
+-- the text goes on with the rest of the context.  Called once for each firing.
+CREATE FUNCTION syncpool_migration.locate(context text, OUT source text, OUT framed boolean,
+                                          OUT "position" int)
+LANGUAGE plpgsql AS $$
+DECLARE
+    counter text;
+    stamp bigint;
+    frame text[];
+BEGIN
+    framed := starts_with(context, 'SQL statement "');
+    IF framed THEN
+        source := substr(context, 16);
+        counter := 'syncpool_migration.firings_' || hashtext(context) % 256 + 256;
+        stamp := hashtext(statement_timestamp() || context);
+        frame := string_to_array(current_setting(counter, true), ' ');
+        "position" := CASE frame[1] WHEN stamp::text THEN frame[2]::int + 1 ELSE 0 END;
+        PERFORM set_config(counter, stamp || ' ' || "position", true);
+    ELSIF context <> '' THEN
+        frame := regexp_match(context, '^SQL function "([^\n]*)" statement (\d+)');
+        "position" := -frame[2]::int;
+        SELECT min(prosrc) INTO source FROM pg_proc
+        WHERE proname = frame[1]::name AND prolang = 14 HAVING count(DISTINCT prosrc) = 1;
+    ELSE
+        -- The string may roll back some of its statements, which count all the same.
+        source := current_query();
+        stamp := (extract(epoch FROM statement_timestamp()) * 1e6)::bigint % (1::bigint << 40);
+        BEGIN
+            "position" := CASE WHEN currval('syncpool_migration.firings') >> 22 = stamp
+                               THEN currval('syncpool_migration.firings') % (1 << 22) + 1 ELSE 0 END;
+        EXCEPTION WHEN object_not_in_prerequisite_state THEN
+            "position" := 0;
+        END;
+        PERFORM setval('syncpool_migration.firings', (stamp << 22) + "position");
+    END IF;
+END
+$$;
+
+-- Does what ALTER PUBLICATION would.  That command keeps the publication locked until the commit,
+-- so each of the application's transactions that create a table would wait for the one before.
+CREATE FUNCTION syncpool_migration.set_published(rel oid, published boolean) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    pub oid := (SELECT oid FROM pg_publication, syncpool_migration.link WHERE pubname = publication);
+    catalog oid := 'pg_publication_rel'::regclass;
+    entry oid;
+BEGIN
+    IF published THEN
+        entry := pg_nextoid(catalog, 'oid', 'pg_publication_rel_oid_index');
+        INSERT INTO pg_publication_rel (oid, prpubid, prrelid) VALUES (entry, pub, rel);
+        INSERT INTO pg_depend VALUES (catalog, entry, 0, 'pg_publication'::regclass, pub, 0, 'a'),
+                                     (catalog, entry, 0, 'pg_class'::regclass, rel, 0, 'a');
+    ELSE
+        DELETE FROM pg_publication_rel WHERE prrelid = rel AND prpubid = pub RETURNING oid INTO entry;
+        DELETE FROM pg_depend WHERE classid = catalog AND objid = entry;
+    END IF;
+
+    -- This invalidates what sessions and WAL senders have cached of the table.
+    UPDATE pg_class SET relname = relname WHERE oid = rel;
+END
+$$;
+
+-- Keeps a table that a statement has created or altered in the publication if it can be
+-- replicated, with an identity that lets the application update it.  Returns what the other
+-- server has to do.  "diverged" means that the statement gives other rows there.
+--
+-- A table that is stale has to be copied again.  The pool does that.  On the way back there is
+-- none, so the table leaves the publication, and the rollback copies it.
+CREATE FUNCTION syncpool_migration.publish(rel regclass, diverged boolean, source text)
+RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    t record;
+    wanted boolean;
+    stale boolean;
+    keyed boolean;
+    generated_key boolean;
+BEGIN
+    SELECT link.*, relname, i.own AS recorded,
+           CASE WHEN relreplident = 'f' THEN coalesce(nullif(i.own, 'i'), 'f')
+                ELSE relreplident END::"char" AS own,
+           relreplident = 'f' AS whole_row,
+           relpersistence = 'p' AND NOT EXISTS (
+               SELECT FROM pg_depend WHERE classid = c.tableoid AND objid = rel AND deptype = 'e')
+           AND NOT EXISTS (
+               SELECT FROM syncpool_migration.exclusions x
+               WHERE kind = 'table-data' AND nspname ~ x.schema AND relname ~ x.name) AS moves,
+           EXISTS (SELECT FROM pg_publication_rel WHERE prrelid = rel AND prpubid =
+               (SELECT oid FROM pg_publication WHERE pubname = publication)) AS published,
+           ARRAY(SELECT attnum FROM pg_attribute
+                 WHERE attrelid = rel AND attgenerated <> '' AND NOT attisdropped) AS generated
+    INTO t
+    FROM syncpool_migration.link, pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+    LEFT JOIN syncpool_migration.identities i ON relid = rel WHERE c.oid = rel;
+
+    -- The catalog does not show that the application has chosen the identity that we gave.
+    IF t.whole_row AND t.own <> 'f' AND lower(t.relname) IN (
+        SELECT lower(m[1])
+        FROM regexp_matches(source, '([^\s."]+)"?\s+replica\s+identity\s+full', 'gi') m) THEN
+        t.own := 'f';
+    END IF;
+
+    SELECT count(*) > 0, bool_or((indkey::int2[])[0 : indnkeyatts - 1] && t.generated)
+    INTO keyed, generated_key FROM pg_index
+    WHERE indrelid = rel AND indimmediate AND indisvalid
+      AND CASE t.own WHEN 'i' THEN indisreplident WHEN 'n' THEN false ELSE indisprimary END;
+    IF t.own = 'i' AND NOT keyed THEN
+        t.own := 'n';
+    END IF;
+
+    wanted := t.moves AND generated_key IS NOT TRUE AND (
+        keyed AND t.own <> 'f' OR t.generated = '{}'
+        OR current_setting('server_version_num')::int < 180000);
+    IF wanted AND NOT keyed AND t.is_target THEN
+        -- Core finds a row without a key by the equality of each column.
+        BEGIN
+            EXECUTE format('SELECT DISTINCT 1, (NULL::%s).*', rel);
+        EXCEPTION WHEN undefined_function OR feature_not_supported THEN
+            wanted := false;
+        END;
+    END IF;
+
+    -- A new foreign key could not be validated there against a table that is not replicated.
+    stale := (diverged IS TRUE OR NOT t.published OR t.is_target AND EXISTS (
+                  SELECT FROM pg_constraint k WHERE conrelid = rel AND age(k.xmin) <= 0
+                    AND (SELECT relkind FROM pg_class WHERE oid = confrelid) = 'r'
+                    AND NOT EXISTS (
+                        SELECT FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid
+                        WHERE prrelid = confrelid AND pubname = t.publication)))
+             AND pg_relation_size(rel) > 0;
+    wanted := wanted AND NOT (stale AND t.is_target);
+
+    IF t.recorded IS NOT NULL OR t.own = 'i' OR wanted AND NOT keyed THEN
+        PERFORM syncpool_migration.set_identity(rel, t.own, wanted AND NOT keyed);
+    END IF;
+    IF wanted <> t.published THEN
+        PERFORM syncpool_migration.set_published(rel, wanted);
+    END IF;
+
+    RETURN jsonb_build_object(
+        'name', rel::text, 'own', t.own, 'whole_row', wanted AND NOT keyed,
+        'action', CASE WHEN wanted AND stale THEN 'copy'
+                       WHEN wanted AND NOT t.published THEN 'join'
+                       WHEN t.published AND NOT wanted THEN 'leave' END,
+        -- What a new column holds in the old rows, which may depend on the time.
+        'missing', (SELECT jsonb_object_agg(attname, attmissingval::text) FROM pg_attribute
+                    WHERE attrelid = rel AND atthasmissing AND age(xmin) <= 0));
+END
+$$;
+
+-- For CREATE TABLE AS, whose query may give other rows on the other server, or not run at all.
+CREATE FUNCTION syncpool_migration.table_definition(rel regclass) RETURNS text
+LANGUAGE sql AS $$
+    SELECT concat(
+        'CREATE ', CASE relpersistence WHEN 'u' THEN 'UNLOGGED ' END, 'TABLE ', rel, ' (',
+        (SELECT string_agg(concat(
+                    quote_ident(attname), ' ', format_type(atttypid, atttypmod), ' COLLATE ' ||
+                    (pg_identify_object('pg_collation'::regclass,
+                                        nullif(attcollation, typcollation), 0)).identity),
+                    ', ' ORDER BY attnum)
+         FROM pg_attribute JOIN pg_type t ON t.oid = atttypid WHERE attrelid = rel AND attnum > 0),
+        ') USING ', (SELECT quote_ident(amname) FROM pg_am WHERE oid = relam),
+        ' WITH (' || array_to_string(reloptions, ', ') || ')',
+        (SELECT ' TABLESPACE ' || quote_ident(spcname) FROM pg_tablespace WHERE oid = reltablespace
+         AND NOT EXISTS (SELECT FROM syncpool_migration.exclusions WHERE kind = 'tablespaces')))
+    FROM pg_class WHERE oid = rel
+$$;
+
+-- The tables whose names stand between two patterns in a text, under the application's search_path.
+CREATE FUNCTION syncpool_migration.tables_named(source text, before text, after text, session jsonb)
+RETURNS SETOF regclass LANGUAGE sql AS $$
+    SELECT (SELECT rel
+            FROM jsonb_array_elements_text(session->'schemas') WITH ORDINALITY s (nsp, place),
+                 to_regclass(format('%I.%I', coalesce(names[cardinality(names) - 1], nsp),
+                                    names[cardinality(names)])) rel
+            WHERE rel IS NOT NULL ORDER BY place LIMIT 1)
+    FROM regexp_matches(source, before || '((?:(?:"[^"]+")+|\w+|\.)+)' || after, 'gi') m,
+         parse_ident(m[1], false) names
+$$;
+
+-- Describes the statement that is ending, or returns NULL if there is nothing to replay.
+-- "events" has what it has dropped and rewritten.
+CREATE FUNCTION syncpool_migration.describe(tag text, source text, session jsonb, events jsonb)
+RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    c record;
+    concerns_us boolean := events ? 'dropped' OR tag = 'DROP OWNED';
+    objects jsonb := '[]';
+    relations oid[] := '{}';
+    tables jsonb;
+    checks jsonb;
+    statement text;
+BEGIN
+    FOR c IN
+        SELECT DISTINCT classid, objid, schema_name, in_extension, a.*, indrelid
+        FROM pg_event_trigger_ddl_commands()
+        LEFT JOIN LATERAL (SELECT * FROM pg_identify_object_as_address(classid, objid, 0)
+                           WHERE classid IS NOT NULL OFFSET 0) a ON true
+        LEFT JOIN pg_index ON indexrelid = objid AND classid = 'pg_class'::regclass
+    LOOP
+        CONTINUE WHEN c.in_extension AND c.type IS DISTINCT FROM 'extension'
+            OR c.type IS NOT NULL
+               AND NOT syncpool_migration.in_scope(c.schema_name, c.type, c.object_names)
+            OR c.indrelid IS NOT NULL AND NOT syncpool_migration.in_scope(
+                c.schema_name, (SELECT relname FROM pg_class WHERE oid = c.indrelid));
+        concerns_us := true;
+        CONTINUE WHEN c.type IS NULL;
+        objects := objects || jsonb_build_object(
+            'type', c.type, 'names', c.object_names, 'args', c.object_args,
+            'facts', syncpool_migration.facts(c.classid, c.objid),
+            'parked', c.type ~ 'constraint$'
+                      AND NOT (SELECT convalidated FROM pg_constraint WHERE oid = c.objid));
+        IF c.type = 'table' AND tag ~ '^(CREATE (TABLE|SCHEMA)|SELECT INTO|ALTER (TABLE|EXT))' THEN
+            relations := relations || c.objid;
+        END IF;
+    END LOOP;
+    IF NOT concerns_us THEN
+        RETURN NULL;
+    END IF;
+
+    IF tag IN ('CREATE TABLE AS', 'SELECT INTO') THEN
+        statement := syncpool_migration.table_definition(relations[1]);
+    ELSIF tag ~ '^DROP ((FOREIGN )?TABLE|(MATERIALIZED )?VIEW|SEQUENCE|INDEX)$' THEN
+        -- Without CONCURRENTLY, and without the relations that do not move.
+        SELECT format('%s IF EXISTS %s %s', tag,
+                      string_agg(format('%I.%I', names[1], names[2]), ', ') FILTER (WHERE original),
+                      CASE WHEN bool_or(normal AND NOT original) THEN 'CASCADE' END)
+        INTO statement
+        FROM jsonb_to_recordset(events->'dropped') d (names text[], original bool, normal bool)
+        HAVING bool_or(original);
+        IF statement IS NULL THEN
+            RETURN NULL;
+        END IF;
+    END IF;
+
+    -- A table can also lose its key to a DROP ... CASCADE, and be rewritten by ALTER TYPE.
+    IF events <> '{}' THEN
+        relations := relations || ARRAY(
+            SELECT to_regclass(format('%I.%I', names[1], names[2]))::oid
+            FROM jsonb_to_recordset(events->'dropped') d (type text, names text[])
+            WHERE type IN ('table column', 'table constraint')
+            UNION SELECT relid FROM syncpool_migration.identities
+            WHERE events->'dropped' @> '[{"type": "index"}]' AND own = 'i'
+              AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = relid AND indisreplident)
+            UNION SELECT jsonb_object_keys(events->'rewritten')::oid);
+    END IF;
+
+    -- Of the descendants, only those that this transaction may have changed.
+    IF relations <> '{}' THEN
+        WITH RECURSIVE tree (relid) AS (
+            SELECT unnest(relations)
+            UNION SELECT unnest(ARRAY(SELECT inhrelid FROM pg_inherits WHERE inhparent = relid))
+            FROM tree)
+        SELECT jsonb_agg(syncpool_migration.publish(
+                   relid, (events->'rewritten'->>relid::text)::int & 2 <> 0
+                          OR events->'rewritten' ? relid::text AND source ~* '\m(using|add)\M',
+                   source))
+        INTO tables FROM tree
+        WHERE (SELECT relkind = 'r'
+                      AND syncpool_migration.in_scope(
+                          (SELECT nspname FROM pg_namespace WHERE oid = relnamespace), relname)
+                      AND (relid = ANY (relations) OR age(xmin) <= 0 OR EXISTS (
+                          SELECT FROM pg_constraint k WHERE conrelid = relid AND age(k.xmin) <= 0))
+               FROM pg_class WHERE oid = relid);
+    END IF;
+
+    -- Constraints that the other server may lack: it parks those that are NOT VALID, and only
+    -- a concurrent detach adds one to the partition.
+    IF tag IN ('ALTER TABLE', 'ALTER DOMAIN') AND source ~* 'validate|detach' THEN
+        SELECT jsonb_agg(jsonb_build_object(
+                   'type', CASE conrelid WHEN 0 THEN 'domain' ELSE 'table' END,
+                   'owner', CASE conrelid WHEN 0 THEN contypid::regtype::text
+                                          ELSE conrelid::regclass::text END,
+                   'name', conname, 'definition', pg_get_constraintdef(oid)))
+        INTO checks FROM (
+            SELECT k.* FROM pg_event_trigger_ddl_commands()
+            JOIN pg_constraint k ON (conrelid = objid OR conrelid = 0 AND contypid = objid)
+            WHERE age(k.xmin) <= 0 AND source ~* 'validate\s+constraint'
+            UNION ALL
+            SELECT k.* FROM syncpool_migration.tables_named(
+                source, 'detach\s+partition\s+', '\s+(?:concurrently|finalize)', session) rel
+            JOIN pg_constraint k ON conrelid = rel) k
+        WHERE contype = 'c' AND convalidated AND coninhcount = 0;
+    END IF;
+
+    RETURN jsonb_build_object(
+        'statement', statement, 'objects', objects, 'tables', tables,
+        'dropped', jsonb_path_query_array(events,
+            '$.dropped[*] ? (@.original == true || @.type == "table" || @.type == "table column")'),
+        'checks', checks,
+        'has_temporary', pg_my_temp_schema() <> 0,
+        'new_roles', ARRAY(
+            SELECT jsonb_build_object('name', rolname, 'super', rolsuper, 'grants', ARRAY(
+                SELECT ARRAY[pg_get_userbyid(roleid), pg_get_userbyid(member)] FROM pg_auth_members
+                WHERE r.oid IN (roleid, member)))
+            FROM pg_authid r WHERE oid > syncpool_migration.last_role()
+              AND NOT EXISTS (SELECT FROM syncpool_migration.exclusions x
+                              WHERE kind = 'role' AND rolname ~ x.name)));
+END
+$$;
+
+-- Sends the change, in the form that replay.sql reads.
+CREATE FUNCTION syncpool_migration.send(is_nested boolean, what jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    waiting tid[] := nullif(current_setting('syncpool_migration.nested', true), '');
+BEGIN
+    -- Deleting by position takes no predicate lock, which could fail a serializable transaction.
+    INSERT INTO syncpool_migration.changes
+    VALUES (is_nested, txid_current(), pg_current_wal_insert_lsn() - '0/0', what)
+    RETURNING waiting || ctid INTO waiting;
+    IF NOT is_nested THEN
+        DELETE FROM syncpool_migration.changes WHERE ctid = ANY (waiting);
+    END IF;
+    PERFORM set_config('syncpool_migration.nested', CASE WHEN is_nested THEN waiting::text ELSE '' END, true);
+END
+$$;
+
+-- The server refuses to make a published table unlogged, so it leaves the publication first.
+CREATE FUNCTION syncpool_migration.make_way_for_unlogged(source text, session jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    rel regclass;
+BEGIN
+    FOR rel IN SELECT syncpool_migration.tables_named(source,
+        'alter\s+table\s+(?:if\s+exists\s+)?(?:only\s+)?', '[^;]*\mset\s+unlogged', session)
+    LOOP
+        CONTINUE WHEN NOT EXISTS (
+            SELECT FROM syncpool_migration.link JOIN pg_publication p ON pubname = publication
+            JOIN pg_publication_rel ON prpubid = p.oid JOIN pg_class c ON c.oid = prrelid
+            WHERE c.oid = rel AND pg_has_role(session->>'role', relowner, 'USAGE'));
+        PERFORM syncpool_migration.set_published(rel, false);
+        PERFORM syncpool_migration.send(false, jsonb_build_object(
+            'tag', 'ALTER TABLE', 'statement', '', 'role', session->'role', 'tables',
+            jsonb_build_array(jsonb_build_object('name', rel::text, 'action', 'leave'))));
+    END LOOP;
+END
+$$;
+
+-- Writes only as a statement ends: DROP INDEX CONCURRENTLY must be its transaction's first write.
+CREATE FUNCTION syncpool_migration.capture() RETURNS event_trigger LANGUAGE plpgsql
+SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET lc_messages = 'C' SET quote_all_identifiers = on
+SET standard_conforming_strings = on SET transform_null_equals = off SET array_nulls = on
+SET datestyle = 'ISO' SET intervalstyle = 'postgres' SET extra_float_digits = 3
+SET timezone = 'UTC0' SET bytea_output = 'hex' SET client_min_messages = error
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_indexscan = on
+SET enable_tidscan = on SET jit = off
+AS $$
+DECLARE
+    -- An element for each statement that is running, the innermost first.
+    stack jsonb;
+    session jsonb;
+    context text;
+    place record;
+    change jsonb;
+    ignored boolean := current_setting('syncpool_migration.writer', true) IS NOT DISTINCT FROM 'on';
+BEGIN
+    IF current_setting('syncpool_migration.capturing', true) = 'on' OR TG_TAG = 'REINDEX'
+       OR syncpool_migration.changes_oid() <> 'syncpool_migration.changes'::regclass THEN
+        RETURN;
+    END IF;
+    stack := coalesce(nullif(current_setting('syncpool_migration.stack', true), ''), '[]');
+    IF TG_EVENT <> 'ddl_command_start' AND stack = '[]' THEN
+        stack := '[{}]';
+    END IF;
+    PERFORM set_config('syncpool_migration.stack', CASE TG_EVENT
+        WHEN 'ddl_command_start' THEN jsonb_build_array(jsonb_build_object('tag', TG_TAG)) || stack
+        WHEN 'ddl_command_end' THEN stack - 0 ELSE stack END::text, true);
+
+    -- These run statements of their own, and so does a worker of replication.
+    IF TG_EVENT = 'ddl_command_end' THEN
+        ignored := ignored OR pg_replication_origin_session_is_setup();
+        IF (stack - 0) @? '$[*].tag ? (@ like_regex "EXTENSION|^REFRESH")' THEN
+            RETURN;
+        END IF;
+    ELSIF ignored OR TG_EVENT = 'ddl_command_start' AND TG_TAG <> 'ALTER TABLE' THEN
+        RETURN;
+    ELSIF TG_EVENT = 'table_rewrite' THEN
+        PERFORM set_config('syncpool_migration.stack', jsonb_set(stack, '{0,rewritten}',
+            coalesce(stack->0->'rewritten', '{}') || jsonb_build_object(
+                pg_event_trigger_table_rewrite_oid(),
+                pg_event_trigger_table_rewrite_reason()))::text, true);
+        RETURN;
+    ELSIF TG_EVENT = 'sql_drop' THEN
+        PERFORM set_config('syncpool_migration.stack', jsonb_set(stack, '{0,dropped}',
+            jsonb_agg(jsonb_build_object('type', object_type, 'names', address_names,
+                'args', address_args, 'original', original, 'normal', normal)))::text, true)
+        FROM pg_event_trigger_dropped_objects()
+        WHERE (original OR normal OR object_type ~ '^(table|index)') AND NOT is_temporary
+          AND syncpool_migration.in_scope(schema_name, object_type, address_names)
+        HAVING count(*) > 0;
+        RETURN;
+    END IF;
+
+    -- The first line is about this function.
+    GET DIAGNOSTICS context = PG_CONTEXT;
+    context := substr(context, strpos(context || E'\n', E'\n') + 1);
+    session := current_setting('syncpool_migration.session');
+
+    IF TG_EVENT = 'ddl_command_start' THEN
+        context := coalesce(nullif(context, ''), current_query());
+        IF strpos(lower(context COLLATE "C"), 'unlogged') > 0 THEN
+            PERFORM set_config('syncpool_migration.capturing', 'on', true);
+            PERFORM syncpool_migration.make_way_for_unlogged(context, session);
+            PERFORM set_config('syncpool_migration.capturing', 'off', true);
+        END IF;
+        RETURN;
+    END IF;
+
+    IF TG_TAG IN ('CREATE TABLE AS', 'SELECT INTO') THEN
+        SELECT '' AS source, false AS framed, 0 AS "position" INTO place;
+    ELSE
+        place := syncpool_migration.locate(context);
+    END IF;
+    IF ignored OR TG_TAG = 'REFRESH MATERIALIZED VIEW' THEN
+        RETURN;
+    END IF;
+
+    BEGIN
+        IF session = '{}' THEN
+            RAISE 'its role may not read the settings of its session';
+        END IF;
+        PERFORM set_config('syncpool_migration.capturing', 'on', true);
+        change := syncpool_migration.describe(TG_TAG, place.source, session, (stack->0) - 'tag');
+        PERFORM set_config('syncpool_migration.capturing', 'off', true);
+    EXCEPTION WHEN OTHERS THEN
+        change := jsonb_build_object('failure', SQLERRM, 'source', place.source);
+    END;
+
+    BEGIN
+        IF change IS NULL THEN
+            RETURN;
+        ELSIF change->>'statement' IS NOT NULL OR change ? 'failure' THEN
+            NULL;
+        ELSIF (SELECT is_target FROM syncpool_migration.link) THEN
+            change := change || jsonb_build_object('statement', syncpool_migration.pick_statement(
+                place.source, place.framed, place.position, TG_TAG,
+                (session->'settings'->>'standard_conforming_strings')::boolean));
+        ELSIF context = '' AND stack - 0 = '[]' THEN
+            -- A string of many statements is sent once in a transaction.
+            change := change || jsonb_build_object('position', place.position, 'query', CASE
+                WHEN current_setting('syncpool_migration.sent', true)
+                     IS DISTINCT FROM statement_timestamp()::text THEN place.source END);
+            PERFORM set_config('syncpool_migration.sent', statement_timestamp()::text, true);
+        ELSE
+            change := change || to_jsonb(place);
+        END IF;
+    EXCEPTION WHEN OTHERS THEN
+        change := change || jsonb_build_object('failure', SQLERRM, 'source', place.source);
+    END;
+    IF change ? 'failure' THEN
+        RAISE LOG 'pg_syncpool could not record a schema change: %', change->>'failure';
+    END IF;
+    PERFORM syncpool_migration.send(stack - 0 <> '[]',
+                                    change || (session - 'schemas') || jsonb_build_object('tag', TG_TAG));
+EXCEPTION WHEN OTHERS THEN
+    RAISE LOG 'pg_syncpool could not record a schema change: %', SQLERRM;
+END
+$$;
+
+-- A role with a higher OID than last_role() was created after the roles were copied.  A database
+-- that is restored from a dump of this one has another changes_oid(), and captures nothing.
+DO $$
+DECLARE
+    template text := 'CREATE FUNCTION syncpool_migration.%s() RETURNS oid LANGUAGE sql IMMUTABLE
+                      AS ''SELECT %s::oid''';
+BEGIN
+    EXECUTE format(template, 'last_role', (SELECT max(oid) FROM pg_authid));
+    EXECUTE format(template, 'changes_oid', 'syncpool_migration.changes'::regclass::oid);
+END
+$$;

@@ -1,0 +1,339 @@
+-- The trigger that replays schema changes in the apply worker; see base.sql.
+\ir ../setup.psql
+
+-- Has no privileges of its own.
+CREATE FUNCTION syncpool_migration.run(statement text, settings text[]) RETURNS boolean
+LANGUAGE plpgsql SET check_function_bodies = off AS $$
+BEGIN
+    PERFORM pg_catalog.set_config(settings[i][1], settings[i][2], true)
+    FROM pg_catalog.generate_subscripts(settings, 1) i;
+    EXECUTE statement;
+    RETURN true;
+END
+$$;
+
+-- Runs a statement on the source, which has no extension.  A refresh runs as the view's owner,
+-- in an operation that cannot change its role, leave work for the commit or keep a setting.
+CREATE FUNCTION syncpool_migration.run_as(statement text, role name, settings text[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    EXECUTE format('CREATE MATERIALIZED VIEW syncpool_migration.runner USING heap AS
+                    SELECT syncpool_migration.run(%L, %L) WITH NO DATA', statement, settings);
+    EXECUTE format('ALTER MATERIALIZED VIEW syncpool_migration.runner OWNER TO %I', role);
+    REFRESH MATERIALIZED VIEW syncpool_migration.runner;
+    DROP MATERIALIZED VIEW syncpool_migration.runner;
+END
+$$;
+
+-- The facts of one of the other server's objects here, or NULL if there is no such object.
+CREATE FUNCTION syncpool_migration.local_facts(type text, names text[], args text[]) RETURNS text[]
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (SELECT syncpool_migration.facts(classid, objid)
+            FROM pg_get_object_address(type, names, args));
+EXCEPTION WHEN syntax_error_or_access_rule_violation OR invalid_schema_name OR data_exception THEN
+    RETURN NULL;
+END
+$$;
+
+CREATE FUNCTION syncpool_migration.objects(change jsonb, list text)
+RETURNS TABLE (type text, names text[], theirs text[], ours text[]) LANGUAGE sql AS $$
+    SELECT type, names, facts, syncpool_migration.local_facts(type, names, args)
+    FROM jsonb_to_recordset(change->list)
+        o (type text, names text[], args text[], facts text[], parked boolean)
+    WHERE parked IS NOT TRUE
+$$;
+
+-- The tables of a change that exist here.
+CREATE FUNCTION syncpool_migration.tables(change jsonb)
+RETURNS TABLE (rel regclass, action text, own "char", whole_row boolean, missing jsonb)
+LANGUAGE sql AS $$
+    SELECT to_regclass(name), action, own, whole_row, missing
+    FROM jsonb_to_recordset(nullif(change->'tables', 'null'))
+        t (name text, action text, own "char", whole_row boolean, missing jsonb)
+    WHERE to_regclass(name) IS NOT NULL
+$$;
+
+-- Runs the statement of a change.  Returns false if it had been made here by hand.
+CREATE FUNCTION syncpool_migration.execute(change jsonb, statement text) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    is_target boolean := (SELECT is_target FROM syncpool_migration.link);
+    settings text[] := ARRAY(
+        -- UTC0 needs no time zone database.
+        SELECT ARRAY[key, CASE WHEN key = 'timezone' AND value ~ '^(Etc/)?UTC$' THEN 'UTC0' ELSE value END]
+        FROM jsonb_each_text(change->'settings')
+        WHERE NOT (key = 'lc_monetary' AND statement !~* 'money' OR key = 'default_tablespace'
+                   AND EXISTS (SELECT FROM syncpool_migration.exclusions WHERE kind = 'tablespaces')));
+    stale regclass[] := ARRAY(SELECT rel FROM syncpool_migration.tables(change)
+                              WHERE action IS NOT NULL);
+    losing regclass[] := ARRAY(
+        SELECT to_regclass(format('%I.%I', names[1], names[2]))
+        FROM jsonb_to_recordset(change->'dropped') d (type text, names text[])
+        WHERE type IN ('table', 'table column'));
+    looks_done boolean;
+    before text[];
+    absent text;
+    rel regclass;
+BEGIN
+    SELECT coalesce(bool_and(coalesce(ours @> theirs, false)), true),
+           array_agg(fact) FILTER (WHERE fact IS NOT NULL)
+    INTO looks_done, before
+    FROM syncpool_migration.objects(change, 'objects') LEFT JOIN unnest(ours) fact ON true;
+    looks_done := looks_done AND NOT EXISTS (
+        SELECT FROM syncpool_migration.objects(change, 'dropped') WHERE ours IS NOT NULL);
+
+    SELECT concat(string_agg(format('ALTER %s %s ADD CONSTRAINT %I %s;', type, owner, name, definition),
+                             ''), statement)
+    INTO statement FROM jsonb_to_recordset(nullif(change->'checks', 'null'))
+        k (type text, owner text, name text, definition text)
+    WHERE statement ~* 'validate\s+constraint|detach\s+partition' AND statement !~* '\madd\M'
+      AND NOT EXISTS (
+        SELECT FROM pg_constraint WHERE conname = name AND CASE type
+            WHEN 'table' THEN conrelid = to_regclass(owner) ELSE contypid = to_regtype(owner) END);
+
+    BEGIN
+        IF is_target THEN
+            BEGIN
+                PERFORM syncpool_migration.replay_statement(statement, (change->>'role')::name, settings,
+                                                  losing, stale, false);
+            EXCEPTION WHEN foreign_key_violation THEN
+                -- The other table may be syncing, or not be replicated.  A copy checks no key.
+                PERFORM syncpool_migration.replay_statement(statement, (change->>'role')::name, settings,
+                                                  losing, stale, true);
+            END;
+        ELSE
+            FOREACH rel IN ARRAY stale LOOP
+                EXECUTE format('DELETE FROM ONLY %s', rel);
+            END LOOP;
+            PERFORM syncpool_migration.run_as(statement, (change->>'role')::name, settings);
+        END IF;
+
+        -- An index or a constraint without a name can be created twice.
+        IF looks_done AND EXISTS (
+            SELECT FROM syncpool_migration.objects(change, 'objects'), unnest(ours) fact
+            WHERE fact ~ '^(index|constraint) ' AND fact <> ALL (before)) THEN
+            RAISE duplicate_object;
+        END IF;
+    EXCEPTION WHEN syntax_error_or_access_rule_violation OR invalid_schema_name
+                   OR invalid_parameter_value OR object_not_in_prerequisite_state THEN
+        IF looks_done AND SQLSTATE NOT IN ('42501', '42601') AND (
+            SQLSTATE IN ('42701', '42710', '42723', '42P06', '42P07', '42P16')
+            OR change->'objects' @> '[{"parked": true}]' OR change->'dropped' <> '[]' AND change->>'tag' <> 'DROP OWNED'
+            OR change->>'tag' ~ '^ALTER' AND statement ~* '\m(rename|set\s+schema|(at|de)tach)\M') THEN
+            RETURN false;
+        END IF;
+
+        -- The capture cannot tell that a GRANT is about a relation that does not move.
+        IF SQLSTATE IN ('42P01', '3F000') AND change->>'tag' IN ('GRANT', 'REVOKE')
+            AND statement !~* '\mon\M.*,.*\m(to|from)\M' AND ((change->'has_temporary')::boolean
+                OR EXISTS (SELECT FROM syncpool_migration.exclusions WHERE kind IN ('schema', 'table')))
+        THEN
+            RETURN false;
+        END IF;
+        RAISE;
+    END;
+
+    SELECT type || ' ' || array_to_string(names, '.') INTO absent
+    FROM syncpool_migration.objects(change, 'objects')
+    WHERE ours IS NULL AND type IN ('table', 'view', 'function', 'type', 'schema');
+    IF FOUND THEN
+        RAISE 'the statement has not created %', absent;
+    END IF;
+    RETURN true;
+END
+$$;
+
+-- No event trigger fires for roles.  Those that are new on the other server get what a statement
+-- may need of them, but cannot log in.  The switchover brings the rest.
+CREATE FUNCTION syncpool_migration.follow_roles(roles jsonb) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    r record;
+BEGIN
+    FOR r IN SELECT n.name, super, rolsuper
+        FROM jsonb_to_recordset(roles) n (name name, super boolean)
+        LEFT JOIN pg_authid ON rolname = n.name
+        WHERE rolsuper IS NULL OR rolsuper <> super AND n.name IN (TABLE syncpool_migration.made_roles)
+    LOOP
+        EXECUTE format('%s ROLE %I %s', CASE WHEN r.rolsuper IS NULL THEN 'CREATE' ELSE 'ALTER' END,
+                       r.name, CASE WHEN r.super THEN 'SUPERUSER' ELSE 'NOSUPERUSER' END);
+        INSERT INTO syncpool_migration.made_roles VALUES (r.name) ON CONFLICT DO NOTHING;
+    END LOOP;
+
+    -- A role of that name that was here before is somebody else's, and gains nothing.
+    FOR r IN SELECT DISTINCT g.oid AS role, m.oid AS member
+        FROM jsonb_to_recordset(roles) n (name name, grants jsonb)
+        CROSS JOIN jsonb_array_elements(grants) pair
+        JOIN pg_authid g ON g.rolname = pair->>0 JOIN pg_authid m ON m.rolname = pair->>1
+        WHERE n.name IN (TABLE syncpool_migration.made_roles)
+          AND NOT EXISTS (SELECT FROM pg_auth_members WHERE roleid = g.oid AND member = m.oid)
+    LOOP
+        BEGIN
+            EXECUTE format('GRANT %s TO %s', r.role::regrole, r.member::regrole);
+        EXCEPTION WHEN invalid_grant_operation THEN
+            -- It would close a circle with one that has been revoked since.
+        END;
+    END LOOP;
+END
+$$;
+
+-- Gives the old rows of a table the other server's value for each new column.  Returns false
+-- if the table has to be copied instead.  Reading a value of another type could run its owner's code.
+CREATE FUNCTION syncpool_migration.fill_columns(rel regclass, missing jsonb, are_new boolean)
+RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    a record;
+BEGIN
+    FOR a IN SELECT attnum, atttypid, atttypmod, value FROM pg_attribute
+             JOIN jsonb_each_text(missing) ON key = attname
+             WHERE attrelid = rel AND attmissingval::text IS DISTINCT FROM value
+               AND (atthasmissing OR NOT are_new) AND pg_relation_size(rel) > 0
+    LOOP
+        IF NOT are_new OR a.atttypid >= 10000 THEN
+            RETURN false;
+        END IF;
+        UPDATE pg_attribute SET attmissingval = array_in(a.value::cstring, a.atttypid, a.atttypmod)
+        WHERE attrelid = rel AND attnum = a.attnum;
+        IF EXISTS (SELECT FROM pg_index WHERE indrelid = rel AND age(xmin) <= 0) THEN
+            EXECUTE format('REINDEX TABLE %s', rel);
+        END IF;
+    END LOOP;
+    RETURN true;
+END
+$$;
+
+-- Makes the subscription's tables, their identities and their triggers follow a change.
+CREATE FUNCTION syncpool_migration.follow_tables(change jsonb, executed boolean) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    link record;
+    t record;
+    trigger record;
+BEGIN
+    SELECT is_target, subid INTO link FROM syncpool_migration.link, syncpool_migration.worker;
+
+    FOR t IN SELECT * FROM syncpool_migration.tables(change) LOOP
+        IF t.own IS NOT NULL THEN
+            PERFORM syncpool_migration.set_identity(t.rel, t.own, t.whole_row);
+        END IF;
+        IF t.action IS NULL AND NOT syncpool_migration.fill_columns(t.rel, t.missing, executed) THEN
+            t.action := 'copy';
+        END IF;
+
+        IF t.action IS NOT NULL AND link.is_target THEN
+            PERFORM syncpool_migration.replay_table(t.rel, t.action);
+        ELSIF t.action IN ('join', 'leave') THEN
+            EXECUTE format('DELETE FROM ONLY %s', t.rel);
+            DELETE FROM pg_subscription_rel WHERE srsubid = link.subid AND srrelid = t.rel;
+            INSERT INTO pg_subscription_rel SELECT link.subid, t.rel, 'r' WHERE t.action = 'join';
+        END IF;
+    END LOOP;
+
+    -- They have had their effect on the other server.  The switchover enables them again.
+    FOR trigger IN SELECT tgrelid::regclass AS rel, tgname, tgenabled FROM pg_trigger
+        WHERE change->>'tag' IN ('ALTER TABLE', 'CREATE TABLE') AND tgenabled IN ('A', 'R')
+          AND age(xmin) <= 0 AND tgname !~ '^syncpool_'
+    LOOP
+        EXECUTE format('ALTER TABLE ONLY %s %s TRIGGER %I', trigger.rel,
+                       CASE trigger.tgenabled WHEN 'A' THEN 'ENABLE' ELSE 'DISABLE' END, trigger.tgname);
+    END LOOP;
+END
+$$;
+
+-- An error rolls back whatever else the worker could leave, so a rejected change is kept in a
+-- file of the directory for temporary statistics.  It counts until the worker has got further.
+CREATE VIEW syncpool_migration.worker AS
+SELECT s.oid AS subid, 'pg_stat_tmp/syncpool_' || d.oid AS file,
+       (SELECT s.oid || ' ' || remote_lsn FROM pg_replication_origin_status
+        WHERE external_id = 'pg_' || s.oid) AS progress
+FROM syncpool_migration.link JOIN pg_subscription s ON subname = subscription
+JOIN pg_database d ON d.oid = subdbid AND datname = current_database();
+
+CREATE FUNCTION syncpool_migration.rejection() RETURNS jsonb LANGUAGE sql
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT r FROM syncpool_migration.worker,
+        substring(pg_read_file(file, 0, 1000000, true), '^(\w+)\n') hex,
+        CAST(convert_from(decode(hex, 'hex'), getdatabaseencoding()) AS jsonb) r
+    WHERE r->>'progress' = progress
+$$;
+
+CREATE FUNCTION syncpool_migration.note_rejection(rejection jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    EXECUTE (SELECT format('COPY (SELECT %L) TO %L',
+                           encode(convert_to((rejection || to_jsonb(w))::text, getdatabaseencoding()), 'hex'),
+                           current_setting('data_directory') || '/' || file)
+             FROM syncpool_migration.worker w);
+END
+$$;
+
+CREATE FUNCTION syncpool_migration.replay_change(c syncpool_migration.changes) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    statement text := c.change->>'statement';
+    source text := CASE WHEN c.change ? 'query' THEN current_setting('syncpool_migration.query')
+                        ELSE c.change->>'source' END;
+    executed boolean := false;
+BEGIN
+    IF NOT EXISTS (SELECT FROM syncpool_migration.skipped WHERE id = c.id) THEN
+        IF c.change ? 'failure' THEN
+            RAISE 'the other server could not record it: %', c.change->>'failure';
+        ELSIF statement IS NULL THEN
+            statement := syncpool_migration.pick_statement(
+                source, coalesce((c.change->'framed')::boolean, false), (c.change->'position')::int,
+                c.change->>'tag', (c.change->'settings'->>'standard_conforming_strings')::boolean);
+        END IF;
+        PERFORM syncpool_migration.follow_roles(c.change->'new_roles');
+        executed := statement <> '' AND syncpool_migration.execute(c.change, statement);
+    END IF;
+    PERFORM syncpool_migration.follow_tables(c.change, executed);
+EXCEPTION WHEN deadlock_detected THEN
+    RAISE;
+WHEN OTHERS THEN
+    statement := coalesce(statement, source);
+    IF statement IS NULL OR statement ~* 'user\s+mapping|password\s*[''=]' THEN
+        statement := c.change->>'tag' || ' ...';
+    END IF;
+    PERFORM syncpool_migration.note_rejection(jsonb_build_object(
+        'id', c.id, 'at', transaction_timestamp(), 'error', left(SQLERRM, 2000),
+        'statement', left(statement, 2000)));
+    RAISE 'could not replay schema change %: %', c.id, SQLERRM USING ERRCODE = SQLSTATE,
+        HINT = '"pg_syncpool status" shows the statement, and how to go on.';
+END
+$$;
+
+CREATE FUNCTION syncpool_migration.replay() RETURNS trigger LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp SET quote_all_identifiers = on
+SET standard_conforming_strings = on SET transform_null_equals = off SET array_nulls = on
+SET datestyle = 'ISO' SET intervalstyle = 'postgres' SET extra_float_digits = 3
+SET timezone = 'UTC0' SET bytea_output = 'hex' SET jit = off
+SET statement_timeout = 0 SET lock_timeout = 0 SET syncpool_migration.writer = on
+AS $$
+DECLARE
+    c syncpool_migration.changes;
+BEGIN
+    -- The capture inserts such rows too, in a session that may have the role of a replica.
+    IF NEW.nested OR NOT pg_replication_origin_session_is_setup() THEN
+        RETURN NEW;
+    END IF;
+
+    -- The fence makes the worker's transactions read-only too.  For a newer source, see follow.c.
+    IF (SELECT is_target FROM syncpool_migration.link) THEN
+        PERFORM syncpool_migration.allow_writes();
+    ELSIF current_setting('server_version_num')::int < 160000 THEN
+        RESET transaction_read_only;
+    END IF;
+    IF NEW.change->>'query' IS NOT NULL THEN
+        PERFORM set_config('syncpool_migration.query', NEW.change->>'query', true);
+    END IF;
+    PERFORM syncpool_migration.replay_change(NEW);
+    FOR c IN SELECT * FROM syncpool_migration.changes WHERE nested AND xid = NEW.xid ORDER BY id LOOP
+        PERFORM syncpool_migration.replay_change(c);
+    END LOOP;
+    RETURN NEW;
+END
+$$;
+
+CREATE TRIGGER syncpool_replay BEFORE INSERT ON syncpool_migration.changes
+FOR EACH ROW EXECUTE FUNCTION syncpool_migration.replay();
+ALTER TABLE syncpool_migration.changes ENABLE REPLICA TRIGGER syncpool_replay;
