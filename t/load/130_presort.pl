@@ -23,7 +23,7 @@ sql($node, <<~'SQL');
 		word('aAcChHiI z-_.9' || chr(9), 5) AS plain,
 		word(U&'aAeEs\00E9\00C9\00DF\00E6\010D\0430\0416\03B1\4E2D\6587\+01F600 ', 4) AS accented,
 		'https://example.org/' || repeat('a/', 60 * (g % 3)) || word('abAB/', 9) AS url,
-		nullif(word('aAb', 2), '') AS status, word('aB  ', 4)::bpchar AS padded,
+		nullif(word('aAb', 2), '') AS status, word('aB ' || chr(9), 4)::char(4) AS padded,
 		word('aAbB-', 4)::citext AS caseless,
 		CASE r % 50 WHEN 0 THEN 'NaN' WHEN 1 THEN '-Infinity' WHEN 2 THEN 1.0 WHEN 3 THEN 1.00
 			WHEN 4 THEN 1e30 + r ELSE r / 7.0 END AS amount,
