@@ -20,6 +20,39 @@ COMMENT ON COLUMN syncpool.missed_catalog.dbid IS 'Database in which the row was
 COMMENT ON COLUMN syncpool.missed_catalog.subid IS 'Subscription';
 COMMENT ON COLUMN syncpool.missed_catalog.rows IS 'A part of their number';
 
+CREATE MATERIALIZED VIEW syncpool.watch_catalog USING heap AS
+SELECT NULL::bigint AS system_id,
+       NULL::oid AS dbid,
+       NULL::oid AS subid,
+       NULL::oid AS relid,
+       NULL::"char" AS kind,
+       NULL::bigint AS at,
+       NULL::text AS mark,
+       NULL::text AS cause,
+       NULL::text AS detail
+WHERE false;
+CREATE INDEX watch_catalog_index ON syncpool.watch_catalog (system_id, dbid, relid, subid);
+
+COMMENT ON MATERIALIZED VIEW syncpool.watch_catalog IS
+    'Internal: the sources of ready tables, and whether the tables may differ from them';
+COMMENT ON COLUMN syncpool.watch_catalog.system_id IS
+    'System identifier of the cluster that wrote the row';
+COMMENT ON COLUMN syncpool.watch_catalog.dbid IS 'Database in which the row was written';
+COMMENT ON COLUMN syncpool.watch_catalog.subid IS 'Subscription';
+COMMENT ON COLUMN syncpool.watch_catalog.relid IS 'Target table';
+COMMENT ON COLUMN syncpool.watch_catalog.kind IS
+    'e exact, d in doubt, f failing; or a note: p on a partition, n on a doubt';
+COMMENT ON COLUMN syncpool.watch_catalog.at IS 'A position, time or OID, depending on the kind';
+COMMENT ON COLUMN syncpool.watch_catalog.mark IS 'Definition of the source when it was last seen';
+COMMENT ON COLUMN syncpool.watch_catalog.cause IS 'Why the table may differ';
+COMMENT ON COLUMN syncpool.watch_catalog.detail IS 'What the comparison has found';
+
+CREATE FUNCTION syncpool.accept(subname name, VARIADIC tables regclass[])
+RETURNS void
+AS 'MODULE_PATHNAME', 'syncpool_accept' LANGUAGE C;
+COMMENT ON FUNCTION syncpool.accept IS 'Lets ready tables that are failing stay as they are';
+GRANT EXECUTE ON FUNCTION syncpool.accept TO PUBLIC;
+
 -- The view keeps its privileges, and whatever users have built on it.
 ALTER FUNCTION syncpool.get_status RENAME TO get_old_status;
 CREATE FUNCTION syncpool.get_status(only_subname name DEFAULT NULL)

@@ -10,6 +10,15 @@
 
 #define SYNCPOOL_APPLY_ERROR_SIZE 2048
 
+/* What the watcher's last look has left; see src/watch. */
+typedef struct SyncpoolLookout
+{
+	TimestampTz looked_at; /* it has seen all that was committed before */
+	uint64 digest;
+	bool open;	/* a table was in doubt or failing */
+	long pause; /* in ms, before the next is worth its cost */
+} SyncpoolLookout;
+
 /* All zeroes if no apply worker has run since the server started. */
 typedef struct SyncpoolApplyState
 {
@@ -25,6 +34,9 @@ typedef struct SyncpoolApplyState
 
 	/* The table on which one of core's synchronization workers last failed. */
 	Oid failed_table;
+
+	bool has_watcher;
+	SyncpoolLookout lookout;
 } SyncpoolApplyState;
 
 extern void syncpool_apply_state_install(void);
@@ -40,6 +52,10 @@ extern bool syncpool_apply_state_has_error(void);
 /* It tells a successor that starts at this position to get transactions whole, and is told. */
 extern void syncpool_apply_state_want_whole(XLogRecPtr start);
 extern bool syncpool_apply_state_wants_whole(XLogRecPtr start);
+
+/* Makes this process the subscription's watcher until it exits, unless there is one. */
+extern bool syncpool_apply_state_claim_watch(Oid subid);
+extern void syncpool_apply_state_set_lookout(Oid subid, const SyncpoolLookout *lookout);
 
 /* Copies the subscription's state out of shared memory. */
 extern void syncpool_apply_state_read(Oid subid, SyncpoolApplyState *state);

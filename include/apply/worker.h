@@ -6,6 +6,7 @@
 #define SYNCPOOL_APPLY_WORKER_H
 
 #include "lib/stringinfo.h"
+#include "replication/logicalrelation.h"
 #include "replication/walreceiver.h"
 
 /*
@@ -26,6 +27,16 @@ extern TransactionId syncpool_failover_check(WalReceiverConn *conn, XLogRecPtr p
 
 /* Sees each pgoutput message.  Does it give a name to another relation than had it before? */
 extern bool syncpool_apply_name_has_passed(StringInfoData message);
+
+/* toast.c.  Does the new row, at whose number of columns the cursor is, lack values? */
+extern bool syncpool_toast_is_lacking(StringInfoData tuple);
+
+/*
+ * Replaces such an INSERT message of this remote transaction with one that has the
+ * values.  Needs a transaction.  Returns false if they may be wrong, or null.
+ */
+extern bool syncpool_toast_complete(const LogicalRepRelMapEntry *entry, StringInfo message,
+									TransactionId xid);
 
 /* intercept.c.  The cursor of a message is on its type. */
 

@@ -15,6 +15,7 @@ extern int syncpool_max_rate;				 /* bytes a second, or 0 */
 extern bool syncpool_direct_load;
 extern int syncpool_max_snapshot_age; /* milliseconds, or -1 */
 extern bool syncpool_confine_functions;
+extern int syncpool_watch_interval; /* milliseconds, or 0 */
 extern bool syncpool_auto_analyze;
 extern int syncpool_on_unsafe_copy; /* ERROR or WARNING */
 
@@ -29,5 +30,8 @@ syncpool_threshold_reached(int threshold, int64 bytes)
 {
 	return threshold >= 0 && bytes >= (int64) threshold * 1024;
 }
+
+/* Connects a background worker to its database, with the protections of core's workers. */
+extern void syncpool_connect_as_worker(Oid dbid, Oid userid);
 
 #endif /* SYNCPOOL_SETTINGS_H */

@@ -13,6 +13,7 @@
 #include "nodes/pg_list.h"
 
 #include "apply/state.h"
+#include "catalog/watches.h"
 #include "pool/state.h"
 
 /* The copies of shared memory; state.h describes the fields. */
@@ -85,6 +86,7 @@ typedef enum SyncpoolTableState
 	SYNCPOOL_TABLE_CATCHING_UP,
 	SYNCPOOL_TABLE_FAILING,
 	SYNCPOOL_TABLE_SYNCED,
+	SYNCPOOL_TABLE_VERIFYING, /* the apply worker has it, and it is in doubt */
 	SYNCPOOL_TABLE_READY,
 	SYNCPOOL_TABLE_STATES
 } SyncpoolTableState;
@@ -106,6 +108,7 @@ typedef struct SyncpoolTableStatus
 	int32 attempts;
 	char *last_error;
 	TimestampTz next_attempt_at;
+	const char *doubt; /* why one that the apply worker has is verifying or failing */
 } SyncpoolTableStatus;
 
 typedef struct SyncpoolCensus
@@ -113,7 +116,7 @@ typedef struct SyncpoolCensus
 	int ntables;
 	SyncpoolTableStatus *tables; /* in order of OID */
 	int in_state[SYNCPOOL_TABLE_STATES];
-	int unsynced; /* neither synced nor ready */
+	int unsynced; /* those that the apply worker does not have yet */
 } SyncpoolCensus;
 
 /* Any of the numbers is negative if it is not known. */

@@ -33,6 +33,12 @@ extern SyncpoolMending *syncpool_mending_find(Subscription *sub, SyncpoolConn *c
 											  const SyncpoolBacklog *backlog, int max_lanes,
 											  int64 *rows);
 
+/*
+ * For a table that the apply worker has: compares it as verify() does, and finds the
+ * rows that it lacks.  Returns NULL if it lacks none, or differs in any other way too.
+ */
+extern SyncpoolMending *syncpool_mending_find_missing(Subscription *sub, Oid relid);
+
 /* Writes it, in the same transaction, and adds to the record's counts. */
 extern void syncpool_mending_apply(SyncpoolMending *mending, SyncpoolRepairRecord *record);
 

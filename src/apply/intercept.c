@@ -18,6 +18,7 @@
 #include "libpq/pqformat.h"
 #include "nodes/makefuncs.h"
 #include "storage/lmgr.h"
+#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
@@ -28,8 +29,10 @@
 #include "apply/worker.h"
 #include "base/stop_point.h"
 #include "base/xact.h"
+#include "catalog/watches.h"
 #include "compat.h"
 #include "target/origin.h"
+#include "target/table.h"
 #include "target/truncate.h"
 
 /* The transaction that is arriving whole. */
@@ -41,6 +44,23 @@ static bool in_piece = false;
 
 /* The relations that streamed transactions have described, and whose tables may have no key. */
 static List *keyless = NIL;
+
+/*
+ * A change that is published through a root follows the descriptions of the root and
+ * then of its partition, if it is the first from there.
+ */
+static LogicalRepRelId last_described = InvalidOid;
+static Oid partition = InvalidOid;
+
+/* Is the message at hand an INSERT that lacks large values? */
+static bool lacks_values = false;
+
+/*
+ * The relations for which values have been fetched in this transaction, and whether
+ * the message at hand changes a key in one: then they may have been another row's.
+ */
+static List *fetched_for = NIL;
+static bool moves_key = false;
 
 typedef struct Change
 {
@@ -104,7 +124,41 @@ inspect_streamed(int type, StringInfo message)
 		if (list_member_oid(keyless, pq_getmsgint(message, sizeof(Oid))))
 			return SYNCPOOL_WANTED_WHOLE;
 	}
+	else if (type == LOGICAL_REP_MSG_TRUNCATE && syncpool_apply_state_has_error())
+		return SYNCPOOL_WANTED_WHOLE;
+	else if (type == LOGICAL_REP_MSG_INSERT)
+	{
+		(void) pq_getmsgbytes(message, sizeof(TransactionId) + sizeof(Oid) + 1);
+		if (syncpool_toast_is_lacking(*message))
+			return SYNCPOOL_WANTED_WHOLE;
+	}
 	return SYNCPOOL_NOT_WANTED;
+}
+
+static bool
+inspect_row(int type, StringInfo message)
+{
+	LogicalRepRelId remoteid = pq_getmsgint(message, sizeof(Oid));
+
+	/* An old key is marked K, an old row under REPLICA IDENTITY FULL O, and a new row N. */
+	int marker = pq_getmsgbyte(message);
+
+	partition = last_described == remoteid ? InvalidOid : last_described;
+	last_described = InvalidOid;
+	lacks_values = type == LOGICAL_REP_MSG_INSERT && syncpool_toast_is_lacking(*message);
+	moves_key = type == LOGICAL_REP_MSG_UPDATE && marker == 'K' &&
+				list_member_oid(fetched_for, remoteid);
+	if (lacks_values || moves_key)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+
+		fetched_for = lacks_values ? list_append_unique_oid(fetched_for, remoteid) :
+									 list_delete_oid(fetched_for, remoteid);
+		MemoryContextSwitchTo(caller);
+		return true;
+	}
+	return OidIsValid(partition) || marker == 'O' ||
+		   (type == LOGICAL_REP_MSG_INSERT && syncpool_keyless_tracks(remoteid));
 }
 
 SyncpoolInterest
@@ -123,22 +177,25 @@ syncpool_intercept_inspect(StringInfoData message)
 			break;
 		case LOGICAL_REP_MSG_BEGIN:
 		case LOGICAL_REP_MSG_BEGIN_PREPARE:
+			list_free(fetched_for);
+			fetched_for = NIL;
+
 			/* In between are a time and, for a prepare, another position. */
 			final_lsn = pq_getmsgint64(&message);
 			(void) pq_getmsgbytes(&message, type == LOGICAL_REP_MSG_BEGIN ? 8 : 16);
 			remote_xid = pq_getmsgint(&message, sizeof(TransactionId));
 			break;
+		case LOGICAL_REP_MSG_RELATION:
+			last_described = pq_getmsgint(&message, sizeof(Oid));
+			break;
 		case LOGICAL_REP_MSG_TRUNCATE:
+			last_described = InvalidOid;
 			wanted = SYNCPOOL_GUARD("partial-truncate");
 			break;
 		case LOGICAL_REP_MSG_INSERT:
-			wanted = syncpool_keyless_tracks(pq_getmsgint(&message, sizeof(Oid)));
-			break;
 		case LOGICAL_REP_MSG_UPDATE:
 		case LOGICAL_REP_MSG_DELETE:
-			/* With REPLICA IDENTITY FULL, the old row is marked so. */
-			(void) pq_getmsgint(&message, sizeof(Oid));
-			wanted = pq_getmsgbyte(&message) == 'O';
+			wanted = inspect_row(type, &message);
 			break;
 		default:
 			break;
@@ -169,6 +226,16 @@ name_change(void *arg)
 			   remote_xid, LSN_FORMAT_ARGS(final_lsn));
 }
 
+/* Leaves a note for the watcher. */
+static void
+note(const LogicalRepRelMapEntry *entry, SyncpoolWatchKind kind, int64 at, const char *cause)
+{
+	PushActiveSnapshot(GetTransactionSnapshot());
+	syncpool_watch_record_add(MySubscription->oid,
+							  &(SyncpoolWatchRecord){entry->localreloid, kind, at, .cause = cause});
+	PopActiveSnapshot();
+}
+
 /* These two get the message past its type, and return whether they have applied it. */
 static bool
 apply_row(Change *change, StringInfo body)
@@ -176,21 +243,66 @@ apply_row(Change *change, StringInfo body)
 	StringInfoData message = *body;
 	LogicalRepRelMapEntry *entry = logicalrep_rel_open(pq_getmsgint(body, sizeof(Oid)),
 													   RowExclusiveLock);
-	bool ours = applies_to(entry) && syncpool_row_is_keyless(entry);
+	bool ours = applies_to(entry) && (lacks_values || syncpool_row_is_keyless(entry));
 
 	change->relation = &entry->remoterel;
 	message.cursor--;
+	if (applies_to(entry) && OidIsValid(partition))
+		note(entry, SYNCPOOL_NOTE_PARTITION, partition, NULL);
+	if (applies_to(entry) &&
+		(moves_key || (lacks_values && !syncpool_toast_complete(entry, &message, remote_xid))))
+		note(entry, SYNCPOOL_NOTE_DOUBT, (int64) final_lsn,
+			 "a row has entered its row filter without its large values");
 	if (ours)
 		syncpool_row_apply(entry, &message);
 	logicalrep_rel_close(entry, applies_to(entry) ? NoLock : RowExclusiveLock);
 	return ours;
 }
 
+/* Is this a partitioned table of which no leaf is outside the list? */
+static bool
+has_only_leaves_in(Oid relid, List *members)
+{
+	ListCell *cell;
+
+	foreach(cell, syncpool_table_tree(relid, AccessShareLock))
+	{
+		if (get_rel_relkind(lfirst_oid(cell)) != RELKIND_PARTITIONED_TABLE &&
+			!list_member_oid(members, lfirst_oid(cell)))
+			return false;
+	}
+	return true;
+}
+
+/*
+ * A publication of leaves does not name their roots, whose foreign keys then stand in
+ * the way.  Adds those to the list.  Returns whether another table refers to one in it.
+ */
+static bool
+add_referring_roots(List **relids)
+{
+	List *members = NIL;
+	bool others = false;
+	ListCell *cell;
+
+	foreach(cell, *relids)
+		members = list_concat(members, syncpool_table_tree(lfirst_oid(cell), RowExclusiveLock));
+	foreach(cell, heap_truncate_find_FKs(members))
+	{
+		if (has_only_leaves_in(lfirst_oid(cell), members))
+			*relids = lappend_oid(*relids, lfirst_oid(cell));
+		else
+			others = true;
+	}
+	return others;
+}
+
 /*
  * Core takes AccessExclusiveLock on each table of a TRUNCATE before it looks at its
  * state, and so waits for the end of any copy.  It then truncates the ready tables
- * alone, which fails for good if one of the others has a foreign key to them.  As
- * for any other change, our weaker lock orders us against a table's cutover.
+ * alone, which fails for good if one of the others has a foreign key to them.  So it
+ * does if the publisher has cascaded to a table that is not published, whose rows we
+ * leave alone.  As for any other change, our weaker lock orders us against a cutover.
  */
 static bool
 apply_truncate(StringInfo body)
@@ -199,6 +311,7 @@ apply_truncate(StringInfo body)
 	bool restart_sequences;
 	List *remoteids = logicalrep_read_truncate(body, &cascade, &restart_sequences);
 	List *relids = NIL;
+	bool needed;
 	ListCell *cell;
 
 	foreach(cell, remoteids)
@@ -209,7 +322,9 @@ apply_truncate(StringInfo body)
 			relids = lappend_oid(relids, entry->localreloid);
 		logicalrep_rel_close(entry, RowExclusiveLock);
 	}
-	if (list_length(relids) == list_length(remoteids))
+	needed = list_length(relids) < list_length(remoteids);
+	needed |= add_referring_roots(&relids) && cascade;
+	if (!needed && list_length(relids) == list_length(remoteids))
 		return false;
 
 	SetCurrentStatementStartTimestamp();

@@ -173,6 +173,44 @@ syncpool_apply_state_read(Oid subid, SyncpoolApplyState *state)
 	SpinLockRelease(&shared->mutex);
 }
 
+static void
+release_watch(int code, Datum subid)
+{
+	Entry *entry;
+
+	SpinLockAcquire(&shared->mutex);
+	if ((entry = find_entry(DatumGetObjectId(subid))) != NULL)
+		entry->state.has_watcher = false;
+	SpinLockRelease(&shared->mutex);
+}
+
+bool
+syncpool_apply_state_claim_watch(Oid subid)
+{
+	TimestampTz now = GetCurrentTimestamp();
+	SyncpoolApplyState *state;
+	bool taken;
+
+	SpinLockAcquire(&shared->mutex);
+	state = &enter_subscription(subid, now)->state;
+	taken = state->has_watcher;
+	state->has_watcher = true;
+	SpinLockRelease(&shared->mutex);
+	if (!taken)
+		before_shmem_exit(release_watch, ObjectIdGetDatum(subid));
+	return !taken;
+}
+
+void
+syncpool_apply_state_set_lookout(Oid subid, const SyncpoolLookout *lookout)
+{
+	TimestampTz now = GetCurrentTimestamp();
+
+	SpinLockAcquire(&shared->mutex);
+	enter_subscription(subid, now)->state.lookout = *lookout;
+	SpinLockRelease(&shared->mutex);
+}
+
 /* Keeps the error of a leader or parallel apply worker. */
 static void
 record_error(const char *text)

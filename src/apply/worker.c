@@ -23,6 +23,7 @@
 
 #include "apply/applier.h"
 #include "apply/keyless.h"
+#include "apply/lookout.h"
 #include "apply/missed.h"
 #include "apply/notes.h"
 #include "apply/state.h"
@@ -76,6 +77,7 @@ start_streaming(WalReceiverConn *conn, const WalRcvStreamOptions *given)
 	syncpool_applier_announce_stream(
 		(SyncpoolStreamStart){options.startpoint,
 							  syncpool_failover_check(conn, options.startpoint)});
+	syncpool_lookout_begin();
 	truncate_expected = syncpool_streaming_option(&options) &&
 						syncpool_intercept_expects_truncate();
 	syncpool_xact_commit();
@@ -155,6 +157,7 @@ consider_restart(void)
 		renew_relation_map();
 	if (!IsTransactionState() && syncpool_applier_must_restart(MyLogicalRepWorker->last_lsn))
 		restart_from_here();
+	syncpool_lookout_tick();
 }
 
 /*
@@ -192,7 +195,7 @@ pass_on(StringInfoData message, char **buffer)
 	if (interest == SYNCPOOL_WANTED_WHOLE)
 	{
 		syncpool_apply_state_want_whole(replorigin_session_get_progress(false));
-		restart("so that it gets the changes to a table without a key in whole transactions");
+		restart("so that it gets transactions whole, as one has a change that cannot be streamed");
 	}
 	if (interest == SYNCPOOL_WANTED && IsTransactionState())
 		syncpool_intercept_apply(message);

@@ -7,6 +7,8 @@
 #include <limits.h>
 
 #include "miscadmin.h"
+#include "mb/pg_wchar.h"
+#include "postmaster/bgworker.h"
 #include "utils/guc.h"
 
 #include "base/settings.h"
@@ -19,6 +21,7 @@ bool syncpool_direct_load = true;
 int syncpool_max_rate = 0;
 int syncpool_max_snapshot_age = 5 * 60 * 1000;
 bool syncpool_confine_functions = false;
+int syncpool_watch_interval = 10 * 1000;
 bool syncpool_auto_analyze = true;
 int syncpool_on_unsafe_copy = ERROR;
 
@@ -68,6 +71,10 @@ syncpool_settings_define(void)
 	define_reloadable("syncpool.max_rate",
 					  "Sets how many bytes a second one subscription's copies may read.",
 					  "0 is unlimited.", &syncpool_max_rate, 0, GUC_UNIT_BYTE);
+	define_reloadable(
+		"syncpool.watch_interval",
+		"Sets how often the sources of ready tables are checked for changes that are not sent.",
+		"0 checks only when the health is read.", &syncpool_watch_interval, 0, GUC_UNIT_MS);
 	DefineCustomBoolVariable("syncpool.auto_analyze",
 							 "Gathers planner statistics for tables once they are synced.", NULL,
 							 &syncpool_auto_analyze, syncpool_auto_analyze, PGC_SIGHUP, 0, NULL,
@@ -106,4 +113,16 @@ syncpool_disable_timeouts(void)
 			SetConfigOption(timeouts[i], "0", PGC_SUSET, PGC_S_OVERRIDE);
 	}
 	SetConfigOption("default_transaction_isolation", "read committed", PGC_SUSET, PGC_S_OVERRIDE);
+}
+
+void
+syncpool_connect_as_worker(Oid dbid, Oid userid)
+{
+	SetConfigOption("session_replication_role", "replica", PGC_SUSET, PGC_S_OVERRIDE);
+	BackgroundWorkerInitializeConnectionByOid(dbid, userid, 0);
+	SetConfigOption("search_path", "", PGC_SUSET, PGC_S_OVERRIDE);
+
+	SetConfigOption("client_encoding", GetDatabaseEncodingName(), PGC_SUSET, PGC_S_OVERRIDE);
+	SetConfigOption("default_transaction_read_only", "off", PGC_SUSET, PGC_S_OVERRIDE);
+	syncpool_disable_timeouts();
 }

@@ -21,6 +21,7 @@
 
 #include "catalog/records.h"
 #include "catalog/repairs.h"
+#include "catalog/watches.h"
 
 /* A row of syncpool.copy_catalog. */
 typedef struct CopyRow
@@ -280,6 +281,7 @@ syncpool_records_delete(Oid subid, Oid relid)
 	syncpool_store_delete(&restarts, subid, relid);
 	syncpool_copy_record_delete(subid, relid);
 	syncpool_repair_records_delete(subid, relid);
+	syncpool_watch_records_delete(subid, relid);
 	syncpool_store_delete(&tables, subid, relid);
 }
 

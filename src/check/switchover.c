@@ -20,8 +20,10 @@
 #include "compat.h"
 #include "monitor/status.h"
 #include "publisher/wal.h"
+#include "watch/watch.h"
 
 /* How long the apply worker gets to reach the publisher's position. */
+#define COMPARISON_MS 30000
 #define CATCH_UP_MS 1000
 #define POLL_MS 2
 
@@ -75,6 +77,36 @@ check_apply_worker(SyncpoolCheck *check)
 }
 
 static void
+report_doubt(SyncpoolCheck *check, Oid relid, const char *cause)
+{
+	syncpool_check_report(
+		check, SYNCPOOL_ERROR, "not_ready", relid,
+		psprintf("the table may differ from the publisher's, as %s", cause),
+		"Wait for its comparison with syncpool.wait(). That needs one of max_worker_processes.");
+}
+
+/* Has the census brought up to date.  If the watcher cannot, reports what it would find. */
+static void
+check_sources(SyncpoolCheck *check)
+{
+	const SyncpoolWatched *watched = check->watched;
+	SyncpoolConn *conn = syncpool_check_conn(check);
+	const Subscription *sub = GetSubscription(watched->subid, false);
+	ListCell *cell;
+
+	if (!watched->pooled || !watched->enabled ||
+		syncpool_watch_refresh(sub, syncpool_watch_read_digest(conn), true, COMPARISON_MS))
+		return;
+	foreach(cell, syncpool_watch_look(sub, conn))
+	{
+		const SyncpoolWatchRecord *standing = &((SyncpoolSighting *) lfirst(cell))->standing;
+
+		if (standing->kind == SYNCPOOL_WATCH_IN_DOUBT)
+			report_doubt(check, standing->relid, standing->cause);
+	}
+}
+
+static void
 check_not_ready(SyncpoolCheck *check)
 {
 	const SyncpoolCensus *census = syncpool_census_take(check->watched);
@@ -85,12 +117,15 @@ check_not_ready(SyncpoolCheck *check)
 
 		if (table->state == SYNCPOOL_TABLE_READY)
 			continue;
-		syncpool_check_report(check, SYNCPOOL_ERROR, "not_ready", table->relid,
-							  table->last_error ?
-								  psprintf("the table's sync is failing: %s", table->last_error) :
-								  "the table is not ready, as its sync has not finished",
-							  table->last_error ? "Remove the cause, and call syncpool.retry()." :
-												  "Wait for it with syncpool.wait().");
+		if (table->state == SYNCPOOL_TABLE_VERIFYING)
+			report_doubt(check, table->relid, table->doubt);
+		else
+			syncpool_check_report(
+				check, SYNCPOOL_ERROR, "not_ready", table->relid,
+				table->last_error ? psprintf("the table's sync is failing: %s", table->last_error) :
+									"the table is not ready, as its sync has not finished",
+				table->last_error ? "Remove the cause, and call syncpool.retry()." :
+									"Wait for it with syncpool.wait().");
 	}
 }
 
@@ -170,6 +205,7 @@ check_read_only(SyncpoolCheck *check)
 static const Step steps[] = {
 	{"disabled", NEEDS_NOTHING, check_disabled},
 	{"apply_worker", NEEDS_NOTHING, check_apply_worker},
+	{"not_ready", NEEDS_PUBLISHER, check_sources},
 	{"not_ready", NEEDS_NOTHING, check_not_ready},
 	{"unsubscribed", NEEDS_PUBLISHER, syncpool_check_unsubscribed},
 	{"replaced", NEEDS_PUBLISHER, syncpool_check_replaced},

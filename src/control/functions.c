@@ -10,6 +10,7 @@
 #include "utils/lsyscache.h"
 
 #include "catalog/workers.h"
+#include "catalog/watches.h"
 #include "compat.h"
 #include "pool/request.h"
 #include "pool/state.h"
@@ -25,6 +26,7 @@ PG_FUNCTION_INFO_V1(syncpool_set_enabled);
 PG_FUNCTION_INFO_V1(syncpool_resync);
 PG_FUNCTION_INFO_V1(syncpool_prioritize);
 PG_FUNCTION_INFO_V1(syncpool_retry);
+PG_FUNCTION_INFO_V1(syncpool_accept);
 PG_FUNCTION_INFO_V1(syncpool_set_workers);
 
 /* The first argument's subscription, locked and read again. */
@@ -193,11 +195,47 @@ Datum
 syncpool_retry(PG_FUNCTION_ARGS)
 {
 	Subscription *sub = syncpool_arg_owned_subscription(fcinfo);
+	ListCell *cell;
 
 	PreventCommandDuringRecovery("syncpool.retry()");
 	require_pooled(sub);
+	foreach(cell, syncpool_watch_records(sub->oid, InvalidOid))
+	{
+		const SyncpoolWatchRecord *record = lfirst(cell);
+
+		if (record->kind == SYNCPOOL_WATCH_FAILING)
+			syncpool_watch_record_add(sub->oid,
+									  &(SyncpoolWatchRecord){record->relid, SYNCPOOL_NOTE_DOUBT,
+															 .cause = record->cause});
+	}
 	if (syncpool_has_work(sub->oid))
 		syncpool_request_at_commit(sub->oid, SYNCPOOL_REQUEST_WORK | SYNCPOOL_REQUEST_RETRY);
+	PG_RETURN_VOID();
+}
+
+Datum
+syncpool_accept(PG_FUNCTION_ARGS)
+{
+	Subscription *sub = lock_own_subscription(fcinfo, "syncpool.accept()");
+	ListCell *table;
+	ListCell *cell;
+
+	require_pooled(sub);
+	foreach(table, syncpool_arg_tables(fcinfo, 1, sub))
+	{
+		List *records = syncpool_watch_records(sub->oid, lfirst_oid(table));
+
+		syncpool_watch_records_delete(sub->oid, lfirst_oid(table));
+		foreach(cell, records)
+		{
+			const SyncpoolWatchRecord *record = lfirst(cell);
+
+			if (!syncpool_watch_is_note(record))
+				syncpool_watch_record_add(sub->oid, &(SyncpoolWatchRecord){record->relid,
+																		   SYNCPOOL_WATCH_EXACT,
+																		   .mark = record->mark});
+		}
+	}
 	PG_RETURN_VOID();
 }
 

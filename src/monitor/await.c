@@ -107,6 +107,7 @@ static bool
 is_ready(const Subscription *sub)
 {
 	SyncpoolApplyState apply;
+	ListCell *cell;
 
 	/* Before the snapshot, since this may wait for a refresh. */
 	Relation tables = table_open(SubscriptionRelRelationId, AccessShareLock);
@@ -123,6 +124,8 @@ is_ready(const Subscription *sub)
 
 	syncpool_apply_state_read(sub->oid, &apply);
 	ready &= apply.error_at == 0;
+	foreach(cell, ready ? syncpool_watch_records(sub->oid, InvalidOid) : NIL)
+		ready &= !syncpool_watch_is_open(lfirst(cell));
 
 	if (!ready && uncommitted)
 		ereport(ERROR, errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),

@@ -186,6 +186,31 @@ merge_core_worker(SyncpoolCensus *census, Oid relid, pid_t pid)
 		table->state = SYNCPOOL_TABLE_COPYING;
 }
 
+static void
+merge_doubt(SyncpoolCensus *census, const SyncpoolWatchRecord *record)
+{
+	SyncpoolTableStatus *table = find_table(census, record->relid);
+	bool failing = record->kind == SYNCPOOL_WATCH_FAILING;
+
+	/* A note on a failing table means that it is to be compared again. */
+	if (!table || !syncpool_watch_is_open(record) ||
+		!(is_synced(table) || (table->doubt && !failing)))
+		return;
+
+	census->in_state[table->state]--;
+	table->state = failing ? SYNCPOOL_TABLE_FAILING : SYNCPOOL_TABLE_VERIFYING;
+	census->in_state[table->state]++;
+	table->doubt = record->cause;
+	table->next_attempt_at = failing ? record->at : 0;
+	table->last_error =
+		failing ?
+			psprintf(
+				"%s, and %s\nHINT: Make the same change here and call syncpool.retry(), copy the"
+				" difference with syncpool.repair(), or keep it with syncpool.accept().",
+				record->cause, record->detail) :
+			NULL;
+}
+
 SyncpoolCensus *
 syncpool_census_take(const SyncpoolWatched *sub)
 {
@@ -206,5 +231,7 @@ syncpool_census_take(const SyncpoolWatched *sub)
 		census->in_state[census->tables[i].state]++;
 		census->unsynced += !is_synced(&census->tables[i]);
 	}
+	foreach(cell, syncpool_watch_records(sub->subid, InvalidOid))
+		merge_doubt(census, lfirst(cell));
 	return census;
 }

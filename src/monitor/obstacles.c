@@ -237,15 +237,17 @@ static char *
 backoff_obstacle(const SyncpoolCensus *census)
 {
 	const SyncpoolTableStatus *first = NULL;
-	int others = census->in_state[SYNCPOOL_TABLE_FAILING] - 1;
+	int others = -1;
 	long wait;
 
 	for (int i = 0; i < census->ntables; i++)
 	{
 		const SyncpoolTableStatus *table = &census->tables[i];
 
-		if (table->state == SYNCPOOL_TABLE_FAILING &&
-			(!first || table->next_attempt_at < first->next_attempt_at))
+		if (table->state != SYNCPOOL_TABLE_FAILING || table->doubt)
+			continue;
+		others++;
+		if (!first || table->next_attempt_at < first->next_attempt_at)
 			first = table;
 	}
 	if (!first)
@@ -256,6 +258,22 @@ backoff_obstacle(const SyncpoolCensus *census)
 					syncpool_table_label(first->relid),
 					others > 0 ? psprintf(" (and %d more)", others) : "",
 					wait > 0 ? psprintf(", in %ld s", (wait + 999) / 1000) : "", first->last_error);
+}
+
+/* Names the first of the apply worker's tables in this state, or returns NULL. */
+static char *
+doubt_obstacle(const SyncpoolCensus *census, SyncpoolTableState state)
+{
+	for (int i = 0; i < census->ntables; i++)
+	{
+		const SyncpoolTableStatus *table = &census->tables[i];
+
+		if (table->state == state && table->doubt)
+			return psprintf("%s table \"%s\", as %s",
+							table->last_error ? "a remedy for failing" : "the comparison of",
+							syncpool_table_label(table->relid), table->doubt);
+	}
+	return NULL;
 }
 
 static char *
@@ -322,6 +340,8 @@ syncpool_sub_obstacles(const SyncpoolWatched *sub, const SyncpoolCensus *census)
 		add_sync_reasons(&reasons, sub, census);
 	else if (census->in_state[SYNCPOOL_TABLE_SYNCED] > 0)
 		add_reason(&reasons, handover_obstacle(census));
+	add_reason(&reasons, doubt_obstacle(census, SYNCPOOL_TABLE_VERIFYING));
+	add_reason(&reasons, doubt_obstacle(census, SYNCPOOL_TABLE_FAILING));
 
 	if (reasons == NIL)
 		return NULL;

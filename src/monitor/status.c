@@ -22,6 +22,7 @@
 #include "publisher/connection.h"
 #include "publisher/slot.h"
 #include "target/origin.h"
+#include "watch/watch.h"
 
 #define CONNECT_LIMIT_MS 1600
 #define TOTAL_LIMIT_MS 1900
@@ -31,6 +32,9 @@
 
 /* How long an apply worker that is just being launched gets to appear. */
 #define LAUNCH_LIMIT_MS 500
+
+/* And the watcher, to look at a publisher whose tables have changed. */
+#define LOOK_LIMIT_MS 1500
 
 #define POLL_MS 1
 
@@ -42,6 +46,7 @@ typedef struct Inquiry
 	SyncpoolAddress *address;
 	SyncpoolConn *conn;
 	TimestampTz started_at;
+	bool watched; /* it has ready tables only, and the apply worker is running */
 	bool done;
 
 	/* The publisher's answer. */
@@ -49,6 +54,7 @@ typedef struct Inquiry
 	XLogRecPtr confirmed;
 	TimestampTz time;
 	bool slot_is_gone;
+	int64 digest; /* if it is watched */
 } Inquiry;
 
 XLogRecPtr
@@ -118,6 +124,10 @@ ask(Inquiry *inquiry)
 								 (int64) (inquiry->position - restart);
 	if (!PQgetisnull(result, 0, 4))
 		status->safe_bytes = syncpool_result_int(result, 0, 4);
+
+	limit_silence(inquiry);
+	if (inquiry->watched)
+		inquiry->digest = syncpool_watch_read_digest(inquiry->conn);
 }
 
 /* Takes the connection a step further, and asks once it is there. */
@@ -232,6 +242,9 @@ complete(Inquiry *inquiry)
 {
 	SyncpoolStatus *status = &inquiry->status;
 
+	if (inquiry->watched && !status->publisher_error)
+		(void) syncpool_watch_refresh(status->sub, inquiry->digest, false,
+									  LOOK_LIMIT_MS - syncpool_since(inquiry->started_at));
 	for (;;)
 	{
 		List *subs = syncpool_observe_subscriptions(syncpool_observe_begin(), status->sub->oid);
@@ -265,7 +278,8 @@ syncpool_status_collect(Oid subid)
 
 	foreach(cell, syncpool_observe_subscriptions(syncpool_observe_begin(), subid))
 	{
-		const Subscription *sub = GetSubscription(((SyncpoolWatched *) lfirst(cell))->subid, true);
+		const SyncpoolWatched *seen = lfirst(cell);
+		const Subscription *sub = GetSubscription(seen->subid, true);
 		Inquiry *inquiry;
 
 		if (sub == NULL)
@@ -278,6 +292,8 @@ syncpool_status_collect(Oid subid)
 										   .safe_bytes = -1};
 		inquiry->sql = status_query(sub);
 		inquiry->address = syncpool_address_of(sub);
+		inquiry->watched = seen->pooled && seen->apply_pid != 0 &&
+						   GetSubscriptionRelations(sub->oid, true) == NIL;
 		inquiry->started_at = now;
 		inquiries = lappend(inquiries, inquiry);
 	}

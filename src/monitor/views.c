@@ -42,10 +42,10 @@ typedef struct SlotUse
 typedef void (*SubscriptionRows)(Row *row, const SyncpoolWatched *sub);
 
 static const char *const table_states[] = {
-	[SYNCPOOL_TABLE_QUEUED] = "queued",		[SYNCPOOL_TABLE_COPYING] = "copying",
-	[SYNCPOOL_TABLE_INDEXING] = "indexing", [SYNCPOOL_TABLE_CATCHING_UP] = "catching up",
-	[SYNCPOOL_TABLE_FAILING] = "failing",	[SYNCPOOL_TABLE_SYNCED] = "synced",
-	[SYNCPOOL_TABLE_READY] = "ready",
+	[SYNCPOOL_TABLE_QUEUED] = "queued",		  [SYNCPOOL_TABLE_COPYING] = "copying",
+	[SYNCPOOL_TABLE_INDEXING] = "indexing",	  [SYNCPOOL_TABLE_CATCHING_UP] = "catching up",
+	[SYNCPOOL_TABLE_FAILING] = "failing",	  [SYNCPOOL_TABLE_SYNCED] = "synced",
+	[SYNCPOOL_TABLE_VERIFYING] = "verifying", [SYNCPOOL_TABLE_READY] = "ready",
 };
 
 static const char *const worker_states[] = {

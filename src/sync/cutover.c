@@ -30,6 +30,7 @@
 #include "sync/moved.h"
 #include "sync/state.h"
 #include "target/lock.h"
+#include "watch/mark.h"
 
 /* The locks are held this long at first, plus a few round trips. */
 #define HOLD_MS 50
@@ -289,6 +290,7 @@ mark_synced(SyncpoolTable *table, XLogRecPtr position)
 		.needs_analyze = syncpool_auto_analyze && record->rows_held > 0,
 	};
 	syncpool_table_advance(table, SYNCPOOL_SYNCED);
+	syncpool_mark_exact(record->subid, record->relid, &table->reading.source);
 }
 
 /* Commits SYNCDONE for the tables that are fit, which releases all locks. */

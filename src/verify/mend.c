@@ -356,6 +356,67 @@ syncpool_mending_find(Subscription *sub, SyncpoolConn *conn, Oid relid,
 	return mending;
 }
 
+/* A search for missing rows, which runs in subtransactions that its spools must outlast. */
+typedef struct Shortfall
+{
+	SyncpoolMending *mending;
+	ResourceOwner owner;
+	bool differs_otherwise;
+} Shortfall;
+
+static void
+restart_shortfall(void *arg)
+{
+	Shortfall *shortfall = arg;
+	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(shortfall->mending));
+	ResourceOwner owner = CurrentResourceOwner;
+
+	if (shortfall->mending->missing.store)
+		tuplestore_clear(shortfall->mending->missing.store);
+	CurrentResourceOwner = shortfall->owner;
+	create_spools(shortfall->mending);
+	CurrentResourceOwner = owner;
+	MemoryContextSwitchTo(caller);
+	shortfall->differs_otherwise = false;
+}
+
+static bool
+note_shortfall(const SyncpoolRow *theirs, const SyncpoolRow *ours, SyncpoolCodec *codecs, void *arg)
+{
+	Shortfall *shortfall = arg;
+
+	shortfall->differs_otherwise |= ours != NULL;
+	return ours == NULL && note_difference(theirs, ours, codecs, shortfall->mending);
+}
+
+SyncpoolMending *
+syncpool_mending_find_missing(Subscription *sub, Oid relid)
+{
+	SyncpoolCompared *table = syncpool_compared_create(relid);
+	SyncpoolMending *mending = palloc0(sizeof(SyncpoolMending));
+	Shortfall shortfall = {mending, CurrentResourceOwner};
+	SyncpoolSearch search = {.max_buckets = INT_MAX,
+							 .max_rows = PG_INT64_MAX,
+							 .spare_bytes = SPARE_BYTES,
+							 .visit = note_shortfall,
+							 .arg = &shortfall};
+
+	if (table == NULL)
+		return NULL;
+	mending->table = table;
+	table->only_replicated = true;
+	table->search = &search;
+	table->restart = restart_shortfall;
+	syncpool_verifier_run(sub, list_make1(table));
+	table->search = NULL;
+
+	if (table->verdict != SYNCPOOL_DIFFERENT || table->behind || table->uncompared ||
+		shortfall.differs_otherwise || mending->missing.store == NULL ||
+		NameStr(mending->lossy_column)[0] != '\0')
+		return NULL;
+	return mending;
+}
+
 /* A row that a local session has deleted since is inserted. */
 static void
 update_in_place(void *arg)

@@ -41,14 +41,7 @@ worker_start(Datum arg)
 		proc_exit(0);
 	syncpool_session_start();
 
-	/* The protections of core's workers. */
-	SetConfigOption("session_replication_role", "replica", PGC_SUSET, PGC_S_OVERRIDE);
-	BackgroundWorkerInitializeConnectionByOid(syncpool_me->sub->dbid, syncpool_me->userid, 0);
-	SetConfigOption("search_path", "", PGC_SUSET, PGC_S_OVERRIDE);
-
-	SetConfigOption("client_encoding", GetDatabaseEncodingName(), PGC_SUSET, PGC_S_OVERRIDE);
-	SetConfigOption("default_transaction_read_only", "off", PGC_SUSET, PGC_S_OVERRIDE);
-	syncpool_disable_timeouts();
+	syncpool_connect_as_worker(syncpool_me->sub->dbid, syncpool_me->userid);
 	syncpool_slot_name(syncpool_session.subid, syncpool_me->key, &syncpool_session.slot_name);
 	syncpool_subscription_load();
 }

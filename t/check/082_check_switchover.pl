@@ -97,7 +97,10 @@ refresh();
 
 # The stream says nothing when a table is swapped for another.
 sql($pub, "DROP TABLE part2; $part2");
-findings_are('a table that was created again', qr/replaced\|error\|part2\|.*resync/);
+findings_are(
+	'a table that was created again',
+	qr/not_ready\|error\|part2\|.*name has passed/,
+	qr/replaced\|error\|part2\|.*resync/);
 sql($sub, "SELECT syncpool.resync('sub', 'part2')");
 wait_ready($sub);
 sql($pub, 'INSERT INTO parted VALUES (11)');
@@ -214,10 +217,10 @@ sql($pub, <<~'SQL');
 	SQL
 sql($sub, 'ALTER SUBSCRIPTION sub SET PUBLICATION few');
 sql($pub, 'DROP PUBLICATION pub; INSERT INTO part2 VALUES (12)');
-wait_sql($sub, 'SELECT health FROM syncpool.status', 'streaming');
+wait_sql($sub, "SELECT count(*) FROM syncpool.tables, syncpool.status WHERE state = 'failing'", 1);
 my $position = log_position($pub);
 like(
-	findings('lag,schema,apply_worker'),
+	findings('lag,schema,apply_worker,not_ready'),
 	qr/\Apartial\|error\|orders\|.*some\ columns.*
 		\npartial\|error\|part1\|.*some\ rows.*
 		\nunpublished\|error\|part2\|.*2\ rows\ on\ the\ publisher\ and\ 1\ here.*\z/x,

@@ -1,0 +1,26 @@
+/*
+ * lookout.h
+ *	  Starting the watcher of a subscription's ready tables, which src/watch has.
+ */
+#ifndef SYNCPOOL_LOOKOUT_H
+#define SYNCPOOL_LOOKOUT_H
+
+#include "catalog/pg_subscription.h"
+#include "postmaster/bgworker.h"
+
+/* In its bgw_extra. */
+typedef struct SyncpoolWatcherArguments
+{
+	Oid dbid;
+	Oid subid;
+	Oid owner;
+} SyncpoolWatcherArguments;
+
+/* Returns NULL if max_worker_processes leaves no room. */
+extern BackgroundWorkerHandle *syncpool_lookout_launch(const Subscription *sub);
+
+/* For the apply worker: in a transaction before it streams, and between the publisher's. */
+extern void syncpool_lookout_begin(void);
+extern void syncpool_lookout_tick(void);
+
+#endif /* SYNCPOOL_LOOKOUT_H */

@@ -1,0 +1,68 @@
+/*
+ * lookout.c
+ *	  Starting the watcher of a subscription's ready tables, which src/watch has.
+ */
+#include "postgres.h"
+
+#include "apply/lookout.h"
+#include "apply/state.h"
+#include "base/settings.h"
+#include "base/wait.h"
+#include "catalog/watches.h"
+#include "compat.h"
+
+static TimestampTz launched_at; /* or 0, if a look is due at once */
+static XLogRecPtr launched_at_lsn;
+
+BackgroundWorkerHandle *
+syncpool_lookout_launch(const Subscription *sub)
+{
+	SyncpoolWatcherArguments arguments = {sub->dbid, sub->oid, sub->owner};
+	BackgroundWorker worker = {
+		.bgw_name = "syncpool watcher",
+		.bgw_type = "syncpool watcher",
+		.bgw_flags = BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION,
+		.bgw_start_time = BgWorkerStart_RecoveryFinished,
+		.bgw_restart_time = BGW_NEVER_RESTART,
+		.bgw_library_name = "pg_syncpool",
+		.bgw_function_name = "syncpool_watcher_main",
+	};
+	BackgroundWorkerHandle *handle;
+
+	memcpy(worker.bgw_extra, &arguments, sizeof(arguments));
+	return RegisterDynamicBackgroundWorker(&worker, &handle) ? handle : NULL;
+}
+
+/* A table that has come to us without a cutover is only watched from its first look on. */
+void
+syncpool_lookout_begin(void)
+{
+	Oid subid = MySubscription->oid;
+	int ready = list_length(GetSubscriptionRelations(subid, false)) -
+				list_length(GetSubscriptionRelations(subid, true));
+
+	if (ready <= list_length(syncpool_watch_records(subid, InvalidOid)))
+		launched_at = syncpool_after(0);
+}
+
+void
+syncpool_lookout_tick(void)
+{
+	SyncpoolApplyState state;
+	BackgroundWorkerHandle *handle;
+
+	if (syncpool_watch_interval == 0 || syncpool_since(launched_at) < syncpool_watch_interval)
+		return;
+
+	syncpool_apply_state_read(MySubscription->oid, &state);
+	if (state.has_watcher || syncpool_since(launched_at) < state.lookout.pause ||
+		(MyLogicalRepWorker->last_lsn == launched_at_lsn && !state.lookout.open))
+		return;
+
+	launched_at = syncpool_after(0);
+	if ((handle = syncpool_lookout_launch(MySubscription)) != NULL)
+	{
+		launched_at_lsn = MyLogicalRepWorker->last_lsn;
+		pfree(handle);
+	}
+}

@@ -1,0 +1,248 @@
+/*
+ * look.c
+ *	  Compares the sources of a subscription's ready tables with their marks.
+ */
+#include "postgres.h"
+
+#include "common/hashfn.h"
+#include "utils/hsearch.h"
+#include "utils/lsyscache.h"
+
+#include "base/wait.h"
+#include "compat.h"
+#include "publisher/quote.h"
+#include "publisher/wal.h"
+#include "watch/mark.h"
+#include "watch/watch.h"
+
+typedef struct Table
+{
+	Oid relid;
+	List *read;
+	const SyncpoolWatchRecord *standing; /* or NULL */
+	SyncpoolMark then;
+	SyncpoolDefinition source;
+} Table;
+
+static bool
+is_watched(const SubscriptionRelState *state)
+{
+	return state->state == SUBREL_STATE_READY || state->state == SUBREL_STATE_SYNCDONE;
+}
+
+/* A list of Table, with all that is stored on them.  Notes must be read before the publisher. */
+static List *
+list_tables(Oid subid)
+{
+	HTAB *by_oid = hash_create("syncpool look", 128,
+							   &(HASHCTL){.keysize = sizeof(Oid),
+										  .entrysize = sizeof(Table),
+										  .hcxt = CurrentMemoryContext},
+							   HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	List *tables = NIL;
+	ListCell *cell;
+
+	foreach(cell, GetSubscriptionRelations(subid, false))
+	{
+		Oid relid = ((SubscriptionRelState *) lfirst(cell))->relid;
+		SyncpoolDefinition source = {.relname = get_rel_name(relid),
+									 .nspname = get_namespace_name(get_rel_namespace(relid))};
+		Table *table;
+
+		if (!is_watched(lfirst(cell)) || source.relname == NULL || source.nspname == NULL)
+			continue;
+		table = hash_search(by_oid, &relid, HASH_ENTER, NULL);
+		*table = (Table){.relid = relid, .source = source};
+		tables = lappend(tables, table);
+	}
+
+	foreach(cell, syncpool_watch_records(subid, InvalidOid))
+	{
+		SyncpoolWatchRecord *record = lfirst(cell);
+		Table *table = hash_search(by_oid, &record->relid, HASH_FIND, NULL);
+
+		if (table == NULL)
+			continue;
+		table->read = lappend(table->read, record);
+		if (syncpool_watch_is_note(record))
+			continue;
+		table->standing = record;
+		table->then = syncpool_mark_in(record->mark);
+		table->source.oid = atooid(table->then.oid);
+		table->source.is_plain = table->then.identity[0] == RELKIND_RELATION;
+		if (table->then.identity[0] == RELKIND_PARTITIONED_TABLE)
+			table->source.known_members = table->then.members;
+	}
+	return tables;
+}
+
+static void
+read_definitions(const Subscription *sub, SyncpoolConn *conn, List *definitions)
+{
+	if (definitions == NIL)
+		return;
+	syncpool_conn_send(conn, syncpool_definitions_sql(conn, definitions, sub->publications));
+	syncpool_definitions_read(conn, definitions);
+	(void) syncpool_conn_finish(conn, NULL);
+}
+
+/* The apply worker goes by names, so a table's source is whichever has its name now. */
+static void
+read_sources(const Subscription *sub, SyncpoolConn *conn, List *tables)
+{
+	List *definitions = NIL;
+	ListCell *cell;
+
+	foreach(cell, tables)
+		definitions = lappend(definitions, &((Table *) lfirst(cell))->source);
+	read_definitions(sub, conn, definitions);
+
+	foreach(cell, definitions)
+	{
+		SyncpoolDefinition *source = lfirst(cell);
+
+		if (source->namesake == source->oid)
+			definitions = foreach_delete_current(definitions, cell);
+		else
+			*source = (SyncpoolDefinition){.oid = source->namesake,
+										   .nspname = source->nspname,
+										   .relname = source->relname};
+	}
+	read_definitions(sub, conn, definitions);
+}
+
+/* Has a column been added with a value for the rows that were there? */
+static bool
+has_filled_column(SyncpoolConn *conn, const Table *table, const SyncpoolMark *now)
+{
+	List *added = syncpool_mark_added_columns(&table->then, now);
+	List *members = NIL;
+	ListCell *cell;
+
+	if (added == NIL)
+		return false;
+	foreach(cell, syncpool_definition_members(&table->source))
+		members = lappend(members, makeString(psprintf("%u", lfirst_oid(cell))));
+	return PQntuples(syncpool_conn_query(
+			   conn,
+			   psprintf(
+				   "SELECT FROM pg_attribute WHERE attrelid = ANY (%s::oid[]) AND atthasmissing"
+				   " AND encode(namesend(attname), 'hex') = ANY (%s) LIMIT 1",
+				   syncpool_quote_array(members), syncpool_quote_array(added)),
+			   "*")) > 0;
+}
+
+/* Why the table is to be compared, or NULL. */
+static const char *
+find_doubt(SyncpoolConn *conn, const Table *table, const SyncpoolMark *now, const char *mark)
+{
+	const SyncpoolWatchRecord *standing = table->standing;
+	const char *cause = standing ? syncpool_mark_doubt(&table->then, now) : NULL;
+	ListCell *cell;
+
+	if (cause == NULL && standing && table->source.gained_rows)
+		cause = "a partition that holds rows was attached on the publisher";
+	if (cause == NULL && standing && has_filled_column(conn, table, now))
+		cause = "a column was added with a default on the publisher";
+	foreach(cell, table->read)
+	{
+		const SyncpoolWatchRecord *note = lfirst(cell);
+
+		if (cause == NULL && note->kind == SYNCPOOL_NOTE_DOUBT)
+			cause = note->cause;
+		if (cause == NULL && note->kind == SYNCPOOL_NOTE_PARTITION &&
+			!syncpool_mark_has_member(now, (Oid) note->at) &&
+			!(standing && syncpool_mark_has_member(&table->then, (Oid) note->at)))
+			cause = "one of its partitions was detached or dropped on the publisher";
+	}
+	if (cause || standing == NULL || standing->kind == SYNCPOOL_WATCH_EXACT)
+		return cause;
+
+	/* Any change on either side may be the remedy. */
+	if (standing->kind == SYNCPOOL_WATCH_IN_DOUBT || strcmp(standing->mark, mark) != 0 ||
+		(standing->at != 0 && syncpool_until(standing->at) == 0))
+		return standing->cause;
+	return NULL;
+}
+
+/*
+ * A walsender remembers for each partition whether it is published, and under what
+ * name, and does not notice that a table above the partition is renamed or moved.
+ */
+static bool
+needs_new_stream(const Table *table, const SyncpoolMark *now)
+{
+	return table->standing && (strcmp(table->then.moves, now->moves) != 0 ||
+							   (table->then.identity[0] == RELKIND_PARTITIONED_TABLE &&
+								strcmp(table->then.oid, now->oid) != 0));
+}
+
+List *
+syncpool_watch_look(const Subscription *sub, SyncpoolConn *conn)
+{
+	List *tables = list_tables(sub->oid);
+	List *sightings = NIL;
+	XLogRecPtr position;
+	ListCell *cell;
+
+	read_sources(sub, conn, tables);
+	position = syncpool_wal_position(&(SyncpoolWal){conn, conn->standby});
+
+	foreach(cell, tables)
+	{
+		const Table *table = lfirst(cell);
+		SyncpoolMark now = syncpool_mark_take(table->relid, &table->source);
+		const char *mark = syncpool_mark_out(now);
+		const char *cause = find_doubt(conn, table, &now, mark);
+		SyncpoolWatchRecord standing = {.relid = table->relid, .kind = SYNCPOOL_WATCH_EXACT};
+		SyncpoolSighting *sighting;
+
+		if (table->standing)
+			standing = *table->standing;
+		if (cause && standing.kind != SYNCPOOL_WATCH_IN_DOUBT)
+			standing = (SyncpoolWatchRecord){table->relid, SYNCPOOL_WATCH_IN_DOUBT, .cause = cause};
+		if (needs_new_stream(table, &now))
+			standing.at = (int64) position;
+		if (table->standing && list_length(table->read) == 1 &&
+			standing.kind == table->standing->kind && strcmp(standing.mark, mark) == 0)
+			continue;
+
+		standing.mark = mark;
+		sighting = palloc(sizeof(SyncpoolSighting));
+		*sighting = (SyncpoolSighting){table->read, standing};
+		sightings = lappend(sightings, sighting);
+	}
+	return sightings;
+}
+
+int64
+syncpool_watch_read_digest(SyncpoolConn *conn)
+{
+	const char *sql = psprintf(
+		"SELECT coalesce(sum(hashtext(xmin::text)), 0) FROM (SELECT xmin FROM pg_class"
+		" WHERE relkind IN ('r', 'p', 'f') AND relpersistence <> 't'"
+		" UNION ALL SELECT xmin FROM pg_inherits UNION ALL SELECT xmin FROM pg_enum"
+		" UNION ALL SELECT xmin FROM pg_namespace UNION ALL SELECT xmin FROM pg_publication"
+		" UNION ALL SELECT xmin FROM pg_publication_rel %s) x",
+		conn->version >= 150000 ? "UNION ALL SELECT xmin FROM pg_publication_namespace" : "");
+
+	return syncpool_result_int(syncpool_conn_query(conn, sql, "1 i"), 0, 0);
+}
+
+uint64
+syncpool_watch_digest(const Subscription *sub, int64 publishers)
+{
+	uint64 digest = (uint64) publishers;
+	ListCell *cell;
+
+	foreach(cell, sub->publications)
+		digest += string_hash(strVal(lfirst(cell)), NAMEDATALEN);
+	foreach(cell, GetSubscriptionRelations(sub->oid, false))
+	{
+		const SubscriptionRelState *state = lfirst(cell);
+
+		if (is_watched(state))
+			digest += hash_bytes_uint32_extended(state->relid, state->lsn);
+	}
+	return digest;
+}
