@@ -8,7 +8,7 @@
 #include "access/xlogdefs.h"
 #include "datatype/timestamp.h"
 
-#define SYNCPOOL_APPLY_ERROR_SIZE 2048
+#define SYNCPOOL_APPLY_ERROR_SIZE 3072
 
 /* What the watcher's last look has left; see src/watch. */
 typedef struct SyncpoolLookout
@@ -30,7 +30,7 @@ typedef struct SyncpoolApplyState
 
 	/* The latest error, until a worker has got past it; else 0 and empty. */
 	TimestampTz error_at;
-	char error[SYNCPOOL_APPLY_ERROR_SIZE];
+	char error[SYNCPOOL_APPLY_ERROR_SIZE]; /* from syncpool_error_describe() */
 
 	/* The table on which one of core's synchronization workers last failed. */
 	Oid failed_table;

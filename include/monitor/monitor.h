@@ -140,6 +140,9 @@ extern bool syncpool_may_observe(Oid subid);
 /* The SyncpoolWatched of this database, or only the one with a valid subid. */
 extern List *syncpool_observe_subscriptions(const SyncpoolSeen *seen, Oid subid);
 
+/* With as much of its error as the current user may see. */
+extern void syncpool_observe_apply_worker(Oid subid, SyncpoolApplyState *state);
+
 /* A local table's qualified name; its OID if it has been dropped. */
 extern char *syncpool_table_label(Oid relid);
 

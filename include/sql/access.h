@@ -11,6 +11,9 @@
 /* Raises an error unless the library was preloaded. */
 extern void syncpool_require_preload(void);
 
+/* May the current user read every row of the table? */
+extern bool syncpool_may_read(Oid relid);
+
 /* False if the subscription has password_required = false and we are no superuser. */
 extern bool syncpool_may_alter(const Subscription *sub);
 

@@ -25,6 +25,7 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
+#include "base/error.h"
 #include "base/settings.h"
 #include "base/stop_point.h"
 #include "base/xact.h"
@@ -349,7 +350,9 @@ is_repaired(const Subscription *sub, Oid relid, SyncpoolRepairRecord *result)
 	if ((record.failures > 0 && record.last_error) || !now->enabled)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("could not repair table \"%s\" yet: %s", name,
-					   record.last_error ? record.last_error : "the subscription was disabled"),
+					   record.last_error ?
+						   syncpool_error_version(record.last_error, syncpool_may_read(relid)) :
+						   "the subscription was disabled"),
 				errdetail(
 					"The pool goes on trying. Until it succeeds, the table receives no changes."),
 				errhint("Remove the cause and call syncpool.retry(), or call syncpool.resync()."));

@@ -225,7 +225,7 @@ warn_of_apply_error(const Subscription *sub)
 {
 	SyncpoolApplyState apply;
 
-	syncpool_apply_state_read(sub->oid, &apply);
+	syncpool_observe_apply_worker(sub->oid, &apply);
 	if (apply.error_at != 0)
 		ereport(WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("the apply worker of subscription \"%s\" is failing", sub->name),

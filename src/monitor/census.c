@@ -16,10 +16,12 @@
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
+#include "base/error.h"
 #include "catalog/records.h"
 #include "compat.h"
 #include "load/stage.h"
 #include "monitor/monitor.h"
+#include "sql/access.h"
 
 static int
 compare_tables(const void *a, const void *b)
@@ -138,7 +140,10 @@ merge_record(SyncpoolRecord *record, void *arg)
 
 	if (is_synced(table) || !record->last_error)
 		return;
-	table->last_error = MemoryContextStrdup(merge->context, record->last_error);
+	table->last_error =
+		MemoryContextStrdup(merge->context,
+							syncpool_error_version(record->last_error,
+												   syncpool_may_read(record->relid)));
 	table->next_attempt_at = record->next_attempt_at;
 	if (table->next_attempt_at != 0)
 		table->state = SYNCPOOL_TABLE_FAILING;
@@ -207,7 +212,9 @@ merge_doubt(SyncpoolCensus *census, const SyncpoolWatchRecord *record)
 			psprintf(
 				"%s, and %s\nHINT: Make the same change here and call syncpool.retry(), copy the"
 				" difference with syncpool.repair(), or keep it with syncpool.accept().",
-				record->cause, record->detail) :
+				record->cause,
+				record->at == 0 || syncpool_may_read(record->relid) ? record->detail :
+																	  "it could not be compared") :
 			NULL;
 }
 

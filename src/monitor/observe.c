@@ -17,6 +17,7 @@
 #include "utils/syscache.h"
 #include "utils/timestamp.h"
 
+#include "base/error.h"
 #include "catalog/records.h"
 #include "compat.h"
 #include "sql/access.h"
@@ -142,6 +143,47 @@ find_core_workers(SyncpoolWatched *sub)
 	LWLockRelease(LogicalRepWorkerLock);
 }
 
+/*
+ * The worker's line of context has the table's name in quotes.  Without one, the
+ * error may be about any of the subscription's tables.
+ */
+static bool
+may_read_failing_table(Oid subid, const char *summary)
+{
+	const char *context = strrchr(summary, '\n');
+	bool any_named = false;
+	bool reads_named = true;
+	bool reads_all = true;
+	ListCell *cell;
+
+	foreach(cell, GetSubscriptionRelations(subid, false))
+	{
+		Oid relid = ((SubscriptionRelState *) lfirst(cell))->relid;
+		bool named = context && strstr(context, psprintf("\"%s\"", syncpool_table_label(relid)));
+		bool reads = syncpool_may_read(relid);
+
+		any_named |= named;
+		reads_named &= reads || !named;
+		reads_all &= reads;
+	}
+	return any_named ? reads_named : reads_all;
+}
+
+void
+syncpool_observe_apply_worker(Oid subid, SyncpoolApplyState *state)
+{
+	syncpool_apply_state_read(subid, state);
+	if (state->error_at != 0)
+	{
+		bool with_values = superuser() ||
+						   may_read_failing_table(subid,
+												  syncpool_error_version(state->error, false));
+
+		strlcpy(state->error, syncpool_error_version(state->error, with_values),
+				sizeof(state->error));
+	}
+}
+
 static SyncpoolWatched *
 watch(const SyncpoolSeen *seen, Form_pg_subscription form)
 {
@@ -171,7 +213,7 @@ watch(const SyncpoolSeen *seen, Form_pg_subscription form)
 			sub->workers = lappend(sub->workers, worker);
 	}
 	find_core_workers(sub);
-	syncpool_apply_state_read(sub->subid, &sub->apply);
+	syncpool_observe_apply_worker(sub->subid, &sub->apply);
 	return sub;
 }
 

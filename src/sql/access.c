@@ -7,8 +7,10 @@
 #include "catalog/pg_authid.h"
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
+#include "catalog/pg_namespace.h"
 #include "utils/array.h"
 #include "utils/lsyscache.h"
+#include "utils/rls.h"
 
 #include "catalog/records.h"
 #include "compat.h"
@@ -41,6 +43,17 @@ subscription_argument(FunctionCallInfo fcinfo, bool monitors_too)
 		!(monitors_too && has_privs_of_role(GetUserId(), ROLE_PG_MONITOR)))
 		aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_SUBSCRIPTION, name);
 	return GetSubscription(subid, false);
+}
+
+bool
+syncpool_may_read(Oid relid)
+{
+	bool is_missing = false;
+
+	return pg_class_aclcheck_ext(relid, GetUserId(), ACL_SELECT, &is_missing) == ACLCHECK_OK &&
+		   object_aclcheck(NamespaceRelationId, get_rel_namespace(relid), GetUserId(), ACL_USAGE) ==
+			   ACLCHECK_OK &&
+		   check_enable_rls(relid, InvalidOid, true) != RLS_ENABLED;
 }
 
 bool

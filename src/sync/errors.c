@@ -97,9 +97,12 @@ syncpool_subscription_disable(void)
 void
 syncpool_worker_back_off(const ErrorData *error)
 {
-	syncpool_member_back_off(psprintf("another try after this error: %s%s%s%s", error->message,
-									  error->hint ? " (" : "", error->hint ? error->hint : "",
-									  error->hint ? ")" : ""));
+	/* It is no one table's error, so no reader is known to be entitled to values. */
+	const char *hint = syncpool_error_summarize(error) == error->message ? error->hint : NULL;
+
+	syncpool_member_back_off(psprintf("another try after this error: %s%s%s%s",
+									  syncpool_error_summarize(error), hint ? " (" : "",
+									  hint ? hint : "", hint ? ")" : ""));
 }
 
 void
