@@ -108,7 +108,7 @@ array_cast_end(Item *item)
 		return NULL;
 	while (end && (end->is_name || is(end, ".") || is(end, "(")))
 		end = end->next;
-	return is(end, "[") && !end->inner ? end : NULL;
+	return end && is(end, "[") && !end->inner ? end : NULL;
 }
 
 /* Applies the cast, which is the items from "::" up to the end, to each of the elements. */
@@ -182,7 +182,7 @@ match(Item *item, const char *const *pattern, Item **starts, Item **ends)
 				item = item->next;
 			ends[argument] = item;
 		}
-		else if (is(item, *pattern))
+		else if (item && is(item, *pattern))
 			item = item->next;
 		else
 			return false;
