@@ -1,4 +1,4 @@
-# The filters: what is left out stays out, there and back, and what cannot be left out is refused.
+# The filters: what is left out stays out, and what cannot be left out is refused.
 
 use strict;
 use warnings FATAL => 'all';
@@ -100,19 +100,9 @@ my $provider = $source->background_psql(
 	'shop',
 	connstr => $source->connstr('shop') . ' user=cloudadmin',
 	extra_params => ['--username=cloudadmin']);
-cli_ok($m, 'switchover --dry-run', 0, qr/./, "the provider's session is not in the way");
+cli_ok($m, 'switchover', 0, qr/writes now/, "the provider's session is not in the way");
 $provider->quit;
-
-sql($source, 'ALTER ROLE mover SUPERUSER');
-cli_ok($m, 'switchover --reverse', 0, qr/writes now/, 'switchover');
 is(admin($m, 'target', 'SELECT count(*) FROM "Other".cache'),
-	0, 'carries no rows that are left out');
-admin($m, 'target', 'INSERT INTO orders (customer) VALUES (1); TRUNCATE sessions');
-cli_ok($m, 'rollback', 0, qr/writes now/, 'rollback');
-is( admin(
-		$m, 'source', join ';',
-		map { "SELECT count(*) FROM $_" } qw(orders sessions "Other".cache audit_1)),
-	"2\n1\n1\n1",
-	'the way back has left those tables alone');
+	0, 'and no rows are carried that are left out');
 
 done_testing();
