@@ -195,6 +195,9 @@ sub create_partition
 }
 
 my %conditions = (
+
+	# The rows of a new source would stop the apply worker, for all tables, with a duplicate key.
+	replaceable => sub { !$_[0]{ready} || !$_[0]{keyed} },
 	keyless => sub { !$_[0]{keyed} },
 	plain => sub { !$_[0]{partitioned} },
 	own_publication => sub { $_[0]{route} eq 'table' },
@@ -212,7 +215,7 @@ my %conditions = (
 #   truncated  local rows may be gone, as they would be with core
 my %on_publisher = (
 	'dropped and created again' => [
-		'' => sub {
+		'replaceable' => sub {
 			my ($t, $name) = @_;
 			my @steps = ("DROP TABLE $name;", source($t, $name, $t->{rows} - 5), publish_again($t));
 			return rand() < 0.5 ? exclusive(@steps) : map { exclusive($_) } grep { $_ } @steps;
@@ -225,7 +228,7 @@ my %on_publisher = (
 		}
 	],
 	'replaced by renaming' => [
-		'plain can_hide' => sub {
+		'plain can_hide replaceable' => sub {
 			my ($t, $name) = @_;
 			my $new = "${name}_" . ++$serial;
 			return step(source($t, "hidden.$new")),
@@ -237,7 +240,7 @@ my %on_publisher = (
 		}
 	],
 	'names swapped' => [
-		'twin' => sub {
+		'twin replaceable' => sub {
 			my ($t, $name) = @_;
 			my $swap =
 				"ALTER TABLE $name RENAME TO ${name}_x; ALTER TABLE $t->{twin} RENAME TO $name;"
@@ -529,7 +532,8 @@ sub suits
 =item random_events($table, $count, $only)
 
 Up to C<$count> events that can happen to the table one after the other, each a hash
-with a C<name> and C<steps>.  C<$only> is a pattern that the names must match.  
+with a C<name> and C<steps>.  C<$only> is a pattern that the names must match.  A table
+that is C<ready> gets only events of the publisher's.
 
 =cut
 
@@ -540,9 +544,9 @@ sub random_events
 
 	for (1 .. $count)
 	{
-		last if $table->{gone};
+		last if $table->{gone} || $table->{ready} && $table->{final};
 
-		my $here = $table->{final} || rand() < 0.25;
+		my $here = !$table->{ready} && ($table->{final} || rand() < 0.25);
 		my $kinds = $here ? \%on_subscriber : \%on_publisher;
 		my $name = one_of(grep { /$only/ && suits($table, $kinds->{$_}[0]) } sort keys %$kinds)
 		  // next;

@@ -3,8 +3,9 @@
 # Each table must end exact with all local rows kept, or fail with a message.  It
 # may fail only if it is unpublished or a local session's work is at stake.
 #
-# DDL after a table's cutover is core's matter.  So the stop point before-cutover
-# stays armed until all events of a round are complete.
+# The stop point before-cutover stays armed until all events of a round are complete.
+# But in every third round, all tables are ready before the first event.  Each must then
+# be exact, or be named by check_switchover().
 #
 # SYNCPOOL_CHAOS_EVENTS is the number of events, and SYNCPOOL_CHAOS_SEED chooses
 # them, though not their timing.  To narrow a failure down, SYNCPOOL_CHAOS_ROUND
@@ -254,6 +255,7 @@ sub plan_round
 	my $round = {
 		number => $number,
 		name => "round $number",
+		ready => !$large && $number % 3 == 2,
 		route => (qw(table schema table table all))[ ($number - 1) % 5 ],
 		snapshot_age => $number % 8 == 3 ? '0' : '5min',
 		workers => $large ? 6 : one_of(1, 1, 2),
@@ -265,7 +267,8 @@ sub plan_round
 	{
 		my $table = random_table("t$i", $round->{route}, $large ? one_of(2000, 5000) : 40);
 
-		@$table{qw(history local_ids)} = ([], []);
+		@$table{qw(history local_ids ready)} = ([], [], $round->{ready});
+		$table->{may_fail} = $round->{ready};
 		plan_events($round, $table);
 		push @{ $round->{tables} }, $table;
 		push @{ $round->{names} }, @{ $table->{names} };
@@ -273,7 +276,7 @@ sub plan_round
 
 	my $on_all = one_of(('') x 8, ('slots lost') x 3, sort keys %on_all);
 	$round->{on_all} = { name => $on_all, when => int rand @{ $round->{points} } }
-	  if $on_all && $on_all =~ $only;
+	  if $on_all && $on_all =~ $only && !$round->{ready};
 	return $round;
 }
 
@@ -296,7 +299,7 @@ sub start_round
 	sql($sub, join '', 'BEGIN;', (map { $_->{sub} } @tables), 'COMMIT');
 
 	$round->{since} = $round->{armed_at} = log_position($sub);
-	set_stop_point($sub, $_) for @{ $round->{points} };
+	set_stop_point($sub, $_) for $round->{ready} ? () : @{ $round->{points} };
 	subscribe(
 		$pub, $sub,
 		publication => join(', ', @publications),
@@ -358,7 +361,7 @@ my %steps_at;
 sub run_step
 {
 	my ($round, $table, $step, $point) = @_;
-	my $is_last = $point eq 'before-cutover';
+	my $is_last = $point eq 'before-cutover' || $point eq 'ready';
 	my $timeout = $is_last ? "'${PostgreSQL::Test::Utils::timeout_default}s'" : 100;
 	my $vacuum = $step->{sql} =~ /^VACUUM/;
 	my $prepare =
@@ -436,6 +439,21 @@ sub run_events
 	strike_all($round, $#$points);
 	run_steps($round, $#$points) while grep { @{ $_->{steps} } } @{ $round->{tables} };
 	write_to_all($round);
+	return;
+}
+
+# Runs one step of each table at a time, and sometimes lets the pool have a look in between.
+sub run_events_when_ready
+{
+	my ($round) = @_;
+
+	wait_ready($sub);
+	while (my @tables = grep { @{ $_->{steps} } } @{ $round->{tables} })
+	{
+		run_step($round, $_, $_->{steps}[0], 'ready') and shift @{ $_->{steps} } for @tables;
+		write_to_all($round);
+		sql($sub, 'TABLE syncpool.status') if rand() < 0.5;
+	}
 	return;
 }
 
@@ -526,6 +544,15 @@ sub wait_for_outcomes
 	return \%errors;
 }
 
+# The same for tables that were ready.
+sub objections
+{
+	return { map { split /\|/, $_, 2 } split /\n/, sql($sub, <<~'SQL') };
+		SELECT relid, translate(problem, E'\n', ' ') FROM syncpool.check_switchover('sub')
+		WHERE severity = 'error' AND code = 'not_ready' AND relid IS NOT NULL
+		SQL
+}
+
 # By name: what a table lacks or has too much of, in a few words.
 sub differences
 {
@@ -605,18 +632,20 @@ sub count_event
 sub judge_round
 {
 	my ($round) = @_;
-	my $errors = wait_for_outcomes($round);
+	my $errors = $round->{ready} ? undef : wait_for_outcomes($round);
 	my (@bad, %seen);
 
 	stop_writer();
 	write_to_all($round);
 	wait_caught_up($pub);
+	$errors //= objections();
 	my $differences = differences($round);
 	for my $table (@{ $round->{tables} })
 	{
 		my ($outcome, $details) = judge($table, $errors, $differences);
 		my $kind = join ' ', grep { $table->{$_} } qw(keyed partitioned partitioned_here);
 
+		$outcome = "$outcome (was ready)" if $round->{ready} && $outcome ne uc $outcome;
 		count_event($_, $outcome) for @{ $table->{events} };
 		$seen{$outcome} = 1;
 		note "$table->{name} (@{[ join '; ', @{ $table->{events} } ]}): $details" if $details;
@@ -656,8 +685,8 @@ for (
 	my $round = plan_round($number);
 
 	start_round($round);
-	run_events($round);
-	if ($round->{workers} == 1 && !$round->{lost_writes})
+	$round->{ready} ? run_events_when_ready($round) : run_events($round);
+	if ($round->{workers} == 1 && !$round->{ready} && !$round->{lost_writes})
 	{
 		plan_second_attempts($round);
 		run_events($round);
