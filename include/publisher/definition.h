@@ -38,6 +38,9 @@ typedef struct SyncpoolDefinition
 	/* The xids that may have renamed or moved the partitioned tables among it and its ancestors. */
 	const char *moves;
 
+	/* The xmin of its row type, which changes with its name, schema and owner. */
+	const char *named;
+
 	Oid namesake;	  /* the table that has the name now, if any */
 	bool gained_rows; /* a partition that is not known may have come with rows */
 } SyncpoolDefinition;

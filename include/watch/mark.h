@@ -18,9 +18,10 @@ typedef struct SyncpoolMark
 	const char *types;
 	const char *members;
 	const char *moves;
+	const char *named;
 
 	/* Of the local table. */
-	const char *file;
+	const char *natts; /* with the dropped columns */
 	const char *shape; /* a hash of the names, files and numbers of columns in its tree */
 	const char *crash; /* if a crash would empty it, the time of the last */
 } SyncpoolMark;
@@ -32,7 +33,8 @@ extern char *syncpool_mark_out(SyncpoolMark mark);
 extern SyncpoolMark syncpool_mark_in(const char *text);
 
 /* Why the table may have ceased to be exact between the two, or NULL. */
-extern const char *syncpool_mark_doubt(const SyncpoolMark *then, const SyncpoolMark *now);
+extern const char *syncpool_mark_doubt(Oid relid, const SyncpoolMark *then,
+									   const SyncpoolMark *now);
 
 extern bool syncpool_mark_has_member(const SyncpoolMark *mark, Oid partition);
 

@@ -201,6 +201,7 @@ syncpool_definitions_sql(const SyncpoolConn *conn, List *definitions, List *publ
 		"  (SELECT oid FROM pg_namespace WHERE nspname = t.nspname::name)), d.*"
 		" FROM unnest(%s, %s, %s) WITH ORDINALITY t(oid, nspname, relname, i) LEFT JOIN LATERAL"
 		" (SELECT " IDENTITY_SQL ", %s, " COLUMNS_SQL ", m.*, " MOVES_SQL ", " TYPES_SQL
+		", (SELECT xmin::text FROM pg_type WHERE oid = c.reltype)"
 		"  FROM pg_class c, LATERAL (%s) m WHERE c.oid = t.oid OFFSET 0) d ON true ORDER BY t.i",
 		syncpool_quote_array(publications), oid_array(definitions), syncpool_quote_array(nspnames),
 		syncpool_quote_array(relnames), syncpool_key_sql(), publications_sql(conn),
@@ -222,7 +223,7 @@ read_list(const PGresult *result, int row, int column)
 void
 syncpool_definitions_read(SyncpoolConn *conn, List *definitions)
 {
-	PGresult *result = syncpool_conn_expect(conn, "* I TTTTBTT");
+	PGresult *result = syncpool_conn_expect(conn, "* I TTTTBTTT");
 
 	if (PQntuples(result) != list_length(definitions))
 		ereport(ERROR, errcode(ERRCODE_PROTOCOL_VIOLATION),
@@ -241,6 +242,7 @@ syncpool_definitions_read(SyncpoolConn *conn, List *definitions)
 		definition->gained_rows = syncpool_result_bool(result, row, 5);
 		definition->moves = read_list(result, row, 6);
 		definition->types = read_list(result, row, 7);
+		definition->named = read_list(result, row, 8);
 	}
 }
 

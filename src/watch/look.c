@@ -137,7 +137,7 @@ static const char *
 find_doubt(SyncpoolConn *conn, const Table *table, const SyncpoolMark *now, const char *mark)
 {
 	const SyncpoolWatchRecord *standing = table->standing;
-	const char *cause = standing ? syncpool_mark_doubt(&table->then, now) : NULL;
+	const char *cause = standing ? syncpool_mark_doubt(table->relid, &table->then, now) : NULL;
 	ListCell *cell;
 
 	if (cause == NULL && standing && table->source.gained_rows)
@@ -221,6 +221,8 @@ syncpool_watch_read_digest(SyncpoolConn *conn)
 	const char *sql = psprintf(
 		"SELECT coalesce(sum(hashtext(xmin::text)), 0) FROM (SELECT xmin FROM pg_class"
 		" WHERE relkind IN ('r', 'p', 'f') AND relpersistence <> 't'"
+		" UNION ALL SELECT a.xmin FROM pg_attribute a JOIN pg_class c ON c.oid = attrelid"
+		" WHERE attnum > 0 AND relkind IN ('r', 'p', 'c') AND relpersistence <> 't'"
 		" UNION ALL SELECT xmin FROM pg_inherits UNION ALL SELECT xmin FROM pg_enum"
 		" UNION ALL SELECT xmin FROM pg_namespace UNION ALL SELECT xmin FROM pg_publication"
 		" UNION ALL SELECT xmin FROM pg_publication_rel %s) x",

@@ -4,11 +4,13 @@
  *
  * A doubt costs a comparison of the contents.  These changes need none:
  *
- * - a column is dropped, renamed, or altered without a new type or a rewrite;
- * - a column is added, unless older rows get a value, which look.c asks;
+ * - a column is dropped;
+ * - one is renamed, or altered without a new type or a rewrite, unless the table has
+ *   another here into which changes could have gone under a passing name;
+ * - a column is added here and there, unless older rows get a value, which look.c asks;
  * - a partition is created in its place, or attached while it is empty;
- * - a table without partitions gets a new file, and either its TOAST table shows
- *   that ALTER TABLE has not rewritten it, or a TRUNCATE has arrived here.
+ * - a table without partitions gets a new file, and ALTER TABLE has not rewritten it: it
+ *   has kept its TOAST table, or has the same columns and cannot have been unlogged.
  */
 #include "postgres.h"
 
@@ -17,6 +19,7 @@
 #include "common/hashfn.h"
 #include "nodes/value.h"
 #include "pgstat.h"
+#include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
@@ -44,6 +47,9 @@ enum
 	MEMBER_PERSISTENCE
 };
 
+/* And in that of publications. */
+#define PUBLICATION_BY_TABLE 2
+
 static const char *
 or_empty(const char *text)
 {
@@ -61,7 +67,8 @@ syncpool_mark_take(Oid relid, const SyncpoolDefinition *source)
 		.types = source->types,
 		.members = source->members,
 		.moves = source->moves,
-		.file = "",
+		.named = source->named,
+		.natts = "",
 		.crash = "",
 	};
 	uint32 shape = 0;
@@ -78,7 +85,7 @@ syncpool_mark_take(Oid relid, const SyncpoolDefinition *source)
 		shape += hash_combine(string_hash(NameStr(class->relname), NAMEDATALEN),
 							  hash_combine(class->relfilenode, class->relnatts));
 		if (class->oid == relid)
-			mark.file = psprintf("%u", class->relfilenode);
+			mark.natts = psprintf("%d", class->relnatts);
 
 		/* The server resets its statistics when it recovers from a crash. */
 		if (class->relpersistence == RELPERSISTENCE_UNLOGGED)
@@ -92,8 +99,8 @@ syncpool_mark_take(Oid relid, const SyncpoolDefinition *source)
 char *
 syncpool_mark_out(SyncpoolMark m)
 {
-	return psprintf("%s\n%s\n%s\n%s\n%s\n%s\n%s\n%s\n%s\n%s", m.oid, m.identity, m.publications,
-					m.columns, m.types, m.members, m.moves, m.file, m.shape, m.crash);
+	return psprintf("%s\n%s\n%s\n%s\n%s\n%s\n%s\n%s\n%s\n%s\n%s", m.oid, m.identity, m.publications,
+					m.columns, m.types, m.members, m.moves, m.named, m.natts, m.shape, m.crash);
 }
 
 /* The piece with this number, counted from 0, of a text that ends at a zero or at "end". */
@@ -114,8 +121,9 @@ SyncpoolMark
 syncpool_mark_in(const char *text)
 {
 	SyncpoolMark m;
-	const char **lines[] = {&m.oid,		&m.identity, &m.publications, &m.columns, &m.types,
-							&m.members, &m.moves,	 &m.file,		  &m.shape,	  &m.crash};
+	const char **lines[] = {&m.oid,	  &m.identity, &m.publications, &m.columns,
+							&m.types, &m.members,  &m.moves,		&m.named,
+							&m.natts, &m.shape,	   &m.crash};
 
 	for (int i = 0; i < (int) lengthof(lines); i++)
 		*lines[i] = piece(text, i, '\n', '\0');
@@ -173,10 +181,32 @@ syncpool_mark_added_columns(const SyncpoolMark *then, const SyncpoolMark *now)
 	return names;
 }
 
+/* Is there a local column, up to this number, whose name is not in the source's list? */
+static bool
+has_spare_column(Oid relid, const char *natts, const char *columns)
+{
+	for (AttrNumber number = (AttrNumber) atooid(natts); number > 0; number--)
+	{
+		HeapTuple tuple = SearchSysCacheCopyAttNum(relid, number);
+		char hex[2 * NAMEDATALEN] = "";
+		const char *name;
+
+		if (!HeapTupleIsValid(tuple))
+			continue;
+		name = NameStr(((Form_pg_attribute) GETSTRUCT(tuple))->attname);
+		(void) hex_encode(name, strlen(name), hex);
+		if (strstr(columns, psprintf(":%s:", hex)) == NULL)
+			return true;
+	}
+	return false;
+}
+
 static const char *
-compare_columns(const SyncpoolMark *then, const SyncpoolMark *now)
+compare_columns(Oid relid, const SyncpoolMark *then, const SyncpoolMark *now)
 {
 	const char *old = then->columns;
+	Oid previous = 0;
+	int altered = 0;
 
 	if (strcmp(then->columns, now->columns) == 0)
 		return strcmp(then->types, now->types) == 0 ?
@@ -189,6 +219,16 @@ compare_columns(const SyncpoolMark *then, const SyncpoolMark *now)
 
 		if (existed && differ(old, column, COLUMN_TYPE))
 			return "one of its columns was given another type on the publisher";
+		if (existed && differ(old, column, COLUMN_XMIN) &&
+			(++altered > 1 || has_spare_column(relid, now->natts, now->columns)))
+			return "its columns were altered on the publisher";
+
+		/* An earlier column may have left values here, and a new file hides a default. */
+		if (!existed &&
+			(atooid(column) != previous + 1 || differ(then->members, now->members, MEMBER_FILE) ||
+			 has_spare_column(relid, then->natts, then->columns)))
+			return "a column was added on the publisher";
+		previous = atooid(column);
 		for (const char *other = then->columns; *other; other = next_entry(other))
 		{
 			if (atooid(other) != atooid(column) && !differ(other, column, COLUMN_NAME))
@@ -198,6 +238,16 @@ compare_columns(const SyncpoolMark *then, const SyncpoolMark *now)
 	return *then->types && strcmp(then->types, now->types) != 0 ?
 			   "the type of one of its columns was altered on the publisher" :
 			   NULL;
+}
+
+/* A table that a publication names cannot be made unlogged.  A partition's list ends with bare
+ * xids. */
+static bool
+is_published_by_name(const SyncpoolMark *mark)
+{
+	const char *last = strrchr(mark->publications, ' ');
+
+	return *field(mark->publications, PUBLICATION_BY_TABLE) && (last == NULL || strchr(last, ':'));
 }
 
 static const char *
@@ -210,8 +260,9 @@ compare_file(const SyncpoolMark *then, const SyncpoolMark *now)
 		return differ(then->members, now->members, MEMBER_FILE) ?
 				   "it was rewritten on the publisher" :
 				   NULL;
-	if (atooid(field(now->members, MEMBER_TOAST)) != InvalidOid ||
-		(strcmp(then->columns, now->columns) == 0 && strcmp(then->file, now->file) != 0))
+	if (!differ(then->members, now->members, MEMBER_FILE) ||
+		atooid(field(now->members, MEMBER_TOAST)) != InvalidOid ||
+		(strcmp(then->columns, now->columns) == 0 && is_published_by_name(now)))
 		return NULL;
 	return "it was rewritten on the publisher";
 }
@@ -244,7 +295,7 @@ compare_partitions(const SyncpoolMark *then, const SyncpoolMark *now)
 }
 
 const char *
-syncpool_mark_doubt(const SyncpoolMark *then, const SyncpoolMark *now)
+syncpool_mark_doubt(Oid relid, const SyncpoolMark *then, const SyncpoolMark *now)
 {
 	const char *cause;
 
@@ -258,12 +309,13 @@ syncpool_mark_doubt(const SyncpoolMark *then, const SyncpoolMark *now)
 									"it is no longer published";
 	if (strcmp(then->moves, now->moves) != 0)
 		return "its partitioned table was renamed, moved or given another owner on the publisher";
+	if (strcmp(then->named, now->named) != 0)
+		return "it was renamed, moved or given another owner on the publisher";
 	if (*then->crash && strcmp(then->crash, now->crash) != 0)
 		return "it is unlogged here, and the server may have crashed";
-	if ((cause = compare_columns(then, now)) != NULL)
-		return cause;
-	return now->identity[0] == RELKIND_PARTITIONED_TABLE ? compare_partitions(then, now) :
-														   compare_file(then, now);
+	cause = now->identity[0] == RELKIND_PARTITIONED_TABLE ? compare_partitions(then, now) :
+															compare_file(then, now);
+	return cause ? cause : compare_columns(relid, then, now);
 }
 
 void

@@ -187,7 +187,14 @@ failing_ok('plain', 'rewritten', 'a rewrite');
 repair('plain');
 
 sql($pub, 'ALTER TABLE plain ADD late int DEFAULT 5');
-failing_ok('plain', 'added with a default', 'a default for the older rows');
+failing_ok('plain', 'column was added', 'a default for the older rows');
+repair('plain');
+
+exact_ok('repaired');
+sql($pub, <<~'SQL');
+	ALTER TABLE plain RENAME n TO x; ALTER TABLE plain RENAME late TO n; ALTER TABLE plain RENAME x TO late
+	SQL
+failing_ok('plain', 'columns', 'a change that shows only in pg_attribute');
 repair('plain');
 
 sql($sub, 'ALTER TABLE plain SET UNLOGGED');
