@@ -17,6 +17,7 @@
 #include "access/xact.h"
 #include "storage/ipc.h"
 #include "storage/lmgr.h"
+#include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
@@ -71,6 +72,9 @@ static bool
 start_streaming(WalReceiverConn *conn, const WalRcvStreamOptions *given)
 {
 	WalRcvStreamOptions options = *given;
+
+	/* Rows are written whatever this says, but a trigger or a default's nextval() would fail. */
+	SetConfigOption("default_transaction_read_only", "off", PGC_SUSET, PGC_S_OVERRIDE);
 
 	syncpool_xact_begin();
 	LockSharedObject(SubscriptionRelationId, MySubscription->oid, 0, AccessShareLock);

@@ -32,8 +32,6 @@
 
 #define THIS_DATABASE "(SELECT oid FROM pg_database WHERE datname = current_database())"
 
-#include "unported.h"
-
 /* A database on the source or the target, and our connection to it. */
 struct Server
 {

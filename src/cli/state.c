@@ -306,12 +306,6 @@ state_open(Server *source, Server *target, bool lock)
 	note_lost_turn(target, source);
 	source->db.scope = target->db.scope = (has_state(target) ? target : source)->state.scope;
 
-	if (lock && has_state(source) && has_state(target) && options.command != COMMAND_FINISH)
-	{
-		subscription_redirect(target, source);
-		subscription_redirect(source, target);
-	}
-
 	if (options.command == COMMAND_CHECK || !has_state(target) || !target->superuser)
 		return;
 	if (lock)
@@ -319,6 +313,12 @@ state_open(Server *source, Server *target, bool lock)
 	if (holds(target, "SELECT extversion <> '" SYNCPOOL_VERSION "' FROM pg_extension"
 					  " WHERE extname = 'pg_syncpool'"))
 		run(target, "ALTER EXTENSION pg_syncpool UPDATE");
+
+	if (lock && has_state(source) && options.command != COMMAND_FINISH)
+	{
+		subscription_redirect(target, source);
+		subscription_redirect(source, target);
+	}
 }
 
 /* Refuses unless the migration exists on both servers, and is not being removed. */

@@ -247,6 +247,15 @@ is_disconnected(Server *server)
 				 literal(server->subscription));
 }
 
+/* The extension remembers an error of the apply worker for a moment after it has recovered. */
+static bool
+has_error(Server *server)
+{
+	return holds(server, "SELECT to_regclass('syncpool.progress') IS NOT NULL") &&
+		   holds(server, "SELECT last_error IS NOT NULL FROM syncpool.get_status(%s)",
+				 literal(server->subscription));
+}
+
 /*
  * The connection string that our subscription should have now, or NULL if it stays.
  * Only the password is replaced, unless the user has given the address again.
@@ -256,19 +265,24 @@ current_conninfo(Server *subscriber, Server *publisher)
 {
 	const char *password = PQconnectionUsedPassword(publisher->conn) ? PQpass(publisher->conn) : "";
 	PQconninfoOption *stored;
+	char *text;
 
 	if ((!publisher->address && !password[0]) || !subscription_exists(subscriber))
 		return NULL;
 
 	/* Only a superuser can read it.  One that does not work has nothing to lose. */
-	if (publisher->address || (!subscriber->superuser && is_disconnected(subscriber)))
-		return subscription_conninfo(subscriber, publisher);
 	if (!subscriber->superuser)
-		return NULL;
+		return is_disconnected(subscriber) ? subscription_conninfo(subscriber, publisher) : NULL;
+	text = ask(subscriber, "SELECT subconninfo FROM pg_subscription WHERE " OURS,
+			   literal(subscriber->subscription));
+	if (publisher->address)
+	{
+		char *wanted = subscription_conninfo(subscriber, publisher);
 
-	stored = PQconninfoParse(ask(subscriber, "SELECT subconninfo FROM pg_subscription WHERE " OURS,
-								 literal(subscriber->subscription)),
-							 NULL);
+		return strcmp(wanted, text) != 0 ? wanted : NULL;
+	}
+
+	stored = PQconninfoParse(text, NULL);
 	if (strcmp(value_in(stored, "user"), PQuser(publisher->conn)) != 0 ||
 		strcmp(value_in(stored, "password"), password) == 0 || value_in(stored, "passfile")[0] ||
 		value_in(stored, "service")[0])
@@ -298,7 +312,7 @@ subscription_redirect(Server *subscriber, Server *publisher)
 
 	/* The apply worker may have been failing, and tries again only every few seconds. */
 	for (double until = now() + RECONNECT_SECONDS;
-		 !error && is_disconnected(subscriber) && now() < until;)
+		 !error && (is_disconnected(subscriber) || has_error(subscriber)) && now() < until;)
 		pause_ms(20);
 }
 

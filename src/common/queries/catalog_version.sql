@@ -98,9 +98,10 @@ states (state) AS (
     UNION ALL SELECT r::text FROM roles r
 
     -- A role that may not read pg_authid cannot even name it, but ts_stat() takes a query as text.
+    -- Sorted words would make it quadratic.
     UNION ALL SELECT word
               FROM ts_stat(CASE WHEN has_table_privilege('pg_authid', 'SELECT') THEN
                   'SELECT array_to_tsvector(ARRAY[oid || '' '' || hashtextextended(rolpassword, 0)])
-                   FROM pg_authid WHERE rolpassword IS NOT NULL' END)
+                   FROM pg_authid WHERE rolpassword IS NOT NULL ORDER BY hashoid(oid)' END)
               WHERE split_part(word, ' ', 1)::oid IN (SELECT oid FROM roles))
 SELECT sum(hashtextextended(state, 0))::text AS version FROM states;

@@ -17,7 +17,7 @@
 SELECT set_config('syncpool_migration.quiet', (
         NOT EXISTS (SELECT FROM :other_sessions s
                     WHERE pid <> :'spare_pid' AND (backend_type ~* 'launcher|scheduler|^logical replication') IS NOT TRUE
-                      AND (state = 'idle' AND state_change < :'since') IS NOT TRUE))::text, true);
+                      AND (state = 'idle' AND state_change < :'since') IS NOT TRUE))::text, false);
 WITH counters AS NOT MATERIALIZED (
     SELECT oid, concat_ws(' ', relfilenode, pg_stat_get_tuples_inserted(oid), pg_stat_get_tuples_updated(oid),
                           pg_stat_get_tuples_deleted(oid), pg_stat_get_db_stat_reset_time(:this_database)) AS counter

@@ -1,0 +1,57 @@
+# While writes are stopped, carrying takes few round trips, and reads only what has changed.
+
+use strict;
+use warnings FATAL => 'all';
+
+use PostgreSQL::Test::Utils;
+use SyncpoolTest;
+use SyncpoolTest::Command;
+use Test::More;
+
+my $m = new_migration(version => undef, conf => 'log_statement = all');
+
+admin($m, 'source', <<~'SQL');
+	SET ROLE app;
+	SELECT format('CREATE UNLOGGED TABLE t%s AS SELECT 0 AS n', i) FROM generate_series(1, 60) i \gexec
+	SELECT string_agg(format('CREATE SEQUENCE s%s', i), ';') FROM generate_series(1, 600) i \gexec
+	SELECT count(lo_from_bytea(i, 'old')) FROM generate_series(1, 500) i;
+	SQL
+cli_ok($m, 'migrate', 0, qr/follows/, 'migrate');
+
+# Returns what both servers were sent from the beginning of the last pass.
+sub last_pass
+{
+	my ($command, $side, $sql) = @_;
+	my $process = suspend_cli($m, 'prepared', split / /, $command);
+
+	admin($m, $side, $sql);
+	my %start = map { $_ => -s $m->{$_}->logfile } qw(source target);
+	$process->{harness}->signal('CONT');
+	is((finish_cli($process))[0], 0, $command);
+	my $log = join '',
+	  map { slurp_file($m->{$_}->logfile, $start{$_}) =~ /syncpool_migration\.quiet(.*)/s }
+	  keys %start;
+	same_contents_ok($m, $command);
+	return $log;
+}
+
+my $log = last_pass('switchover --reverse', 'source', <<~'SQL');
+	SELECT format('UPDATE t%s SET n = 1', i) FROM generate_series(2, 60) i \gexec
+	SELECT count(nextval(('s' || i)::regclass)) FROM generate_series(1, 600) i;
+	SELECT count(lo_put(i, 0, 'new')) FROM generate_series(2, 500) i;
+	SQL
+my $messages = () = $log =~ /LOG: +(?:00000: )?statement: /g;
+ok($messages > 10 && $messages < 120, 'all that has changed takes few messages') or diag $messages;
+is_deeply(
+	[ map { scalar $log =~ /FROM ONLY "public"\."t$_"/ } 1, 2 ],
+	[ '', 1 ],
+	'the idle table is not read');
+ok($log =~ /'\{2,3,4,/ && $log !~ /'\{1,2,3,/, 'nor is the large object that is unchanged');
+
+$log = last_pass('rollback', 'target', "SELECT nextval('s1')");
+unlike(
+	$log,
+	qr/FROM ONLY "public"|FROM pg_largeobject\n/,
+	'if nothing has changed, nothing is read');
+
+done_testing();
