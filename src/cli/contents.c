@@ -83,6 +83,7 @@ list_comparisons(const Pair *pair, const Tables *tables)
 							   .columns = shared_columns(syncpool_get(theirs, there, "columns"),
 														 syncpool_get(ours, here, "columns")),
 							   .is_plain = syncpool_get_bool(ours, here, "is_plain"),
+							   .has_xml = syncpool_get_bool(theirs, there, "has_xml"),
 							   .key = psprintf("%016llx",
 											   (unsigned long long) hash_bytes_extended(
 												   (unsigned char *) text, (int) strlen(text), 0))};
@@ -151,30 +152,50 @@ decide(const Pair *pair, Comparison *all, Comparison **chosen)
 		cut_compare(pair, chosen, count);
 }
 
+/* The tables then have no verdict. */
 static void
-repair(const Pair *pair, Comparison *all, Comparison **chosen)
+repair(const Pair *pair, Comparison **tables, int count)
 {
-	int count = choose(pair, all, VERDICT_DIFFERENT, chosen);
 	Server *to = pair->to;
 
-	if (count == 0)
-		return;
 	for (int i = 0; i < count; i++)
 	{
-		pg_log_info("repairing table \"%s\"", chosen[i]->table->label);
-		chosen[i]->verdict = VERDICT_UNKNOWN;
+		pg_log_info("repairing table \"%s\"", tables[i]->table->label);
+		tables[i]->verdict = VERDICT_UNKNOWN;
 		if (to != pair->target)
-			cut_repair(pair, chosen[i]);
+			cut_repair(pair, tables[i]);
 	}
-	if (to == pair->target)
-	{
-		park(pair->from, to, PARKED_ALL);
-		run(to, "SELECT syncpool.repair(%s, VARIADIC %s::regclass[])", literal(to->subscription),
-			literal(name_array(chosen, count)));
-		run(to, "SELECT syncpool.wait(%s, '1min')", literal(to->subscription));
+	if (count == 0 || to != pair->target)
+		return;
+	park(pair->from, to, PARKED_ALL);
+	run(to, "SELECT syncpool.repair(%s, VARIADIC %s::regclass[])", literal(to->subscription),
+		literal(name_array(tables, count)));
+	run(to, "SELECT syncpool.wait(%s, '1min')", literal(to->subscription));
+	if (to->state.phase != PHASE_COPYING)
 		run(to, "%s", unpark_sql(pair->from, to, PARKED_FOR_COPY, NULL));
+}
+
+/*
+ * Replication drops XML declarations, and the extension tells.  We put them back
+ * where no local row is at stake.  A busy table has lost the next by the time that
+ * we look again, so that is done as COPY prints the values.
+ */
+static void
+restore_xml(const Pair *pair, Comparison *all, const SyncpoolResult *written, Comparison **chosen)
+{
+	int different = choose(pair, all, VERDICT_DIFFERENT, chosen);
+	int count = 0;
+
+	for (int i = 0; i < different && pair->to == pair->target; i++)
+	{
+		if (chosen[i]->has_xml &&
+			(options.repair || syncpool_find_row(written, "name", chosen[i]->table->name) < 0))
+			chosen[count++] = chosen[i];
 	}
-	decide(pair, all, chosen);
+	if (count == 0)
+		return;
+	repair(pair, chosen, count);
+	cut_compare(pair, chosen, count);
 }
 
 /*
@@ -264,8 +285,13 @@ contents_compare(const Pair *pair, const Tables *tables, VerifyLevel level,
 			each->verdict = VERDICT_EQUAL;
 	}
 	decide(pair, all, chosen);
+	if (options.repair || options.command != COMMAND_VERIFY)
+		restore_xml(pair, all, written, chosen);
 	if (options.repair)
-		repair(pair, all, chosen);
+	{
+		repair(pair, chosen, choose(pair, all, VERDICT_DIFFERENT, chosen));
+		decide(pair, all, chosen);
+	}
 
 	initStringInfo(&keys);
 	for (Comparison *each = all; each->table; each++)

@@ -112,10 +112,7 @@ definitions_compare(const Pair *pair, SyncpoolFindings *findings)
 	for (int i = 0; i < differences.count; i++)
 	{
 		const SyncpoolDifference *difference = &differences.items[i];
-
-		/* A switchover brings these up to date before it compares. */
-		bool pending = options.command == COMMAND_STATUS &&
-					   difference->subject >= SYNCPOOL_OF_DATABASE;
+		const char *problem;
 
 		if (is_accepted(pair->target, difference->kind, difference->object) ||
 			(!loses_data(difference) &&
@@ -123,27 +120,24 @@ definitions_compare(const Pair *pair, SyncpoolFindings *findings)
 			simple_string_list_member(&parked,
 									  psprintf("%s:%s", difference->kind, difference->object)))
 			continue;
-		syncpool_add_finding(findings, pending ? SYNCPOOL_WARNING : SYNCPOOL_ERROR, "definition",
-							 syncpool_difference_problem(difference, pair->from->db.label,
-														 pair->to->db.label),
-							 pending ?
-								 "The move copies this, unless the role is that server's own." :
+		problem = syncpool_difference_problem(difference, pair->from->db.label, pair->to->db.label);
+
+		/* Copying it could lock us out. */
+		if (difference->subject == SYNCPOOL_OF_PASSWORD &&
+			strcmp(difference->name, PQuser(pair->target->conn)) == 0)
+			syncpool_add_finding(
+				findings, SYNCPOOL_WARNING, "definition", problem,
+				"The role that pg_syncpool uses on the target keeps its password.");
+		else if (options.command == COMMAND_STATUS && difference->subject >= SYNCPOOL_OF_DATABASE)
+			syncpool_add_finding(findings, SYNCPOOL_WARNING, "definition", problem,
+								 "The move copies this, unless the role is that server's own.");
+		else
+			syncpool_add_finding(findings, SYNCPOOL_ERROR, "definition", problem,
 								 remedy(pair, difference));
 	}
 }
 
-/* We leave the password of the role that we log in as alone. */
-static bool
-is_targets_own(const SyncpoolDifference *difference, const Server *target)
-{
-	return difference->of_connected_role || (difference->subject == SYNCPOOL_OF_PASSWORD &&
-											 strcmp(difference->name, PQuser(target->conn)) == 0);
-}
-
-/*
- * At the first run of migrate, prints what differs by the user's choice, and lets
- * that stand as it is: with --no-schema, everything.
- */
+/* At the first run of migrate --no-schema, prints what differs, and lets it stand as it is. */
 void
 definitions_accept_first(Server *source, Server *target)
 {
@@ -151,21 +145,16 @@ definitions_accept_first(Server *source, Server *target)
 	SyncpoolFindings findings = {0};
 	SyncpoolDifferences differences;
 
-	if (target->state.accepted)
+	if (target->state.accepted || !target->state.own_schema)
 		return;
 	target->state.accepted = "\n";
 	differences = find_differences(&(Pair){source, target, target}, &parked);
 	for (int i = 0; i < differences.count; i++)
 	{
-		const SyncpoolDifference *difference = &differences.items[i];
-
-		if (!target->state.own_schema && !is_targets_own(difference, target))
-			continue;
-		accept_always(target, psprintf(AS_FOUND ":%s", digest_of(difference)));
-		syncpool_add_finding(&findings, SYNCPOOL_WARNING, "definition",
-							 syncpool_difference_problem(difference, source->db.label,
-														 target->db.label),
-							 "The switchover lets this stand, as long as it stays as it is.");
+		accept_always(target, psprintf(AS_FOUND ":%s", digest_of(&differences.items[i])));
+		add_finding(&findings, false,
+					"The switchover lets this stand, as long as it stays as it is.", "%s",
+					syncpool_difference_problem(&differences.items[i], "source", "target"));
 	}
 	print_findings(&findings);
 	state_save(target);

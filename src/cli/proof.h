@@ -60,7 +60,8 @@ typedef struct Comparison
 	const Table *table;
 	char *columns; /* those that both servers store, quoted */
 	bool is_plain; /* on "to", it is neither partitioned nor missing */
-	char *key;	   /* of its signatures */
+	bool has_xml;
+	char *key; /* of its signatures */
 	Verdict verdict;
 	const char *detail;
 } Comparison;

@@ -17,6 +17,8 @@ my $m = new_migration();
 admin($m, 'source', <<~'SQL');
 	SET ROLE app;
 	CREATE TABLE orders (id int PRIMARY KEY);
+	CREATE TABLE letters (id int PRIMARY KEY, body xml);
+	INSERT INTO letters VALUES (1, '<?xml version="1.0"?><a/>');
 	CREATE PUBLICATION migrate_shop;
 	COMMENT ON PUBLICATION migrate_shop IS
 		'{"note": "Made by pg_syncpool, and removed by its command finish", "id": "x", "turn": "1",
@@ -26,6 +28,9 @@ cli_ok($m, $_, 2, qr/belongs to role app/, "$_ does not adopt the owner's public
   for qw(migrate finish);
 admin($m, 'source', 'DROP PUBLICATION migrate_shop');
 cli_ok($m, 'migrate', 0, qr/verified/, 'migrate');
+is( admin($m, 'target', 'SELECT body::text FROM letters'),
+	'<?xml version="1.0"?><a/>',
+	'with XML as it was written');
 
 my $state =
   admin($m, 'target', "SELECT obj_description(oid, 'pg_publication') FROM pg_publication");

@@ -2,7 +2,9 @@
 -- replication, or the meaning of those that are sent: its name, files, columns
 -- and their types, triggers, parents and place in our publication.
 \ir ../setup.psql
-SELECT name, r.oid, relkind = 'r' AS is_plain, relkind = 'p' OR relam = 2 AS is_heap,
+SELECT name, r.oid, relkind = 'r' AS is_plain, 
+       EXISTS (SELECT FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
+               WHERE attrelid = r.oid AND 'xml'::regtype IN (t.oid, typelem, typbasetype)) AS has_xml,
        ARRAY(SELECT '"' || replace(attname, '"', '""') || '"' FROM pg_attribute
              WHERE attrelid = r.oid AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
              ORDER BY attname) AS columns,
