@@ -4,8 +4,8 @@
 # move must end equal, or be refused with the application where it was.  While schema
 # changes are followed and nobody writes to the closed server, it must end equal.
 #
-# SYNCPOOL_MIGRATION_EVENTS is the number of events in each of the two modes, and
-# SYNCPOOL_MIGRATION_SEED chooses them.
+# SYNCPOOL_CHAOS_EVENTS is the number of events in each of the two modes, and
+# SYNCPOOL_CHAOS_SEED chooses them.
 #
 # Needs servers: 15
 # Slow
@@ -21,8 +21,8 @@ use SyncpoolTest;
 use SyncpoolTest::Command;
 use Test::More;
 
-my $events = $ENV{SYNCPOOL_MIGRATION_EVENTS} // 40;
-my $seed = $ENV{SYNCPOOL_MIGRATION_SEED} // 1;
+my $events = $ENV{SYNCPOOL_CHAOS_EVENTS} // 40;
+my $seed = $ENV{SYNCPOOL_CHAOS_SEED} // 1;
 my $m = new_migration();
 plan skip_all => 'needs stop points' unless has_stop_points($m->{target});
 
