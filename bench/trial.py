@@ -305,10 +305,13 @@ class Trial:
             started, lambda: self.subscriber.rows("SELECT FROM t1 WHERE id = -1"))
 
     def measure_keyless(self) -> Result:
-        """Each change is a transaction of its own, and they are spread over the table."""
         self.subscriber.execute("ALTER TABLE t1 DROP CONSTRAINT t1_pkey")
-        self.publisher.execute("ALTER TABLE t1 REPLICA IDENTITY FULL",
-                               "CREATE PUBLICATION pub FOR ALL TABLES")
+        self.publisher.execute("ALTER TABLE t1 REPLICA IDENTITY FULL")
+        return self.measure_apply()
+
+    def measure_apply(self) -> Result:
+        """Each change is a transaction of its own, and they are spread over the table."""
+        self.publisher.execute("CREATE PUBLICATION pub FOR ALL TABLES")
         self.subscribe()
         self.require("the table", self.ready)
         self.wait_for_stream()

@@ -200,6 +200,8 @@ WORKLOADS = {
     "keyless": replace(LARGE, title="CPU time of the apply worker: 1,500 updates and 1,000 deletes "
                                     "in 200,000 rows without a key", peers=("core",),
                        measure="keyless", rows=200_000, changes=2500),
+    "keyed": replace(LARGE, title="CPU time of the apply worker: 100,000 changes with a key",
+                     peers=("core",), measure="apply", rows=200_000, changes=100_000),
     "refresh-1": Workload("50 tables added to 1, after REFRESH returns", ("core",),
                           measure="refresh", rows=0),
     "refresh": Workload("50 tables added to 10,000, after REFRESH returns", ("core",),

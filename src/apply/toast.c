@@ -107,11 +107,14 @@ fetch_row(const LogicalRepRelMapEntry *entry, const LogicalRepTupleData *data)
 
 	if (conn == NULL)
 		connect_for_transaction();
-	result = syncpool_conn_try(conn,
-							   psprintf("SELECT %s FROM %s WHERE %s LIMIT 2", columns,
-										syncpool_quote_qualified(remote->nspname, remote->relname),
-										key),
-							   shape);
+	result =
+		syncpool_conn_try(conn,
+						  psprintf("BEGIN READ ONLY; SELECT %s FROM %s WHERE %s LIMIT 2", columns,
+								   syncpool_quote_qualified(remote->nspname, remote->relname), key),
+						  shape);
+
+	/* Planning runs the code of the table's owner, whose settings must not last. */
+	syncpool_conn_command(conn, "ROLLBACK");
 	return !syncpool_result_failed(result) && PQntuples(result) == 1 ? result : NULL;
 }
 
