@@ -54,7 +54,8 @@ typedef struct Inquiry
 	XLogRecPtr confirmed;
 	TimestampTz time;
 	bool slot_is_gone;
-	int64 digest; /* if it is watched */
+	bool answered; /* all of the above */
+	int64 digest;  /* if it is watched, and a large catalog has left time for that */
 } Inquiry;
 
 XLogRecPtr
@@ -125,6 +126,7 @@ ask(Inquiry *inquiry)
 	if (!PQgetisnull(result, 0, 4))
 		status->safe_bytes = syncpool_result_int(result, 0, 4);
 
+	inquiry->answered = true;
 	limit_silence(inquiry);
 	if (inquiry->watched)
 		inquiry->digest = syncpool_watch_read_digest(inquiry->conn);
@@ -166,7 +168,7 @@ ask_publishers(List *inquiries)
 				ReThrowError(error);
 			if (error)
 			{
-				inquiry->status.publisher_error = error->message;
+				inquiry->status.publisher_error = inquiry->answered ? NULL : error->message;
 				inquiry->done = true;
 			}
 			if (inquiry->done && inquiry->conn)
