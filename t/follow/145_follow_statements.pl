@@ -1,5 +1,6 @@
 # Schema changes as applications' migration tools send them, followed forward and back.
-# Needs servers: 15
+# Needs servers: 12
+# Slow
 
 use strict;
 use warnings FATAL => 'all';
@@ -9,12 +10,13 @@ use SyncpoolTest::Command;
 use SyncpoolTest::Follow;
 use Test::More;
 
-my $m = new_migration();
+my $m;
 
 # Each history works in the schema "s", which it leaves for the next direction under another name.
 sub histories
 {
 	my ($way) = @_;
+	my $concurrently = major_version($m->{ $m->{from} // 'source' }) >= 14 ? 'CONCURRENTLY' : '';
 
 	followed_ok(
 		$m,
@@ -62,7 +64,7 @@ sub histories
 		'ALTER SEQUENCE q INCREMENT 2');
 
 	followed_ok($m, "$way: strings of several statements", <<~'SQL', <<~'SQL');
-		SET search_path = s; SET datestyle = 'SQL, DMY'; SET timezone = 'Asia/Tokyo';
+		SET search_path = s; SET datestyle = 'SQL, DMY'; SET timezone = 'JST-9';
 		CREATE TABLE a (id int PRIMARY KEY, d date DEFAULT '02/03/2020', t timestamp);
 		INSERT INTO a VALUES (1, DEFAULT, '2020-01-01');
 		GRANT CONNECT ON DATABASE shop TO app;
@@ -116,7 +118,7 @@ sub histories
 		'ALTER TABLE p ADD seen timestamptz DEFAULT now()',
 		'ALTER TABLE p DETACH PARTITION p1',
 		'DROP TABLE p1',
-		'ALTER TABLE p DETACH PARTITION p2 CONCURRENTLY',
+		"ALTER TABLE p DETACH PARTITION p2 $concurrently",
 		q{UPDATE p2 SET v = 'out'},
 		'ALTER TABLE p DROP CONSTRAINT p_pkey',
 		q{UPDATE p SET v = 'in'});
@@ -142,7 +144,7 @@ sub histories
 		'SET search_path = s',
 		'ALTER TABLE users ADD r float8 DEFAULT random(), ADD n serial',
 		'BEGIN',
-		'ALTER TABLE users ADD u uuid UNIQUE DEFAULT gen_random_uuid()',
+		'ALTER TABLE users ADD u uuid UNIQUE DEFAULT md5(random()::text)::uuid',
 		'ALTER TABLE posts ADD u uuid',
 		'UPDATE posts SET u = (SELECT u FROM users WHERE id = author)',
 		'ALTER TABLE posts ADD FOREIGN KEY (u) REFERENCES users (u)',
@@ -162,23 +164,29 @@ sub histories
 	return;
 }
 
-cli_ok($m, 'migrate', 0, qr/follows the source/, 'migrate');
-histories('forward');
-followed_ok($m, 'forward: statements that give other values');
+# The oldest source, and one of the target's version.
+for my $version ((grep { server_root($_) } 12), undef)
+{
+	$m = new_migration(version => $version);
+	cli_ok($m, 'migrate', 0, qr/follows the source/, 'migrate');
+	histories('forward');
+	followed_ok($m, 'forward: statements that give other values');
 
-cli_ok($m, 'switchover --reverse', 0, qr/writes now/, 'switchover');
-$m->{from} = 'target';
-histories('back');
-is(await_replay($m), undef, 'back: statements that give other values are replayed');
-cli_ok($m, 'rollback', 0, qr/writes now/, 'rollback');
-same_definitions_ok($m, 'rollback');
+	cli_ok($m, 'switchover --reverse', 0, qr/writes now/, 'switchover');
+	$m->{from} = 'target';
+	histories('back');
+	is(await_replay($m), undef, 'back: statements that give other values are replayed');
+	cli_ok($m, 'rollback', 0, qr/writes now/, 'rollback');
+	same_definitions_ok($m, 'rollback');
 
-cli_ok($m, 'finish --lift-fence', 0, qr/removed/, 'finish');
-traces_ok($m, 'finish');
-is( admin(
-		$m, $_, q{SELECT string_agg(oid::regclass::text, ' ' ORDER BY oid) FROM pg_class
+	cli_ok($m, 'finish --lift-fence', 0, qr/removed/, 'finish');
+	traces_ok($m, 'finish');
+	is( admin(
+			$m, $_, q{SELECT string_agg(oid::regclass::text, ' ' ORDER BY oid) FROM pg_class
 		WHERE relreplident = 'f'}),
-	'forward.own_full back.own_full',
-	"only the application's own identities are left on the $_") for qw(source target);
+		'forward.own_full back.own_full',
+		"only the application's own identities are left on the $_") for qw(source target);
+	$m->{$_}->stop for qw(source target);
+}
 
 done_testing();
