@@ -8,6 +8,8 @@
  */
 #include "postgres_fe.h"
 
+#include <float.h>
+
 #include "follow.h"
 #include "replication.h"
 
@@ -70,10 +72,9 @@ follow_prepare(Server *from, Server *to)
 {
 	install(from);
 	install(to);
-	run(to, "BEGIN; INSERT INTO pg_subscription_rel"
-			" SELECT subid, '" CHANGES_TABLE "'::regclass::oid, 'r'::\"char\" FROM " OWN_SCHEMA
-			".worker"
-			" EXCEPT SELECT srsubid, srrelid, 'r' FROM pg_subscription_rel");
+	run(to, "BEGIN; INSERT INTO pg_subscription_rel SELECT subid, relid, 'r', '0/0'"
+			" FROM " OWN_SCHEMA ".worker, to_regclass('" CHANGES_TABLE "') relid"
+			" WHERE (subid, relid) NOT IN (SELECT srsubid, srrelid FROM pg_subscription_rel)");
 	to->state.following = true;
 	state_save(to);
 	run(to, "COMMIT");
@@ -218,39 +219,51 @@ follow_skip(Server *to, const char *id)
 }
 
 /*
- * Waits until the changes so far have been replayed, so that the two schemas can be
- * compared.  Gives up at one that is rejected once more, and returns early if
- * replication fails for another reason, which the caller's next steps may remove.
+ * Waits until the changes so far have been replayed, but no longer than now() is
+ * less than "until".  False if replication is stuck, or is not there yet by then.
+ */
+static bool
+await_replay(Server *from, Server *to, double until)
+{
+	char *mark = ask(from, "SET LOCAL synchronous_commit = local;"
+						   "SELECT pg_logical_emit_message(true, 'pg_syncpool', '')");
+	char *sql = sql_of(to, "follow/worker", "mark", mark, "since",
+					   ask(to, "SELECT clock_timestamp()"));
+
+	for (;;)
+	{
+		SyncpoolResult *worker = select_rows(to, "%s", sql);
+
+		if (syncpool_get_bool(worker, 0, "caught_up"))
+			return true;
+		if (syncpool_get_bool(worker, 0, "stuck") || now() >= until)
+			return false;
+		syncpool_result_free(worker);
+		pause_ms(CATCH_UP_POLL_MS);
+	}
+}
+
+/*
+ * For migrate, before it compares the two schemas.  Gives up at a change that is
+ * rejected.  Its next steps may remove any other cause for which replication fails.
  */
 void
 follow_catch_up(Server *from, Server *to)
 {
-	char *mark;
-	char *since;
+	SyncpoolFindings findings = {0};
 
-	if (!to->state.following || !subscription_enabled(to))
+	if (!to->state.following || !subscription_enabled(to) || await_replay(from, to, DBL_MAX) ||
+		!follow_report_rejection(to, &findings))
 		return;
-	mark = ask(from, "SET LOCAL synchronous_commit = local;"
-					 "SELECT pg_logical_emit_message(true, 'pg_syncpool', '')");
-	since = ask(to, "SELECT clock_timestamp()");
-	for (;;)
-	{
-		SyncpoolResult *worker = fetch(to, "follow/worker", "mark", mark, "since", since);
-		SyncpoolResult *rejection = read_rejection(to);
-		SyncpoolFindings findings = {0};
+	print_findings(&findings);
+	give_up(EXIT_FAILURE);
+}
 
-		if (syncpool_get_bool(worker, 0, "caught_up"))
-			return;
-		if (rejection &&
-			holds(to, "SELECT %s::timestamptz > %s", literal(syncpool_get(rejection, 0, "at")),
-				  literal(since)) &&
-			follow_report_rejection(to, &findings))
-		{
-			print_findings(&findings);
-			give_up(EXIT_FAILURE);
-		}
-		if (!rejection && syncpool_get_bool(worker, 0, "failing"))
-			return;
-		pause_ms(CATCH_UP_POLL_MS);
-	}
+/* For a switchover just after a deployment: waits for the replay, and the copies that it begins. */
+void
+follow_settle(Server *from, Server *to)
+{
+	if (to->state.following && subscription_enabled(to) && !read_rejection(to) &&
+		await_replay(from, to, now() + options.timeout_ms / 1000.0) && !to->is_source)
+		run(to, "SELECT syncpool.wait(%s, '%d ms')", literal(to->subscription), options.timeout_ms);
 }

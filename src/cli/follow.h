@@ -20,5 +20,6 @@ extern void follow_stop(Server *server);
 extern bool follow_report_rejection(Server *to, SyncpoolFindings *findings);
 extern void follow_skip(Server *to, const char *id);
 extern void follow_catch_up(Server *from, Server *to);
+extern void follow_settle(Server *from, Server *to);
 
 #endif

@@ -73,6 +73,8 @@ check_readiness(Move *move)
 	const Pair *pair = &move->pair;
 	SyncpoolFindings findings = {0};
 
+	if (pair->to->state.phase == PHASE_STANDBY)
+		follow_settle(pair->from, pair->to);
 	readiness_check(pair->from, pair->to, pair->to == pair->target, tables_list(pair->from),
 					&findings);
 	if (options.reverse)

@@ -16,6 +16,7 @@
 
 #include "access/xact.h"
 #include "catalog/namespace.h"
+#include "catalog/pg_enum.h"
 #include "catalog/pg_inherits.h"
 #include "executor/spi.h"
 #include "parser/parser.h"
@@ -244,6 +245,12 @@ syncpool_replay_statement(PG_FUNCTION_ARGS)
 		elog(ERROR, "could not run the statement of a schema change");
 	leave_session(saved);
 	SPI_finish();
+
+	/*
+	 * A new label may be used at once if its type is new too, but the server knows of
+	 * that only outside a subtransaction.  The publisher has made this check already.
+	 */
+	AtEOXact_Enum();
 
 	foreach(cell, restarted)
 	{

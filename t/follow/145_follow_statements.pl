@@ -50,12 +50,12 @@ sub histories
 		'DELETE FROM posts WHERE author = 2',
 		'ALTER TABLE posts DROP CONSTRAINT posts_pkey',
 		q{UPDATE posts SET body = 'w'},
-		'CREATE VIEW v AS SELECT login FROM users',
+		'CREATE VIEW v AS SELECT login, body FROM users, posts',
 		q{COMMENT ON VIEW v IS 'it''s; a "view"'},
 		'CREATE MATERIALIZED VIEW mv AS SELECT 1 AS data WITH DATA',
 		'CREATE UNIQUE INDEX ON mv (data)',
 		'REFRESH MATERIALIZED VIEW CONCURRENTLY mv',
-		'CREATE MATERIALIZED VIEW mv2 AS TABLE mv -- a comment',
+		'CREATE MATERIALIZED VIEW mv2 AS SELECT a.data FROM mv a, mv b -- a comment',
 		'GRANT SELECT (login) ON users TO PUBLIC',
 		'ALTER TABLE users ENABLE ROW LEVEL SECURITY',
 		'CREATE POLICY p ON users USING (login = current_user)',
@@ -123,6 +123,12 @@ sub histories
 		'ALTER TABLE p DROP CONSTRAINT p_pkey',
 		q{UPDATE p SET v = 'in'});
 
+	followed_ok($m, "$way: a new label of a new type", <<~'SQL')
+		CREATE TYPE s.e AS ENUM (); ALTER TYPE s.e ADD VALUE 'a';
+		CREATE TABLE s.labels (e s.e DEFAULT 'a'); INSERT INTO s.labels VALUES ('a')
+		SQL
+	  if $way eq 'forward' && major_version($m->{source}) >= 17;
+
 	followed_ok(
 		$m,
 		"$way: replica identities",
@@ -134,8 +140,9 @@ sub histories
 		'DROP INDEX i_a',
 		'UPDATE i SET b = 3',
 		'CREATE TABLE own_full (a int); ALTER TABLE own_full REPLICA IDENTITY FULL',
-		'CREATE TABLE c (a int PRIMARY KEY, b int); INSERT INTO c VALUES (1, 1)',
+		'CREATE TABLE c (a int PRIMARY KEY, b int)',
 		'ALTER TABLE c DROP a',
+		'INSERT INTO c VALUES (1)',
 		'UPDATE c SET b = 2');
 
 	# The way back leaves these tables to the rollback.

@@ -30,9 +30,18 @@ admin($m, 'source', <<~'SQL');
 my $before = dump_of($m, 'source');
 cli_ok($m, 'migrate', 0, qr/follows the source/, 'migrate');
 deploy($m, 'CREATE TABLE brief (x int)', 'DROP TABLE brief');
-$m->{source}
-  ->command_ok([ 'pg_dump', '-f', '/dev/null', $m->{source}->connstr('shop') . ' user=app' ],
+my $source = $m->{source};
+my $file = $source->basedir . '/dump.sql';
+$source->command_ok([ $source->installed_command('pg_dump'), '-f', $file, $source->connstr('shop') . ' user=app' ],
 	"the application's own pg_dump works");
+sql($source, 'CREATE DATABASE restored');
+is( $source->safe_psql('restored',
+		<<~"SQL"), 'd', 'and is restored, to a database that captures nothing');
+	\\o /dev/null
+	\\i $file
+	\\o
+	CREATE TABLE public.new (); SELECT relreplident FROM pg_class WHERE relname = 'new'
+	SQL
 cli_ok($m, 'migrate --no-follow-schema', 0, qr/copied/, '--no-follow-schema');
 cli_ok($m, 'migrate', 0, qr/copied/, 'and a later migrate');
 is(admin($m, 'source', q{SELECT count(*) FROM pg_event_trigger WHERE evtname ~ '^syncpool'}),
@@ -64,6 +73,20 @@ followed_ok(
 is(admin($m, 'target', q{SELECT to_regnamespace('left_out')}), '', 'what is left out stays so');
 is(admin($m, 'source', q{INSERT INTO t DEFAULT VALUES; CREATE TABLE l (); SELECT lastval()}),
 	1, "the capture leaves the session's lastval() alone");
+
+my $open = open_session($source, db => 'shop');
+$open->query_safe('BEGIN ISOLATION LEVEL SERIALIZABLE; CREATE TABLE slow (x int PRIMARY KEY)');
+deploy(
+	$m,
+	'SET lock_timeout = 1000',
+	'BEGIN ISOLATION LEVEL SERIALIZABLE',
+	'CREATE TABLE fast (x int PRIMARY KEY)', 'COMMIT');
+$open->query_safe('ALTER TABLE slow ADD y int; COMMIT');
+$open->quit;
+followed_ok(
+	$m,
+	'transactions that create tables do not wait for each other',
+	'CREATE EXTENSION citext');
 
 sub guards
 {
@@ -163,7 +186,8 @@ sub guards
 }
 
 guards('source', 'target');
-cli_ok($m, 'switchover --reverse', 0, qr/writes now/, 'switchover');
+deploy($m, 'CREATE TABLE last_minute AS SELECT random() FROM generate_series(1, 1000)');
+cli_ok($m, 'switchover --reverse', 0, qr/writes now/, 'switchover just after a deployment');
 guards('target', 'source');
 cli_ok($m, 'rollback', 0, qr/writes now/, 'rollback');
 cli_ok($m, 'finish --lift-fence', 0, qr/removed/, 'finish');

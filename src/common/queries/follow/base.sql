@@ -74,18 +74,17 @@ BEGIN
 END
 $$;
 
--- Gives a table the identity that it has of its own, or FULL in its place.
+-- Gives a table the identity that it has of its own, or FULL in its place.  ALTER TABLE would
+-- fire the application's event triggers, and may need a stronger lock than its statement has.
 CREATE FUNCTION syncpool_migration.set_identity(rel regclass, own "char", whole_row boolean)
 RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    wanted "char" := CASE WHEN whole_row THEN 'f' ELSE own END;
 BEGIN
     DELETE FROM syncpool_migration.identities WHERE relid = rel;
     IF own = 'i' OR whole_row AND own <> 'f' THEN
         INSERT INTO syncpool_migration.identities VALUES (rel, own);
     END IF;
-    IF (SELECT relreplident = 'f' FROM pg_class WHERE oid = rel) <> (whole_row OR own = 'f') THEN
-        EXECUTE format('ALTER TABLE ONLY %s REPLICA IDENTITY %s', rel,
-                       CASE WHEN whole_row OR own = 'f' THEN 'FULL'
-                            WHEN own = 'd' THEN 'DEFAULT' ELSE 'NOTHING' END);
-    END IF;
+    UPDATE pg_class SET relreplident = wanted WHERE oid = rel AND relreplident <> wanted AND wanted <> 'i';
 END
 $$;

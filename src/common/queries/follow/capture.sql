@@ -106,7 +106,7 @@ BEGIN
     END IF;
 
     -- This invalidates what sessions and WAL senders have cached of the table.
-    UPDATE pg_class SET relname = relname WHERE oid = rel;
+    UPDATE pg_class SET relname = relname WHERE oid = rel AND entry IS NOT NULL;
 END
 $$;
 
@@ -247,11 +247,16 @@ BEGIN
                            WHERE classid IS NOT NULL OFFSET 0) a ON true
         LEFT JOIN pg_index ON indexrelid = objid AND classid = 'pg_class'::regclass
     LOOP
-        CONTINUE WHEN c.in_extension AND c.type IS DISTINCT FROM 'extension'
-            OR c.type IS NOT NULL
-               AND NOT syncpool_migration.in_scope(c.schema_name, c.type, c.object_names)
+        CONTINUE WHEN c.in_extension AND c.type IS DISTINCT FROM 'extension';
+        IF c.type IS NOT NULL AND NOT syncpool_migration.in_scope(c.schema_name, c.type, c.object_names)
             OR c.indrelid IS NOT NULL AND NOT syncpool_migration.in_scope(
-                c.schema_name, (SELECT relname FROM pg_class WHERE oid = c.indrelid));
+                c.schema_name, (SELECT relname FROM pg_class WHERE oid = c.indrelid)) THEN
+            -- The rows of a table that has been renamed out of the scope would have nowhere to go.
+            IF c.type = 'table' AND tag = 'ALTER TABLE' AND c.schema_name <> 'syncpool_migration' THEN
+                PERFORM syncpool_migration.set_published(c.objid, false);
+            END IF;
+            CONTINUE;
+        END IF;
         concerns_us := true;
         CONTINUE WHEN c.type IS NULL;
         objects := objects || jsonb_build_object(
@@ -405,8 +410,7 @@ DECLARE
     change jsonb;
     ignored boolean := current_setting('syncpool_migration.writer', true) IS NOT DISTINCT FROM 'on';
 BEGIN
-    IF current_setting('syncpool_migration.capturing', true) = 'on' OR TG_TAG = 'REINDEX'
-       OR syncpool_migration.changes_oid() <> 'syncpool_migration.changes'::regclass THEN
+    IF TG_TAG = 'REINDEX' OR syncpool_migration.changes_oid() <> 'syncpool_migration.changes'::regclass THEN
         RETURN;
     END IF;
     stack := coalesce(nullif(current_setting('syncpool_migration.stack', true), ''), '[]');
@@ -450,9 +454,7 @@ BEGIN
     IF TG_EVENT = 'ddl_command_start' THEN
         context := coalesce(nullif(context, ''), current_query());
         IF strpos(lower(context COLLATE "C"), 'unlogged') > 0 THEN
-            PERFORM set_config('syncpool_migration.capturing', 'on', true);
             PERFORM syncpool_migration.make_way_for_unlogged(context, session);
-            PERFORM set_config('syncpool_migration.capturing', 'off', true);
         END IF;
         RETURN;
     END IF;
@@ -470,9 +472,7 @@ BEGIN
         IF session = '{}' THEN
             RAISE 'its role may not read the settings of its session';
         END IF;
-        PERFORM set_config('syncpool_migration.capturing', 'on', true);
         change := syncpool_migration.describe(TG_TAG, place.source, session, (stack->0) - 'tag');
-        PERFORM set_config('syncpool_migration.capturing', 'off', true);
     EXCEPTION WHEN OTHERS THEN
         change := jsonb_build_object('failure', SQLERRM, 'source', place.source);
     END;

@@ -225,7 +225,7 @@ BEGIN
         ELSIF t.action IN ('join', 'leave') THEN
             EXECUTE format('DELETE FROM ONLY %s', t.rel);
             DELETE FROM pg_subscription_rel WHERE srsubid = link.subid AND srrelid = t.rel;
-            INSERT INTO pg_subscription_rel SELECT link.subid, t.rel, 'r' WHERE t.action = 'join';
+            INSERT INTO pg_subscription_rel SELECT link.subid, t.rel, 'r', '0/0' WHERE t.action = 'join';
         END IF;
     END LOOP;
 
@@ -249,12 +249,21 @@ SELECT s.oid AS subid, 'pg_stat_tmp/syncpool_' || d.oid AS file,
 FROM syncpool_migration.link JOIN pg_subscription s ON subname = subscription
 JOIN pg_database d ON d.oid = subdbid AND datname = current_database();
 
-CREATE FUNCTION syncpool_migration.rejection() RETURNS jsonb LANGUAGE sql
+CREATE FUNCTION syncpool_migration.rejection() RETURNS jsonb LANGUAGE plpgsql
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-    SELECT r FROM syncpool_migration.worker,
-        substring(pg_read_file(file, 0, 1000000, true), '^(\w+)\n') hex,
-        CAST(convert_from(decode(hex, 'hex'), getdatabaseencoding()) AS jsonb) r
-    WHERE r->>'progress' = progress
+DECLARE
+    line text;
+BEGIN
+    -- The worker may be writing it anew.
+    FOR tries IN 1..100 LOOP
+        SELECT pg_read_file(file, 0, 1000000, true) INTO line FROM syncpool_migration.worker;
+        EXIT WHEN line IS NULL OR right(line, 1) = chr(10);
+        PERFORM pg_sleep(0.01);
+    END LOOP;
+    RETURN (SELECT r FROM syncpool_migration.worker,
+                CAST(convert_from(decode(nullif(rtrim(line, chr(10)), ''), 'hex'), getdatabaseencoding()) AS jsonb) r
+            WHERE r->>'progress' = progress);
+END
 $$;
 
 CREATE FUNCTION syncpool_migration.note_rejection(rejection jsonb) RETURNS void
