@@ -14,7 +14,8 @@ use Time::HiRes ();
 
 my ($pg_regress, $inputs, $libraries) = @ARGV;
 
-# Runs the tests in a new database, and returns the errors in their output.
+# Runs the tests in a new database, and returns the errors in their output.  The path of their
+# libraries leads each server to those that were built for its version.
 sub regress
 {
 	my ($node, $prepare) = @_;
@@ -23,10 +24,11 @@ sub regress
 		CREATE DATABASE regression TEMPLATE template0;
 		ALTER DATABASE regression SET timezone_abbreviations = 'Default';
 		SQL
+	symlink $libraries, $node->data_dir . '/regress' or die $!;
 	$prepare->();
 	run_log(
 		[   $pg_regress, '--use-existing',
-			"--inputdir=$inputs", "--dlpath=$libraries",
+			"--inputdir=$inputs", '--dlpath=/proc/self/cwd/regress',
 			"--schedule=$inputs/parallel_schedule", '--bindir=' . server_root(15) . '/bin',
 			'--max-connections=2', '--host=' . $node->host,
 			'--port=' . $node->port, '--outputdir=' . $node->basedir ]);
@@ -42,6 +44,12 @@ sub regress
 my $m = new_migration(conf => "log_statement = none\nmax_locks_per_transaction = 256");
 my $target = $m->{target};
 $m->{db} = 'regression';
+
+# What a DBA would provide.
+symlink "$libraries-target", $target->data_dir . '/regress' or die $!;
+sql($target,
+	"SET allow_in_place_tablespaces = on; CREATE TABLESPACE $_ LOCATION ''; GRANT ALL ON TABLESPACE $_ TO PUBLIC"
+) for qw(regress_tblspace regress_tblspace_renamed);
 
 my $alone = new_publisher(name => 'alone', version => 15, conf => 'max_prepared_transactions = 2');
 my $expected = regress($alone, sub { });
@@ -86,7 +94,7 @@ until ($ask->("SELECT count(*) FROM pg_stat_subscription WHERE received_lsn >= '
 		note "rejected: $rejection";
 		$rejected{ (split /\t/, $rejection)[1] =~ s/"[^"]*"/"..."/gr }++;
 	}
-	elsif ($log =~ /ERROR: +(?!could not replay)([^\n]*)\n(?:(?!ERROR:).)*?finished at (\w+\/\w+)/s
+	elsif ($log =~ /ERROR:  (?!could not replay)([^\n]*)\n(?:(?!ERROR:).)*?finished at (\w+\/\w+)/s
 		&& !$lost{$2}++)
 	{
 		note "lost: $1";

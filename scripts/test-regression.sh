@@ -9,6 +9,18 @@
 # shellcheck source=scripts/postgresql-source.sh
 . "$checkout/scripts/postgresql-source.sh"
 
+# build_libraries SOURCES DIRECTORY: those of the regression tests, for the current server.
+build_libraries() {
+	local file
+
+	say "building the libraries of PostgreSQL's regression tests"
+	mkdir -p "$2"
+	for file in src/test/regress/regress.c contrib/spi/{autoinc,refint}.c; do
+		gcc -O1 -shared -fPIC -D_GNU_SOURCE -DREFINT_VERBOSE -I"$("$pg_config" --includedir-server)" \
+			-I"$("$pg_config" --includedir)" -o "$2/$(basename "$file" .c).so" "$1/$file"
+	done
+}
+
 need_basics
 open_workspace regression
 stage_source
@@ -18,16 +30,12 @@ source_root=${bindir%/bin}
 source_pg_regress=$(pg_regress_path)
 sources=$(fetch_postgresql_source "$debian_major")
 
-say "building the libraries of PostgreSQL's regression tests"
-mkdir -p "$work/regress"
-for file in src/test/regress/regress.c contrib/spi/{autoinc,refint}.c; do
-	gcc -O1 -shared -fPIC -D_GNU_SOURCE -DREFINT_VERBOSE -I"$("$pg_config" --includedir-server)" \
-		-o "$work/regress/$(basename "$file" .c).so" "$sources/$file"
-done
+build_libraries "$sources" "$work/regress"
 
 failed=()
 for server in $(chosen_servers "$(available_servers 15 18)"); do
 	prepare_server "$server"
+	[[ ${1:-} != follow ]] || build_libraries "$(fetch_postgresql_source "$major")" "$work/regress-target"
 	new_run_directory
 	cd "$run"
 	# shellcheck disable=SC2086 # PROVE_FLAGS is a list

@@ -32,7 +32,8 @@ cli_ok($m, 'migrate', 0, qr/follows the source/, 'migrate');
 deploy($m, 'CREATE TABLE brief (x int)', 'DROP TABLE brief');
 my $source = $m->{source};
 my $file = $source->basedir . '/dump.sql';
-$source->command_ok([ $source->installed_command('pg_dump'), '-f', $file, $source->connstr('shop') . ' user=app' ],
+$source->command_ok(
+	[ $source->installed_command('pg_dump'), '-f', $file, $source->connstr('shop') . ' user=app' ],
 	"the application's own pg_dump works");
 sql($source, 'CREATE DATABASE restored');
 is( $source->safe_psql('restored',
