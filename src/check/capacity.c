@@ -74,7 +74,8 @@ syncpool_check_own_names(const SyncpoolCheck *check)
 
 	/* Our workers' names end in a number.  The other prefix is that of core's. */
 	syncpool_slot_name(check->sub->oid, 0, &slot);
-	return psprintf("^(%.*s|pg_%u_|(" SYNCPOOL_CHECK_APPLICATION "|syncpool keeper)$)",
+	return psprintf("^(%.*s|pg_%u_|(" SYNCPOOL_CHECK_APPLICATION
+					"|syncpool keeper|syncpool lookout)$)",
 					(int) strlen(NameStr(slot)) - 1, NameStr(slot), check->sub->oid);
 }
 
