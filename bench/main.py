@@ -13,6 +13,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import application
 import comparison
 import report
 import rounds
@@ -31,6 +32,8 @@ LONG_CAP = 3600
 
 def load_cluster(workload: Workload, cluster: Cluster, filled: bool) -> None:
     cluster.initialize(workload.locale)
+    if not filled and workload.copies_schema:
+        return
     with cluster.running("-c fsync=off -c autovacuum=off -c wal_level=minimal -c max_wal_senders=0 "
                          "-c maintenance_work_mem=1GB", stop_mode="fast"):
         if workload.shape.prelude:
@@ -39,12 +42,15 @@ def load_cluster(workload: Workload, cluster: Cluster, filled: bool) -> None:
                             *((workload, name) for name in workload.table_names())):
             rows = table.fill_table(name) if filled else ""
             cluster.execute(table.create_table(name) + rows + table.create_indexes(name))
+        if filled and workload.extras:
+            for number in range(1, workload.extras.count + 1):
+                cluster.execute(workload.extras.create.format(n=number, group=number // 20))
         if filled:
             cluster.execute("VACUUM (FREEZE, ANALYZE)")
 
 
 def load(workload: Workload, bindir: Path, directory: Path) -> list[Cluster]:
-    """A publisher with the rows and a subscriber with empty tables, both stopped."""
+    """A publisher with the rows and a subscriber with at most empty tables, both stopped."""
     directory.mkdir(parents=True)
     pair = [Cluster(bindir, directory / role) for role in ("publisher", "subscriber")]
     with ThreadPoolExecutor() as threads:
@@ -55,6 +61,9 @@ def load(workload: Workload, bindir: Path, directory: Path) -> list[Cluster]:
 def configure(workload: Workload, contender: str, publisher: Cluster, subscriber: Cluster) -> None:
     workers = POOL_SIZES.get(contender, workload.workers)
     subscriber.configure(f"max_sync_workers_per_subscription = {workers}")
+    if workload.extras:
+        for cluster in publisher, subscriber:
+            cluster.configure("max_locks_per_transaction = 64")  # the default
     if contender in POOLS:
         subscriber.configure("shared_preload_libraries = 'pg_syncpool'")
         if contender == ONE_SNAPSHOT:
@@ -79,12 +88,14 @@ def run_once(workload: Workload, contender: str, loaded: list[Cluster],
     with (publisher.running(), subscriber.running(),
           relay(options.relay, publisher, workload.round_trip_ms,
                 workload.bytes_per_second) as port):
-        if contender in POOLS:
+        if contender in POOLS and not workload.copies_schema:
             subscriber.execute("CREATE EXTENSION pg_syncpool")
         cap = options.cap if contender == "core" else LONG_CAP
         trial = MigrationTrial if workload.measure in MEASURES else Trial
         if workload.measure in comparison.MEASURES:
             trial = comparison.ComparisonTrial
+        if workload.measure in application.MEASURES:
+            trial = application.ApplicationTrial
         if workload.measure in rounds.MEASURES:
             trial = rounds.RoundsTrial
         result = trial(workload, contender, publisher, subscriber, conninfo(port), cap).run()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import subprocess
 import time
@@ -9,32 +10,68 @@ import time
 from cluster import conninfo
 from trial import Result, Trial
 
-MEASURES = ("migrate", "switchover")
+MEASURES = ("migrate", "commands", "stop", "switchover")
+
+
+def stop_in(output: str) -> float:
+    stopped = re.search(r"stopped for ([\d.]+) s", output)
+    assert stopped
+    return float(stopped[1])
 
 
 class MigrationTrial(Trial):
-    def command(self, *arguments: str) -> str:
+    def logged(self, command: list[str], **variables: str) -> str:
         with open(self.subscriber.directory.with_name("pg_syncpool.log"), "a",
                   encoding="utf-8") as log:
-            return subprocess.check_output(
-                ["pg_syncpool", *arguments, "--source", self.source,
-                 "--target", conninfo(self.subscriber.port)],
-                env=self.subscriber.environment(), stderr=log, text=True)
+            return subprocess.check_output(command, stderr=log, text=True,
+                                           env={**self.subscriber.environment(), **variables})
+
+    def command(self, *arguments: str) -> str:
+        return self.logged(["pg_syncpool", *arguments, "--source", self.source,
+                            "--target", conninfo(self.subscriber.port)])
+
+    def compare(self) -> None:
+        for cluster in self.publisher, self.subscriber:
+            cluster.reconnect()
+        super().compare()
+        if extras := self.workload.extras:
+            if self.publisher.rows(extras.digest) != self.subscriber.rows(extras.digest):
+                raise RuntimeError(f"the servers differ in: {extras.digest}")
+
+    def create_application_role(self) -> None:
+        for cluster in self.publisher, self.subscriber:
+            cluster.execute("CREATE ROLE app LOGIN IN ROLE pg_write_all_data")
 
     def measure_migrate(self) -> Result:
         """Both programs start from an empty database, and copy the schema too."""
         if self.contender == "pgcopydb":
             return self.sync_pgcopydb()
-        self.subscriber.execute("DROP EXTENSION pg_syncpool", "DROP SCHEMA public CASCADE",
-                                "CREATE SCHEMA public", "CHECKPOINT")
         started = time.monotonic()
         self.command("migrate", "--no-verify")
         return Result(time.monotonic() - started)
 
+    def measure_commands(self) -> Result:
+        """A whole move.  The CPU time is that of the program, pg_dump and pg_restore."""
+        times = {}
+        outputs = ""
+        cpu = -sum(os.times()[2:4])
+        for command, *options in ["check"], ["migrate", "--no-verify"], ["switchover"], ["finish"]:
+            started = time.monotonic()
+            outputs += self.command(command, *options)
+            times[command] = time.monotonic() - started
+        cpu += sum(os.times()[2:4])
+        return Result(sum(times.values()), note=", ".join(
+            f"{name} {seconds:.2f}" for name, seconds in
+            {**times, "writes stopped": stop_in(outputs), "client CPU": cpu}.items()))
+
+    def measure_stop(self) -> Result:
+        """The time that the program reports, with a way back, when nothing writes."""
+        self.command("migrate", "--no-verify")
+        return Result(stop_in(self.command("switchover", "--reverse")))
+
     def measure_switchover(self) -> Result:
         """The time that the program reports, with a way back, under 200 inserts a second."""
-        for cluster in self.publisher, self.subscriber:
-            cluster.execute("CREATE ROLE app LOGIN IN ROLE pg_write_all_data")
+        self.create_application_role()
         self.command("migrate", "--no-schema", "--no-verify")
 
         script = self.publisher.directory / "application.sql"
@@ -51,8 +88,4 @@ class MigrationTrial(Trial):
                 output = self.command("switchover", "--reverse")
             finally:
                 application.terminate()
-
-        self.publisher.reconnect()
-        stopped = re.search(r"stopped for ([\d.]+) s", output)
-        assert stopped
-        return Result(float(stopped[1]))
+        return Result(stop_in(output))

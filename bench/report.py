@@ -17,6 +17,8 @@ def number(value: float) -> str:
 
 def figure(workload: Workload, result: Result) -> str:
     text = f"{number(result.value)} {workload.unit}"
+    if result.note:
+        text += f" ({result.note})"
     return text if result.done is None else f"{text}, stopped with {result.done:.0%} ready"
 
 

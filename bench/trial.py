@@ -41,6 +41,7 @@ class Result:
     value: float
     # Set if the run was stopped at the cap: the share of tables that were ready.
     done: float | None = None
+    note: str = ""  # further figures
 
 
 @dataclass

@@ -80,6 +80,29 @@ EVENTS = Shape("id bigint, kind text, at timestamptz, payload jsonb",
 
 
 @dataclass(frozen=True)
+class Extras:
+    """Further objects on the source.  With these, both servers have the default room for locks."""
+
+    create: str  # makes object {n}; twenty in a row have the same {group}
+    digest: str  # gives the same on both servers once they have moved
+    count: int = 0
+
+
+TENANTS = Extras("CREATE SCHEMA IF NOT EXISTS s{group};"
+                 "CREATE TABLE s{group}.t{n} (id int PRIMARY KEY, n int);"
+                 "INSERT INTO s{group}.t{n} VALUES (1, {n})",
+                 "SELECT count(*) FROM pg_tables WHERE schemaname ~ '^s[0-9]'")
+ROLES = Extras("CREATE ROLE r{n} LOGIN IN ROLE pg_read_all_data; ALTER ROLE r{n} SET work_mem = 999",
+               "SELECT count(*), count(rolconfig) FROM pg_roles")
+SMALL_OBJECTS = Extras("SELECT lo_from_bytea(0, 'object {n}')",
+                       "SELECT count(*), sum(hashtext(loid || md5(data))) FROM pg_largeobject")
+BIG_OBJECTS = replace(SMALL_OBJECTS, create="SELECT lo_from_bytea(0, string_agg(sha512("
+                      "int8send(g * {n})), '')) FROM generate_series(1, 16384) g")
+UNLOGGED = Extras("CREATE UNLOGGED TABLE u{n} AS SELECT generate_series(1, 100) AS id",
+                  "SELECT count(*) FROM pg_class WHERE relpersistence = 'u'")
+
+
+@dataclass(frozen=True)
 class Workload:
     title: str
     peers: tuple[str, ...] = ()
@@ -91,6 +114,7 @@ class Workload:
     rows: int = 100
     shape: Shape = SMALL
     beside: tuple[Workload, ...] = ()  # large tables, each named by its title
+    extras: Extras | None = None
     locale: str = "C"
     partitions: int = 0
     large: bool = False  # it is the rows that are scaled, not the tables
@@ -103,6 +127,11 @@ class Workload:
     bytes_per_second: int = 0
     busy: bool = False
 
+    @property
+    def copies_schema(self) -> bool:
+        """If so, the target begins empty."""
+        return self.measure in ("migrate", "commands", "stop", "pooler", "waits")
+
     def scaled(self, scale: float) -> Workload:
         """A smaller or larger one, for trying things out."""
         if self.large:
@@ -111,6 +140,8 @@ class Workload:
                            changes=round(self.changes * scale))
         return replace(self, tables=max(1, round(self.tables * scale)),
                        beside=tuple(table.scaled(scale) for table in self.beside),
+                       extras=self.extras and replace(self.extras,
+                                                      count=round(self.extras.count * scale)),
                        changes=round(self.changes * scale))
 
     def table_names(self) -> list[str]:
@@ -228,6 +259,30 @@ WORKLOADS = {
                                shape=MEDIUM),
     "migrate-indexes": replace(LARGE, title="pg_syncpool migrate: 3,000,000 rows, four indexes",
                                peers=("pgcopydb",), measure="migrate", shape=INDEXED),
+    "migrate-1k": Workload("pg_syncpool migrate: 1,000 tables", ("pgcopydb",), measure="migrate",
+                           tables=1000),
+    "migrate-latency": Workload("pg_syncpool migrate: 200 tables, 20 ms round trip", ("pgcopydb",),
+                                measure="migrate", tables=200, round_trip_ms=20),
+    "move-2k": Workload("a whole move: 2,000 tables in 100 schemas", measure="commands",
+                        extras=replace(TENANTS, count=1999)),
+    "move-20k": Workload("a whole move: 20,000 tables in 1,000 schemas", measure="commands",
+                         extras=replace(TENANTS, count=19_999), relative_to="move-2k"),
+    "move-roles": Workload("a whole move: 15,000 roles", measure="commands",
+                           extras=replace(ROLES, count=15_000)),
+    "move-objects": Workload("a whole move: 100,000 large objects", measure="commands",
+                             extras=replace(SMALL_OBJECTS, count=100_000)),
+    "stop": Workload("writes stopped: one table", measure="stop"),
+    "stop-objects": Workload("writes stopped: 200 unchanged large objects of 1 MB", measure="stop",
+                             extras=replace(BIG_OBJECTS, count=200), relative_to="stop"),
+    "stop-latency": Workload("writes stopped: one table, 20 ms round trip", measure="stop",
+                             round_trip_ms=20),
+    "stop-unlogged": Workload("writes stopped: 300 idle unlogged tables, 20 ms round trip",
+                              measure="stop", extras=replace(UNLOGGED, count=300),
+                              round_trip_ms=20, relative_to="stop-latency"),
+    "pooler": Workload("longest gap between writes behind PgBouncer, 1,000 tables and sequences",
+                       measure="pooler", tables=1000, shape=NUMBERED),
+    "waits": Workload("longest statement of the application, 1,000 tables and sequences",
+                      measure="waits", tables=1000, shape=NUMBERED),
     "switchover-1k": Workload("writes stopped by a switchover, 1,000 tables and sequences",
                               measure="switchover", tables=1000, shape=NUMBERED),
     "switchover-10k": Workload("writes stopped by a switchover, 10,000 tables and sequences",

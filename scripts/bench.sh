@@ -33,6 +33,8 @@ provide_server "$debian_major"
 peer_bindir=$bindir
 pgcopydb=
 [[ ${peers[*]} != *pgcopydb* ]] || pgcopydb=$(provide_pgcopydb)
+pgbouncer=
+[[ ${workloads[*]:-pooler} != *pooler* ]] || pgbouncer=$(provide_pgbouncer)
 
 for server in $(chosen_servers "$debian_major"); do
 	STOP_POINTS=0 prepare_server "$server"
@@ -43,6 +45,7 @@ for server in $(chosen_servers "$debian_major"); do
 	new_run_directory
 	cd "$run"
 	[[ -z $pgcopydb ]] || ln -sf "$pgcopydb" "$bindir"
+	[[ -z $pgbouncer ]] || ln -sf "$pgbouncer" "$bindir"
 	say "on PostgreSQL $major, but pglogical on $debian_major; logs: $run"
 	unprivileged /usr/bin/python3 -B "$source/bench/main.py" --bindir="$bindir" \
 		--peer-bindir="$peer_bindir" --release-bindir="$old_bindir" \
