@@ -64,6 +64,7 @@ typedef struct Change
 	const char *sql;
 	int order; /* by this, and then by its number */
 	int number;
+	bool has_password;
 	const char *error;
 } Change;
 
@@ -485,6 +486,7 @@ plan_properties(const Globals *from, const Globals *to, Changes *changes)
 		change = add_change(changes, atoi(property(from, row, "position")),
 							psprintf("copy %s", property(from, row, "key")),
 							property(from, row, "make"));
+		change->has_password = is_kind(from, row, "password");
 
 		/* The role could not log in any more. */
 		if (loads && strcmp(loads, tried) != 0)
@@ -529,7 +531,7 @@ make_changes(Server *server, Change *changes, int count)
 
 		for (int i = 0; i < part; i++)
 		{
-			if (recording && strstr(changes[i].sql, " PASSWORD '"))
+			if (recording && changes[i].has_password)
 				changes[i].error = psprintf("%s would record it.  %s", recording,
 											secret_hint(server, recording));
 			statements[i] = changes[i].error ? "" : changes[i].sql;

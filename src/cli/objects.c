@@ -157,6 +157,9 @@ finish_message(Writer *writer)
 static void
 send_message(Writer *writer)
 {
+	/* These statements are the application's data. */
+	if (!writer->busy && writer->to->superuser)
+		run(writer->to, "SET log_statement = none; SET log_min_duration_statement = -1");
 	finish_message(writer);
 	send_query(writer->to, writer->sql.data);
 	writer->busy = true;
@@ -278,6 +281,8 @@ carry_large_objects(Carry *carry)
 	}
 	run(carry->from, "COMMIT");
 	finish_message(&writer);
+	if (writer.objects > 0 && carry->to->superuser)
+		run(carry->to, "RESET log_statement; RESET log_min_duration_statement");
 
 	pg_free(carry->objects);
 	carry->objects = objects.items;

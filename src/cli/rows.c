@@ -17,6 +17,7 @@
 #include "postgres_fe.h"
 
 #include "carry.h"
+#include "proof.h"
 #include "replication.h"
 
 #define SQLSTATE_VIEW_DIFFERS "SP001"
@@ -198,7 +199,7 @@ append_view_check(StringInfo sql, const Carried *view, int number)
 		"  SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL row_security = off; END IF;"
 		" END LOOP; RAISE SQLSTATE '" SQLSTATE_VIEW_DIFFERS "' USING MESSAGE = %s; END",
 		carried_text(view, TO, "oid"), number, carried_text(view, FROM, "columns"), name, name,
-		literal(name));
+		literal(carried_text(view, TO, "label")));
 
 	appendStringInfo(sql, "DO %s;", literal(body));
 }
@@ -211,7 +212,12 @@ append_write(StringInfo sql, const Carry *carry, const Carried *relation, int nu
 	if (carried_kind(relation, FROM) != 'm')
 		append_table(sql, relation, number);
 	else if (populated && !carry->to->superuser)
+	{
+		/* The receiver is the source, then. */
+		if (is_accepted(carry->from, "contents", carried_text(relation, FROM, "label")))
+			return;
 		append_view_check(sql, relation, number);
+	}
 	else
 	{
 		appendStringInfo(sql, "REFRESH MATERIALIZED VIEW %s WITH NO DATA;",
@@ -270,10 +276,10 @@ write_relations(const Carry *carry, Carried **relations, int count, bool parking
 	result = attempt_copies(to, receive_line, &(Reading){relations, count, TO});
 	if (failed_with(result, SQLSTATE_VIEW_DIFFERS))
 		refuse(
-			psprintf("Connect to the %s as a superuser, or run REFRESH MATERIALIZED VIEW %s WITH "
-					 "NO DATA on the %s.",
-					 to->db.label, error_text(to, result), carry->from->db.label),
-			"a refresh on the %s does not give the rows that materialized view %s has on the %s",
+			psprintf("Connect to the %s as a superuser, or let it keep the rows that it has there "
+					 "with %s.",
+					 to->db.label, accept_option("contents", error_text(to, result))),
+			"a refresh on the %s does not give the rows that materialized view \"%s\" has on the %s",
 			to->db.label, error_text(to, result), carry->from->db.label);
 	PQclear(require_success(to, result));
 	pfree(sql.data);

@@ -122,7 +122,7 @@ cli_ok($m, 'migrate', 0, qr/follows/, 'migrate');
 is(admin($m, 'target', 'SELECT count(*) FROM pg_largeobject_metadata'),
 	452, 'migrate has copied the large objects');
 
-my $process = suspend_cli($m, 'prepared', 'switchover', '--reverse');
+my $process = suspend_cli($m, 'prepared', 'switchover', '--reverse', '--accept=written:*');
 as_app('source', <<~'SQL');
 	UPDATE busy SET d = 9 WHERE id = 1;
 	DELETE FROM unchecked;
@@ -135,6 +135,7 @@ as_app('source', <<~'SQL');
 admin($m, 'target', <<~'SQL');
 	SELECT nextval('unused'), lo_put(100003, 0, 'x'), lo_unlink(100004), lo_create(4);
 	GRANT ALL ON LARGE OBJECT 100005 TO guest;
+	INSERT INTO bare DEFAULT VALUES;
 	SQL
 my $log_start = -s $m->{source}->logfile;
 admin($m, 'source', "ALTER SYSTEM SET log_statement = 'all'; SELECT pg_reload_conf()");
@@ -157,10 +158,15 @@ as_app('target', <<~'SQL');
 	SQL
 admin($m, 'source', 'SET session_replication_role = replica; SELECT lo_unlink(3)');
 %offset = map { $_ => -s $m->{$_}->logfile } qw(source target);
+admin($m, 'source', "SELECT pg_create_logical_replication_slot('other', 'test_decoding')");
 $process = suspend_cli($m, 'prepared', 'rollback');
-as_app('target', 'REFRESH MATERIALIZED VIEW refreshed; TRUNCATE busy');
+as_app('target', 'REFRESH MATERIALIZED VIEW refreshed; TRUNCATE busy; DELETE FROM orders');
 resume_ok($process, 'rollback');
 harmless_ok('rollback');
 same_ok('after the rollback');
+is(admin($m, 'source', <<~'SQL'), 'orders', 'logical decoding does not see the rows of a view');
+	SELECT DISTINCT substring(data, 'public\.(\w+):') FROM pg_logical_slot_get_changes('other', NULL, NULL)
+	WHERE data ~ '^table public\.(stale|refreshed|orders)'
+	SQL
 
 done_testing();

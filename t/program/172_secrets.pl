@@ -24,6 +24,7 @@ my $m = new_migration(version => undef, conf => <<~'CONF');
 	CONF
 my %passwords = (source => 'hush_source', target => 'hush_target');
 my $user = 'boss';
+my $demand = $m->{source}->pg_version >= 16 ? ' require_auth=scram-sha-256' : '';
 
 # What the test itself sends is not recorded.
 sub quietly
@@ -43,7 +44,9 @@ sub command_is
 	local $Test::Builder::Level = $Test::Builder::Level + 1;
 
 	$m->{options} = [
-		'--source=' . $m->{source}->connstr($m->{db}) . " user=$user password=$passwords{source}",
+		'--source='
+		  . $m->{source}->connstr($m->{db})
+		  . " user=$user password=$passwords{source}$demand",
 		'--target=' . $m->{target}->connstr($m->{db}) . " user=boss password=$passwords{target}" ];
 	my $output = cli_ok($m, $command, $status, $pattern // qr/./, "$user: $command");
 	my @found = map {
@@ -100,8 +103,10 @@ quietly('source', <<~'SQL', 'shop');
 	SQL
 command_is('migrate', 0);
 is(quietly('target', 'TABLE t', 'shop'), 1, 'the subscription has got the rotated password');
-like(quietly('target', 'SELECT subconninfo FROM pg_subscription'), qr/hush_rotated/,
-	'and keeps it');
+like(
+	quietly('target', 'SELECT subconninfo FROM pg_subscription'),
+	$demand ? qr/hush_rotated.*require_auth/ : qr/hush_rotated/,
+	'and keeps its other options');
 
 command_is('status', 0);
 command_is('verify --accept=*:boss', 0);
@@ -129,6 +134,7 @@ SKIP:
 		CREATE TABLE t (id int PRIMARY KEY);
 		CREATE UNLOGGED TABLE u AS SELECT 1 AS id;
 		CREATE MATERIALIZED VIEW v AS TABLE t;
+		CREATE MATERIALIZED VIEW w AS TABLE t;
 		SELECT lo_from_bytea(1, 'one');
 		SQL
 	command_is('migrate', 0);
@@ -146,12 +152,13 @@ SKIP:
 		INSERT INTO u VALUES (2);
 		SELECT lo_put(1, 0, 'two');
 		SQL
-	command_is('rollback --accept=role:mover',
-		2, qr/does not give the rows that materialized view "public"."v" has/);
-	quietly('target', 'REFRESH MATERIALIZED VIEW v', 'plain');
-	command_is('rollback', 0);
+	my ($accept) = command_is('rollback --accept=role:mover',
+		2, qr/does not give the rows that materialized view "public.v" has/) =~ /(--accept=\S+)\./;
+	quietly('target', 'REFRESH MATERIALIZED VIEW w', 'plain');
+	command_is("rollback $accept", 0);
 	same_contents_ok($m, 'without a superuser');
-	is(quietly('source', 'SELECT count(*) FROM v', 'plain'), 2, 'the view has been refreshed');
+	is(quietly('source', 'SELECT count(*) FROM w', 'plain'), 2,
+		'the other view has been refreshed');
 	is( quietly('source', "SELECT rolpassword FROM pg_authid WHERE rolname = 'newcomer'"),
 		quietly('target', "SELECT rolpassword FROM pg_authid WHERE rolname = 'newcomer'"),
 		'a new role has come back with its password');

@@ -75,7 +75,6 @@ sub as_superuser
 }
 
 write_to('source', 1);
-my $schema = dump_of($m, 'source', '--schema-only', '--schema=public');
 cli_ok($m, 'migrate', 0, qr/follows/, 'migrate, with owners that are restricted');
 write_to('source', 2);
 is(as_superuser('target'), 0, 'the subscription does not get run_as_owner');
@@ -85,6 +84,14 @@ admin($m, 'target', 'ALTER TABLE forced ADD extra serial');
 write_to('source', 3);
 wait_until('the row', sub { admin($m, 'target', 'SELECT id FROM forced') eq '-3' });
 admin($m, 'target', 'ALTER TABLE forced DROP extra');
+
+# The same again, by a schema change that is replayed.
+admin($m, 'source', <<~'SQL');
+	ALTER TABLE no_truncate ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
+	REVOKE INSERT ON forced FROM app;
+	SQL
+write_to('source', 5);
+my $schema = dump_of($m, 'source', '--schema-only', '--schema=public');
 
 cli_ok($m, 'switchover --reverse', 0, qr/follows the target/, 'switchover');
 same_contents_ok($m, 'after the switchover');

@@ -18,6 +18,21 @@ admin($m, 'source', <<~'SQL');
 	SQL
 cli_ok($m, 'migrate', 0, qr/follows/, 'migrate');
 
+# Its copy takes a second, and it keeps changing.
+admin($m, $_, <<~'SQL') for qw(target source);
+	CREATE FUNCTION slowly() RETURNS bool LANGUAGE sql
+	RETURN pg_sleep((current_setting('session_replication_role') = 'replica')::int) IS NOT NULL;
+	CREATE UNLOGGED TABLE slow (n int CHECK (slowly()));
+	SQL
+my $writer = $m->{source}->background_psql('shop');
+$writer->query_safe('INSERT INTO slow VALUES (0)');
+$writer->query_until(qr/1/, "UPDATE slow SET n = 1 RETURNING n \\watch 0.1\n");
+my ($seconds) =
+  cli_ok($m, 'switchover --dry-run', 0, qr/would stop/, 'a dry run') =~ /about ([\d.]+) s/;
+cmp_ok($seconds, '>=', 1, 'counts on copying a busy table again');
+$writer->{run}->kill_kill;
+admin($m, $_, 'DROP TABLE slow') for qw(target source);
+
 # Returns what both servers were sent from the beginning of the last pass.
 sub last_pass
 {

@@ -209,6 +209,7 @@ DECLARE
     link record;
     t record;
     trigger record;
+    lift text;
 BEGIN
     SELECT is_target, subid INTO link FROM syncpool_migration.link, syncpool_migration.worker;
 
@@ -236,6 +237,21 @@ BEGIN
     LOOP
         EXECUTE format('ALTER TABLE ONLY %s %s TRIGGER %I', trigger.rel,
                        CASE trigger.tgenabled WHEN 'A' THEN 'ENABLE' ELSE 'DISABLE' END, trigger.tgname);
+    END LOOP;
+
+    -- From 16 on, rows are applied as the table's owner.  The switchover restricts it again.
+    FOR lift IN SELECT statement FROM pg_class, LATERAL (
+            SELECT format('ALTER TABLE ONLY %s NO FORCE ROW LEVEL SECURITY', oid::regclass)
+            WHERE relrowsecurity AND relforcerowsecurity
+            UNION ALL
+            SELECT format('GRANT %s ON %s TO %s', privilege, oid::regclass, relowner::regrole)
+            FROM unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) privilege
+            WHERE NOT has_table_privilege(relowner, oid, privilege)) s (statement)
+        WHERE current_setting('server_version_num')::int >= 160000 AND age(xmin) <= 0
+          AND relkind IN ('r', 'p') AND relpersistence = 'p'
+          AND EXISTS (SELECT FROM pg_subscription_rel WHERE (srrelid, srsubid) = (oid, link.subid))
+    LOOP
+        EXECUTE lift;
     END LOOP;
 END
 $$;

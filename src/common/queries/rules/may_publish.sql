@@ -21,7 +21,7 @@ SELECT problem, hint, is_warning FROM (
                       'pg_read_all_data TO %I.', current_user)
            ELSE 'Grant it SELECT on that and USAGE on the schema.' END, false
     FROM :relations r
-    WHERE relkind IN ('r', 'p', 'S') AND (has_data OR NOT in_extension AND relkind <> 'S')
+    WHERE relkind IN ('r', 'p', 'S', 'm') AND (has_data OR NOT in_extension AND relkind IN ('r', 'p'))
       AND NOT (has_table_privilege(oid, 'SELECT') AND has_schema_privilege(relnamespace, 'USAGE'))
   UNION ALL
     SELECT format('row-level security hides rows of table "%s"', label),
