@@ -21,16 +21,17 @@
 typedef enum SyncpoolOccasion
 {
 	SYNCPOOL_AT_MIGRATE = 1 << 0,	 /* each check and migrate */
-	SYNCPOOL_AT_FIRST_RUN = 1 << 1,	 /* the same, if the receiver has no state yet */
-	SYNCPOOL_AT_SCHEMA = 1 << 2,	 /* the same, unless --no-schema */
-	SYNCPOOL_AT_SUBSCRIBE = 1 << 3,	 /* the receiver is to subscribe, in either direction */
-	SYNCPOOL_AT_TABLES = 1 << 4,	 /* the same, once the receiver has its tables */
-	SYNCPOOL_AT_WAY_BACK = 1 << 5,	 /* the same, and it has no pool */
-	SYNCPOOL_AT_STREAM = 1 << 6,	 /* the receiver should be following the sender */
-	SYNCPOOL_AT_SWITCHOVER = 1 << 7, /* the application is to move, in either direction */
-	SYNCPOOL_AT_FENCE = 1 << 8,		 /* the same, and our role is to stop its writes */
-	SYNCPOOL_AT_REHEARSAL = 1 << 9,	 /* the receiver has, for a moment, part of the schema */
-	SYNCPOOL_AT_FUNCTION = 1 << 10	 /* an SQL function asks for the rules of one code */
+	SYNCPOOL_AT_FIRST_RUN = 1 << 1,	 /* one of those, if the receiver has no state yet */
+	SYNCPOOL_AT_LATER_RUN = 1 << 2,	 /* one of those, if it has its subscription */
+	SYNCPOOL_AT_SCHEMA = 1 << 3,	 /* one of those, unless --no-schema */
+	SYNCPOOL_AT_REHEARSAL = 1 << 4,	 /* the receiver has, for a moment, part of the schema */
+	SYNCPOOL_AT_SUBSCRIBE = 1 << 5,	 /* the receiver is to subscribe, in either direction */
+	SYNCPOOL_AT_TABLES = 1 << 6,	 /* likewise, and it has its tables */
+	SYNCPOOL_AT_WAY_BACK = 1 << 7,	 /* likewise, and it has no pool */
+	SYNCPOOL_AT_STREAM = 1 << 8,	 /* the receiver should be following the sender */
+	SYNCPOOL_AT_SWITCHOVER = 1 << 9, /* the application is to move, in either direction */
+	SYNCPOOL_AT_FENCE = 1 << 10,	 /* our role is to stop the application's writes */
+	SYNCPOOL_AT_FUNCTION = 1 << 11,	 /* an SQL function asks for the rules of one code */
 } SyncpoolOccasion;
 
 /* Data flows from the sender to the receiver. */

@@ -181,6 +181,8 @@ preflight(Server *source, Server *target, const Tables *tables)
 	check_states(source, target);
 	if (!has_state(target))
 		occasions |= SYNCPOOL_AT_FIRST_RUN;
+	else if (subscription_exists(target))
+		occasions |= SYNCPOOL_AT_LATER_RUN;
 	if (!options.no_schema)
 		occasions |= SYNCPOOL_AT_SCHEMA;
 	else if (!target->missing)

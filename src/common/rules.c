@@ -75,7 +75,7 @@ static const Rule rules[] = {
 	{"truncate", "truncate", RECEIVER, 0, AT(WAY_BACK)},
 
 	/* The stream */
-	{"slot", "slot", SENDER, AT(STREAM)},
+	{"slot", "slot", SENDER, AT(STREAM) | AT(LATER_RUN)},
 	{"disabled", "disabled", RECEIVER, AT(STREAM)},
 	{"prepared", "prepared", SENDER, AT(SWITCHOVER) | AT(FUNCTION)},
 	{"other_streams", "consumer", SENDER, AT(SWITCHOVER)},

@@ -167,4 +167,16 @@ is( admin(
 	'until the hint is followed');
 cli_ok($m, 'switchover --reverse', 2, qr/\A(?!.*search_path)/s, 'which the rule sees');
 
+# As after a failover of the source.
+admin($m, 'target', 'ALTER SUBSCRIPTION migrate_db1 DISABLE');
+wait_until(
+	'the slot to be free',
+	sub {
+		sql($source, "SELECT active FROM pg_replication_slots WHERE slot_name = 'migrate_db1'") eq
+		  'f';
+	});
+admin($m, 'source', "SELECT pg_drop_replication_slot('migrate_db1')");
+admin($m, 'target', 'ALTER SUBSCRIPTION migrate_db1 ENABLE');
+refused_ok('--no-schema', qr/slot "migrate_db1" is missing or lost/, 'a lost slot');
+
 done_testing();
