@@ -18,7 +18,8 @@ cc = meson.get_compiler('c')
 pg_config = find_program(get_option('pg_config'))
 
 pg = {}
-foreach name : ['bindir', 'includedir', 'includedir-server', 'libdir', 'pkglibdir', 'sharedir']
+foreach name : ['bindir', 'includedir', 'includedir-server', 'libdir', 'pkgincludedir',
+                'pkglibdir', 'sharedir']
     pg += {name: run_command(pg_config, '--' + name, check: true).stdout().strip()}
 endforeach
 
@@ -72,7 +73,7 @@ if host_machine.system() == 'linux'
 endif
 
 # libpq's headers go last: they may be those of another major version.
-c_args += ['-idirafter', pg['includedir']]
+c_args += ['-idirafter', pg['includedir'], '-idirafter', pg['pkgincludedir'] / 'internal']
 server_headers = include_directories(pg['includedir-server'], is_system: true)
 libpq = cc.find_library('pq', dirs: pg['libdir'])
 

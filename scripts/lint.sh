@@ -11,6 +11,7 @@ set_cppflags() {
 	cppflags=(-D_GNU_SOURCE -DSYNCPOOL_STOP_POINTS -DUSE_ASSERT_CHECKING
 		"-DSYNCPOOL_VERSION=\"$(extension_version)\"" -Iinclude
 		-isystem "$("$pg_config" --includedir-server)"
+		-isystem "$("$pg_config" --pkgincludedir)/internal"
 		-isystem "$("$pg_config" --includedir)" -idirafter "$(missing_headers)")
 }
 
