@@ -27,7 +27,10 @@ my $verdicts = "SELECT string_agg(relid || ' ' || result, ', ') FROM syncpool.ve
 sub try_version
 {
 	my ($version) = @_;
-	my $pub = new_publisher(name => "publisher$version", version => $version, conf => 'max_prepared_transactions = 1');
+	my $pub = new_publisher(
+		name => "publisher$version",
+		version => $version,
+		conf => 'max_prepared_transactions = 1');
 
 	sql($sub, 'TRUNCATE large, priced, loose, late RESTART IDENTITY');
 	sql($pub, sprintf($schema, 'numeric') . <<~'SQL');
