@@ -27,6 +27,7 @@
 #include "storage/bufmgr.h"
 #include "utils/datum.h"
 #include "utils/float.h"
+#include "utils/fmgrprotos.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
@@ -75,8 +76,9 @@ typedef struct Search
 	Column *columns;
 	TupleTableSlot *wanted;
 	TupleTableSlot *stored;
-	Choice choice;	 /* the worst that is acceptable */
-	Choice fallback; /* the best that has been passed over */
+	bool by_collation; /* compare text as a nondeterministic collation does */
+	Choice choice;	   /* the worst that is acceptable */
+	Choice fallback;   /* the best that has been passed over */
 } Search;
 
 SyncpoolKeylessHooks syncpool_keyless_hooks;
@@ -238,6 +240,15 @@ hash_row(Search *search, TupleTableSlot *row)
 }
 
 static bool
+has_loose_collation(const Column *column)
+{
+	Oid type = getBaseType(column->attribute->atttypid);
+
+	return (type == TEXTOID || type == VARCHAROID) &&
+		   !get_collation_isdeterministic(column->attribute->attcollation);
+}
+
+static bool
 stored_is_wanted(Search *search)
 {
 	slot_getallattrs(search->stored);
@@ -250,7 +261,10 @@ stored_is_wanted(Search *search)
 
 		if (search->stored->tts_isnull[i] != search->wanted->tts_isnull[i])
 			return false;
-		if (search->stored->tts_isnull[i])
+		if (search->stored->tts_isnull[i] ||
+			(search->by_collation && has_loose_collation(column) &&
+			 DatumGetBool(
+				 DirectFunctionCall2Coll(texteq, attribute->attcollation, stored, wanted))))
 			continue;
 		if (OidIsValid(column->output.fn_oid) ?
 				strcmp(print_value(column, stored), print_value(column, wanted)) != 0 :
@@ -407,6 +421,41 @@ search_index(Table *table, Search *search, Oid indexid)
 	return found;
 }
 
+/*
+ * The last resort.  A nondeterministic collation declares that other spellings are
+ * the same value, so a row that has one of those is not missing.
+ */
+static bool
+search_by_collation(Search *search)
+{
+	TableScanDesc scan;
+	MemoryContext context;
+	bool found = false;
+
+	for (int i = 0; i < search->ncolumns; i++)
+		search->by_collation |= has_loose_collation(&search->columns[i]);
+	if (!search->by_collation)
+		return false;
+
+	search->choice = CHOICE_NOT_PREFERRED;
+	context = AllocSetContextCreate(CurrentMemoryContext, "syncpool row", ALLOCSET_DEFAULT_SIZES);
+	PushActiveSnapshot(GetLatestSnapshot());
+	scan = table_beginscan(search->rel, GetActiveSnapshot(), 0, NULL);
+	while (!found && table_scan_getnextslot(scan, ForwardScanDirection, search->stored))
+	{
+		MemoryContext caller = MemoryContextSwitchTo(context);
+
+		found = stored_is_wanted(search);
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(context);
+		found = found && lock_stored(search) == TM_Ok;
+	}
+	table_endscan(scan);
+	PopActiveSnapshot();
+	MemoryContextDelete(context);
+	return found;
+}
+
 bool
 syncpool_keyless_lock(const LogicalRepRelMapEntry *leaf, TupleTableSlot *wanted,
 					  TupleTableSlot *stored)
@@ -432,7 +481,7 @@ syncpool_keyless_lock(const LogicalRepRelMapEntry *leaf, TupleTableSlot *wanted,
 		else if (search.fallback != CHOICE_NONE)
 			search.choice = search.fallback;
 		else
-			return false;
+			return search_by_collation(&search);
 	}
 	return true;
 }
