@@ -2,6 +2,7 @@
 # the hints work.
 #
 # Needs servers: 15
+# Slow
 
 use strict;
 use warnings FATAL => 'all';
@@ -115,7 +116,9 @@ admin($m, 'source', qq{ALTER TABLE "line\nbreak" ALTER "a\n-- TOC entry 1 (" TYP
 $output =
   cli_ok($m, 'migrate --all-databases', 0, qr/(?:copied and verified.*){5}/s, 'the hints work');
 unlike($output, qr/warning: (TimeZone|lc_mon|default_text)/, 'and end the warnings');
-same_contents_ok($m, 'money and a line break', '--no-publications', '--schema=public');
+same_contents_ok($m, 'money', '--no-publications', '--table=prices');
+is(admin($m, 'target', qq{SELECT count("a\n-- TOC entry 1 (") FROM "line\nbreak"}),
+	0, 'line breaks in names');
 cli_ok($m, 'finish --all-databases --lift-fence', 0, qr/removed/, 'finish');
 
 # The way back is checked by the same rules.
