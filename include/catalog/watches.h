@@ -20,7 +20,7 @@ typedef enum SyncpoolWatchKind
 	SYNCPOOL_WATCH_FAILING = 'f',  /* if "at" is set, it is compared again at that time */
 
 	/* Notes. */
-	SYNCPOOL_NOTE_PARTITION = 'p', /* a change has come from the partition with the OID "at" */
+	SYNCPOOL_NOTE_PARTITION = 'p', /* a change has come from a partition; "at" is xid << 32 | OID */
 	SYNCPOOL_NOTE_DOUBT = 'n'	   /* "at" tells it from other notes */
 } SyncpoolWatchKind;
 

@@ -38,6 +38,10 @@ extern const char *syncpool_mark_doubt(Oid relid, const SyncpoolMark *then,
 
 extern bool syncpool_mark_has_member(const SyncpoolMark *mark, Oid partition);
 
+/* Is the partition from this transaction, in which its TRUNCATE would have left no trace? */
+extern bool syncpool_mark_may_have_added(const SyncpoolMark *mark, Oid partition,
+										 TransactionId xid);
+
 /* The names, in hex and as String nodes. */
 extern List *syncpool_mark_added_columns(const SyncpoolMark *then, const SyncpoolMark *now);
 

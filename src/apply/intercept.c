@@ -248,7 +248,7 @@ apply_row(Change *change, StringInfo body)
 	change->relation = &entry->remoterel;
 	message.cursor--;
 	if (applies_to(entry) && OidIsValid(partition))
-		note(entry, SYNCPOOL_NOTE_PARTITION, partition, NULL);
+		note(entry, SYNCPOOL_NOTE_PARTITION, (int64) ((uint64) remote_xid << 32 | partition), NULL);
 	if (applies_to(entry) &&
 		(moves_key || (lacks_values && !syncpool_toast_complete(entry, &message, remote_xid))))
 		note(entry, SYNCPOOL_NOTE_DOUBT, (int64) final_lsn,

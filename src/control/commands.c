@@ -16,8 +16,10 @@
 #include "tcop/utility.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
+#include "utils/timestamp.h"
 
 #include "apply/missed.h"
+#include "catalog/watches.h"
 #include "compat.h"
 #include "control/hooks.h"
 #include "pool/request.h"
@@ -87,6 +89,38 @@ creates_slot(Node *statement)
 	return true;
 }
 
+/*
+ * Without a refresh, the tables of a publication that is taken away stay ready and get no
+ * changes.  It may be back before the watcher looks.
+ */
+static void
+doubt_after_removal(Node *statement, Oid subid)
+{
+	const AlterSubscriptionStmt *alter = (AlterSubscriptionStmt *) statement;
+	bool refresh = true;
+	ListCell *cell;
+
+	if (alter->kind != ALTER_SUBSCRIPTION_SET_PUBLICATION &&
+		alter->kind != ALTER_SUBSCRIPTION_DROP_PUBLICATION)
+		return;
+	foreach(cell, alter->options)
+	{
+		if (strcmp(((DefElem *) lfirst(cell))->defname, "refresh") == 0)
+			refresh = defGetBoolean(lfirst(cell));
+	}
+	foreach(cell, refresh ? NIL : GetSubscriptionRelations(subid, false))
+	{
+		const SubscriptionRelState *table = lfirst(cell);
+
+		if (table->state == SUBREL_STATE_READY || table->state == SUBREL_STATE_SYNCDONE)
+			syncpool_watch_record_add(
+				subid,
+				&(SyncpoolWatchRecord){
+					table->relid, SYNCPOOL_NOTE_DOUBT, GetCurrentTimestamp(),
+					.cause = "the subscription's publications were changed without a refresh"});
+	}
+}
+
 /* Whatever the command changed may be the cure for a failing table. */
 static void
 after_subscription_command(Node *statement, const char *name, List *tables_before)
@@ -108,6 +142,7 @@ after_subscription_command(Node *statement, const char *name, List *tables_befor
 	{
 		flags |= SYNCPOOL_REQUEST_CHANGED;
 		syncpool_reuse_after_refresh(sub->oid, tables_before);
+		doubt_after_removal(statement, sub->oid);
 		syncpool_records_visit(sub->oid, note_if_removed, &removed);
 	}
 	if (removed != NIL)

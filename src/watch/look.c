@@ -154,6 +154,10 @@ find_doubt(SyncpoolConn *conn, const Table *table, const SyncpoolMark *now, cons
 			!syncpool_mark_has_member(now, (Oid) note->at) &&
 			!(standing && syncpool_mark_has_member(&table->then, (Oid) note->at)))
 			cause = "one of its partitions was detached or dropped on the publisher";
+		if (cause == NULL && note->kind == SYNCPOOL_NOTE_PARTITION &&
+			syncpool_mark_may_have_added(now, (Oid) note->at,
+										 (TransactionId) ((uint64) note->at >> 32)))
+			cause = "a partition was added and written to in one transaction on the publisher";
 	}
 	if (cause || standing == NULL || standing->kind == SYNCPOOL_WATCH_EXACT)
 		return cause;

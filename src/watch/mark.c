@@ -8,7 +8,8 @@
  * - one is renamed, or altered without a new type or a rewrite, unless the table has
  *   another here into which changes could have gone under a passing name;
  * - a column is added here and there, unless older rows get a value, which look.c asks;
- * - a partition is created in its place, or attached while it is empty;
+ * - a partition is created in its place, or attached while it is empty, and not
+ *   written to by that transaction;
  * - a table without partitions gets a new file, and ALTER TABLE has not rewritten it: it
  *   has kept its TOAST table, or has the same columns and cannot have been unlogged.
  */
@@ -46,6 +47,9 @@ enum
 	MEMBER_TOAST,
 	MEMBER_PERSISTENCE
 };
+
+/* How much later a subtransaction's xid may be.  A frozen xmin can seem to lie anywhere ahead. */
+#define SUBTRANSACTION_REACH (1 << 22)
 
 /* And in that of publications. */
 #define PUBLICATION_BY_TABLE 2
@@ -165,6 +169,15 @@ syncpool_mark_has_member(const SyncpoolMark *mark, Oid partition)
 	const char *members = mark->members;
 
 	return seek(&members, partition);
+}
+
+bool
+syncpool_mark_may_have_added(const SyncpoolMark *mark, Oid partition, TransactionId xid)
+{
+	const char *members = mark->members;
+
+	return seek(&members, partition) &&
+		   atooid(field(members, MEMBER_JOINED)) - xid < SUBTRANSACTION_REACH;
 }
 
 List *

@@ -513,10 +513,10 @@ sub wait_for_outcomes
 	my ($round) = @_;
 	my $unready = <<~'SQL';
 		SELECT count(syncpool.retry('sub')) AS retried
-		WHERE NOT EXISTS (SELECT FROM syncpool.tables WHERE state NOT IN ('ready', 'failing')) \gset
+		WHERE NOT EXISTS (SELECT FROM syncpool.tables WHERE state NOT IN ('ready', 'verifying', 'failing')) \gset
 		SELECT t.relid, coalesce(failures, 0), translate(t.last_error, E'\n|', '  ')
 		FROM syncpool.tables t LEFT JOIN syncpool.table_catalog c ON c.relid = t.relid
-		WHERE t.state <> 'ready'
+		WHERE t.relid IN (SELECT srrelid FROM pg_subscription_rel WHERE srsubstate <> 'r')
 		SQL
 	my (%first_count, %errors);
 
