@@ -44,7 +44,8 @@ def load_cluster(workload: Workload, cluster: Cluster, filled: bool) -> None:
             cluster.execute(table.create_table(name) + rows + table.create_indexes(name))
         if filled and workload.extras:
             for number in range(1, workload.extras.count + 1):
-                cluster.execute(workload.extras.create.format(n=number, group=number // 20))
+                cluster.execute(workload.extras.create.format(
+                    n=number, group=number // 20, member=number % 20))
         if filled:
             cluster.execute("VACUUM (FREEZE, ANALYZE)")
 

@@ -83,14 +83,14 @@ EVENTS = Shape("id bigint, kind text, at timestamptz, payload jsonb",
 class Extras:
     """Further objects on the source.  With these, both servers have the default room for locks."""
 
-    create: str  # makes object {n}; twenty in a row have the same {group}
+    create: str  # makes object {n}; it is one {member} of a {group} of twenty
     digest: str  # gives the same on both servers once they have moved
     count: int = 0
 
 
 TENANTS = Extras("CREATE SCHEMA IF NOT EXISTS s{group};"
-                 "CREATE TABLE s{group}.t{n} (id int PRIMARY KEY, n int);"
-                 "INSERT INTO s{group}.t{n} VALUES (1, {n})",
+                 "CREATE TABLE s{group}.t{member} (id int PRIMARY KEY, n int);"
+                 "INSERT INTO s{group}.t{member} VALUES (1, {n})",
                  "SELECT count(*) FROM pg_tables WHERE schemaname ~ '^s[0-9]'")
 ROLES = Extras("CREATE ROLE r{n} LOGIN IN ROLE pg_read_all_data; ALTER ROLE r{n} SET work_mem = 999",
                "SELECT count(*), count(rolconfig) FROM pg_roles")

@@ -139,8 +139,6 @@ compare_table(const Cutter *cutter, Comparison *table)
 	bool reading[] = {true, true};
 
 	for (int side = 0; side < 2; side++)
-		send_query(servers[side], copy_statement(table, side == 0 || table->is_plain));
-	for (int side = 0; side < 2; side++)
 		PQclear(require_success(servers[side], collect_result(servers[side])));
 
 	for (int side = 0; reading[0] || reading[1]; side ^= 1)
@@ -159,14 +157,35 @@ compare_table(const Cutter *cutter, Comparison *table)
 														 cutter->seed + i);
 		PQfreemem(row);
 	}
-	for (int side = 0; side < 2; side++)
-		PQclear(require_success(servers[side], collect_result(servers[side])));
 
 	table->verdict = memcmp(&digests[0], &digests[1], sizeof(Digest)) == 0 ? VERDICT_EQUAL :
 																			 VERDICT_DIFFERENT;
 	table->detail =
 		psprintf("it has " INT64_FORMAT " rows on the %s and " INT64_FORMAT " on the %s",
 				 digests[0].rows, servers[0]->db.label, digests[1].rows, servers[1]->db.label);
+}
+
+/* Asks for all tables in one round trip.  Gives up if a COPY fails, even after its last row. */
+static void
+compare_tables(const Cutter *cutter, Comparison **tables, int count)
+{
+	Server *servers[] = {cutter->pair->from, cutter->pair->to};
+
+	for (int side = 0; side < 2; side++)
+	{
+		StringInfoData sql;
+
+		initStringInfo(&sql);
+		for (int i = 0; i < count; i++)
+			appendStringInfo(&sql, "%s;",
+							 copy_statement(tables[i], side == 0 || tables[i]->is_plain));
+		send_query(servers[side], sql.data);
+		pfree(sql.data);
+	}
+	for (int i = 0; i < count; i++)
+		compare_table(cutter, tables[i]);
+	for (int side = 0; side < 2; side++)
+		PQclear(require_success(servers[side], collect_result(servers[side])));
 }
 
 /* A single table is tried until --timeout, and then stays undecided. */
@@ -180,13 +199,10 @@ work_at_cut(const Cutter *cutter, Comparison **tables, int count)
 	do
 	{
 		taken = take_cut(cutter, tables, count);
-		for (int i = 0; taken && i < count; i++)
-		{
-			if (cutter->repairing)
-				carry_replace_rows(pair->from, pair->to, tables[i]->table);
-			else
-				compare_table(cutter, tables[i]);
-		}
+		if (taken && !cutter->repairing)
+			compare_tables(cutter, tables, count);
+		for (int i = 0; taken && cutter->repairing && i < count; i++)
+			carry_replace_rows(pair->from, pair->to, tables[i]->table);
 		run(pair->from, "ROLLBACK");
 		run(pair->to, "%s", taken ? "COMMIT" : "ROLLBACK");
 

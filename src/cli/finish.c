@@ -72,7 +72,7 @@ shrink_publication(Server *server)
 
 	for (int row = 0; row < surplus->count; row++)
 		changes[row] = (TableChange){syncpool_get(surplus, row, "name"),
-									 syncpool_get(surplus, row, "statement")};
+									 syncpool_get(surplus, row, "statement"), true};
 	change_tables(server, changes, surplus->count, "SHARE UPDATE EXCLUSIVE", INFINITY);
 }
 

@@ -41,9 +41,14 @@ try_batch(Server *server, const TableChange *changes, int count, const char *mod
 	appendStringInfo(&sql, "SET LOCAL lock_timeout = %d; LOCK", YIELD_AFTER_MS);
 	for (int i = 0; i < count; i++)
 		appendStringInfo(&sql, "%s ONLY %s", i > 0 ? "," : "", changes[i].name);
-	appendStringInfo(&sql, " IN %s MODE NOWAIT;", mode);
+	appendStringInfo(&sql, " IN %s MODE NOWAIT", mode);
 	for (int i = 0; i < count; i++)
-		appendStringInfo(&sql, "%s;", changes[i].sql);
+	{
+		if (i > 0 && changes[i].in_list)
+			appendStringInfo(&sql, ", ONLY %s", changes[i].name);
+		else
+			appendStringInfo(&sql, "; %s", changes[i].sql);
+	}
 
 	result = attempt(server, "%s", sql.data);
 	locked = failed_with(result, SQLSTATE_LOCK_NOT_AVAILABLE) || was_overtaken(result);
@@ -173,7 +178,8 @@ publish_tables(Server *server, Tables *tables)
 			continue;
 		changes[count++] = (TableChange){table->name,
 										 psprintf("ALTER PUBLICATION %s ADD TABLE ONLY %s",
-												  publication, table->name)};
+												  publication, table->name),
+										 true};
 		table->published = true;
 	}
 	change_tables(server, changes, count, "SHARE UPDATE EXCLUSIVE", INFINITY);

@@ -12,6 +12,7 @@ typedef struct TableChange
 {
 	const char *name; /* quoted */
 	const char *sql;
+	bool in_list; /* it differs from the previous one only in "ONLY name", which ends it */
 } TableChange;
 
 extern void change_tables(Server *server, const TableChange *changes, int count, const char *mode,
