@@ -28,6 +28,8 @@ typedef struct Entry
 	bool wanted;
 	bool late; /* it must wait for the sync */
 
+	bool uncommitted; /* it is in the first of two parts that schema_restore() would pair */
+
 	/* For rehearsal.c */
 	int locks; /* that it and its indexes take */
 	bool doubtful;

@@ -7,17 +7,28 @@
  * missing, but not which privileges or comments.  So each part's keys are a row
  * of a table, which the part deletes.  state.schema_pending is not null while
  * that table exists; release 1.1 kept the keys there.
+ *
+ * Most of the time goes into creating files, so two parts that have only tables
+ * and their indexes are restored at once, on two connections.  If one needs what
+ * the other creates or locks, it fails, and they are restored in turn instead.
  */
 #include "postgres_fe.h"
 
 #include "access/transam.h"
+#include "catalog/pg_attrdef_d.h"
 
 #include "dump.h"
 #include "fence.h"
 #include "replication.h"
 #include "secret.h"
 
-#define ENTRIES_PER_TRANSACTION 400
+#define ENTRIES_PER_TRANSACTION 200
+
+/* We stop pairing parts after so many failures. */
+#define MAX_CLASHES 4
+
+/* The server cannot see a deadlock between two parts, since we commit neither before both end. */
+#define GIVE_WAY "SET LOCAL lock_timeout = 200;"
 
 #define PENDING OWN_SCHEMA ".pending_entries"
 
@@ -180,14 +191,13 @@ schema_has_work(const Plan *plan)
 	return plan->count > 0;
 }
 
-/* Runs the entries between two other strings of statements, and returns the result. */
-static PGresult *
-attempt_entries(const Dump *dump, Server *target, const char *before, Entry **entries, int count,
-				const char *after)
+/* Sends the entries between two other strings of statements, for collect_result(). */
+static void
+send_entries(const Dump *dump, Server *target, const char *before, Entry **entries, int count,
+			 const char *after)
 {
 	const char *settings[lengthof(entries[0]->settings)] = {0};
 	StringInfoData script;
-	PGresult *result;
 
 	initStringInfo(&script);
 	appendStringInfo(&script, "%s; %s", before, dump->header);
@@ -206,12 +216,12 @@ attempt_entries(const Dump *dump, Server *target, const char *before, Entry **en
 	/* The whole string is parsed before the script's own SET can take effect. */
 	if (dump->escapes)
 		run(target, "SET standard_conforming_strings = off");
-	result = attempt(target,
-					 "%s\nSET standard_conforming_strings = on; SET client_min_messages = error;"
+	appendStringInfo(&script,
+					 "\nSET standard_conforming_strings = on; SET client_min_messages = error;"
 					 "RESET default_tablespace; RESET default_table_access_method; %s",
-					 script.data, after);
+					 after);
+	send_query(target, script.data);
 	pfree(script.data);
-	return result;
 }
 
 /* In the caller's transaction, runs those entries that the target accepts, and reports the rest. */
@@ -232,7 +242,8 @@ schema_find_rejected(const Dump *dump, Server *target, Entry **entries, int coun
 		return;
 
 	run(target, "SAVEPOINT entries");
-	result = attempt_entries(dump, target, "", entries, count, "RELEASE entries");
+	send_entries(dump, target, "", entries, count, "RELEASE entries");
+	result = collect_result(target);
 	if (failed(result))
 		run(target, "ROLLBACK TO entries; RELEASE entries");
 	if (failed(result) && count > 1)
@@ -271,23 +282,44 @@ schema_roll_back(Server *target)
 		"SELECT pg_logical_emit_message(true, 'pg_syncpool', '')");
 }
 
+/* Begins a transaction, and sends the entries and the further statements. */
+static void
+begin_part(const Dump *dump, Server *target, Entry **entries, int count, const char *further,
+		   bool paired)
+{
+	/* The dump takes a new object to have no privileges but the built-in ones. */
+	SyncpoolResult *defaults = fetch(target, "program/default_privileges");
+	const char *patience = paired ? GIVE_WAY : "";
+	Dump own = *dump;
+
+	/* A user mapping may hold a password. */
+	(void) secret_begin(target);
+
+	/* The header switches lock_timeout off. */
+	own.header = psprintf("%s %s", dump->header, patience);
+	send_entries(&own, target, psprintf("%s %s", patience, join_column(defaults, "set_aside", ";")),
+				 entries, count,
+				 psprintf("%s; %s", join_column(defaults, "put_back", ";"), further));
+}
+
+/* If a crash takes the part, it takes the record of it too. */
+static void
+commit_part(Server *target)
+{
+	run(target, "SET LOCAL synchronous_commit = off; COMMIT");
+}
+
 /* Restores the entries and runs the further statements, all in one transaction. */
 static void
 restore_part(const Dump *dump, Server *target, Entry **entries, int count, const char *further)
 {
-	/* The dump takes a new object to have no privileges but the built-in ones. */
-	SyncpoolResult *defaults = fetch(target, "program/default_privileges");
 	SyncpoolFindings findings = {0};
 	PGresult *result;
 
-	/* A user mapping may hold a password. */
-	(void) secret_begin(target);
-	result = attempt_entries(dump, target, join_column(defaults, "set_aside", ";"), entries, count,
-							 psprintf("%s; %s", join_column(defaults, "put_back", ";"), further));
-	if (!failed(result))
+	begin_part(dump, target, entries, count, further, false);
+	if (!failed(result = collect_result(target)))
 	{
-		/* If a crash takes the part, it takes the record of it too. */
-		run(target, "SET LOCAL synchronous_commit = off; COMMIT");
+		commit_part(target);
 		PQclear(result);
 		return;
 	}
@@ -316,16 +348,98 @@ select_entries(const Plan *plan, bool late, Entry ***entries)
 	return count;
 }
 
+/* Whether it goes with the previous entry: a table's sequence, comment or further index. */
+static bool
+continues(const Entry *entry, const Entry *previous)
+{
+	return entry->catalog == 0 || is_kind(entry, "SEQUENCE ") ||
+		   (!is_kind(entry, "TABLE ") && entry->dependencies[0] == previous->dependencies[0]);
+}
+
+/* Where the part ends that begins at "first"; if possible, between two tables. */
+static int
+end_of_part(Entry **entries, int count, int first)
+{
+	int limit = first + ENTRIES_PER_TRANSACTION;
+
+	if (limit >= count)
+		return count;
+	for (int end = limit; end > limit - ENTRIES_PER_TRANSACTION / 4; end--)
+	{
+		if (!continues(entries[end], entries[end - 1]))
+			return end;
+	}
+	return limit;
+}
+
+/* Without something that precedes it, such an entry either fails or has the same effect. */
+static bool
+is_of_table(const Entry *entry)
+{
+	if (entry->catalog == 0)
+		return is_kind(entry, "ACL ") || is_kind(entry, "COMMENT ") || is_kind(entry, "SEQUENCE ");
+	return is_kind(entry, "TABLE ") || is_kind(entry, "SEQUENCE ") || is_kind(entry, "INDEX ") ||
+		   is_kind(entry, "CONSTRAINT ") || entry->catalog == AttrDefaultRelationId;
+}
+
+/* Whether the two parts between three bounds may be restored at once. */
+static bool
+can_be_paired(Entry **entries, const int *bounds)
+{
+	bool can = true;
+
+	for (int i = bounds[0]; i < bounds[2]; i++)
+	{
+		entries[i]->uncommitted = i < bounds[1];
+		can &= is_of_table(entries[i]) && (i < bounds[1] || !depends_on(entries[i], uncommitted));
+	}
+	for (int i = bounds[0]; i < bounds[1]; i++)
+		entries[i]->uncommitted = false;
+	return can;
+}
+
+static char *
+strike_off_sql(int first)
+{
+	return psprintf("DELETE FROM " PENDING " WHERE first = %d", first);
+}
+
+/* Restores the two parts between three bounds at once.  Returns how many are done, in order. */
+static int
+restore_pair(const Dump *dump, Server **sessions, Entry **entries, const int *bounds)
+{
+	PGresult *results[2];
+	int done = 0;
+
+	for (int i = 0; i < 2; i++)
+		begin_part(dump, sessions[i], entries + bounds[i], bounds[i + 1] - bounds[i],
+				   strike_off_sql(bounds[i]), true);
+	for (int i = 0; i < 2; i++)
+		results[i] = collect_result(sessions[i]);
+	for (int i = 0; i < 2; i++)
+	{
+		if (done == i && !failed(results[i]))
+			commit_part(sessions[done++]);
+		else
+			schema_roll_back(sessions[i]);
+		PQclear(results[i]);
+	}
+	return done;
+}
+
 static void
 record_pending(Server *target, Entry **entries, int count)
 {
 	StringInfoData rows;
 
 	initStringInfo(&rows);
-	for (int i = 0; i < count; i++)
+	for (int i = 0, end = 0; i < count; i++)
 	{
-		if (i % ENTRIES_PER_TRANSACTION == 0)
+		if (i == end)
+		{
 			appendStringInfo(&rows, "%s(%d, '", i > 0 ? "')," : "", i);
+			end = end_of_part(entries, count, i);
+		}
 		appendStringInfoString(&rows, entries[i]->key);
 	}
 	own_schema_create(target);
@@ -342,16 +456,33 @@ schema_restore(const Plan *plan, Server *target)
 {
 	Entry **entries;
 	int count = select_entries(plan, false, &entries);
+	Server *sessions[] = {target, NULL};
+	int clashes = 0;
 	int done = 0;
 
 	if (count > ENTRIES_PER_TRANSACTION)
 		record_pending(target, entries, count);
-	for (; count - done > ENTRIES_PER_TRANSACTION; done += ENTRIES_PER_TRANSACTION)
+	while (count - done > ENTRIES_PER_TRANSACTION)
 	{
-		restore_part(plan->dump, target, entries + done, ENTRIES_PER_TRANSACTION,
-					 psprintf("DELETE FROM " PENDING " WHERE first = %d", done));
+		int middle = end_of_part(entries, count, done);
+		int bounds[] = {done, middle, end_of_part(entries, count, middle)};
+		int parts = 0;
+
+		if (!plan->adding && clashes < MAX_CLASHES && bounds[2] < count &&
+			can_be_paired(entries, bounds))
+		{
+			if (!sessions[1])
+				confine_functions(sessions[1] = server_connect_again(target));
+			parts = restore_pair(plan->dump, sessions, entries, bounds);
+			clashes += parts < 2;
+		}
+		if (parts == 0)
+			restore_part(plan->dump, target, entries + done, middle - done, strike_off_sql(done));
+		done = bounds[Max(parts, 1)];
 		stop_point("schema-part");
 	}
+	if (sessions[1])
+		server_disconnect(sessions[1]);
 
 	target->state.schema_copied = true;
 	target->state.schema_pending = NULL;

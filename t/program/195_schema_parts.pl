@@ -1,0 +1,35 @@
+# A large schema is restored in parts, two at a time where they do not get in each other's way.
+
+use strict;
+use warnings FATAL => 'all';
+
+use FindBin;
+use lib "$FindBin::RealBin/../lib";
+use SyncpoolTest;
+use SyncpoolTest::Command;
+use Test::More;
+
+my $m = new_migration();
+
+admin($m, 'source', join '',
+	map { "CREATE TABLE a$_ (id serial PRIMARY KEY); GRANT SELECT ON a$_ TO app;" } 101 .. 230);
+
+# Each of these locks the parent, so that the two parts of a pair wait for each other.
+admin($m, 'source', join '', map { "CREATE TABLE b$_ () INHERITS (a101);" } 1 .. 600);
+
+SKIP:
+{
+	skip 'needs stop points', 1 unless has_stop_points($m->{target});
+
+	# A table has four entries here, so one part holds 50.
+	my $process = suspend_cli($m, 'schema-part', 'migrate');
+	cmp_ok(admin($m, 'target', "SELECT count(*) FROM pg_tables WHERE schemaname = 'public'"),
+		'>', 50, 'the first two parts are restored together');
+	$process->{harness}->signal('KILL');
+	finish_cli($process);
+}
+cli_ok($m, 'migrate --no-verify', 0, qr/is copied/, 'the rest follows, also parts that clash');
+cli_ok($m, 'finish --lift-fence', 0, qr/removed/, 'finish');
+same_contents_ok($m, 'the schema is complete', '--schema-only');
+
+done_testing();
