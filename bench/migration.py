@@ -26,9 +26,12 @@ class MigrationTrial(Trial):
             return subprocess.check_output(command, stderr=log, text=True,
                                            env={**self.subscriber.environment(), **variables})
 
+    def command_line(self, *arguments: str) -> list[str]:
+        return ["pg_syncpool", *arguments, "--source", self.source,
+                "--target", conninfo(self.subscriber.port)]
+
     def command(self, *arguments: str) -> str:
-        return self.logged(["pg_syncpool", *arguments, "--source", self.source,
-                            "--target", conninfo(self.subscriber.port)])
+        return self.logged(self.command_line(*arguments))
 
     def compare(self) -> None:
         for cluster in self.publisher, self.subscriber:
@@ -50,8 +53,21 @@ class MigrationTrial(Trial):
         self.command("migrate", "--no-verify")
         return Result(time.monotonic() - started)
 
+    def heed_refusals(self) -> list[str]:
+        """Run the ALTER SYSTEM that each error of "check" asks for, and say which."""
+        errors = subprocess.run(self.command_line("check"), env=self.subscriber.environment(),
+                                capture_output=True, text=True, check=False).stderr
+        remedies = re.findall(r"error: the (source|target) .*\n.*Run ALTER SYSTEM SET (.*?) there",
+                              errors)
+        for side, setting in remedies:
+            cluster = self.publisher if side == "source" else self.subscriber
+            cluster.execute(f"ALTER SYSTEM SET {setting}")
+            cluster.restart("fast")
+        return [f"refused until the {side} had {setting}" for side, setting in remedies]
+
     def measure_commands(self) -> Result:
         """A whole move.  The CPU time is that of the program, pg_dump and pg_restore."""
+        refusals = self.heed_refusals()
         times = {}
         outputs = ""
         cpu = -sum(os.times()[2:4])
@@ -60,9 +76,9 @@ class MigrationTrial(Trial):
             outputs += self.command(command, *options)
             times[command] = time.monotonic() - started
         cpu += sum(os.times()[2:4])
+        figures = {**times, "writes stopped": stop_in(outputs), "client CPU": cpu}
         return Result(sum(times.values()), note=", ".join(
-            f"{name} {seconds:.2f}" for name, seconds in
-            {**times, "writes stopped": stop_in(outputs), "client CPU": cpu}.items()))
+            [*(f"{name} {seconds:.2f}" for name, seconds in figures.items()), *refusals]))
 
     def measure_stop(self) -> Result:
         """The time that the program reports, with a way back, when nothing writes."""
