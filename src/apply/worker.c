@@ -76,6 +76,10 @@ start_streaming(WalReceiverConn *conn, const WalRcvStreamOptions *given)
 	/* Rows are written whatever this says, but a trigger or a default's nextval() would fail. */
 	SetConfigOption("default_transaction_read_only", "off", PGC_SUSET, PGC_S_OVERRIDE);
 
+	/* Values are read as they were printed, whatever the database sets. */
+	SetConfigOption("array_nulls", "on", PGC_SUSET, PGC_S_OVERRIDE);
+	SetConfigOption("xmloption", "content", PGC_SUSET, PGC_S_OVERRIDE);
+
 	syncpool_xact_begin();
 	LockSharedObject(SubscriptionRelationId, MySubscription->oid, 0, AccessShareLock);
 	syncpool_applier_announce_stream(

@@ -198,6 +198,14 @@ restore_xml(const Pair *pair, Comparison *all, const SyncpoolResult *written, Co
 	cut_compare(pair, chosen, count);
 }
 
+static char *
+undo_hint(const char *object)
+{
+	return psprintf("Save what you need of that.  Then \"pg_syncpool verify --repair\" undoes the "
+					"writes, or %s lets them stand.",
+					accept_option("written", object));
+}
+
 /*
  * Reports what has happened to the receiving server since its tables were last
  * found equal, unless they are about to be compared.  Returns the tables that
@@ -223,13 +231,15 @@ contents_check_history(const Pair *pair, bool comparing, SyncpoolFindings *findi
 		const char *label = syncpool_get(written, row, "label");
 
 		if (!is_accepted(pair->target, "written", label))
-			add_finding(findings, true,
-						psprintf("Save what you need of those rows.  Then \"pg_syncpool verify "
-								 "--repair\" undoes the writes, or %s lets them stand.",
-								 accept_option("written", label)),
+			add_finding(findings, true, undo_hint(label),
 						"table \"%s\" has been written to on the %s, which is closed", label,
 						to->db.label);
 	}
+	if (!pair->from->state.fenced && !is_accepted(pair->target, "written", "large objects") &&
+		guard_objects_written(to))
+		add_finding(findings, true, undo_hint("large objects"),
+					"large objects have been created or removed on the %s, which is closed",
+					to->db.label);
 	return written;
 }
 
@@ -238,14 +248,19 @@ report(const Pair *pair, const Comparison *table, SyncpoolFindings *findings)
 {
 	const char *label = table->table->label;
 	bool differs = table->verdict == VERDICT_DIFFERENT;
+	const char *remedy = differs ? "Mend it with \"pg_syncpool verify --repair\"" :
+								   "Remove the cause";
+
+	/* A repair cannot write such a column, and it may be the sender's that is out of date. */
+	if (differs && table->table->generated_column)
+		remedy = psprintf("%s, and a generated column by updating it to DEFAULT on the %s", remedy,
+						  pair->from->db.label);
 
 	syncpool_add_finding(findings, SYNCPOOL_ERROR, "contents",
 						 psprintf("table %s %s%s%s", label,
 								  differs ? "differs" : "could not be compared",
 								  table->detail ? ": " : "", table->detail ? table->detail : ""),
-						 psprintf("%s, or let it stand with %s.",
-								  differs ? "Mend it with \"pg_syncpool verify --repair\"" :
-											"Remove the cause",
+						 psprintf("%s, or let it stand with %s.", remedy,
 								  accept_option("contents", label)));
 }
 

@@ -8,6 +8,7 @@
 
 #include "common/diff.h"
 
+#include "fence.h"
 #include "proof.h"
 #include "replication.h"
 
@@ -160,21 +161,33 @@ definitions_accept_first(Server *source, Server *target)
 	state_save(target);
 }
 
+static void
+ask_version(Server *server, bool sends)
+{
+	send_query(server, psprintf("SELECT concat_ws(' ', (%s), (%s)) AS version",
+								sql_of(server, "catalog_version"),
+								sql_of(server, "program/proof_version", "sends",
+									   sends ? "true" : "false")));
+}
+
 static char *
 collect_version(Server *server)
 {
 	return syncpool_get(collect_rows(server), 0, "version");
 }
 
-/* Both servers work at the same time. */
+/* Both servers work at the same time.  The sender's includes what its fence replaces. */
 Versions
 definitions_versions(const Pair *pair)
 {
 	Versions versions;
+	State open;
 
-	send_query(pair->from, sql_of(pair->from, "catalog_version"));
-	send_query(pair->to, sql_of(pair->to, "catalog_version"));
-	versions.from = collect_version(pair->from);
+	fence_read_open(pair->from, &open);
+	ask_version(pair->from, true);
+	ask_version(pair->to, false);
+	versions.from = psprintf("%s %d %s", collect_version(pair->from), open.open_limit,
+							 open.open_read_only ? open.open_read_only : "");
 	versions.to = collect_version(pair->to);
 	return versions;
 }

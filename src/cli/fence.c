@@ -34,20 +34,24 @@ access_sql(const Server *server, int limit, const char *read_only, const char *g
 					database, limit, database, read_only ? literal(read_only) : "DEFAULT", guards);
 }
 
+/* Sets open_limit and open_read_only in a state to what this server has without its fence. */
+void
+fence_read_open(Server *server, State *state)
+{
+	SyncpoolResult *open = server->state.fenced ? NULL : fetch(server, "program/fence_state");
+
+	state->open_limit = open ? (int) syncpool_get_int(open, 0, "connection_limit") :
+							   server->state.open_limit;
+	state->open_read_only = open ? syncpool_get_or_null(open, 0, "read_only") :
+								   server->state.open_read_only;
+}
+
 /* Notes in the state what to go back to, unless the fence stands already. */
 char *
 fence_raise_sql(Server *server)
 {
-	State *state = &server->state;
-
-	if (!state->fenced)
-	{
-		SyncpoolResult *open = fetch(server, "program/fence_state");
-
-		state->open_limit = (int) syncpool_get_int(open, 0, "connection_limit");
-		state->open_read_only = syncpool_get_or_null(open, 0, "read_only");
-		state->fenced = true;
-	}
+	fence_read_open(server, &server->state);
+	server->state.fenced = true;
 	return access_sql(server, 0, "on", "INSERT INTO " OWN_SCHEMA ".armed DEFAULT VALUES");
 }
 
@@ -63,6 +67,7 @@ fence_lift_sql(Server *server)
 	state->fenced = state->together = false;
 	state->open_limit = state->timeline = 0;
 	state->open_read_only = state->stopped_by = state->verified = state->counters = NULL;
+	state->objects = NULL;
 	return sql;
 }
 

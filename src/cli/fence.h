@@ -9,6 +9,7 @@
 
 /* fence.c.  phase.c raises and lifts the fence. */
 extern bool fence_stands(Server *server);
+extern void fence_read_open(Server *server, State *state);
 extern char *fence_raise_sql(Server *server);
 extern char *fence_lift_sql(Server *server);
 extern void fence_end_sessions(Server *server, bool superusers_too);
@@ -19,6 +20,8 @@ extern void guard_complete(Server *server);
 extern void guard_remove(Server *server, bool must);
 extern SyncpoolResult *guard_writes(Server *server, Json known);
 extern Json guard_count_writes(Server *server);
+extern char *guard_objects_version(Server *server);
+extern bool guard_objects_written(Server *server);
 
 /* A fenced server at the moment of its last write. */
 typedef struct Quiet

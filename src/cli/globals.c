@@ -19,6 +19,7 @@
 #include "postgres_fe.h"
 
 #include "carry.h"
+#include "fence.h"
 #include "secret.h"
 
 /* Each may lock a role until its transaction ends. */
@@ -567,12 +568,7 @@ report_failures(const Server *server, const Changes *changes)
 static void
 copy_open_access(Server *from, Server *to)
 {
-	SyncpoolResult *open = fetch(from, "program/fence_state");
-
-	to->state.open_limit = from->state.fenced ? from->state.open_limit :
-												(int) syncpool_get_int(open, 0, "connection_limit");
-	to->state.open_read_only = from->state.fenced ? from->state.open_read_only :
-													syncpool_get_or_null(open, 0, "read_only");
+	fence_read_open(from, &to->state);
 	state_save(to);
 }
 

@@ -93,3 +93,18 @@ guard_writes(Server *server, Json known)
 {
 	return list_writes(server, known, true);
 }
+
+/* Large objects can have no trigger, so the state has a checksum of their list. */
+char *
+guard_objects_version(Server *server)
+{
+	return ask(server, "SELECT concat(count(*), ' ', sum(oid::bigint + xmin::text::bigint))"
+					   " FROM pg_largeobject_metadata");
+}
+
+bool
+guard_objects_written(Server *server)
+{
+	return server->state.objects && !server->locked_out &&
+		   strcmp(server->state.objects, guard_objects_version(server)) != 0;
+}

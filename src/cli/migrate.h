@@ -37,6 +37,8 @@ extern Dump *preflight(Server *source, Server *target, const Tables *tables);
 /* readiness.c */
 extern void readiness_check(Server *from, Server *to, bool forward, const Tables *tables,
 							SyncpoolFindings *findings);
+extern void readiness_check_tables(Server *to, bool forward, const Tables *tables,
+								   SyncpoolFindings *findings);
 extern void readiness_check_way_back(Server *from, Server *to, SyncpoolFindings *findings);
 
 /* progress.c */

@@ -10,6 +10,7 @@
 #include "postgres_fe.h"
 
 #include "carry.h"
+#include "fence.h"
 
 /* Each is locked on the receiver until its transaction ends. */
 #define OBJECTS_PER_TRANSACTION 200
@@ -238,8 +239,13 @@ carry_large_objects(Carry *carry)
 	SyncpoolResult *described[SIDES];
 	int rows[SIDES] = {0};
 	Objects objects;
+	bool watched = carry->to->state.objects != NULL;
 
+	/* Our own writes must not count as a stray one's, even if we are interrupted. */
 	set_activity("copying large objects");
+	carry->to->state.objects = NULL;
+	if (watched)
+		state_save(carry->to);
 	objects = list_objects(carry);
 	for (int side = 0; side < SIDES; side++)
 		send_query(servers[side], sql_of(servers[side], "large_objects", "oids",
@@ -283,6 +289,11 @@ carry_large_objects(Carry *carry)
 	finish_message(&writer);
 	if (writer.objects > 0 && carry->to->superuser)
 		run(carry->to, "RESET log_statement; RESET log_min_duration_statement");
+	if (watched)
+	{
+		carry->to->state.objects = guard_objects_version(carry->to);
+		state_save(carry->to);
+	}
 
 	pg_free(carry->objects);
 	carry->objects = objects.items;

@@ -4,7 +4,8 @@
  *
  * The heart of it is the proof:
  *
- * 1. Bring roles and settings up to date, which the stream does not carry.
+ * 1. Bring roles and settings up to date, which the stream does not carry, and
+ *	  park what has been added by hand and would act on its rows.
  * 2. Note the version of the definitions on both servers, and compare them.
  * 3. Compare the contents.
  *
@@ -122,6 +123,7 @@ prove(Move *move, VerifyLevel level, bool is_last_try)
 
 	(void) reduce_lag(pair);
 	globals_copy(pair->from, pair->to);
+	park(pair->from, pair->to, PARKED_FOR_STREAM);
 	move->versions = definitions_versions(pair);
 
 	/* This brings each schema change that the version covers. */

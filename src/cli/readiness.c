@@ -14,8 +14,8 @@
 #define MIGRATE_AGAIN "Run \"pg_syncpool migrate\" again."
 
 /* On the way back, a table that is not published is copied whole instead. */
-static void
-check_tables(Server *to, bool forward, const Tables *tables, SyncpoolFindings *findings)
+void
+readiness_check_tables(Server *to, bool forward, const Tables *tables, SyncpoolFindings *findings)
 {
 	SyncpoolResult *subscribed = fetch(to, "program/subscribed");
 	const char *example = NULL;
@@ -84,7 +84,7 @@ readiness_check(Server *from, Server *to, bool forward, const Tables *tables,
 					"the %s has been opened to the application, and may have writes of its own",
 					to->db.label);
 	if (!to->locked_out && !from->locked_out)
-		check_tables(to, forward, tables, findings);
+		readiness_check_tables(to, forward, tables, findings);
 	if (forward && !only_watching && findings->errors == 0)
 		ask_extension(from, to, findings);
 }

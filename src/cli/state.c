@@ -48,6 +48,7 @@ static const struct Key
 			{KEY(TEXT, verified)},
 			{KEY(INT, timeline)},
 			{KEY(JSON, counters)},
+			{KEY(TEXT, objects)},
 			{KEY(BOOL, following)},
 			{KEY(TEXT, accepted)},
 			{KEY(BOOL, own_extension)},
@@ -157,7 +158,8 @@ read_release_1_1(Server *server, const SyncpoolResult *stored)
 					 .old_workers = is_source ? NULL : value_of(stored, "workers")};
 	if (identities)
 		state->identities = ask(server,
-								"SELECT json_agg(json_build_object('relid', m[1], 'was', m[2]))"
+								"SELECT json_agg(json_build_object('relid', m[1], 'was', m[2],"
+								" 'by_index', true))"
 								" FROM regexp_matches(%s, '([0-9]+):(.)', 'g') m",
 								literal(identities));
 

@@ -43,6 +43,7 @@ typedef struct State
 	char *verified;	 /* keys of the tables that were found equal; see contents.c */
 	int timeline;	 /* this server's at that time */
 	Json counters;	 /* the stray writes here that are accounted for; see guard.c */
+	char *objects;	 /* likewise, the version of the list of large objects */
 	bool following;	 /* the other server's schema changes are replayed here */
 
 	/* Target only */

@@ -313,7 +313,10 @@ conclude(Move *move)
 	/* First, so that nothing that goes back can come here again. */
 	subscription_retire(to, from);
 	if (from->state.stopped_by)
+	{
 		from->state.timeline = timeline_of(from);
+		from->state.objects = guard_objects_version(from);
+	}
 	from->state.stopped_by = NULL;
 	phase_enter(from, PHASE_STANDBY);
 	follow_turn_round(from, to, way_back);

@@ -5,6 +5,8 @@
 #include "postgres_fe.h"
 
 #include "carry.h"
+#include "fence.h"
+#include "migrate.h"
 #include "proof.h"
 #include "replication.h"
 
@@ -27,12 +29,15 @@ command_verify(Server *source, Server *target)
 	{
 		globals_copy(pair.from, pair.to);
 		park(pair.from, pair.to, PARKED_FOR_STREAM);
+		if (guard_objects_written(pair.to))
+			(void) carry_large_objects(&(Carry){.from = pair.from, .to = pair.to});
 	}
 
 	/* The contents come first, since that waits for the schema changes that are under way. */
 	tables = tables_list(pair.from);
 	contents_compare(&pair, tables, VERIFY_ALL, &findings);
 	definitions_compare(&pair, &findings);
+	readiness_check_tables(pair.to, pair.to == target, tables_list(pair.from), &findings);
 	print_findings(&findings);
 
 	if (findings.errors > 0)

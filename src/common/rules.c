@@ -43,6 +43,7 @@ static const Rule rules[] = {
 	/* The servers */
 	{"standby", "server", BOTH, AT(MIGRATE)},
 	{"name_taken", "name", BOTH, AT(MIGRATE)},
+	{"reserved", "name", SENDER, AT(MIGRATE) | AT(SWITCHOVER)},
 	{"pool", "pool", RECEIVER, AT(MIGRATE)},
 	{"wal_level", "publisher", SENDER, AT(SUBSCRIBE) | AT(FUNCTION)},
 	{"sender_capacity", "capacity", SENDER, AT(SUBSCRIBE)},
@@ -72,10 +73,12 @@ static const Rule rules[] = {
 	{"counterparts", "column", RECEIVER, AT(TABLES) | AT(REHEARSAL), 0, "facts/columns"},
 	{"rows_fit", "column", RECEIVER, AT(WAY_BACK), 0, "facts/rows"},
 	{"search_path", "search_path", RECEIVER, AT(WAY_BACK)},
+	{"array_nulls", "setting", RECEIVER, AT(WAY_BACK)},
 	{"truncate", "truncate", RECEIVER, 0, AT(WAY_BACK)},
 
 	/* The stream */
 	{"slot", "slot", SENDER, AT(STREAM) | AT(LATER_RUN)},
+	{"publication", "publication", SENDER, AT(STREAM)},
 	{"disabled", "disabled", RECEIVER, AT(STREAM)},
 	{"prepared", "prepared", SENDER, AT(SWITCHOVER) | AT(FUNCTION)},
 	{"other_streams", "consumer", SENDER, AT(SWITCHOVER)},

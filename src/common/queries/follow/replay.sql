@@ -230,6 +230,20 @@ BEGIN
         END IF;
     END LOOP;
 
+    -- The server that the application has left guards its new tables too; see guard.c.
+    IF NOT link.is_target AND change->>'tag' ~ '^(CREATE (TABLE|SCHEMA)|SELECT INTO)'
+       AND to_regclass('syncpool_migration.armed') IS NOT NULL THEN
+        FOR t IN SELECT oid::regclass AS rel FROM pg_class
+            WHERE relkind IN ('r', 'p') AND relpersistence <> 't' AND oid >= 16384 AND age(xmin) <= 0
+              AND relnamespace <> 'syncpool_migration'::regnamespace
+              AND oid NOT IN (SELECT tgrelid FROM pg_trigger WHERE tgname = 'syncpool_fence')
+        LOOP
+            EXECUTE format('CREATE TRIGGER syncpool_fence BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE '
+                           'ON %s EXECUTE FUNCTION syncpool_migration.guard()', t.rel);
+            EXECUTE format('ALTER TABLE ONLY %s ENABLE ALWAYS TRIGGER syncpool_fence', t.rel);
+        END LOOP;
+    END IF;
+
     -- They have had their effect on the other server.  The switchover enables them again.
     FOR trigger IN SELECT tgrelid::regclass AS rel, tgname, tgenabled FROM pg_trigger
         WHERE change->>'tag' IN ('ALTER TABLE', 'CREATE TABLE') AND tgenabled IN ('A', 'R')

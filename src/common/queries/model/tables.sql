@@ -39,6 +39,11 @@ SELECT id, NULL AS parent, CASE relkind WHEN 'f' THEN 'foreign table' ELSE 'tabl
            (SELECT concat_ws(' ', 'SERVER', quote_ident(srvname), :options_digest)
             FROM pg_foreign_table f (relid, server, options), pg_foreign_server s
             WHERE relkind = 'f' AND relid = r.oid AND s.oid = server),
+
+           -- No dump shows that its foreign keys are not enforced.
+           CASE WHEN oid IN (SELECT tgrelid FROM pg_trigger
+                             WHERE tgname ~ '^RI_ConstraintTrigger_' AND tgenabled IN ('D', 'R'))
+                THEN 'DISABLE TRIGGER ALL' END,
            CASE WHEN relrowsecurity THEN 'ENABLE ROW LEVEL SECURITY' END,
            CASE WHEN relforcerowsecurity THEN 'FORCE ROW LEVEL SECURITY' END) AS definition,
        owner, NULL AS note
