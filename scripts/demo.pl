@@ -11,6 +11,7 @@ BEGIN { open $terminal, '>&', \*STDOUT or die "could not duplicate standard outp
 use IPC::Run;
 use SyncpoolTest;
 use SyncpoolTest::Command;
+use SyncpoolTest::Follow;
 use Test::More;
 
 my ($count) = @ARGV;
@@ -52,6 +53,18 @@ my @clients = map { start_client($m, 'source') } 1 .. 2;
 wait_acknowledged(@clients);
 
 pg_syncpool('migrate');
+
+my $deployment = <<~'SQL';
+	ALTER TABLE ledger ADD entered timestamptz DEFAULT now();
+	CREATE INDEX CONCURRENTLY ON ledger (token);
+	CREATE TABLE tokens AS SELECT token, random() FROM ledger;
+	SQL
+show("\nThe application deploys on the source, as on any day:\n%s",
+	$deployment =~ s/^/  /gmr =~ s/\n\z//r);
+admin($m, 'source', "SET ROLE app; $deployment");
+await_replay($m);
+admin($m, 'target', "SELECT syncpool.wait('migrate_shop')");
+
 pg_syncpool('status');
 pg_syncpool('switchover', '--reverse');
 stop_client(@clients);

@@ -94,11 +94,14 @@ until ($ask->("SELECT count(*) FROM pg_stat_subscription WHERE received_lsn >= '
 		note "rejected: $rejection";
 		$rejected{ (split /\t/, $rejection)[1] =~ s/"[^"]*"/"..."/gr }++;
 	}
-	elsif ($log =~ /ERROR:  (?!could not replay)([^\n]*)\n(?:(?!ERROR:).)*?finished at (\w+\/\w+)/s
-		&& !$lost{$2}++)
+	elsif ($log =~
+		/\[(\d+)\] ERROR:  (?!could not replay)(.*)\n(?:(?:.*\[\1\] |\t).*\n)*?(?:.*\[\1\] CONTEXT:  |\t)processing remote .*finished at (\S+)/
+		&& !$lost{$3}++)
 	{
-		note "lost: $1";
-		$ask->("ALTER SUBSCRIPTION migrate_regression SKIP (lsn = '$2')");
+		my ($error, $position) = ($2, $3);
+
+		note "lost: $error";
+		$ask->("ALTER SUBSCRIPTION migrate_regression SKIP (lsn = '$position')");
 	}
 	else { Time::HiRes::sleep(0.03) }
 }

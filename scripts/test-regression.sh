@@ -17,7 +17,8 @@ build_libraries() {
 	mkdir -p "$2"
 	for file in src/test/regress/regress.c contrib/spi/{autoinc,refint}.c; do
 		gcc -O1 -shared -fPIC -D_GNU_SOURCE -DREFINT_VERBOSE -I"$("$pg_config" --includedir-server)" \
-			-I"$("$pg_config" --includedir)" -o "$2/$(basename "$file" .c).so" "$1/$file"
+			-I"$("$pg_config" --includedir)" -idirafter "$(missing_headers)" \
+			-o "$2/$(basename "$file" .c).so" "$1/$file"
 	done
 }
 

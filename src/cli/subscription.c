@@ -83,6 +83,9 @@ monetary_locale(Server *server)
  * The publisher must print values as the apply worker reads them, whatever its
  * role and database set.  From 15 on the worker sees to that, except for money,
  * for which the rule book has checked the way there.
+ *
+ * The worker does not answer while it replays a schema change, which may take hours.
+ * A WAL sender that gave up on it would have it start the same change over for ever.
  */
 static char *
 subscription_conninfo(Server *subscriber, const Server *publisher)
@@ -92,14 +95,18 @@ subscription_conninfo(Server *subscriber, const Server *publisher)
 	char *settings = pg_strdup(value_in(parsed, "options"));
 	char *locale;
 
-	if (!parsed || strcmp(subscriber->db.label, "source") != 0)
+	if (!parsed || !(subscriber->is_source || subscriber->state.following))
 		return conninfo;
+	if (subscriber->state.following)
+		settings = psprintf("%s -c wal_sender_timeout=0 -c tcp_keepalives_idle=30"
+							" -c tcp_keepalives_interval=10",
+							settings);
 	for (const SyncpoolSetting *setting = syncpool_settings; setting->name; setting++)
 	{
 		if (setting->group == SYNCPOOL_SET_OUTPUT && subscriber->db.version < 150000)
 			settings = psprintf("%s -c %s=%s", settings, setting->name, setting->value);
 	}
-	if ((locale = monetary_locale(subscriber)) != NULL)
+	if (subscriber->is_source && (locale = monetary_locale(subscriber)) != NULL)
 		settings = psprintf("%s -c lc_monetary=%s", settings, locale);
 	return with_option(parsed, "options", settings);
 }

@@ -31,7 +31,6 @@
 #include "target/table.h"
 #include "target/truncate.h"
 
-PG_FUNCTION_INFO_V1(syncpool_replay_allow_writes);
 PG_FUNCTION_INFO_V1(syncpool_replay_statement);
 PG_FUNCTION_INFO_V1(syncpool_replay_table);
 
@@ -49,15 +48,6 @@ require_apply_worker(void)
 	if (MySubscription == NULL || !in_remote_transaction || !superuser())
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("schema changes can be replayed only by a superuser's apply worker"));
-}
-
-/* The worker writes rows whatever default_transaction_read_only says, but a statement would not. */
-Datum
-syncpool_replay_allow_writes(PG_FUNCTION_ARGS)
-{
-	require_apply_worker();
-	XactReadOnly = false;
-	PG_RETURN_VOID();
 }
 
 static char

@@ -95,6 +95,7 @@ sub histories
 			CREATE TABLE "quoted" ("a"
 				int, b text DEFAULT 'x"
 		PL/pgSQL function f');
+			EXECUTE $q$CREATE TABLE outer1 (); SELECT make('inner'); CREATE TABLE outer2 ()$q$;
 			FOR i IN 1..3 LOOP
 				EXECUTE 'CREATE TABLE loop (); DROP TABLE loop';
 			END LOOP;

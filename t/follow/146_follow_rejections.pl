@@ -140,6 +140,20 @@ sub guards
 		$to, "$to: the rest of its transaction arrives");
 	admin($m, $to, "DROP VIEW ${to}_own; ALTER TABLE t DROP ${to}2");
 
+	# Only the other server has this value.
+	admin($m, $to,
+		q{SET syncpool_migration.writer = on; INSERT INTO t (id, name) VALUES (-1, 'secret')});
+	deploy($m, q{ALTER TABLE t ADD CONSTRAINT number CHECK (id >= 0 OR name::int > 0)});
+	like(await_replay($m)->{error}, qr/secret/, "$to: a superuser sees an error that quotes a row");
+	like(
+		admin(
+			$m, $to, 'SET SESSION AUTHORIZATION pg_monitor; SELECT syncpool_migration.rejection()'),
+		qr/\A(?!.*secret).*22P02/s,
+		"$to: pg_monitor does not");
+	admin($m, $to, 'SET syncpool_migration.writer = on; DELETE FROM t WHERE id = -1');
+	wait_sql($m->{$to}, 'SELECT syncpool_migration.rejection() IS NULL', 't', db => 'shop');
+	deploy($m, 'ALTER TABLE t DROP CONSTRAINT number');
+
 	# The function does its harm only in the apply worker.
 	for my $harm ('RESET ROLE', 'ALTER ROLE app SUPERUSER', 'CREATE TEMP TABLE planted ()')
 	{

@@ -45,8 +45,6 @@ CREATE FUNCTION syncpool_migration.replay_statement(statement text, role name, s
 RETURNS void STRICT LANGUAGE C AS '$libdir/pg_syncpool', 'syncpool_replay_statement';
 CREATE FUNCTION syncpool_migration.replay_table(rel regclass, action text)
 RETURNS void STRICT LANGUAGE C AS '$libdir/pg_syncpool', 'syncpool_replay_table';
-CREATE FUNCTION syncpool_migration.allow_writes()
-RETURNS void LANGUAGE C AS '$libdir/pg_syncpool', 'syncpool_replay_allow_writes';
 \endif
 
 -- Enough of an object's definition to tell whether a change has been made by hand.

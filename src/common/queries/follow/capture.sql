@@ -61,7 +61,9 @@ BEGIN
     framed := starts_with(context, 'SQL statement "');
     IF framed THEN
         source := substr(context, 16);
-        counter := 'syncpool_migration.firings_' || hashtext(context) % 256 + 256;
+
+        -- One for each depth of calls, so that the statements of an inner string count apart.
+        counter := 'syncpool_migration.firings_' || cardinality(string_to_array(context, E'\nPL/'));
         stamp := hashtext(statement_timestamp() || context);
         frame := string_to_array(current_setting(counter, true), ' ');
         "position" := CASE frame[1] WHEN stamp::text THEN frame[2]::int + 1 ELSE 0 END;

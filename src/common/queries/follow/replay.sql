@@ -290,7 +290,9 @@ BEGIN
         EXIT WHEN line IS NULL OR right(line, 1) = chr(10);
         PERFORM pg_sleep(0.01);
     END LOOP;
-    RETURN (SELECT r FROM syncpool_migration.worker,
+    RETURN (SELECT CASE WHEN (SELECT rolsuper FROM pg_roles WHERE rolname = session_user) THEN r
+                        ELSE jsonb_set(r, '{error}', r->'public_error') END
+            FROM syncpool_migration.worker,
                 CAST(convert_from(decode(nullif(rtrim(line, chr(10)), ''), 'hex'), getdatabaseencoding()) AS jsonb) r
             WHERE r->>'progress' = progress);
 END
@@ -313,6 +315,7 @@ DECLARE
     source text := CASE WHEN c.change ? 'query' THEN current_setting('syncpool_migration.query')
                         ELSE c.change->>'source' END;
     executed boolean := false;
+    message text;
 BEGIN
     IF NOT EXISTS (SELECT FROM syncpool_migration.skipped WHERE id = c.id) THEN
         IF c.change ? 'failure' THEN
@@ -333,10 +336,13 @@ WHEN OTHERS THEN
     IF statement IS NULL OR statement ~* 'user\s+mapping|password\s*[''=]' THEN
         statement := c.change->>'tag' || ' ...';
     END IF;
+
+    -- Such a message may quote the value of a row.
+    message := CASE WHEN SQLSTATE ~ '^(22|P0)' THEN 'an error with SQLSTATE ' || SQLSTATE ELSE SQLERRM END;
     PERFORM syncpool_migration.note_rejection(jsonb_build_object(
         'id', c.id, 'at', transaction_timestamp(), 'error', left(SQLERRM, 2000),
-        'statement', left(statement, 2000)));
-    RAISE 'could not replay schema change %: %', c.id, SQLERRM USING ERRCODE = SQLSTATE,
+        'public_error', left(message, 2000), 'statement', left(statement, 2000)));
+    RAISE 'could not replay schema change %: %', c.id, message USING ERRCODE = SQLSTATE,
         HINT = '"pg_syncpool status" shows the statement, and how to go on.';
 END
 $$;
@@ -356,10 +362,8 @@ BEGIN
         RETURN NEW;
     END IF;
 
-    -- The fence makes the worker's transactions read-only too.  For a newer source, see follow.c.
-    IF (SELECT is_target FROM syncpool_migration.link) THEN
-        PERFORM syncpool_migration.allow_writes();
-    ELSIF current_setting('server_version_num')::int < 160000 THEN
+    -- The fence makes the worker read-only, unless it has the extension.  From 16 on, see follow.c.
+    IF current_setting('server_version_num')::int < 160000 THEN
         RESET transaction_read_only;
     END IF;
     IF NEW.change->>'query' IS NOT NULL THEN
