@@ -53,7 +53,7 @@ typedef struct Carry
 extern void globals_check(Server *source, Server *target, SyncpoolFindings *findings);
 extern void globals_create_database(Server *source, Server *target);
 extern void globals_copy_roles(Server *source, Server *target);
-extern void globals_copy(Server *from, Server *to);
+extern bool globals_copy(Server *from, Server *to);
 
 /* carry.c */
 extern void carry_over(Carry *carry);

@@ -76,7 +76,8 @@ typedef struct Changes
 	Change *items;
 } Changes;
 
-#define foreach_role(role, globals) \
+/* Declares "role". */
+#define foreach_role(globals) \
 	for (Role *role = (globals)->roles; role < (globals)->roles + (globals)->names->count; role++)
 #define property(globals, row, column) syncpool_get_or_null((globals)->properties, row, column)
 #define is_kind(globals, row, kind) (strcmp(property(globals, row, "kind"), kind) == 0)
@@ -178,10 +179,11 @@ open_globals(Server *server)
 	return (Globals){server, about, syncpool_get_bool(about, 0, "reads_passwords")};
 }
 
-/* Reads "globals", which is one of the two. */
-static void
-read_globals(Globals *globals, const Globals *from, const Globals *to)
+/* Reads a server, which is one of the two. */
+static Globals
+read_globals(Globals read, const Globals *from, const Globals *to)
 {
+	Globals *globals = &read;
 	Server *server = globals->server;
 	bool to_since_16 = to->server->db.version >= 160000;
 
@@ -207,6 +209,7 @@ read_globals(Globals *globals, const Globals *from, const Globals *to)
 		globals->by_oid[row] = &globals->roles[row];
 	}
 	qsort(globals->by_oid, globals->names->count, sizeof(Role *), compare_oids);
+	return read;
 }
 
 static int
@@ -303,8 +306,8 @@ recall_placeholders(const Globals *to)
 static void
 pair_roles(const Globals *from, Globals *to, bool own_schema)
 {
-	read_globals(to, from, to);
-	foreach_role(role, from)
+	*to = read_globals(*to, from, to);
+	foreach_role(from)
 		role->twin = NULL;
 	mark_differences(from, to);
 	recall(from, to, to);
@@ -312,7 +315,7 @@ pair_roles(const Globals *from, Globals *to, bool own_schema)
 	if (syncpool_get_bool(to->about, 0, "has_placeholders"))
 		recall_placeholders(to);
 
-	foreach_role(role, from)
+	foreach_role(from)
 	{
 		Role *namesake = role_named(to, role->name);
 
@@ -358,10 +361,10 @@ record_roles(const Globals *from, const Globals *to)
 	StringInfoData list;
 
 	initStringInfo(&list);
-	foreach_role(role, to)
+	foreach_role(to)
 		appendStringInfo(&list, ",[%u,%u,%u]", role->oid,
 						 role->twin ? role->twin->oid : role->lost_twin, role->version);
-	foreach_role(role, from)
+	foreach_role(from)
 	{
 		if (!role->twin && (role->left_out || is_to_be_created(role, to)))
 			appendStringInfo(&list, ",[0,%u,%d]", role->oid, !role->left_out);
@@ -395,7 +398,7 @@ plan_names(const Globals *from, const Globals *to, Changes *changes)
 
 	initStringInfo(&aside);
 	initStringInfo(&renames);
-	foreach_role(role, to)
+	foreach_role(to)
 	{
 		bool renamed = is_to_be_renamed(role) && is_free(to, role->twin->name);
 
@@ -408,7 +411,7 @@ plan_names(const Globals *from, const Globals *to, Changes *changes)
 	}
 	if (aside.len > 0)
 		add_change(changes, 0, "rename roles", psprintf("%s%s", aside.data, renames.data));
-	foreach_role(role, from)
+	foreach_role(from)
 	{
 		if (is_to_be_created(role, to))
 			add_change(changes, 0, psprintf("create role %s", identifier(role->name)),
@@ -496,7 +499,7 @@ plan_properties(const Globals *from, const Globals *to, Changes *changes)
 	}
 
 	/* One that still owns something has lost its login by now. */
-	foreach_role(role, to)
+	foreach_role(to)
 	{
 		if (is_to_be_dropped(role))
 			add_change(changes, PG_INT32_MAX, psprintf("drop role %s", identifier(role->name)),
@@ -575,9 +578,10 @@ copy_open_access(Server *from, Server *to)
 /*
  * Makes the roles and the database's properties on "to", which must be fenced,
  * equal to those on "from".  What fails is a warning, and left to the comparison.
- * With --no-schema, the first call only notes which roles are equal.
+ * With --no-schema, the first call only notes which roles are equal.  Returns whether
+ * it has changed anything.
  */
-void
+bool
 globals_copy(Server *from_server, Server *to_server)
 {
 	Globals from = open_globals(from_server);
@@ -586,14 +590,15 @@ globals_copy(Server *from_server, Server *to_server)
 	bool own_schema = to_server->state.own_schema || from_server->state.own_schema;
 	Changes changes = {0};
 	int before = PG_INT32_MAX;
+	bool changed = false;
 
-	read_globals(&from, &from, &to);
+	from = read_globals(from, &from, &to);
 	pair_roles(&from, &to, own_schema);
-	foreach_role(role, &from)
+	foreach_role(&from)
 		role->left_out |= only_note && !role->twin;
 	record_roles(&from, &to);
 	if (only_note)
-		return;
+		return false;
 
 	/* A grant may need another one first, and a revocation may take others along. */
 	for (int idle = 0; idle < 2;)
@@ -604,12 +609,16 @@ globals_copy(Server *from_server, Server *to_server)
 		plan_names(&from, &to, &changes);
 		named = changes.count;
 		if (make_changes(to_server, changes.items, named) > 0)
+		{
+			changed = true;
 			pair_roles(&from, &to, own_schema);
+		}
 		record_roles(&from, &to);
 
 		plan_properties(&from, &to, &changes);
 		if (make_changes(to_server, changes.items + named, changes.count - named) == 0)
 			break;
+		changed = true;
 		pair_roles(&from, &to, own_schema);
 		idle += changes.count >= before;
 		before = changes.count;
@@ -618,4 +627,5 @@ globals_copy(Server *from_server, Server *to_server)
 	report_failures(to_server, &changes);
 	if (is_ours(role_named(&to, "none")))
 		copy_open_access(from_server, to_server);
+	return changed;
 }

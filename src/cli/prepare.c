@@ -75,7 +75,12 @@ check_readiness(Move *move)
 	SyncpoolFindings findings = {0};
 
 	if (pair->to->state.phase == PHASE_STANDBY)
+	{
+		/* A schema change may be waiting for a role's new name or privileges. */
+		if (pair->to->state.following && globals_copy(pair->from, pair->to))
+			subscription_await(pair->to);
 		follow_settle(pair->from, pair->to);
+	}
 	readiness_check(pair->from, pair->to, pair->to == pair->target, tables_list(pair->from),
 					&findings);
 	if (options.reverse)

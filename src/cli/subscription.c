@@ -263,6 +263,17 @@ has_error(Server *server)
 				 literal(server->subscription));
 }
 
+/* After a change that may have mended a failing apply worker, waits for its next try. */
+void
+subscription_await(Server *server)
+{
+	double until = now() + RECONNECT_SECONDS;
+
+	while (subscription_enabled(server) && (is_disconnected(server) || has_error(server)) &&
+		   now() < until)
+		pause_ms(20);
+}
+
 /*
  * The connection string that our subscription should have now, or NULL if it stays.
  * Only the password is replaced, unless the user has given the address again.
@@ -316,11 +327,8 @@ subscription_redirect(Server *subscriber, Server *publisher)
 	if (error)
 		pg_log_warning("the subscription on the %s keeps its connection string: %s",
 					   subscriber->db.label, error);
-
-	/* The apply worker may have been failing, and tries again only every few seconds. */
-	for (double until = now() + RECONNECT_SECONDS;
-		 !error && (is_disconnected(subscriber) || has_error(subscriber)) && now() < until;)
-		pause_ms(20);
+	else
+		subscription_await(subscriber);
 }
 
 /* Takes an array of names.  Their users have been told to stop, but may be slow to notice. */

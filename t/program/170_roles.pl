@@ -108,6 +108,8 @@ ok(!takes_writes($m, 'target'), 'the fence stands');
 
 admin($m, 'source', <<~'SQL' . ($since_16 ? 'GRANT readers TO bob WITH SET FALSE' : ''));
 	ALTER ROLE ann PASSWORD 'third';
+	ALTER ROLE writers RENAME TO authors;
+	ALTER TABLE t OWNER TO authors;
 	ALTER DATABASE shop OWNER TO ann;
 	ALTER DATABASE shop CONNECTION LIMIT 50;
 	SQL

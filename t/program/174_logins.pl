@@ -6,6 +6,7 @@
 use strict;
 use warnings FATAL => 'all';
 
+use File::Copy;
 use PostgreSQL::Test::Utils;
 use SyncpoolTest;
 use SyncpoolTest::Command;
@@ -40,6 +41,18 @@ refused_ok(
 	"ALTER ROLE app IN DATABASE shop SET $_ = space",
 	qr/$_ of role "app" names "space"/,
 	$reset, $_) for qw(default_tablespace temp_tablespaces);
+
+# It would lock the target's superuser out.
+copy(sql($source, "SELECT setting FROM pg_config WHERE name = 'PKGLIBDIR'") . '/auto_explain.so',
+	$source->basedir . '/only_here.so')
+  or die "copy: $!";
+$source->append_conf('postgresql.conf',
+	"dynamic_library_path = '\$libdir:" . $source->basedir . "'");
+$source->restart;
+refused_ok(
+	'ALTER ROLE CURRENT_USER SET session_preload_libraries = only_here',
+	qr/cannot take setting .* "only_here"/,
+	$reset, 'a library of the superuser');
 
 $m->{options} = ['--exclude-role=provider'];
 refused_ok(
