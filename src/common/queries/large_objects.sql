@@ -1,7 +1,8 @@
 -- The large objects with these OIDs, or all if that is null.  "definition" gives a new object the
 -- same owner, privileges and comment.  Those that are not "unread" get a checksum of their contents.
 --
--- They are read in pieces, since an object can be larger than any value.
+-- They are read in pieces, since an object can be larger than any value.  The subqueries hide an
+-- array's size from the planner, which would otherwise search a large one for each object.
 \ir setup.psql
 \if :{?oids} \else \set oids {} \endif
 \if :{?unread} \else \set unread {} \endif
@@ -19,11 +20,11 @@ SELECT m.oid, size,
                       WHERE grantee < 16384 OR grantee IN (SELECT oid FROM :roles r))) END,
               (SELECT format('COMMENT ON LARGE OBJECT %s IS %L;', m.oid, description) FROM pg_description
                WHERE objoid = m.oid AND classoid = 'pg_largeobject'::regclass)) AS definition,
-       CASE WHEN m.oid NOT IN (SELECT unnest(:'unread'::oid[])) THEN
+       CASE WHEN m.oid NOT IN (SELECT unnest((SELECT :'unread'::oid[]))) THEN
            (SELECT encode(sha256(string_agg(sha256(lo_get(m.oid, start, 1048576)), '' ORDER BY start)), 'hex')
             FROM generate_series(0, size, 1048576) start) END AS checksum
 FROM (SELECT * FROM pg_largeobject_metadata
-      WHERE :'oids'::oid[] IS NULL OR oid IN (SELECT unnest(:'oids'::oid[])) OFFSET 0) m,
+      WHERE :'oids'::oid[] IS NULL OR oid IN (SELECT unnest((SELECT :'oids'::oid[]))) OFFSET 0) m,
      concat('"', replace(pg_get_userbyid(lomowner), '"', '""'), '"') owner,
      LATERAL (SELECT lo_lseek64(descriptor, 0, 2) + lo_close(descriptor)
               FROM lo_open(m.oid, 262144) descriptor OFFSET 0) s (size)
