@@ -121,15 +121,6 @@ take_cut(const Cutter *cutter, Comparison **tables, int count)
 		   try_to(from, tables[0], "ROLLBACK TO cut");
 }
 
-static char *
-copy_statement(const Comparison *table, bool is_plain)
-{
-	if (!is_plain || !table->columns[0])
-		return psprintf("COPY (SELECT %s FROM %s %s) TO STDOUT", table->columns,
-						is_plain ? "ONLY" : "", table->table->name);
-	return psprintf("COPY %s (%s) TO STDOUT", table->table->name, table->columns);
-}
-
 /* Reads the rows of both servers' next COPY by turns, so that both work at the same time. */
 static void
 compare_table(const Cutter *cutter, Comparison *table)
@@ -177,8 +168,8 @@ compare_tables(const Cutter *cutter, Comparison **tables, int count)
 
 		initStringInfo(&sql);
 		for (int i = 0; i < count; i++)
-			appendStringInfo(&sql, "%s;",
-							 copy_statement(tables[i], side == 0 || tables[i]->is_plain));
+			appendStringInfo(&sql, "COPY %s %s TO STDOUT;", tables[i]->table->name,
+							 tables[i]->columns[0] ? psprintf("(%s)", tables[i]->columns) : "");
 		send_query(servers[side], sql.data);
 		pfree(sql.data);
 	}
@@ -237,11 +228,21 @@ work_in_batches(const Pair *pair, Comparison **tables, int count, bool repairing
 	server_disconnect(cutter.marker);
 }
 
-/* Gives each table a verdict, or else a detail that says why not. */
+/* Gives each table a verdict, or else a detail that says why not.  Overwrites the array. */
 void
 cut_compare(const Pair *pair, Comparison **tables, int count)
 {
-	work_in_batches(pair, tables, count, false);
+	int plain = 0;
+
+	/* Reading a partitioned table takes a query, and planning that can run its owner's code. */
+	for (int i = 0; i < count; i++)
+	{
+		if (tables[i]->is_plain)
+			tables[plain++] = tables[i];
+		else if (!tables[i]->detail)
+			tables[i]->detail = psprintf("it is partitioned only on the %s", pair->to->db.label);
+	}
+	work_in_batches(pair, tables, plain, false);
 }
 
 /* Replaces all of the table's rows on "to". */
