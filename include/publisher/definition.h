@@ -26,7 +26,7 @@ typedef struct SyncpoolDefinition
 	/* The versions of the catalog rows that publish it; empty if none does. */
 	const char *publications;
 
-	/* number:name:xmin:type */
+	/* number:name:xmin:type, and :attgenerated if it is set */
 	const char *columns;
 
 	/* A digest of the enum labels and composite attributes in their types; empty for none. */

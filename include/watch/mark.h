@@ -37,6 +37,7 @@ extern const char *syncpool_mark_doubt(Oid relid, const SyncpoolMark *then,
 									   const SyncpoolMark *now);
 
 extern bool syncpool_mark_has_member(const SyncpoolMark *mark, Oid partition);
+extern bool syncpool_mark_has_unlogged_partition(const SyncpoolMark *mark);
 
 /* Is the partition from this transaction, in which its TRUNCATE would have left no trace? */
 extern bool syncpool_mark_may_have_added(const SyncpoolMark *mark, Oid partition,
@@ -45,7 +46,7 @@ extern bool syncpool_mark_may_have_added(const SyncpoolMark *mark, Oid partition
 /* The names, in hex and as String nodes. */
 extern List *syncpool_mark_added_columns(const SyncpoolMark *then, const SyncpoolMark *now);
 
-/* Records that the table is exact, if its source is as in this definition. */
+/* Records that the table is exact, if its source is as in this definition and is logged. */
 extern void syncpool_mark_exact(Oid subid, Oid relid, const SyncpoolDefinition *source);
 
 #endif /* SYNCPOOL_MARK_H */

@@ -18,6 +18,7 @@
 #include "libpq/pqformat.h"
 #include "nodes/makefuncs.h"
 #include "storage/lmgr.h"
+#include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
@@ -39,8 +40,8 @@
 static XLogRecPtr final_lsn;
 static TransactionId remote_xid;
 
-/* Set inside a piece of a streamed transaction. */
-static bool in_piece = false;
+/* The streamed transaction of which a piece is arriving, if any. */
+static TransactionId piece_of = InvalidTransactionId;
 
 /* The relations that streamed transactions have described, and whose tables may have no key. */
 static List *keyless = NIL;
@@ -51,6 +52,19 @@ static List *keyless = NIL;
  */
 static LogicalRepRelId last_described = InvalidOid;
 static Oid partition = InvalidOid;
+
+/* A relation that a streamed transaction has described. */
+typedef struct Described
+{
+	NameData nspname;
+	NameData relname;
+	TransactionId xid;
+	Oid partition; /* from which a change has come through it */
+} Described;
+
+/* The last two, and those with a partition whose transactions have not ended. */
+static Described described[2];
+static List *roots = NIL;
 
 /* Is the message at hand an INSERT that lacks large values? */
 static bool lacks_values = false;
@@ -105,6 +119,86 @@ note_streamed_relation(const LogicalRepRelation *remote)
 	if (lacks_key)
 		keyless = list_append_unique_oid(keyless, remote->remoteid);
 	MemoryContextSwitchTo(caller);
+
+	last_described = remote->remoteid;
+	described[0] = described[1];
+	namestrcpy(&described[1].nspname, remote->nspname);
+	namestrcpy(&described[1].relname, remote->relname);
+}
+
+/* Reads which relation a row's change is for, and sets "partition". */
+static LogicalRepRelId
+read_relation(StringInfo message)
+{
+	LogicalRepRelId remoteid = pq_getmsgint(message, sizeof(Oid));
+
+	partition = last_described == remoteid ? InvalidOid : last_described;
+	last_described = InvalidOid;
+	return remoteid;
+}
+
+static SyncpoolInterest
+inspect_streamed_row(int type, StringInfo message)
+{
+	LogicalRepRelId remoteid;
+
+	(void) pq_getmsgint(message, sizeof(TransactionId));
+	remoteid = read_relation(message);
+	if (OidIsValid(partition))
+	{
+		MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+		Described *root = palloc(sizeof(Described));
+
+		*root = (Described){described[0].nspname, described[0].relname, piece_of, partition};
+		roots = lappend(roots, root);
+		MemoryContextSwitchTo(caller);
+	}
+
+	(void) pq_getmsgbyte(message);
+	if (type == LOGICAL_REP_MSG_INSERT ? syncpool_toast_is_lacking(*message) :
+										 list_member_oid(keyless, remoteid))
+		return SYNCPOOL_WANTED_WHOLE;
+	return SYNCPOOL_NOT_WANTED;
+}
+
+/*
+ * Tells the watcher of a streamed transaction's partitions, unless it has aborted.  That
+ * takes a transaction of our own, which goes first: a note too many is harmless.
+ */
+static void
+end_streamed(TransactionId xid, bool aborted)
+{
+	bool began = false;
+	ListCell *cell;
+
+	foreach(cell, roots)
+	{
+		Described *root = lfirst(cell);
+
+		if (root->xid != xid)
+			continue;
+		if (!aborted)
+		{
+			SyncpoolWatchRecord record = {.kind = SYNCPOOL_NOTE_PARTITION,
+										  .at = (int64) ((uint64) xid << 32 | root->partition)};
+			XLogRecPtr lsn;
+			char state;
+
+			if (!began)
+				syncpool_xact_begin();
+			began = true;
+			record.relid =
+				RangeVarGetRelid(makeRangeVar(NameStr(root->nspname), NameStr(root->relname), -1),
+								 NoLock, true);
+			state = GetSubscriptionRelState(MySubscription->oid, record.relid, &lsn);
+			if (state == SUBREL_STATE_READY || state == SUBREL_STATE_SYNCDONE)
+				syncpool_watch_record_add(MySubscription->oid, &record);
+		}
+		roots = foreach_delete_current(roots, cell);
+		pfree(root);
+	}
+	if (began)
+		syncpool_xact_commit();
 }
 
 /* The cursor is past the type. */
@@ -112,24 +206,19 @@ static SyncpoolInterest
 inspect_streamed(int type, StringInfo message)
 {
 	if (type == LOGICAL_REP_MSG_STREAM_STOP)
-		in_piece = false;
+		piece_of = InvalidTransactionId;
 	else if (type == LOGICAL_REP_MSG_RELATION)
 	{
 		(void) pq_getmsgint(message, sizeof(TransactionId));
 		note_streamed_relation(logicalrep_read_rel(message));
 	}
-	else if (type == LOGICAL_REP_MSG_UPDATE || type == LOGICAL_REP_MSG_DELETE)
+	else if (type == LOGICAL_REP_MSG_INSERT || type == LOGICAL_REP_MSG_UPDATE ||
+			 type == LOGICAL_REP_MSG_DELETE)
+		return inspect_streamed_row(type, message);
+	else if (type == LOGICAL_REP_MSG_TRUNCATE)
 	{
-		(void) pq_getmsgint(message, sizeof(TransactionId));
-		if (list_member_oid(keyless, pq_getmsgint(message, sizeof(Oid))))
-			return SYNCPOOL_WANTED_WHOLE;
-	}
-	else if (type == LOGICAL_REP_MSG_TRUNCATE && syncpool_apply_state_has_error())
-		return SYNCPOOL_WANTED_WHOLE;
-	else if (type == LOGICAL_REP_MSG_INSERT)
-	{
-		(void) pq_getmsgbytes(message, sizeof(TransactionId) + sizeof(Oid) + 1);
-		if (syncpool_toast_is_lacking(*message))
+		last_described = InvalidOid;
+		if (syncpool_apply_state_has_error())
 			return SYNCPOOL_WANTED_WHOLE;
 	}
 	return SYNCPOOL_NOT_WANTED;
@@ -138,13 +227,11 @@ inspect_streamed(int type, StringInfo message)
 static bool
 inspect_row(int type, StringInfo message)
 {
-	LogicalRepRelId remoteid = pq_getmsgint(message, sizeof(Oid));
+	LogicalRepRelId remoteid = read_relation(message);
 
 	/* An old key is marked K, an old row under REPLICA IDENTITY FULL O, and a new row N. */
 	int marker = pq_getmsgbyte(message);
 
-	partition = last_described == remoteid ? InvalidOid : last_described;
-	last_described = InvalidOid;
 	lacks_values = type == LOGICAL_REP_MSG_INSERT && syncpool_toast_is_lacking(*message);
 	moves_key = type == LOGICAL_REP_MSG_UPDATE && marker == 'K' &&
 				list_member_oid(fetched_for, remoteid);
@@ -166,14 +253,29 @@ syncpool_intercept_inspect(StringInfoData message)
 {
 	int type = pq_getmsgbyte(&message);
 	bool wanted = false;
+	TransactionId xid;
 
-	if (in_piece)
+	if (TransactionIdIsValid(piece_of))
 		return inspect_streamed(type, &message);
 
 	switch (type)
 	{
 		case LOGICAL_REP_MSG_STREAM_START:
-			in_piece = true;
+			piece_of = pq_getmsgint(&message, sizeof(TransactionId));
+			break;
+		case LOGICAL_REP_MSG_STREAM_COMMIT:
+			end_streamed(pq_getmsgint(&message, sizeof(TransactionId)), false);
+			break;
+		case LOGICAL_REP_MSG_STREAM_PREPARE:
+			/* First come flags, two positions and a time. */
+			(void) pq_getmsgbytes(&message, 1 + 3 * 8);
+			end_streamed(pq_getmsgint(&message, sizeof(TransactionId)), false);
+			break;
+		case LOGICAL_REP_MSG_STREAM_ABORT:
+			/* The second xid is another if only a subtransaction has aborted. */
+			xid = pq_getmsgint(&message, sizeof(TransactionId));
+			if (xid == pq_getmsgint(&message, sizeof(TransactionId)))
+				end_streamed(xid, true);
 			break;
 		case LOGICAL_REP_MSG_BEGIN:
 		case LOGICAL_REP_MSG_BEGIN_PREPARE:

@@ -22,8 +22,9 @@
 	" (SELECT translate(indkey::text, ' ', ':') FROM %s k WHERE is_identity))"
 
 #define COLUMNS_SQL \
-	"(SELECT string_agg(concat_ws(':', attnum, encode(namesend(attname), 'hex'), xmin, atttypid)," \
-	" ' ' ORDER BY attnum) FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped)"
+	"(SELECT string_agg(concat_ws(':', attnum, encode(namesend(attname), 'hex'), xmin, atttypid," \
+	" nullif(attgenerated::text, '')), ' ' ORDER BY attnum)" \
+	" FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped)"
 
 /*
  * Goes through the types that the columns are made of.  In pg_depend an array, a
@@ -127,7 +128,8 @@ is_known(List *definitions)
 
 /*
  * The columns "members" and "gained_rows".  The stream has all rows of a
- * partition if it, and each new table above it, was created in its place.
+ * partition if it, and each new table above it, was created in its place, and
+ * it is no foreign table.
  */
 static char *
 members_sql(List *definitions)
@@ -136,7 +138,7 @@ members_sql(List *definitions)
 		"WITH RECURSIVE m AS (SELECT c.oid, c.relkind, c.relfilenode, c.reltoastrelid,"
 		"  c.relpersistence, '0'::xid AS joined, true AS streamed"
 		" UNION ALL SELECT l.oid, l.relkind, l.relfilenode, l.reltoastrelid, l.relpersistence,"
-		"  h.xmin, m.streamed AND (%s OR " BORN_A_PARTITION_SQL ")"
+		"  h.xmin, m.streamed AND (%s OR l.relkind <> 'f' AND " BORN_A_PARTITION_SQL ")"
 		"  FROM m, LATERAL (SELECT xmin, inhrelid FROM pg_inherits"
 		"   WHERE inhparent = m.oid OFFSET 0) h,"
 		"  LATERAL (SELECT oid, relkind, relfilenode, reltoastrelid, relpersistence"

@@ -4,11 +4,13 @@
  *
  * A doubt costs a comparison of the contents.  These changes need none:
  *
- * - a column is dropped;
- * - one is renamed, or altered without a new type or a rewrite, unless the table has
- *   another here into which changes could have gone under a passing name;
- * - a column is added here and there, unless older rows get a value, which look.c asks;
- * - a partition is created in its place, or attached while it is empty, and not
+ * - a column is dropped, and no enum or composite type goes with it;
+ * - one is renamed, or altered without a new type or a rewrite, unless it ceases to be
+ *   generated, or the table has another here into which changes could have gone under a
+ *   passing name;
+ * - a column is added here and there, unless it brings such a type, or older rows get
+ *   a value, which look.c asks;
+ * - a logged partition is created in its place, or attached while it is empty, and not
  *   written to by that transaction;
  * - a table without partitions gets a new file, and ALTER TABLE has not rewritten it: it
  *   has kept its TOAST table, or has the same columns and cannot have been unlogged.
@@ -36,7 +38,8 @@ enum
 	COLUMN_NUMBER,
 	COLUMN_NAME,
 	COLUMN_XMIN,
-	COLUMN_TYPE
+	COLUMN_TYPE,
+	COLUMN_GENERATED
 };
 
 enum
@@ -53,6 +56,8 @@ enum
 
 /* And in that of publications. */
 #define PUBLICATION_BY_TABLE 2
+
+#define HAS_UNLOGGED_PARTITION "one of its partitions is unlogged on the publisher"
 
 static const char *
 or_empty(const char *text)
@@ -180,6 +185,20 @@ syncpool_mark_may_have_added(const SyncpoolMark *mark, Oid partition, Transactio
 		   atooid(field(members, MEMBER_JOINED)) - xid < SUBTRANSACTION_REACH;
 }
 
+bool
+syncpool_mark_has_unlogged_partition(const SyncpoolMark *mark)
+{
+	if (mark->identity[0] != RELKIND_PARTITIONED_TABLE)
+		return false;
+	for (const char *member = mark->members; *member; member = next_entry(member))
+	{
+		if (atooid(field(member, MEMBER_FILE)) != InvalidOid &&
+			*field(member, MEMBER_PERSISTENCE) == RELPERSISTENCE_UNLOGGED)
+			return true;
+	}
+	return false;
+}
+
 List *
 syncpool_mark_added_columns(const SyncpoolMark *then, const SyncpoolMark *now)
 {
@@ -232,6 +251,8 @@ compare_columns(Oid relid, const SyncpoolMark *then, const SyncpoolMark *now)
 
 		if (existed && differ(old, column, COLUMN_TYPE))
 			return "one of its columns was given another type on the publisher";
+		if (existed && differ(old, column, COLUMN_GENERATED))
+			return "one of its columns is no longer generated on the publisher";
 		if (existed && differ(old, column, COLUMN_XMIN) &&
 			(++altered > 1 || has_spare_column(relid, now->natts, now->columns)))
 			return "its columns were altered on the publisher";
@@ -248,7 +269,7 @@ compare_columns(Oid relid, const SyncpoolMark *then, const SyncpoolMark *now)
 				return "the name of one of its columns has passed to another on the publisher";
 		}
 	}
-	return *then->types && strcmp(then->types, now->types) != 0 ?
+	return strcmp(then->types, now->types) != 0 ?
 			   "the type of one of its columns was altered on the publisher" :
 			   NULL;
 }
@@ -288,6 +309,8 @@ compare_partitions(const SyncpoolMark *then, const SyncpoolMark *now)
 
 	if (strcmp(then->members, now->members) == 0)
 		return NULL;
+	if (syncpool_mark_has_unlogged_partition(now) && !syncpool_mark_has_unlogged_partition(then))
+		return HAS_UNLOGGED_PARTITION;
 	for (const char *old = then->members; *old; old = next_entry(old))
 	{
 		if (!seek(&list, atooid(old)) || differ(old, list, MEMBER_JOINED))
@@ -334,9 +357,14 @@ syncpool_mark_doubt(Oid relid, const SyncpoolMark *then, const SyncpoolMark *now
 void
 syncpool_mark_exact(Oid subid, Oid relid, const SyncpoolDefinition *source)
 {
+	SyncpoolMark mark = syncpool_mark_take(relid, source);
+	SyncpoolWatchRecord standing = {relid, SYNCPOOL_WATCH_EXACT, .mark = syncpool_mark_out(mark)};
+
+	if (syncpool_mark_has_unlogged_partition(&mark))
+	{
+		standing.kind = SYNCPOOL_WATCH_IN_DOUBT;
+		standing.cause = HAS_UNLOGGED_PARTITION;
+	}
 	syncpool_watch_records_delete(subid, relid);
-	syncpool_watch_record_add(subid,
-							  &(SyncpoolWatchRecord){relid, SYNCPOOL_WATCH_EXACT,
-													 .mark = syncpool_mark_out(
-														 syncpool_mark_take(relid, source))});
+	syncpool_watch_record_add(subid, &standing);
 }

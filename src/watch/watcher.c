@@ -34,6 +34,7 @@
 #include "compat.h"
 #include "publisher/wal.h"
 #include "verify/table.h"
+#include "watch/mark.h"
 #include "watch/watch.h"
 
 #define POLL_MS 5
@@ -261,6 +262,7 @@ conclude(SyncpoolWatchRecord *doubt, const SyncpoolCompared *table, long took)
 	SyncpoolSighting sighting = {list_make1(doubt),
 								 {doubt->relid, SYNCPOOL_WATCH_EXACT, .mark = doubt->mark}};
 	SyncpoolWatchRecord *standing = &sighting.standing;
+	SyncpoolMark mark = syncpool_mark_in(doubt->mark);
 
 	/* Where not all changes are to come, or rows come from elsewhere too, there is no telling. */
 	if (table->verdict == SYNCPOOL_DIFFERENT)
@@ -269,6 +271,8 @@ conclude(SyncpoolWatchRecord *doubt, const SyncpoolCompared *table, long took)
 				"it differs from the publisher's" :
 				psprintf("it differs from the publisher's (%lld rows there, %lld here)",
 						 (long long) table->publisher_rows, (long long) table->subscriber_rows);
+	else if (syncpool_mark_has_unlogged_partition(&mark))
+		standing->detail = "changes to an unlogged partition are not sent";
 	else if (table->verdict != SYNCPOOL_EQUAL && !table->withheld && !table->shared)
 	{
 		standing->detail = psprintf("it could not be compared (%s)", table->detail);

@@ -153,6 +153,22 @@ sql($sub, "DELETE FROM tree WHERE id / 100 = 3; SELECT syncpool.retry('sub')");
 exact_ok('retry() compares again');
 
 sql($pub, <<~'SQL');
+	CREATE TABLE large PARTITION OF tree FOR VALUES FROM (1000) TO (4000);
+	INSERT INTO tree SELECT g, 'brief' FROM generate_series(1000, 3999) g;
+	DROP TABLE large;
+	SQL
+failing_ok('tree', 'detached or dropped', 'a partition that only a streamed transaction has seen');
+repair('tree');
+
+sql($pub, 'CREATE UNLOGGED TABLE unsent PARTITION OF tree FOR VALUES FROM (1000) TO (1100)');
+failing_ok('tree', 'unlogged partition', 'an unlogged partition, although it is empty');
+sql($sub, "SELECT syncpool.resync('sub', 'tree')");
+wait_sql($sub, "SELECT count(*) FROM pg_subscription_rel WHERE srsubstate <> 'r'", 0);
+failing_ok('tree', 'unlogged partition', 'and after a new copy');
+sql($pub, "INSERT INTO tree VALUES (1000, 'unsent'); ALTER TABLE unsent SET LOGGED");
+exact_ok('its rows are fetched once it is logged');
+
+sql($pub, <<~'SQL');
 	CREATE TABLE p4 PARTITION OF tree FOR VALUES FROM (400) TO (500);
 	INSERT INTO tree VALUES (400, 'brief');
 	DROP TABLE p4;
@@ -186,6 +202,14 @@ sql($pub, 'ALTER TABLE plain ALTER n TYPE int USING n + 1');
 failing_ok('plain', 'rewritten', 'a rewrite');
 repair('plain');
 
+sql($_, "CREATE TYPE mood AS ENUM ('a'); ALTER TABLE filtered ADD m mood") for $sub, $pub;
+sql($pub, "UPDATE filtered SET m = 'a'");
+wait_caught_up($pub);
+sql($pub, "ALTER TYPE mood RENAME VALUE 'a' TO 'b'");
+failing_ok('filtered', 'type of one', 'a label of a new column is renamed');
+sql($sub, "ALTER TYPE mood RENAME VALUE 'a' TO 'b'; SELECT syncpool.retry('sub')");
+exact_ok('and here too');
+
 sql($pub, 'ALTER TABLE plain ADD late int DEFAULT 5');
 failing_ok('plain', 'column was added', 'a default for the older rows');
 repair('plain');
@@ -197,12 +221,32 @@ sql($pub, <<~'SQL');
 failing_ok('plain', 'columns', 'a change that shows only in pg_attribute');
 repair('plain');
 
+sql($sub, 'ALTER TABLE plain ADD twice int');
+sql($pub, 'ALTER TABLE plain ADD twice int GENERATED ALWAYS AS (2 * id) STORED');
+failing_ok('plain', 'rewritten', 'a generated column, which is not sent');
+sql($sub, "SELECT syncpool.accept('sub', 'plain')");
+sql($pub, 'ALTER TABLE plain ALTER twice DROP EXPRESSION');
+failing_ok('plain', 'no longer generated', 'and that ceases to be one');
+repair('plain');
+
 sql($sub, 'ALTER TABLE plain SET UNLOGGED');
 exact_ok('an unlogged table');
 $sub->stop('immediate');
 $sub->start;
 wait_sql($sub, 'SELECT apply_pid IS NOT NULL FROM syncpool.status', 't');
 exact_ok('gets its rows back after a crash');
+
+sql($sub, 'CREATE TABLE mixed (id int)');
+sql($pub,
+	'CREATE TABLE mixed (id int) PARTITION BY RANGE (id); ALTER PUBLICATION pub ADD TABLE mixed');
+sql($sub, 'ALTER SUBSCRIPTION sub REFRESH PUBLICATION');
+wait_ready($sub);
+sql($pub, <<~'SQL');
+	CREATE EXTENSION file_fdw;
+	CREATE SERVER files FOREIGN DATA WRAPPER file_fdw;
+	CREATE FOREIGN TABLE abroad PARTITION OF mixed DEFAULT SERVER files OPTIONS (program 'echo 7');
+	SQL
+is(verdict() . sql($sub, 'SELECT id FROM mixed'), 7, 'the rows of a new foreign partition');
 
 # Nobody asks.
 reload_settings($sub, 'syncpool.watch_interval' => '50ms');
