@@ -230,7 +230,7 @@ await_replay(Server *from, Server *to, double until)
 	char *sql = sql_of(to, "follow/worker", "mark", mark, "since",
 					   ask(to, "SELECT clock_timestamp()"));
 
-	for (;;)
+	for (int tries = 1;; tries++)
 	{
 		SyncpoolResult *worker = select_rows(to, "%s", sql);
 
@@ -239,7 +239,7 @@ await_replay(Server *from, Server *to, double until)
 		if (syncpool_get_bool(worker, 0, "stuck") || now() >= until)
 			return false;
 		syncpool_result_free(worker);
-		pause_ms(CATCH_UP_POLL_MS);
+		pause_ms(Min(tries, CATCH_UP_POLL_MS));
 	}
 }
 

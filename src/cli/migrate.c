@@ -99,7 +99,8 @@ begin_following(Server *source, Server *target, char *version, Tables **tables, 
 	{
 		SyncpoolFindings findings = {0};
 
-		subscription_drop(target, source);
+		if (slot_exists(source))
+			subscription_drop(target, source);
 		create_slot(source);
 		if (strcmp(version, catalog_version(source)) == 0)
 			break;
