@@ -35,6 +35,12 @@ CREATE VIEW syncpool_migration.link AS
 SELECT :'publication'::name AS publication, :'subscription'::name AS subscription,
        :is_target AS is_target;
 
+CREATE VIEW syncpool_migration.owners AS
+SELECT o.type || ' ' || o.identity AS name, pg_get_userbyid(refobjid) AS owner
+FROM pg_shdepend, pg_identify_object(classid, objid, 0) o
+WHERE deptype = 'o' AND dbid = :this_database
+  AND classid NOT IN ('pg_default_acl'::regclass, 'pg_user_mapping'::regclass, 'pg_largeobject'::regclass);
+
 \if :is_target
 -- See src/follow.
 CREATE FUNCTION syncpool_migration.pick_statement(source text, framed boolean, place int, tag text,

@@ -43,7 +43,7 @@ BEGIN
         WHEN type = 'schema' THEN syncpool_migration.in_scope(names[1], NULL)
         WHEN type = 'extension' THEN names[1] <> 'pg_syncpool' AND NOT EXISTS (
             SELECT FROM syncpool_migration.exclusions WHERE kind = type AND names[1] ~ name)
-        ELSE type <> 'subscription' AND syncpool_migration.in_scope(nsp, NULL) END;
+        ELSE type NOT IN ('subscription', 'large object') AND syncpool_migration.in_scope(nsp, NULL) END;
 END
 $$;
 
@@ -229,6 +229,23 @@ RETURNS SETOF regclass LANGUAGE sql AS $$
          parse_ident(m[1], false) names
 $$;
 
+-- The application's own settings that a text reads, itself or through a function that it calls.
+-- The server cannot list them.
+CREATE FUNCTION syncpool_migration.custom_settings(source text) RETURNS jsonb
+STRICT LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (WITH RECURSIVE texts (body) AS (
+        SELECT source COLLATE "C"
+        UNION SELECT prosrc FROM texts, regexp_matches(body, '(\w+)"?\s*\(', 'g') m
+        JOIN pg_proc p ON proname IN (m[1]::name, lower(m[1])::name) AND p.oid >= 16384)
+    SELECT jsonb_object_agg(m[1], value)
+    FROM texts, regexp_matches(body, 'current_setting"?\s*\(\s*''(\w+\.[\w.]+)''', 'gi') m,
+         LATERAL (SELECT CASE WHEN m[1] !~* '^(pg_)?syncpool' AND lower(m[1]) NOT IN (
+                      SELECT lower(name) FROM pg_settings) THEN current_setting(m[1], true) END) s (value)
+    WHERE value IS NOT NULL);
+END
+$$;
+
 -- Describes the statement that is ending, or returns NULL if there is nothing to replay.
 -- "events" has what it has dropped and rewritten.
 CREATE FUNCTION syncpool_migration.describe(tag text, source text, session jsonb, events jsonb)
@@ -243,13 +260,14 @@ DECLARE
     statement text;
 BEGIN
     FOR c IN
-        SELECT DISTINCT classid, objid, schema_name, in_extension, a.*, indrelid
+        SELECT DISTINCT classid, objid, schema_name, in_extension, object_type, a.*, indrelid
         FROM pg_event_trigger_ddl_commands()
         LEFT JOIN LATERAL (SELECT * FROM pg_identify_object_as_address(classid, objid, 0)
                            WHERE classid IS NOT NULL OFFSET 0) a ON true
         LEFT JOIN pg_index ON indexrelid = objid AND classid = 'pg_class'::regclass
     LOOP
-        CONTINUE WHEN c.in_extension AND c.type IS DISTINCT FROM 'extension';
+        CONTINUE WHEN c.in_extension AND c.type IS DISTINCT FROM 'extension'
+                      OR c.object_type = 'LARGE OBJECT';
         IF c.type IS NOT NULL AND NOT syncpool_migration.in_scope(c.schema_name, c.type, c.object_names)
             OR c.indrelid IS NOT NULL AND NOT syncpool_migration.in_scope(
                 c.schema_name, (SELECT relname FROM pg_class WHERE oid = c.indrelid)) THEN
@@ -344,6 +362,16 @@ BEGIN
         'dropped', jsonb_path_query_array(events,
             '$.dropped[*] ? (@.original == true || @.type == "table" || @.type == "table column")'),
         'checks', checks,
+        -- The other server's value is an old one, which new bounds may exclude.
+        'restart', (SELECT pg_sequence_last_value(objid) FROM pg_event_trigger_ddl_commands()
+                    WHERE tag = 'ALTER SEQUENCE' AND object_type = 'sequence' LIMIT 1),
+        -- REASSIGN OWNED fires no event trigger, and has left nothing to drop.
+        'owners', CASE WHEN tag = 'DROP OWNED'
+            AND NOT events @? '$.dropped[*] ? (@.type != "default acl" && @.type != "user mapping")'
+            THEN (SELECT coalesce(jsonb_object_agg(name, owner), '{}') FROM syncpool_migration.owners) END,
+        'custom_settings', (
+            SELECT syncpool_migration.custom_settings(string_agg(pg_get_expr(adbin, adrelid), ' '))
+            FROM pg_attrdef WHERE tag = 'ALTER TABLE' AND adrelid = ANY (relations) AND age(xmin) <= 0),
         'has_temporary', pg_my_temp_schema() <> 0,
         'new_roles', ARRAY(
             SELECT jsonb_build_object('name', rolname, 'super', rolsuper, 'grants', ARRAY(

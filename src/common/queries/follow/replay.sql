@@ -62,7 +62,7 @@ DECLARE
     settings text[] := ARRAY(
         -- UTC0 needs no time zone database.
         SELECT ARRAY[key, CASE WHEN key = 'timezone' AND value ~ '^(Etc/)?UTC$' THEN 'UTC0' ELSE value END]
-        FROM jsonb_each_text(change->'settings')
+        FROM jsonb_each_text(coalesce(nullif(change->'custom_settings', 'null'), '{}') || (change->'settings'))
         WHERE NOT (key = 'lc_monetary' AND statement !~* 'money' OR key = 'default_tablespace'
                    AND EXISTS (SELECT FROM syncpool_migration.exclusions WHERE kind = 'tablespaces')));
     stale regclass[] := ARRAY(SELECT rel FROM syncpool_migration.tables(change)
@@ -91,6 +91,23 @@ BEGIN
       AND NOT EXISTS (
         SELECT FROM pg_constraint WHERE conname = name AND CASE type
             WHEN 'table' THEN conrelid = to_regclass(owner) ELSE contypid = to_regtype(owner) END);
+
+    IF change->>'restart' IS NOT NULL AND statement ~* '\m(as|(min|max)value)\M'
+       AND statement !~* '\m(restart|rename|owner|set)\M' THEN
+        statement := format(E'%s\nRESTART %s', statement, (change->>'restart')::bigint);
+    END IF;
+
+    -- Without this, DROP OWNED would drop what the other server has reassigned.  Nothing is
+    -- recorded of what the bootstrap superuser owns.
+    IF change->>'owners' IS NOT NULL THEN
+        SELECT concat(string_agg(format('REASSIGN OWNED BY %I TO %I;', owner, heir), ''), statement)
+        INTO statement FROM (
+            SELECT owner, coalesce(min(change->'owners'->>name), pg_get_userbyid(10)) AS heir
+            FROM syncpool_migration.owners GROUP BY owner) o
+        WHERE NOT EXISTS (SELECT FROM jsonb_each_text(change->'owners') WHERE value = owner)
+          AND owner IN (SELECT coalesce(replace(m[1], '""', '"'), lower(m[2]))
+                        FROM regexp_matches(statement, '"((?:[^"]|"")+)"|([\w$]+)', 'g') m);
+    END IF;
 
     BEGIN
         IF is_target THEN
@@ -214,7 +231,8 @@ BEGIN
     SELECT is_target, subid INTO link FROM syncpool_migration.link, syncpool_migration.worker;
 
     FOR t IN SELECT * FROM syncpool_migration.tables(change) LOOP
-        IF t.own IS NOT NULL THEN
+        -- If the application has chosen FULL, its statement has set that.  Otherwise it is the program's.
+        IF t.own <> 'f' OR t.own = (SELECT relreplident FROM pg_class WHERE oid = t.rel) THEN
             PERFORM syncpool_migration.set_identity(t.rel, t.own, t.whole_row);
         END IF;
         IF t.action IS NULL AND NOT syncpool_migration.fill_columns(t.rel, t.missing, executed) THEN
@@ -228,6 +246,16 @@ BEGIN
             DELETE FROM pg_subscription_rel WHERE srsubid = link.subid AND srrelid = t.rel;
             INSERT INTO pg_subscription_rel SELECT link.subid, t.rel, 'r', '0/0' WHERE t.action = 'join';
         END IF;
+    END LOOP;
+
+    -- A copy would fail at the old rows.  The switchover adds these constraints again; see park.c.
+    FOR lift IN SELECT format('ALTER TABLE %s DROP CONSTRAINT IF EXISTS %I', conrelid::regclass, conname)
+        FROM (SELECT rel FROM syncpool_migration.tables(change)
+              JOIN pg_subscription_rel ON (srrelid, srsubid) = (rel, link.subid) AND srsubstate <> 'r') copied,
+             LATERAL (SELECT rel UNION SELECT pg_partition_ancestors(rel)) a (relid)
+        JOIN pg_constraint ON conrelid = a.relid AND contype = 'c' AND conislocal AND NOT convalidated
+    LOOP
+        EXECUTE lift;
     END LOOP;
 
     -- The server that the application has left guards its new tables too; see guard.c.
