@@ -20,6 +20,7 @@ extern void scope_choose(Server *source, Server *target);
 
 /* dump.c, schema.c */
 extern Dump *dump_take(Server *source, Server *target, SyncpoolFindings *findings);
+extern void confine_functions(Server *target);
 extern Plan *schema_plan(Dump *dump, Server *source, Server *target);
 extern bool schema_has_work(const Plan *plan);
 extern void schema_restore(const Plan *plan, Server *target);
@@ -28,7 +29,6 @@ extern void schema_complete(const Plan *plan, Server *source, Server *target);
 /* rehearsal.c */
 extern void rehearse_migration(Dump *dump, Server *source, Server *target, const Tables *tables,
 							   SyncpoolFindings *findings);
-extern void confine_functions(Server *target);
 
 /* preflight.c */
 extern void open_states(Server *source, Server *target, bool lock);

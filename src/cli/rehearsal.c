@@ -31,21 +31,6 @@ typedef struct Rehearsal
 	SyncpoolFindings *findings;
 } Rehearsal;
 
-/*
- * The server runs an immutable function as it reads a partition key or an index's
- * expression, or plans a query.  This keeps a lesser role's from running as ours.
- */
-void
-confine_functions(Server *target)
-{
-	PGresult *result = attempt(target, "SET syncpool.confine_functions = on");
-
-	if (failed(result))
-		refuse("Install this release of pg_syncpool there, and restart the server.",
-			   "the target has loaded an earlier release: %s", error_text(target, result));
-	PQclear(result);
-}
-
 static bool
 is_plain(const Entry *entry)
 {
