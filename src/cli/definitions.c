@@ -189,5 +189,6 @@ definitions_versions(const Pair *pair)
 	versions.from = psprintf("%s %d %s", collect_version(pair->from), open.open_limit,
 							 open.open_read_only ? open.open_read_only : "");
 	versions.to = collect_version(pair->to);
+	versions.fence = ask(pair->to, "SELECT xmin FROM pg_database WHERE oid = " THIS_DATABASE);
 	return versions;
 }

@@ -107,7 +107,8 @@ is_proof_current(Move *move)
 	Versions versions = definitions_versions(&move->pair);
 	SyncpoolFindings findings = {0};
 
-	if (strcmp(versions.from, move->versions.from) != 0)
+	if (strcmp(versions.from, move->versions.from) != 0 ||
+		strcmp(versions.fence, move->versions.fence) != 0)
 		return false;
 	if (strcmp(versions.to, move->versions.to) == 0)
 		return true;

@@ -33,6 +33,7 @@ typedef struct Versions
 {
 	const char *from;
 	const char *to;
+	const char *fence; /* of "to", whose writers are not noted while it is lifted */
 } Versions;
 
 /* definitions.c */

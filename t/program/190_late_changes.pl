@@ -48,11 +48,15 @@ cli_ok($m, 'migrate --no-follow-schema', 0, qr/verified/, 'migrate');
 
 admin($m, 'target', 'ALTER TABLE child DISABLE TRIGGER ALL');
 on_both('CREATE TABLE by_hand (id int PRIMARY KEY)');
+my $revoke = 'REVOKE SELECT ON information_schema.tables FROM PUBLIC';
+admin($m, 'source', $revoke);
 cli_ok(
-	$m, 'verify', 1,
-	qr/child differs.*DISABLE TRIGGER ALL.*by_hand" has not been synced/s,
-	'a foreign key that is not enforced, and a table that is not replicated');
-admin($m, 'target', 'ALTER TABLE child ENABLE TRIGGER ALL');
+	$m,
+	'verify',
+	1,
+	qr/(?=.*information_schema\.tables).*child differs.*DISABLE TRIGGER ALL.*by_hand" has not been synced/s,
+	'a privilege that no dump has, a foreign key that is off, and a table that is not replicated');
+admin($m, 'target', "$revoke; ALTER TABLE child ENABLE TRIGGER ALL");
 on_both('DROP TABLE by_hand');
 
 my $publish = 'ALTER PUBLICATION migrate_shop';
@@ -76,6 +80,14 @@ cli_ok($m, 'verify --repair', 0, qr/repairing/, 'mended');
 like(after_proof($_), qr/\A2 .*has changed since the comparison/s, "after the proof: $_")
   for 'ALTER DATABASE shop CONNECTION LIMIT 50',
   "$publish DROP TABLE t; INSERT INTO t VALUES (3); $publish ADD TABLE t";
+cli_ok($m, 'verify --repair', 0, qr/repairing/, 'mended');
+
+my $process = suspend_cli($m, 'prepared', 'switchover');
+admin($m, 'target', $_)
+  for 'ALTER DATABASE shop CONNECTION LIMIT -1', 'INSERT INTO t VALUES (50)',
+  'ALTER DATABASE shop CONNECTION LIMIT 0';
+$process->{harness}->signal('CONT');
+is((finish_cli($process))[0], 2, 'the target was open for a moment after the proof');
 cli_ok($m, 'verify --repair', 0, qr/repairing/, 'mended');
 
 admin($m, 'source', 'ALTER TABLE child REPLICA IDENTITY USING INDEX child_id');

@@ -94,6 +94,8 @@ states (state) AS (
     UNION ALL SELECT (setdatabase, setrole, setting)::text FROM pg_db_role_setting, unnest(setconfig) setting
               WHERE setdatabase IN (0, :this_database) AND (setrole = 0 OR setrole IN (SELECT oid FROM roles))
                 AND (setrole <> 0 OR setdatabase = 0 OR setting !~ '^default_transaction_read_only=')
+    UNION ALL SELECT (oid, relacl)::text FROM pg_class WHERE relnamespace = to_regnamespace('information_schema')
+    UNION ALL SELECT nspacl::text FROM pg_namespace WHERE nspname = 'information_schema'
     UNION ALL SELECT m::text FROM pg_user_mappings m
     UNION ALL SELECT r::text FROM roles r
 

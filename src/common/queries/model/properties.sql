@@ -32,6 +32,16 @@ privileges (parent, kind, object, acl, base, owner) AS (
                           WHERE (classid, objid, objsubid, deptype) = (class, oid, 0, 'e'))
                          IN (SELECT e.oid FROM :extensions e) END IS TRUE OFFSET 0) x (installed)
     WHERE acl IS NOT NULL
+
+    -- No dump has these.  What initdb has granted there, it has granted to everybody.
+    UNION ALL
+    SELECT NULL, 'privileges', 'table ' || oid::regclass, relacl,
+           acldefault('r', relowner) || makeaclitem(0, relowner, 'SELECT', false), relowner
+    FROM pg_class WHERE relnamespace = to_regnamespace('information_schema') AND relacl IS NOT NULL
+    UNION ALL
+    SELECT NULL, 'privileges', 'schema information_schema', nspacl,
+           acldefault('n', nspowner) || makeaclitem(0, nspowner, 'USAGE', false), nspowner
+    FROM pg_namespace WHERE nspname = 'information_schema'
 \if :since_15
     UNION ALL
     SELECT NULL, 'privileges', 'parameter ' || parname, paracl, acldefault('p', 10), 10 FROM pg_parameter_acl
