@@ -36,6 +36,12 @@ sub changes
 	is(await_replay($m), undef, "$from: custom settings, a sequence's bounds, a large object");
 	is(admin($m, $to, "TABLE $from.t"), '1|7|north', "$from: the old row has the defaults");
 
+	deploy($m, "SET search_path = $from", <<~'SQL');
+		CREATE DOMAIN d AS int; CREATE TABLE u (id int PRIMARY KEY, d d); INSERT INTO u VALUES (1, 1);
+		ALTER DOMAIN d ADD CHECK (VALUE > 5) NOT VALID; UPDATE u SET id = 2
+		SQL
+	is(await_replay($m), undef, "$from: an old row is updated under a domain's new constraint");
+
 	for my $heir ('app', 'CURRENT_USER')
 	{
 		my $role = lc "${from}_$heir";

@@ -248,12 +248,16 @@ BEGIN
         END IF;
     END LOOP;
 
-    -- A copy would fail at the old rows.  The switchover adds these constraints again; see park.c.
+    -- NOT VALID constraints would reject old rows: a table's in a copy, and a domain's also in
+    -- an update.  The switchover adds them again; see park.c.
     FOR lift IN SELECT format('ALTER TABLE %s DROP CONSTRAINT IF EXISTS %I', conrelid::regclass, conname)
         FROM (SELECT rel FROM syncpool_migration.tables(change)
               JOIN pg_subscription_rel ON (srrelid, srsubid) = (rel, link.subid) AND srsubstate <> 'r') copied,
              LATERAL (SELECT rel UNION SELECT pg_partition_ancestors(rel)) a (relid)
         JOIN pg_constraint ON conrelid = a.relid AND contype = 'c' AND conislocal AND NOT convalidated
+        UNION ALL
+        SELECT format('ALTER DOMAIN %s DROP CONSTRAINT %I', contypid::regtype, conname) FROM pg_constraint
+        WHERE change->>'tag' = 'ALTER DOMAIN' AND contypid <> 0 AND NOT convalidated AND age(xmin) <= 0
     LOOP
         EXECUTE lift;
     END LOOP;
