@@ -37,10 +37,17 @@ sub changes
 	is(admin($m, $to, "TABLE $from.t"), '1|7|north', "$from: the old row has the defaults");
 
 	deploy($m, "SET search_path = $from", <<~'SQL');
-		CREATE DOMAIN d AS int; CREATE TABLE u (id int PRIMARY KEY, d d); INSERT INTO u VALUES (1, 1);
-		ALTER DOMAIN d ADD CHECK (VALUE > 5) NOT VALID; UPDATE u SET id = 2
+		CREATE DOMAIN d AS int; CREATE TABLE old (id int PRIMARY KEY, d d); INSERT INTO old VALUES (1, 1);
+		ALTER DOMAIN d ADD CHECK (VALUE > 5) NOT VALID; UPDATE old SET id = 2
 		SQL
 	is(await_replay($m), undef, "$from: an old row is updated under a domain's new constraint");
+
+	deploy($m, "SET search_path = $from",
+		<<~'SQL', 'ALTER TABLE u ALTER id TYPE bigint USING id::bigint');
+		CREATE TABLE u (id int PRIMARY KEY); INSERT INTO u VALUES (2);
+		CREATE TABLE child (id int PRIMARY KEY REFERENCES u); INSERT INTO child VALUES (2)
+		SQL
+	is(await_replay($m), undef, "$from: a key that is referenced gets another type");
 
 	for my $heir ('app', 'CURRENT_USER')
 	{

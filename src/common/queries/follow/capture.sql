@@ -317,6 +317,12 @@ BEGIN
             WHERE events->'dropped' @> '[{"type": "index"}]' AND own = 'i'
               AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = relid AND indisreplident)
             UNION SELECT jsonb_object_keys(events->'rewritten')::oid);
+
+        -- A new type of a key validates the foreign keys to it again.  Their tables come last.
+        relations := relations || ARRAY(
+            SELECT conrelid FROM jsonb_object_keys(events->'rewritten') r (relid)
+            JOIN pg_trigger t ON tgrelid = relid::oid AND age(t.xmin) <= 0
+            JOIN pg_constraint k ON k.oid = tgconstraint AND confrelid = tgrelid);
     END IF;
 
     -- Of the descendants, only those that this transaction may have changed.

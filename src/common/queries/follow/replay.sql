@@ -117,7 +117,8 @@ BEGIN
             EXCEPTION WHEN foreign_key_violation THEN
                 -- The other table may be syncing, or not be replicated.  A copy checks no key.
                 PERFORM syncpool_migration.replay_statement(statement, (change->>'role')::name, settings,
-                                                  losing, stale, true);
+                                                  losing, ARRAY(SELECT t.rel FROM syncpool_migration.tables(change) t),
+                                                  true);
             END;
         ELSE
             FOREACH rel IN ARRAY stale LOOP
