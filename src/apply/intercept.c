@@ -43,6 +43,9 @@ static TransactionId remote_xid;
 /* The streamed transaction of which a piece is arriving, if any. */
 static TransactionId piece_of = InvalidTransactionId;
 
+/* The xids of those that have begun and not ended. */
+static List *streamed = NIL;
+
 /* The relations that streamed transactions have described, and whose tables may have no key. */
 static List *keyless = NIL;
 
@@ -171,6 +174,7 @@ end_streamed(TransactionId xid, bool aborted)
 	bool began = false;
 	ListCell *cell;
 
+	streamed = list_delete_oid(streamed, xid);
 	foreach(cell, roots)
 	{
 		Described *root = lfirst(cell);
@@ -254,6 +258,7 @@ syncpool_intercept_inspect(StringInfoData message)
 	int type = pq_getmsgbyte(&message);
 	bool wanted = false;
 	TransactionId xid;
+	MemoryContext caller;
 
 	if (TransactionIdIsValid(piece_of))
 		return inspect_streamed(type, &message);
@@ -262,6 +267,9 @@ syncpool_intercept_inspect(StringInfoData message)
 	{
 		case LOGICAL_REP_MSG_STREAM_START:
 			piece_of = pq_getmsgint(&message, sizeof(TransactionId));
+			caller = MemoryContextSwitchTo(TopMemoryContext);
+			streamed = list_append_unique_oid(streamed, piece_of);
+			MemoryContextSwitchTo(caller);
 			break;
 		case LOGICAL_REP_MSG_STREAM_COMMIT:
 			end_streamed(pq_getmsgint(&message, sizeof(TransactionId)), false);
@@ -272,9 +280,16 @@ syncpool_intercept_inspect(StringInfoData message)
 			end_streamed(pq_getmsgint(&message, sizeof(TransactionId)), false);
 			break;
 		case LOGICAL_REP_MSG_STREAM_ABORT:
-			/* The second xid is another if only a subtransaction has aborted. */
 			xid = pq_getmsgint(&message, sizeof(TransactionId));
-			if (xid == pq_getmsgint(&message, sizeof(TransactionId)))
+
+			/*
+			 * A publisher on 18 can send this for a subtransaction of one that it has not
+			 * streamed, even if streaming is off.  Core would fail on it, or crash.  The
+			 * second xid is the subtransaction's, or the same.
+			 */
+			if (!list_member_oid(streamed, xid))
+				message.data[message.cursor - sizeof(TransactionId) - 1] = LOGICAL_REP_MSG_MESSAGE;
+			else if (xid == pq_getmsgint(&message, sizeof(TransactionId)))
 				end_streamed(xid, true);
 			break;
 		case LOGICAL_REP_MSG_BEGIN:

@@ -441,6 +441,10 @@ syncpool_stream_next(SyncpoolStream *stream, XLogRecPtr target, long millisecond
 
 		peek = *message;
 		type = pq_getmsgbyte(&peek);
+
+		/* A publisher on 18 can send this although nothing is streamed. */
+		if (type == LOGICAL_REP_MSG_STREAM_ABORT)
+			continue;
 		if (stream->in_transaction == (type == LOGICAL_REP_MSG_BEGIN))
 			reject_message(stream->in_transaction ? "a transaction begins inside another" :
 													"it is outside any transaction");
