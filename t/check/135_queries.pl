@@ -59,7 +59,10 @@ for my $version (@versions ? @versions : undef)
 		my $errors = '';
 
 		# On 12, only a superuser can subscribe, or see which tables a subscription has.
-		my @user = $query =~ /subscribed_tables/ && major_version($node) < 13 ? () : qw(-U plain);
+		# Statistics are gathered only on the target.
+		my $privileged = $query =~ /unanalyzed/
+		  || ($query =~ /subscribed_tables/ && major_version($node) < 13);
+		my @user = $privileged ? () : qw(-U plain);
 
 		IPC::Run::run(
 			[   $node->installed_command('psql'),
