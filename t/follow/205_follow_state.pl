@@ -73,6 +73,9 @@ deploy(
 is(await_replay($m), undef, 'a table with a NOT VALID constraint is copied again');
 cli_ok($m, 'switchover --reverse', 0, qr/writes now/, 'switchover');
 changes('target', 'source');
+deploy($m,
+	map { "ALTER TABLE $_->[0] $_->[1] TRIGGER USER" }
+	map { ([ $_, 'DISABLE' ], [ $_, 'ENABLE' ]) } qw(source.t target.t));
 cli_ok($m, 'rollback', 0, qr/writes now/, 'rollback');
 cli_ok($m, 'finish --lift-fence', 0, qr/removed/, 'finish');
 same_definitions_ok($m, 'finish');

@@ -277,6 +277,14 @@ BEGIN
         END LOOP;
     END IF;
 
+    -- DISABLE TRIGGER ALL and ENABLE TRIGGER ALL include the guard.
+    FOR t IN SELECT tgrelid::regclass AS rel FROM pg_trigger
+        WHERE change->>'tag' = 'ALTER TABLE' AND tgname = 'syncpool_fence' AND tgenabled <> 'A'
+          AND age(xmin) <= 0
+    LOOP
+        EXECUTE format('ALTER TABLE ONLY %s ENABLE ALWAYS TRIGGER syncpool_fence', t.rel);
+    END LOOP;
+
     -- They have had their effect on the other server.  The switchover enables them again.
     FOR trigger IN SELECT tgrelid::regclass AS rel, tgname, tgenabled FROM pg_trigger
         WHERE change->>'tag' IN ('ALTER TABLE', 'CREATE TABLE') AND tgenabled IN ('A', 'R')
