@@ -183,9 +183,12 @@ for my $version ((grep { server_root($_) } 12), undef)
 	cli_ok($m, 'switchover --reverse', 0, qr/writes now/, 'switchover');
 	$m->{from} = 'target';
 	histories('back');
+	deploy($m, 'ALTER TABLE forward.c ADD r float8 DEFAULT random()');
 	is(await_replay($m), undef, 'back: statements that give other values are replayed');
 	cli_ok($m, 'rollback', 0, qr/writes now/, 'rollback');
 	same_definitions_ok($m, 'rollback');
+	is(admin($m, 'source', 'UPDATE forward.c SET b = 3 RETURNING b'),
+		3, 'a table without a key that the way back has left can be updated');
 
 	cli_ok($m, 'finish --lift-fence', 0, qr/removed/, 'finish');
 	traces_ok($m, 'finish');

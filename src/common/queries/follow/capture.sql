@@ -189,7 +189,7 @@ BEGIN
     END IF;
 
     RETURN jsonb_build_object(
-        'name', rel::text, 'own', t.own, 'whole_row', wanted AND NOT keyed,
+        'name', rel::text, 'published', wanted, 'own', t.own, 'whole_row', wanted AND NOT keyed,
         'action', CASE WHEN wanted AND stale THEN 'copy'
                        WHEN wanted AND NOT t.published THEN 'join'
                        WHEN t.published AND NOT wanted THEN 'leave' END,
@@ -422,7 +422,7 @@ BEGIN
         PERFORM syncpool_migration.set_published(rel, false);
         PERFORM syncpool_migration.send(false, jsonb_build_object(
             'tag', 'ALTER TABLE', 'statement', '', 'role', session->'role', 'tables',
-            jsonb_build_array(jsonb_build_object('name', rel::text, 'action', 'leave'))));
+            jsonb_build_array(jsonb_build_object('name', rel::text, 'published', false, 'action', 'leave'))));
     END LOOP;
 END
 $$;

@@ -46,11 +46,11 @@ $$;
 
 -- The tables of a change that exist here.
 CREATE FUNCTION syncpool_migration.tables(change jsonb)
-RETURNS TABLE (rel regclass, action text, own "char", whole_row boolean, missing jsonb)
+RETURNS TABLE (rel regclass, published boolean, action text, own "char", whole_row boolean, missing jsonb)
 LANGUAGE sql AS $$
-    SELECT to_regclass(name), action, own, whole_row, missing
+    SELECT to_regclass(name), published, action, own, whole_row, missing
     FROM jsonb_to_recordset(nullif(change->'tables', 'null'))
-        t (name text, action text, own "char", whole_row boolean, missing jsonb)
+        t (name text, published boolean, action text, own "char", whole_row boolean, missing jsonb)
     WHERE to_regclass(name) IS NOT NULL
 $$;
 
@@ -232,6 +232,11 @@ BEGIN
     SELECT is_target, subid INTO link FROM syncpool_migration.link, syncpool_migration.worker;
 
     FOR t IN SELECT * FROM syncpool_migration.tables(change) LOOP
+        -- Without an identity it must not stay in this server's publication, from when it was in use.
+        IF NOT t.published THEN
+            PERFORM syncpool_migration.set_published(t.rel, false);
+        END IF;
+
         -- If the application has chosen FULL, its statement has set that.  Otherwise it is the program's.
         IF t.own <> 'f' OR t.own = (SELECT relreplident FROM pg_class WHERE oid = t.rel) THEN
             PERFORM syncpool_migration.set_identity(t.rel, t.own, t.whole_row);
