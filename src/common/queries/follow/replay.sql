@@ -142,6 +142,11 @@ BEGIN
             RETURN false;
         END IF;
 
+        -- The switchover brings large objects, with their owners, privileges and comments.
+        IF SQLSTATE = '42704' AND statement ~* '(^alter|\mon)\s+large\s+object\s+\d' THEN
+            RETURN false;
+        END IF;
+
         -- The capture cannot tell that a GRANT is about a relation that does not move.
         IF SQLSTATE IN ('42P01', '3F000') AND change->>'tag' IN ('GRANT', 'REVOKE')
             AND statement !~* '\mon\M.*,.*\m(to|from)\M' AND ((change->'has_temporary')::boolean
@@ -288,6 +293,13 @@ BEGIN
           AND age(xmin) <= 0
     LOOP
         EXECUTE format('ALTER TABLE ONLY %s ENABLE ALWAYS TRIGGER syncpool_fence', t.rel);
+    END LOOP;
+
+    -- It would reject a change of an old row.  Its validation or the switchover adds it again.
+    FOR t IN SELECT contypid::regtype AS type, conname FROM pg_constraint
+        WHERE change->>'tag' = 'ALTER DOMAIN' AND contypid <> 0 AND NOT convalidated AND age(xmin) <= 0
+    LOOP
+        EXECUTE format('ALTER DOMAIN %s DROP CONSTRAINT %I', t.type, t.conname);
     END LOOP;
 
     -- They have had their effect on the other server.  The switchover enables them again.
