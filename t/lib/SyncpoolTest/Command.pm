@@ -231,6 +231,9 @@ sub dump_of
 	$dump =~ s/^.* (?:TRIGGER|EXTENSION(?: IF NOT EXISTS)?) "?(?:pg_)?syncpool.*\n//gm;
 	$dump =~ s/ CONSTRAINT \w+_not_null\b//g;
 
+	# Before 16, a view's column is printed with its table even if there is only one.
+	$dump =~ s/^( SELECT )\w+\.(\w+\n   FROM )/$1$2/gm;
+
 	# A restore puts a child's columns in the order of its parent.
 	$dump =~ s/^((?:    .*\n)+)(?=\)\nINHERITS)/join "\n", sort(split m{,?\n}, $1), ''/gme;
 	$dump =~ s/\n+/\n/g;
