@@ -82,7 +82,7 @@ extern char *syncpool_identifier(const char *name);
 extern void syncpool_append_json(StringInfo out, const char *text);
 
 /* Copies libpq's result. */
-extern SyncpoolResult *syncpool_result_from(SyncpoolDb *db, const PGresult *result);
+extern SyncpoolResult *syncpool_result_from(SyncpoolDb *db, const PGresult *source);
 extern void syncpool_result_free(SyncpoolResult *result);
 
 /* These fail if there is no such row or column, and all but the first if it is null. */

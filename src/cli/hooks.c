@@ -16,14 +16,13 @@ describe_server(const char *prefix, const Server *server)
 bool
 run_hook(const char *option, const char *command, const Migration *migrations, int count)
 {
-	char *databases = NULL;
+	const char *databases = migrations->source.dbname;
 	int status;
 
 	if (!command)
 		return true;
-	for (int i = 0; i < count; i++)
-		databases = databases ? psprintf("%s\n%s", databases, migrations[i].source.dbname) :
-								pg_strdup(migrations[i].source.dbname);
+	for (int i = 1; i < count; i++)
+		databases = psprintf("%s\n%s", databases, migrations[i].source.dbname);
 	setenv("SYNCPOOL_COMMAND", command_names[options.command], true);
 	setenv("SYNCPOOL_DATABASES", databases, true);
 	describe_server("SYNCPOOL_SOURCE", &migrations->source);

@@ -42,9 +42,12 @@ static struct
 	bool committed;	  /* some database has moved, and so must all */
 } run_state;
 
-#define for_each_move(move) \
+/* These declare "move". */
+#define foreach_move() \
 	for (Move *move = run_state.moves; move < run_state.moves + run_state.count; move++)
-#define for_each_pending(move) for_each_move(move) if (!move->done)
+#define foreach_pending() \
+	foreach_move() \
+		if (!move->done)
 
 static bool
 hook(const char *option, const char *command)
@@ -122,7 +125,7 @@ undo(void)
 		give_up(EXIT_FAILURE);
 
 	/* Until something was prepared, there is only our own session to end. */
-	for_each_pending(move)
+	foreach_pending()
 	{
 		if (move->compared)
 			reopen(move);
@@ -133,7 +136,7 @@ undo(void)
 		(void) hook("--after-abort", options.after_abort);
 
 	set_deadline(options.timeout_ms + RECOVERY_MS, "cleaning up");
-	for_each_pending(move)
+	foreach_pending()
 	{
 		if (!move->compared)
 			continue;
@@ -146,7 +149,7 @@ undo(void)
 static void
 stop_writes(void)
 {
-	for_each_pending(move)
+	foreach_pending()
 	{
 		Server *from = move->pair.from;
 
@@ -156,7 +159,7 @@ stop_writes(void)
 	}
 	stop_point("fenced");
 
-	for_each_pending(move)
+	foreach_pending()
 	{
 		Server *from = move->pair.from;
 		char *prepared;
@@ -179,10 +182,13 @@ stop_writes(void)
 static void
 drain(void)
 {
-	for_each_pending(move) activity_note_quiet(move->pair.from, &move->quiet);
-	for_each_pending(move) activity_wait(move->pair.to, move->quiet.position);
+	foreach_pending()
+		activity_note_quiet(move->pair.from, &move->quiet);
+	foreach_pending()
+		activity_wait(move->pair.to, move->quiet.position);
 	stop_point("drained");
-	for_each_pending(move) carry_over(&move->carry);
+	foreach_pending()
+		carry_over(&move->carry);
 	stop_point("carried");
 }
 
@@ -258,7 +264,7 @@ move_application(void)
 			   command_names[options.command], expected);
 		give_up(EXIT_SUCCESS);
 	}
-	for_each_pending(move)
+	foreach_pending()
 	{
 		move->spare = server_connect_again(move->pair.from);
 		move->pair.from->spare_pid = move->spare->pid;
@@ -273,9 +279,10 @@ move_application(void)
 	set_deadline(options.timeout_ms, "raising the fence");
 	stop_writes();
 	drain();
-	for_each_pending(move) confirm(move);
+	foreach_pending()
+		confirm(move);
 
-	for_each_pending(move)
+	foreach_pending()
 	{
 		begin_commit(move);
 		set_deadline(RECOVERY_MS, psprintf("opening the %s", to_label));
@@ -287,7 +294,7 @@ move_application(void)
 	set_deadline(0, NULL);
 	on_failure(NULL);
 	forbid_refusal();
-	for_each_pending(move)
+	foreach_pending()
 		printf("The %s takes the writes now%s.  They were stopped for %.3f s.\n", to_label,
 			   run_state.count > 1 ? psprintf(" in database \"%s\"", move->pair.to->dbname) : "",
 			   now() - started);
@@ -368,7 +375,7 @@ hand_over(Migration *migrations, int count, bool forward)
 		accept_remember(target);
 	}
 
-	for_each_move(move)
+	foreach_move()
 	{
 		if (move->done)
 			printf("The %s takes the writes already.\n", move->pair.to->db.label);
@@ -383,7 +390,8 @@ hand_over(Migration *migrations, int count, bool forward)
 	forbid_refusal();
 	if (hook_due && !hook("--after-switch", options.after_switch))
 		exit_status = EXIT_FAILURE;
-	for_each_move(move) conclude(move);
+	foreach_move()
+		conclude(move);
 }
 
 static void

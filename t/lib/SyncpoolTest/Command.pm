@@ -229,7 +229,7 @@ sub dump_of
 	  s/^(COPY [^\n]*?)(?: \(([^\n]*)\))? +FROM stdin;\n(.*?)^\\\.$/"$1\n" . _sorted($2, $3)/gmse;
 	$dump =~ s/^(?:--|\\(?:un)?restrict |.* SET \(pg_attver=\d+\);$).*\n//gm;
 	$dump =~ s/^.* (?:TRIGGER|EXTENSION(?: IF NOT EXISTS)?) "?(?:pg_)?syncpool.*\n//gm;
-	$dump =~ s/ CONSTRAINT \w+_not_null\b//g;
+	$dump =~ s/ CONSTRAINT \w+_not_null\d*\b//g;
 
 	# Before 16, a view's column is printed with its table even if there is only one.
 	$dump =~ s/^( SELECT )\w+\.(\w+\n   FROM )/$1$2/gm;

@@ -11,5 +11,5 @@ captured AS (
     INSERT INTO syncpool_migration.identities SELECT relid, was::"char" FROM given WHERE by_capture::bool
     ON CONFLICT DO NOTHING)
 SELECT jsonb_agg(i) AS identities FROM (
-    SELECT relid::bigint, was FROM given WHERE NOT by_capture::bool
-    UNION SELECT * FROM json_to_recordset(:'identities') i (relid bigint, was text)) i;
+    SELECT relid::bigint, was, NULL::bool AS by_index FROM given WHERE NOT by_capture::bool
+    UNION SELECT * FROM json_to_recordset(:'identities') i (relid bigint, was text, by_index bool)) i;
