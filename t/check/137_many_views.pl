@@ -23,10 +23,11 @@ sql($_, <<~'SQL') for $pub, $sub;
 sql($sub, 'CREATE OR REPLACE VIEW v4711 AS SELECT 2 AS a');
 subscribe($pub, $sub, with => 'connect = false');
 
+# The lock table also takes whatever shared memory is spare, and later versions have more.
 like(
 	sql_error($pub, "SELECT count(pg_get_viewdef(oid)) FROM pg_class WHERE relkind = 'v'"),
 	qr/out of shared memory/,
-	'one statement cannot print them all');
+	'one statement cannot print them all') if major_version($pub) == 15;
 is(sql($sub, "SELECT object FROM syncpool.compare_schema('sub')"), 'public.v4711', 'but we can');
 
 done_testing();
