@@ -52,7 +52,6 @@ typedef struct Carry
 /* globals.c */
 extern void globals_check(Server *source, Server *target, SyncpoolFindings *findings);
 extern void globals_create_database(Server *source, Server *target);
-extern void globals_copy_roles(Server *source, Server *target);
 extern bool globals_copy(Server *from, Server *to);
 
 /* carry.c */

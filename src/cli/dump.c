@@ -240,6 +240,45 @@ skip_token(char *text)
 	fail("could not understand the script from pg_restore: a quotation has no end");
 }
 
+/* Passes on all in the entry's SQL that may be a name: each word, and each quoted identifier. */
+void
+entry_visit_names(const Entry *entry, void (*visit)(void *, const char *), void *arg)
+{
+	char *next = unconstify(char *, entry->sql);
+	StringInfoData name;
+
+	/* A string constant can have names too, as one of type aclitem does. */
+	initStringInfo(&name);
+	for (const char *c = entry->sql; *c; c++)
+	{
+		if (isalnum((unsigned char) *c) || *c == '_' || IS_HIGHBIT_SET(*c))
+			appendStringInfoChar(&name, *c);
+		else if (name.len > 0)
+		{
+			visit(arg, name.data);
+			resetStringInfo(&name);
+		}
+	}
+
+	while (*next)
+	{
+		const char *start = next;
+
+		next = skip_token(next);
+		if (*start != '"')
+			continue;
+
+		/* A doubled quote stands for itself. */
+		appendBinaryStringInfo(&name, start + 1, next - start - (*next == '"' ? 1 : 2));
+		if (*next != '"')
+		{
+			visit(arg, name.data);
+			resetStringInfo(&name);
+		}
+	}
+	pfree(name.data);
+}
+
 static void
 blank_out(char *start, const char *end)
 {

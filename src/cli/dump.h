@@ -65,6 +65,8 @@ is_kind(const Entry *entry, const char *kind)
 extern bool entry_depends_on(const Entry *entry, size_t flag);
 #define depends_on(entry, flag) entry_depends_on(entry, offsetof(Entry, flag))
 
+extern void entry_visit_names(const Entry *entry, void (*visit)(void *, const char *), void *arg);
+
 /* schema.c */
 extern void schema_find_rejected(const Dump *dump, Server *target, Entry **entries, int count,
 								 SyncpoolFindings *findings);

@@ -125,26 +125,6 @@ globals_create_database(Server *source, Server *target)
 		syncpool_get(fetch(source, "globals/create_database"), 0, "options"));
 }
 
-/* Creates the roles that the target lacks, as far as a trial of the schema needs them. */
-void
-globals_copy_roles(Server *source, Server *target)
-{
-	SyncpoolResult *ours = fetch(source, "globals/roles", "reads_passwords", "false");
-	SyncpoolResult *theirs = fetch(target, "globals/roles", "reads_passwords", "false");
-	StringInfoData sql;
-
-	/* Some objects can belong only to a superuser.  Another role's code must not run as one. */
-	initStringInfo(&sql);
-	for (int row = 0; row < ours->count; row++)
-	{
-		if (syncpool_find_row(theirs, "name", syncpool_get(ours, row, "name")) < 0)
-			appendStringInfo(&sql, "CREATE ROLE %s %s;",
-							 identifier(syncpool_get(ours, row, "name")),
-							 syncpool_get_bool(ours, row, "superuser") ? "SUPERUSER" : "");
-	}
-	run(target, "%s", sql.data);
-}
-
 static int
 compare_oids(const void *a, const void *b)
 {

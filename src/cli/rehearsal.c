@@ -9,7 +9,6 @@
  */
 #include "postgres_fe.h"
 
-#include "carry.h"
 #include "dump.h"
 #include "replication.h"
 #include "secret.h"
@@ -23,12 +22,17 @@ typedef struct Rehearsal
 {
 	Server *source;
 	Server *target;
-	const char *tables; /* JSON: the names of the source's that can be published */
-	const Plan *plan;	/* NULL with --no-schema */
-	bool is_faithful;	/* what the stand-in rejects, the target would */
-	bool has_chosen;	/* there are entries to try in this transaction */
-	int64 locks;		/* that those take */
+	const char *tables;	 /* JSON: the names of the source's that can be published */
+	const char *keyless; /* JSON: those whose replica identity we cannot try to create */
+	const Plan *plan;	 /* NULL with --no-schema */
+	bool is_faithful;	 /* what the stand-in rejects, the target would */
+	bool has_chosen;	 /* there are entries to try in this transaction */
+	int64 locks;		 /* that those take */
 	SyncpoolFindings *findings;
+
+	SyncpoolResult *roles; /* the source's */
+	SyncpoolResult *target_roles;
+	bool *is_role_chosen; /* for each of the source's */
 } Rehearsal;
 
 static bool
@@ -95,6 +99,78 @@ mark_entries(const Plan *plan, bool all, bool stands_in)
 	}
 }
 
+/*
+ * A table of an interrupted run may not have its key yet.  We do not touch such
+ * a table, but the restore will add the key.  Returns the names, as JSON.
+ */
+static char *
+keyless_tables(const Plan *plan, Server *source)
+{
+	StringInfoData oids;
+
+	initStringInfo(&oids);
+	for (int i = 0; i < plan->count; i++)
+	{
+		const Entry *entry = plan->entries[i];
+
+		if (entry->rejected && is_index(entry) && entry->dependencies[0] &&
+			(strstr(entry->sql, " PRIMARY KEY ") || strstr(entry->sql, " REPLICA IDENTITY ")))
+			appendStringInfo(&oids, "%s%u", oids.len > 0 ? "," : "", entry->dependencies[0]->oid);
+	}
+	return ask(source, "SELECT to_json('{%s}'::oid[]::regclass[])", oids.data);
+}
+
+/* A role stays locked once it has been created, or been given an object or a privilege. */
+static void
+choose_role(void *arg, const char *name)
+{
+	Rehearsal *rehearsal = arg;
+	int row = syncpool_find_row(rehearsal->roles, "name", name);
+
+	if (row < 0 || rehearsal->is_role_chosen[row])
+		return;
+	rehearsal->is_role_chosen[row] = true;
+	rehearsal->locks++;
+}
+
+/* Chooses the roles that the entry names, or that its extension's script does. */
+static void
+choose_roles(Rehearsal *rehearsal, const Entry *entry)
+{
+	SyncpoolResult *named;
+
+	entry_visit_names(entry, choose_role, rehearsal);
+	if (!is_kind(entry, "EXTENSION "))
+		return;
+	named = fetch(rehearsal->source, "program/extension_roles", "oids",
+				  psprintf("{%u}", entry->oid));
+	for (int row = 0; row < named->count; row++)
+		choose_role(rehearsal, syncpool_get(named, row, "name"));
+}
+
+/* Creates those of the chosen roles that the target lacks, and forgets the choice. */
+static void
+create_chosen_roles(Rehearsal *rehearsal)
+{
+	const SyncpoolResult *roles = rehearsal->roles;
+	StringInfoData sql;
+
+	/* Some objects can belong only to a superuser.  Another role's code must not run as one. */
+	initStringInfo(&sql);
+	for (int row = 0; row < roles->count; row++)
+	{
+		const char *name = syncpool_get(roles, row, "name");
+
+		if (rehearsal->is_role_chosen[row] &&
+			syncpool_find_row(rehearsal->target_roles, "name", name) < 0)
+			appendStringInfo(&sql, "CREATE ROLE %s %s;", identifier(name),
+							 syncpool_get_bool(roles, row, "superuser") ? "SUPERUSER" : "");
+		rehearsal->is_role_chosen[row] = false;
+	}
+	run(rehearsal->target, "%s", sql.data);
+	pfree(sql.data);
+}
+
 static void
 choose(Rehearsal *rehearsal, Entry *entry)
 {
@@ -102,6 +178,7 @@ choose(Rehearsal *rehearsal, Entry *entry)
 		return;
 	entry->chosen = rehearsal->has_chosen = true;
 	rehearsal->locks += entry->locks;
+	choose_roles(rehearsal, entry);
 	for (Entry **other = entry->dependencies; *other; other++)
 		choose(rehearsal, *other);
 }
@@ -138,7 +215,8 @@ check_tables(const Rehearsal *rehearsal)
 						"INSERT INTO pg_subscription_rel SELECT s.oid, relid, 'i'"
 						" FROM (%s) t, pg_subscription s WHERE subname = '" SUBSCRIPTION "'; %s",
 						tables,
-						sql_of(target, "program/sync_findings", "subscription", SUBSCRIPTION));
+						sql_of(target, "program/sync_findings", "subscription", SUBSCRIPTION,
+							   "facts", rehearsal->keyless));
 
 	for (int row = 0; row < found->count; row++)
 	{
@@ -166,14 +244,18 @@ try_chosen(Rehearsal *rehearsal)
 	{
 		Entry *entry = plan->entries[i];
 
-		entry->chosen |= is_implied(entry);
+		if (!entry->chosen && is_implied(entry))
+		{
+			entry->chosen = true;
+			choose_roles(rehearsal, entry);
+		}
 		if (entry->chosen)
 			entries[count++] = entry;
 		has_extension |= entry->chosen && is_kind(entry, "EXTENSION ");
 	}
 
 	(void) secret_begin(rehearsal->target);
-	globals_copy_roles(rehearsal->source, rehearsal->target);
+	create_chosen_roles(rehearsal);
 	schema_find_rejected(plan->dump, rehearsal->target, entries, count,
 						 rehearsal->is_faithful ? rehearsal->findings : &ignored);
 	if (has_extension)
@@ -214,6 +296,7 @@ rehearse_migration(Dump *dump, Server *source, Server *target, const Tables *tab
 	Rehearsal rehearsal = {.source = source,
 						   .target = &stand_in,
 						   .tables = names_to_publish(tables),
+						   .keyless = "[]",
 						   .findings = findings};
 	SyncpoolResult *facts;
 	bool same_encoding;
@@ -243,6 +326,10 @@ rehearse_migration(Dump *dump, Server *source, Server *target, const Tables *tab
 				 source->db.version / 10000 != target->db.version / 10000 ||
 					 (!same_encoding && !target->missing),
 				 target->missing);
+	rehearsal.keyless = keyless_tables(rehearsal.plan, source);
+	rehearsal.roles = fetch(source, "globals/roles", "reads_passwords", "false");
+	rehearsal.target_roles = fetch(&stand_in, "globals/roles", "reads_passwords", "false");
+	rehearsal.is_role_chosen = pg_malloc0(rehearsal.roles->count * sizeof(bool));
 
 	for (int i = 0; i < rehearsal.plan->count; i++)
 	{

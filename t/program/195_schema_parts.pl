@@ -17,6 +17,14 @@ admin($m, 'source', join '',
 # Each of these locks the parent, so that the two parts of a pair wait for each other.
 admin($m, 'source', join '', map { "CREATE TABLE b$_ () INHERITS (a101);" } 1 .. 600);
 
+# These are rehearsed on any version, with the roles that they name.
+admin($m, 'source', <<~'SQL');
+	CREATE ROLE "it's ""odd""$";
+	CREATE ROLE listed;
+	CREATE VIEW z AS SELECT 'listed=r/listed'::aclitem;
+	ALTER VIEW z OWNER TO "it's ""odd""$";
+	SQL
+
 SKIP:
 {
 	skip 'needs stop points', 1 unless has_stop_points($m->{target});

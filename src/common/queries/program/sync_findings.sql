@@ -1,4 +1,5 @@
 -- What only the extension can tell of a sync.  The rules see to the rest.
+-- "facts" names the tables whose replica identity is yet to be restored.
 \ir ../setup.psql
 SELECT severity = 'error' AS is_error, concat('table ' || relid::text || ': ', problem) AS problem,
        CASE code
@@ -9,4 +10,5 @@ SELECT severity = 'error' AS is_error, concat('table ' || relid::text || ': ', p
        CASE code WHEN 'identity' THEN relid END AS unwritable
 FROM syncpool.check(:'subscription')
 WHERE code IN ('type', 'constraint', 'search_path', 'snapshot', 'table')
-   OR code = 'identity' AND severity = 'error';
+   OR code = 'identity' AND severity = 'error'
+      AND relid NOT IN (SELECT coalesce(to_regclass(t), 0) FROM json_array_elements_text(:'facts') t);
