@@ -49,6 +49,7 @@ struct Server
 	int pid;	   /* of our backend, whatever a pooler tells libpq */
 	int spare_pid; /* of our second backend, or 0 */
 	bool is_source;
+	bool pooled; /* there is a connection pooler in between */
 	bool superuser;
 	bool missing;	 /* the database does not exist, and conn leads to another */
 	bool locked_out; /* it does, but conn leads to another, as the fence keeps our role out */

@@ -136,7 +136,9 @@ set_up_session(Server *server, const char *dbname)
 	SyncpoolResult *session;
 	StringInfoData settings;
 
-	if (is_pooled(server) && !try_route(server, dbname, ROUTE_WAL_SENDER))
+	server->pooled |= is_pooled(server);
+	if (server->pooled && !routes[server->route].replication &&
+		!try_route(server, dbname, ROUTE_WAL_SENDER))
 		refuse("Connect to the server itself, or through PgBouncer 1.23 or later as a role with "
 			   "REPLICATION.",
 			   "the %s is behind a connection pooler that gives us no session of our own: %s",

@@ -87,6 +87,16 @@ loses_data(const SyncpoolDifference *difference)
 			strcmp(difference->kind, "sequence") == 0);
 }
 
+/* A role that the server has had of its own, whose grants would be differences by themselves. */
+static bool
+stays_behind(Server *from, const SyncpoolDifference *difference)
+{
+	return !difference->to && strcmp(difference->kind, "role") == 0 &&
+		   syncpool_get_bool(fetch(from, "globals/is_own", "twins", from->state.made_roles, "role",
+								   difference->name),
+							 0, "is_own");
+}
+
 static const char *
 remedy(const Pair *pair, const SyncpoolDifference *difference)
 {
@@ -116,6 +126,7 @@ definitions_compare(const Pair *pair, SyncpoolFindings *findings)
 		const char *problem;
 
 		if (is_accepted(pair->target, difference->kind, difference->object) ||
+			stays_behind(pair->from, difference) ||
 			(!loses_data(difference) &&
 			 is_accepted(pair->target, AS_FOUND, digest_of(difference))) ||
 			simple_string_list_member(&parked,

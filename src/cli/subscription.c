@@ -86,6 +86,7 @@ monetary_locale(Server *server)
  *
  * The worker does not answer while it replays a schema change, which may take hours.
  * A WAL sender that gave up on it would have it start the same change over for ever.
+ * A pooler does not let us say so.
  */
 static char *
 subscription_conninfo(Server *subscriber, const Server *publisher)
@@ -97,7 +98,7 @@ subscription_conninfo(Server *subscriber, const Server *publisher)
 
 	if (!parsed || !(subscriber->is_source || subscriber->state.following))
 		return conninfo;
-	if (subscriber->state.following)
+	if (subscriber->state.following && !publisher->pooled)
 		settings = psprintf("%s -c wal_sender_timeout=0 -c tcp_keepalives_idle=30"
 							" -c tcp_keepalives_interval=10",
 							settings);
