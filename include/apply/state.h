@@ -46,8 +46,8 @@ extern void syncpool_apply_state_attach(void);
 extern void syncpool_apply_state_before_receive(void);
 extern void syncpool_apply_state_received(const char *message, int length);
 
-/* For that worker too.  Has it yet to get past an error? */
-extern bool syncpool_apply_state_has_error(void);
+/* For that worker too.  The SQLSTATE of an error that it has yet to get past, or 0. */
+extern int syncpool_apply_state_error_code(void);
 
 /* It tells a successor that starts at this position to get transactions whole, and is told. */
 extern void syncpool_apply_state_want_whole(XLogRecPtr start);

@@ -116,7 +116,7 @@ static void
 note_streamed_relation(const LogicalRepRelation *remote)
 {
 	bool lacks_key = remote->replident == REPLICA_IDENTITY_FULL &&
-					 (syncpool_apply_state_has_error() || !has_key(remote));
+					 (syncpool_apply_state_error_code() != 0 || !has_key(remote));
 	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
 
 	if (lacks_key)
@@ -222,7 +222,10 @@ inspect_streamed(int type, StringInfo message)
 	else if (type == LOGICAL_REP_MSG_TRUNCATE)
 	{
 		last_described = InvalidOid;
-		if (syncpool_apply_state_has_error())
+
+		/* It may have failed before, unless a parallel worker has merely met a syncing table. */
+		if (syncpool_apply_state_error_code() != 0 &&
+			syncpool_apply_state_error_code() != ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE)
 			return SYNCPOOL_WANTED_WHOLE;
 	}
 	return SYNCPOOL_NOT_WANTED;

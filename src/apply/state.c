@@ -58,6 +58,7 @@ typedef struct Entry
 	pid_t pid; /* of the leader apply worker, or 0 */
 	TimestampTz used_at;
 	bool error_is_helpers; /* a parallel apply worker of this leader raised it */
+	int error_code;
 	Place error_place;
 	bool wants_whole; /* transactions, if its stream starts at whole_from */
 	XLogRecPtr whole_from;
@@ -213,7 +214,7 @@ syncpool_apply_state_set_lookout(Oid subid, const SyncpoolLookout *lookout)
 
 /* Keeps the error of a leader or parallel apply worker. */
 static void
-record_error(const char *text)
+record_error(int code, const char *text)
 {
 	bool is_leader = syncpool_is_leader_apply_worker(MyLogicalRepWorker);
 	int length = pg_mbcliplen(text, (int) strlen(text), SYNCPOOL_APPLY_ERROR_SIZE - 1);
@@ -229,6 +230,7 @@ record_error(const char *text)
 	{
 		memcpy(entry->state.error, text, length);
 		entry->state.error[length] = '\0';
+		entry->error_code = code;
 	}
 
 	/* A lost connection does not cure the transaction that failed before. */
@@ -271,7 +273,7 @@ at_log_message(ErrorData *error)
 		else if (OidIsValid(MyLogicalRepWorker->relid))
 			record_failed_table(MyLogicalRepWorker->relid);
 		else
-			record_error(syncpool_error_describe(error, error->context));
+			record_error(error->sqlerrcode, syncpool_error_describe(error, error->context));
 	}
 	if (!syncpool_missed_sees_message(error))
 		error->output_to_server = false;
@@ -284,7 +286,8 @@ at_leader_exit(int code, Datum arg)
 {
 	/* The log hook hears only of what is logged. */
 	if (code != 0 && !stream.has_exit_reason)
-		record_error("the apply worker failed, and log_min_messages hides its error");
+		record_error(ERRCODE_INTERNAL_ERROR,
+					 "the apply worker failed, and log_min_messages hides its error");
 
 	SpinLockAcquire(&shared->mutex);
 	stream.entry->pid = 0;
@@ -430,10 +433,10 @@ syncpool_apply_state_received(const char *message, int length)
 		stream.started_at = GetCurrentTimestamp();
 }
 
-bool
-syncpool_apply_state_has_error(void)
+int
+syncpool_apply_state_error_code(void)
 {
-	return stream.entry->state.error_at != 0;
+	return stream.entry->state.error_at != 0 ? stream.entry->error_code : 0;
 }
 
 /* Only leaders use these two fields, and one at a time. */

@@ -91,10 +91,6 @@ check_readiness(Move *move)
 		pair->to->state.phase == PHASE_STANDBY)
 		definitions_compare(pair, &findings);
 	refuse_on_errors(pair, &findings);
-
-	set_deadline(options.timeout_ms, NULL);
-	confirm_synchronous_commit(pair->to);
-	set_deadline(0, NULL);
 }
 
 /*

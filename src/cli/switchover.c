@@ -372,6 +372,12 @@ hand_over(Migration *migrations, int count, bool forward)
 		hook_due |= !move->done || move->pair.from->state.stopped_by;
 		run_state.committed |= move->done && move->pair.from->state.stopped_by &&
 							   move->pair.from->state.together;
+
+		/* Before our first commit there, which would wait without end. */
+		set_deadline(options.timeout_ms, NULL);
+		if (!move->done)
+			confirm_synchronous_commit(move->pair.to);
+		set_deadline(0, NULL);
 		accept_remember(target);
 	}
 
