@@ -218,18 +218,38 @@ append_write(StringInfo sql, const Carry *carry, const Carried *relation, int nu
 			return;
 		append_view_check(sql, relation, number);
 	}
-	else
+	else if (populated)
 	{
-		appendStringInfo(sql, "REFRESH MATERIALIZED VIEW %s WITH NO DATA;",
-						 carried_text(relation, TO, "name"));
-		if (populated)
-		{
-			append_kind(sql, relation, 'r');
-			append_insert(sql, relation, number, false);
-			append_kind(sql, relation, 'm');
-		}
+		append_kind(sql, relation, 'r');
+		appendStringInfo(sql, "LOCK ONLY %s;", carried_text(relation, TO, "name"));
+		append_insert(sql, relation, number, false);
+		append_kind(sql, relation, 'm');
 	}
 	append_read(sql, carry, relation, number, TO, false, true);
+}
+
+/*
+ * Empties the materialized views that append_write() fills or leaves unpopulated.
+ * That must commit first: the server keeps its cache entry of a relation that has
+ * a new file, and does not expect the kind of such an entry to change.
+ */
+static void
+empty_views(const Carry *carry, Carried **relations, int count)
+{
+	StringInfoData sql;
+
+	initStringInfo(&sql);
+	for (int i = 0; i < count; i++)
+	{
+		if (carried_kind(relations[i], FROM) == 'm' &&
+			(carry->to->superuser || !carried_is(relations[i], FROM, "populated")))
+			appendStringInfo(&sql,
+							 BEGIN_UNFLUSHED "REFRESH MATERIALIZED VIEW %s WITH NO DATA; COMMIT;",
+							 carried_text(relations[i], TO, "name"));
+	}
+	if (sql.len > 0)
+		run(carry->to, "%s", sql.data);
+	pfree(sql.data);
 }
 
 /* A view that is refreshed may read an older one, and any table. */
@@ -312,6 +332,7 @@ rows_copy(const Carry *carry, Carried **relations, int count)
 	if (count > 1)
 		run(carry->to, "CREATE INDEX ON pg_temp.syncpool_lines (number)");
 
+	empty_views(carry, relations, count);
 	write_relations(carry, relations, count, true);
 	write_relations(carry, relations, count, false);
 
