@@ -68,13 +68,19 @@ admin($m, 'source', $remedy);
 cli_ok($m, 'switchover --verify=changed', 2, qr/public\.t differs/, 'what it has left out');
 cli_ok($m, 'verify --repair', 0, qr/repairing/, 'mended');
 
+# The pool would put back a missing row by itself, so this loses an update.
 admin($m, 'target', 'INSERT INTO t VALUES (2)');
-admin($m, 'source', 'BEGIN; INSERT INTO t VALUES (2); INSERT INTO child VALUES (2); COMMIT');
+admin($m, 'source', 'BEGIN; INSERT INTO t VALUES (2); UPDATE t SET n = 9; COMMIT');
 my $conflict = qr/(?:conflict=insert_exists|duplicate key).*?finished at ([0-9A-F\/]+)/s;
 $m->{target}->wait_for_log($conflict);
 my ($lsn) = slurp_file($m->{target}->logfile) =~ $conflict;
 admin($m, 'target', "ALTER SUBSCRIPTION migrate_shop SKIP (lsn = '$lsn')");
-cli_ok($m, 'switchover --verify=changed', 2, qr/public\.child differs/, 'a skipped transaction');
+wait_sql($m->{target}, <<~'SQL', 't', db => 'shop');
+	SELECT subskiplsn = '0/0' AND last_error IS NULL AND apply_pid IS NOT NULL
+	FROM pg_subscription JOIN syncpool.status USING (subname)
+	SQL
+disconnect($m->{target});
+cli_ok($m, 'switchover --verify=changed', 2, qr/public\.t\b.*differ/, 'a skipped transaction');
 cli_ok($m, 'verify --repair', 0, qr/repairing/, 'mended');
 
 like(after_proof($_), qr/\A2 .*has changed since the comparison/s, "after the proof: $_")
