@@ -17,6 +17,7 @@ use Test::More;
 
 my $m = new_migration(conf => 'autovacuum_naptime = 1');
 my ($source, $target) = @$m{qw(source target)};
+plan skip_all => 'needs stop points' unless has_stop_points($target);
 
 admin($m, 'source', <<~'SQL');
 	SET ROLE app;
@@ -77,14 +78,21 @@ append_to_file("$directory/deploy", <<~'SQL');
 	SQL
 
 my $errors = '';
-my @load = map {
-	IPC::Run::start(
-		[ 'pgbench', '-n', '-T3600', @$_, $application ],
-		'>', \my $ignored,
-		'2>>', \$errors)
-} [qw(-c2 -R30)], [ '-R0.5', "-f$directory/deploy" ];
 
-for my $command ('check', 'migrate', 'status', 'verify', 'switchover --dry-run --reverse', 'finish')
+sub start_pgbench
+{
+	my ($side, @options) = @_;
+
+	return IPC::Run::start(
+		[ 'pgbench', '-n', @options, $m->{$side}->connstr('shop') . ' user=app' ],
+		'>', \my $ignored,
+		'2>>', \$errors);
+}
+
+my @load = map { start_pgbench('source', '-T3600', @$_) } [qw(-c2 -R30)],
+  [ '-R0.5', "-f$directory/deploy" ];
+
+for my $command ('check', 'migrate', 'status', 'verify', 'switchover --dry-run --reverse')
 {
 	my ($status, $output) = cli($m, split / /, $command);
 
@@ -95,10 +103,38 @@ is(scalar(grep { $_->pump_nb; $_->pumpable } @load), 2, 'both clients are still 
 $_->kill_kill for @load;
 is($errors, '', 'no statement has failed');
 
+# The real moves, with one deploy as each begins.  Only the fence ends the clients.
+for ([ 'switchover', 'source' ], [ 'rollback', 'target' ])
+{
+	my ($command, $side) = @$_;
+	my $deploy = start_pgbench($side, '-t1', "-f$directory/deploy");
+	my $clients = start_pgbench($side, qw(-T3600 -c2 -R30));
+
+	$errors = '';
+	$process = suspend_cli($m, 'prepared', $command, '--reverse');
+	$deploy->finish;
+	$clients->pump_nb;
+	is($errors, '', "$command: no statement fails before the fence");
+	$process->{harness}->signal('CONT');
+	my ($status, $output) = finish_cli($process);
+
+	# A deploy that ends after the proof has it refused.
+	($status, $output) = cli($m, $command, '--reverse') if $output =~ /changed since the comp/;
+	is($status, 0, "$command under pgbench and a deploy") or diag $output;
+	$clients->finish;
+	same_contents_ok($m, $command);
+}
+
+$errors = '';
+my $clients = start_pgbench('source', qw(-T3600 -c2 -R30));
+cli_ok($m, 'finish --lift-fence', 0, qr/removed/, 'finish under pgbench');
+$clients->kill_kill;
+is($errors, '', 'no statement has failed');
+
 # pg_cron's launcher outlives the fence, and its jobs do not get through.
 SKIP:
 {
-	skip 'needs pg_cron on both servers', 3
+	skip 'needs pg_cron on both servers', 5
 	  if grep { !sql($_, "SELECT name FROM pg_available_extensions WHERE name = 'pg_cron'") }
 	  $source,
 	  $target;
@@ -121,6 +157,9 @@ SKIP:
 	cli_ok($m, 'migrate', 0, qr/verified/, 'pg_cron: migrate');
 	cli_ok($m, 'switchover --reverse', 0, qr/writes now/, 'pg_cron: switchover');
 	is(sql($source, $launcher), $before, 'its launcher is still there');
+
+	cli_ok($m, 'rollback', 0, qr/writes now/, 'pg_cron: rollback');
+	is(sql($source, $launcher), $before, 'it is there after the rollback too');
 }
 
 done_testing();
