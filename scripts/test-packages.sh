@@ -1,7 +1,7 @@
 #!/bin/bash
 #
 # Check what a user gets from the source archive of REV (default HEAD), built
-# with PGXS, with Meson and as a Debian package.
+# with PGXS, with Meson and as a Debian package, and from a clone.
 
 # shellcheck source=scripts/common.sh
 . "$(dirname "$0")/common.sh"
@@ -43,13 +43,33 @@ check_versions() {
 		die "debian/changelog does not start with version $version"
 }
 
+# try_out NAME: run a sync and a migration with the files in NAME/root.
+try_out() {
+	remove_from_server
+	cp -r "$run/$1/root/." "$destdir"
+	hand_over "$run/$1"
+	quietly unprivileged make PG_CONFIG="$bindir/pg_config" PROVE_TESTS='t/*/001*.pl t/*/085*.pl' \
+		installcheck
+}
+
 check_pgxs() {
-	say "PGXS installs and uninstalls"
+	say "PGXS installs, runs a migration and uninstalls"
 	unpack pgxs
 	quietly make -j"$jobs" PG_CONFIG="$pg_config" DESTDIR="$run/pgxs/root" install
 	installed_files "$run/pgxs/root" >"$run/files"
+	try_out pgxs
 	quietly make PG_CONFIG="$pg_config" DESTDIR="$run/pgxs/root" uninstall
 	installed_files "$run/pgxs/root" | diff /dev/null -
+}
+
+check_clone() {
+	say "a clone installs the same files, and runs a migration"
+	git clone --quiet --no-checkout "file://$checkout" "$run/clone/source"
+	cd "$run/clone/source"
+	git checkout --quiet "$(git -C "$checkout" rev-parse "${REV:-HEAD}")"
+	quietly make -j"$jobs" PG_CONFIG="$pg_config" DESTDIR="$run/clone/root" install
+	installed_files "$run/clone/root" | diff "$run/files" -
+	try_out clone
 }
 
 check_meson() {
@@ -70,17 +90,12 @@ check_meson() {
 }
 
 check_debian() {
-	say "the Debian package holds the same files, passes installcheck and runs a migration"
+	say "the Debian package holds the same files, and runs a migration"
 	unpack debian
 	quietly dpkg-buildpackage --build=binary --no-sign --jobs="$jobs"
 	dpkg-deb --extract ../"postgresql-$major-syncpool_"*.deb "$run/debian/root"
 	installed_files "$run/debian/root" | diff "$run/files" -
-
-	remove_from_server
-	cp -r "$run/debian/root/." "$destdir"
-	hand_over "$run/debian"
-	quietly unprivileged make PG_CONFIG="$bindir/pg_config" PROVE_TESTS='t/*/001*.pl t/*/085*.pl' \
-		installcheck
+	try_out debian
 }
 
 remove_from_server() {
@@ -100,6 +115,7 @@ version=$(extension_version)
 archive=$(OUTPUT=$run "$checkout/scripts/dist.sh")
 check_versions
 check_pgxs
+check_clone
 check_meson
 check_debian
 say "all packages are in order: $run"
