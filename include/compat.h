@@ -124,6 +124,22 @@ syncpool_report_other_origin(struct EState *estate, struct ResultRelInfo *leaf,
 #define reindex_relation(stmt, relid, flags, params) reindex_relation(relid, flags, params)
 #define LockHeldByMe(tag, mode, or_stronger) LockHeldByMe(tag, mode)
 #define RestrictSearchPath() ((void) 0)
+
+/*
+ * Loops over a List that declare their variable.  The outer "for" runs once, for the sake of
+ * its declaration.  The name of the state is the one that foreach_current_index() expects.
+ */
+#define syncpool_foreach_as(type, var, field, list) \
+	for (ForEachState var##__state = {(list), -1}; var##__state.i == -1; var##__state.i = -2) \
+		for (type var; ++var##__state.i < list_length(var##__state.l) && \
+					   (var = var##__state.l->elements[var##__state.i].field, true);)
+#define foreach_ptr(type, var, list) syncpool_foreach_as(type *, var, ptr_value, list)
+#define foreach_node foreach_ptr
+#define foreach_oid(var, list) syncpool_foreach_as(Oid, var, oid_value, list)
+#define foreach_int(var, list) syncpool_foreach_as(int, var, int_value, list)
+#undef foreach_delete_current
+#define foreach_delete_current(list, var) \
+	((List *) (var##__state.l = list_delete_nth_cell(list, var##__state.i--)))
 #endif
 
 /* ---- Changed in 16 ---- */

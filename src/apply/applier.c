@@ -33,12 +33,11 @@ static uint64
 stream_options(const Subscription *sub)
 {
 	uint64 digest = add_text(0, sub->conninfo);
-	ListCell *cell;
 
 	digest = add_text(digest, sub->slotname);
 	digest = add_text(digest, syncpool_sub_origin(sub));
-	foreach(cell, sub->publications)
-		digest = add_text(digest, strVal(lfirst(cell)));
+	foreach_node(String, publication, sub->publications)
+		digest = add_text(digest, strVal(publication));
 	return digest;
 }
 

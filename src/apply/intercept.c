@@ -172,13 +172,10 @@ static void
 end_streamed(TransactionId xid, bool aborted)
 {
 	bool began = false;
-	ListCell *cell;
 
 	streamed = list_delete_oid(streamed, xid);
-	foreach(cell, roots)
+	foreach_ptr(Described, root, roots)
 	{
-		Described *root = lfirst(cell);
-
 		if (root->xid != xid)
 			continue;
 		if (!aborted)
@@ -198,7 +195,7 @@ end_streamed(TransactionId xid, bool aborted)
 			if (state == SUBREL_STATE_READY || state == SUBREL_STATE_SYNCDONE)
 				syncpool_watch_record_add(MySubscription->oid, &record);
 		}
-		roots = foreach_delete_current(roots, cell);
+		roots = foreach_delete_current(roots, root);
 		pfree(root);
 	}
 	if (began)
@@ -383,12 +380,10 @@ apply_row(Change *change, StringInfo body)
 static bool
 has_only_leaves_in(Oid relid, List *members)
 {
-	ListCell *cell;
-
-	foreach(cell, syncpool_table_tree(relid, AccessShareLock))
+	foreach_oid(member, syncpool_table_tree(relid, AccessShareLock))
 	{
-		if (get_rel_relkind(lfirst_oid(cell)) != RELKIND_PARTITIONED_TABLE &&
-			!list_member_oid(members, lfirst_oid(cell)))
+		if (get_rel_relkind(member) != RELKIND_PARTITIONED_TABLE &&
+			!list_member_oid(members, member))
 			return false;
 	}
 	return true;
@@ -403,14 +398,13 @@ add_referring_roots(List **relids)
 {
 	List *members = NIL;
 	bool others = false;
-	ListCell *cell;
 
-	foreach(cell, *relids)
-		members = list_concat(members, syncpool_table_tree(lfirst_oid(cell), RowExclusiveLock));
-	foreach(cell, heap_truncate_find_FKs(members))
+	foreach_oid(relid, *relids)
+		members = list_concat(members, syncpool_table_tree(relid, RowExclusiveLock));
+	foreach_oid(referring, heap_truncate_find_FKs(members))
 	{
-		if (has_only_leaves_in(lfirst_oid(cell), members))
-			*relids = lappend_oid(*relids, lfirst_oid(cell));
+		if (has_only_leaves_in(referring, members))
+			*relids = lappend_oid(*relids, referring);
 		else
 			others = true;
 	}
@@ -432,11 +426,10 @@ apply_truncate(StringInfo body)
 	List *remoteids = logicalrep_read_truncate(body, &cascade, &restart_sequences);
 	List *relids = NIL;
 	bool needed;
-	ListCell *cell;
 
-	foreach(cell, remoteids)
+	foreach_oid(remoteid, remoteids)
 	{
-		LogicalRepRelMapEntry *entry = logicalrep_rel_open(lfirst_oid(cell), RowExclusiveLock);
+		LogicalRepRelMapEntry *entry = logicalrep_rel_open(remoteid, RowExclusiveLock);
 
 		if (applies_to(entry))
 			relids = lappend_oid(relids, entry->localreloid);
@@ -474,12 +467,9 @@ syncpool_intercept_expects_truncate(void)
 {
 	List *tables = GetSubscriptionRelations(MySubscription->oid, false);
 	List *ready = NIL;
-	ListCell *cell;
 
-	foreach(cell, tables)
+	foreach_ptr(const SubscriptionRelState, table, tables)
 	{
-		const SubscriptionRelState *table = lfirst(cell);
-
 		if (table->state == SUBREL_STATE_READY)
 			ready = lappend_oid(ready, table->relid);
 	}

@@ -135,10 +135,9 @@ int64
 syncpool_missed_rows(Oid subid)
 {
 	int64 total = 0;
-	ListCell *cell;
 
-	foreach(cell, syncpool_store_rows(&counts, subid, InvalidOid))
-		total += *(int64 *) lfirst(cell);
+	foreach_ptr(int64, count, syncpool_store_rows(&counts, subid, InvalidOid))
+		total += *count;
 	return total;
 }
 

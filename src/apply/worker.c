@@ -306,11 +306,9 @@ replace_functions(void)
 static bool
 has_synced_tables(void)
 {
-	ListCell *cell;
-
-	foreach(cell, GetSubscriptionRelations(MySubscription->oid, true))
+	foreach_ptr(SubscriptionRelState, table, GetSubscriptionRelations(MySubscription->oid, true))
 	{
-		if (((SubscriptionRelState *) lfirst(cell))->state == SUBREL_STATE_SYNCDONE)
+		if (table->state == SUBREL_STATE_SYNCDONE)
 			return true;
 	}
 	return false;

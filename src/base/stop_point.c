@@ -11,6 +11,7 @@
 #include "postgres.h"
 
 #include "base/stop_point.h"
+#include "compat.h"
 
 #ifdef SYNCPOOL_STOP_POINTS
 
@@ -35,11 +36,9 @@ static List *scope = NIL;
 static bool
 in_scope(const char *table)
 {
-	ListCell *cell;
-
-	foreach(cell, scope)
+	foreach_ptr(char, name, scope)
 	{
-		if (strcmp(lfirst(cell), table) == 0)
+		if (strcmp(name, table) == 0)
 			return true;
 	}
 	return false;

@@ -22,6 +22,7 @@
 #include "catalog/records.h"
 #include "catalog/repairs.h"
 #include "catalog/watches.h"
+#include "compat.h"
 
 /* A row of syncpool.copy_catalog. */
 typedef struct CopyRow
@@ -236,12 +237,9 @@ SyncpoolCopyRecord
 syncpool_copy_record_get(Oid subid, Oid relid)
 {
 	SyncpoolCopyRecord copy = {0};
-	ListCell *cell;
 
-	foreach(cell, syncpool_store_rows(&copies, subid, relid))
+	foreach_ptr(const CopyRow, row, syncpool_store_rows(&copies, subid, relid))
 	{
-		const CopyRow *row = lfirst(cell);
-
 		if (TransactionIdIsValid(row->writer))
 			copy.writers = lappend_oid(copy.writers, row->writer);
 		if (row->fingerprint == NULL)
@@ -306,13 +304,10 @@ XLogRecPtr
 syncpool_slot_needed_from(Oid subid, const char *slot_name)
 {
 	SlotNeed need = {slot_name, InvalidXLogRecPtr};
-	ListCell *cell;
 
 	/* Such a slot serves nothing else. */
-	foreach(cell, syncpool_backlog_records(subid, InvalidOid))
+	foreach_ptr(const SyncpoolBacklogRecord, backlog, syncpool_backlog_records(subid, InvalidOid))
 	{
-		const SyncpoolBacklogRecord *backlog = lfirst(cell);
-
 		if (strcmp(NameStr(backlog->slot_name), slot_name) == 0)
 			return backlog->position;
 	}

@@ -26,11 +26,9 @@
 static bool
 has_work(const SyncpoolSyncCheck *sync)
 {
-	ListCell *cell;
-
-	foreach(cell, sync->tables)
+	foreach_ptr(SyncpoolCheckedTable, table, sync->tables)
 	{
-		if (((SyncpoolCheckedTable *) lfirst(cell))->to_copy)
+		if (table->to_copy)
 			return true;
 	}
 	return false;
@@ -173,7 +171,6 @@ apply_workers_taken(const SyncpoolCheck *check)
 	Relation rel = table_open(SubscriptionRelationId, AccessShareLock);
 	SysScanDesc scan = systable_beginscan(rel, InvalidOid, false, GetActiveSnapshot(), 0, NULL);
 	HeapTuple tuple;
-	ListCell *cell;
 
 	while ((tuple = systable_getnext(scan)) != NULL)
 		subids = lappend_oid(subids, ((Form_pg_subscription) GETSTRUCT(tuple))->oid);
@@ -181,8 +178,8 @@ apply_workers_taken(const SyncpoolCheck *check)
 	table_close(rel, AccessShareLock);
 
 	LWLockAcquire(LogicalRepWorkerLock, LW_SHARED);
-	foreach(cell, subids)
-		count += logicalrep_worker_find(lfirst_oid(cell), InvalidOid, true) != NULL;
+	foreach_oid(subid, subids)
+		count += logicalrep_worker_find(subid, InvalidOid, true) != NULL;
 	LWLockRelease(LogicalRepWorkerLock);
 	return count;
 }

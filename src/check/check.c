@@ -42,16 +42,15 @@ syncpool_check(PG_FUNCTION_ARGS)
 {
 	SyncpoolCheck check;
 	SyncpoolSyncCheck sync = {.check = &check};
-	ListCell *cell;
 
 	syncpool_check_begin(&check, fcinfo);
 	check_owner(&check);
 	syncpool_check_publisher(&sync);
 	syncpool_check_local_capacity(&sync);
-	foreach(cell, sync.tables)
+	foreach_ptr(SyncpoolCheckedTable, table, sync.tables)
 	{
 		CHECK_FOR_INTERRUPTS();
-		syncpool_check_target(&sync, lfirst(cell));
+		syncpool_check_target(&sync, table);
 	}
 	syncpool_check_end(&check, fcinfo);
 	return (Datum) 0;

@@ -41,11 +41,8 @@ is_subscribed(const SyncpoolCheck *check, Oid relid)
 void
 syncpool_check_unsubscribed(SyncpoolCheck *check)
 {
-	ListCell *cell;
-
-	foreach(cell, check->inventory->tables)
+	foreach_ptr(const SyncpoolRemoteTable, table, check->inventory->tables)
 	{
-		const SyncpoolRemoteTable *table = lfirst(cell);
 		Oid relid = syncpool_remote_is_listed(table) ? syncpool_remote_counterpart(table) :
 													   InvalidOid;
 
@@ -103,12 +100,9 @@ left_out(const SyncpoolRemoteTable *table)
 {
 	int whole_actions = 0;
 	bool omits_columns = false;
-	ListCell *cell;
 
-	foreach(cell, table->listings)
+	foreach_ptr(const SyncpoolListing, listing, table->listings)
 	{
-		const SyncpoolListing *listing = lfirst(cell);
-
 		omits_columns |= listing->omits_columns;
 		if (!listing->filtered)
 			whole_actions |= listing->actions;
@@ -130,11 +124,8 @@ left_out(const SyncpoolRemoteTable *table)
 void
 syncpool_check_partial(SyncpoolCheck *check)
 {
-	ListCell *cell;
-
-	foreach(cell, check->inventory->tables)
+	foreach_ptr(const SyncpoolRemoteTable, table, check->inventory->tables)
 	{
-		const SyncpoolRemoteTable *table = lfirst(cell);
 		const char *what = NULL;
 
 		for (int i = 0; !what && i < list_length(table->leaves); i++)
@@ -205,12 +196,8 @@ has_other_feeder(const SyncpoolCheck *check, const SyncpoolRemoteTable *table)
 void
 syncpool_check_unpublished(SyncpoolCheck *check)
 {
-	ListCell *cell;
-
-	foreach(cell, check->inventory->tables)
+	foreach_ptr(const SyncpoolRemoteTable, table, check->inventory->tables)
 	{
-		const SyncpoolRemoteTable *table = lfirst(cell);
-
 		if (holds_user_data(table) && !table->unlogged && table->listings == NIL &&
 			!has_other_feeder(check, table))
 			check_contents(check, table, "unpublished",
@@ -222,12 +209,8 @@ syncpool_check_unpublished(SyncpoolCheck *check)
 void
 syncpool_check_unlogged(SyncpoolCheck *check)
 {
-	ListCell *cell;
-
-	foreach(cell, check->inventory->tables)
+	foreach_ptr(const SyncpoolRemoteTable, table, check->inventory->tables)
 	{
-		const SyncpoolRemoteTable *table = lfirst(cell);
-
 		if (holds_user_data(table) && table->unlogged)
 			check_contents(check, table, "unlogged", "unlogged, so it is not replicated",
 						   COPY_HINT);
@@ -247,11 +230,8 @@ has_remote_pages(SyncpoolCheck *check, const SyncpoolRemoteTable *table)
 void
 syncpool_check_matview(SyncpoolCheck *check)
 {
-	ListCell *cell;
-
-	foreach(cell, check->inventory->tables)
+	foreach_ptr(const SyncpoolRemoteTable, table, check->inventory->tables)
 	{
-		const SyncpoolRemoteTable *table = lfirst(cell);
 		const char *state = NULL;
 		Relation rel;
 		Oid relid;
@@ -364,12 +344,9 @@ syncpool_check_sequence(SyncpoolCheck *check)
 {
 	SyncpoolSequences sequences = syncpool_sequences_fetch(syncpool_check_conn(check), check->sub,
 														   true, compare_sequence, check);
-	ListCell *cell;
 
-	foreach(cell, sequences.paired)
+	foreach_ptr(const SyncpoolSequence, sequence, sequences.paired)
 	{
-		const SyncpoolSequence *sequence = lfirst(cell);
-
 		if (sequence->has_counterpart && sequence->problem)
 			syncpool_check_report(check, SYNCPOOL_ERROR, "sequence", sequence->relid,
 								  "the sequence could not be compared with the publisher's",

@@ -125,12 +125,11 @@ const SyncpoolColumnFacts *
 syncpool_facts_of_column(const SyncpoolFacts *facts, Oid oid, const char *name)
 {
 	const SyncpoolTableFacts *table = syncpool_facts_of_table(facts, oid);
-	ListCell *cell;
 
-	foreach(cell, table ? table->columns : NIL)
+	foreach_ptr(SyncpoolColumnFacts, column, table ? table->columns : NIL)
 	{
-		if (strcmp(((const SyncpoolColumnFacts *) lfirst(cell))->name, name) == 0)
-			return lfirst(cell);
+		if (strcmp(column->name, name) == 0)
+			return column;
 	}
 	return NULL;
 }

@@ -46,11 +46,8 @@ syncpool_check_begin(SyncpoolCheck *check, FunctionCallInfo fcinfo)
 static void
 put_findings(ReturnSetInfo *result, List *findings, SyncpoolSeverity severity)
 {
-	ListCell *cell;
-
-	foreach(cell, findings)
+	foreach_ptr(const Finding, finding, findings)
 	{
-		const Finding *finding = lfirst(cell);
 		Datum values[5];
 		bool nulls[5] = {false, !OidIsValid(finding->relid), false, false, false};
 

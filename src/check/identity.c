@@ -95,13 +95,11 @@ syncpool_check_source_identity(SyncpoolCheck *check, Oid relid, const SyncpoolRe
 	SyncpoolOldRow old = {.is_whole = true};
 	bool told_of_identity = false;
 	bool told_of_flaw = false;
-	ListCell *cell;
 
 	/* The stream names the root's identity, and has the values of the partition's. */
 	narrow(&old, source);
-	foreach(cell, source->leaves)
+	foreach_ptr(const SyncpoolRemoteTable, leaf, source->leaves)
 	{
-		const SyncpoolRemoteTable *leaf = lfirst(cell);
 		Flaw flaw;
 
 		if (!(leaf->actions & SYNCPOOL_PUBLISHES_BY_KEY))

@@ -87,12 +87,9 @@ check_own_slot(SyncpoolCheck *check, const SyncpoolResult *state)
 static void
 check_publications(SyncpoolCheck *check)
 {
-	ListCell *cell;
-
-	foreach(cell, check->inventory->missing)
+	foreach_ptr(char, name, check->inventory->missing)
 		syncpool_check_report(check, SYNCPOOL_ERROR, "publication", InvalidOid,
-							  psprintf("publication \"%s\" does not exist on the publisher",
-									   (char *) lfirst(cell)),
+							  psprintf("publication \"%s\" does not exist on the publisher", name),
 							  "Create it there, or run ALTER SUBSCRIPTION ... SET PUBLICATION.");
 }
 
@@ -103,11 +100,9 @@ check_unsubscribed_tables(SyncpoolSyncCheck *sync)
 	SyncpoolCheck *check = sync->check;
 	Oid first = InvalidOid;
 	int count = 0;
-	ListCell *cell;
 
-	foreach(cell, check->inventory->tables)
+	foreach_ptr(const SyncpoolRemoteTable, table, check->inventory->tables)
 	{
-		const SyncpoolRemoteTable *table = lfirst(cell);
 		XLogRecPtr lsn;
 		Oid relid;
 
@@ -141,11 +136,8 @@ check_unsubscribed_tables(SyncpoolSyncCheck *sync)
 static void
 check_unlogged_tables(SyncpoolCheck *check)
 {
-	ListCell *cell;
-
-	foreach(cell, check->inventory->tables)
+	foreach_ptr(const SyncpoolRemoteTable, table, check->inventory->tables)
 	{
-		const SyncpoolRemoteTable *table = lfirst(cell);
 		Oid relid;
 
 		if (!table->unlogged || !table->in_scope || table->internal ||
@@ -168,13 +160,11 @@ check_unlogged_tables(SyncpoolCheck *check)
 static bool
 may_need_large_objects(const SyncpoolSyncCheck *sync)
 {
-	ListCell *cell;
-
 	if (sync->check->inventory->all_tables)
 		return true;
-	foreach(cell, sync->tables)
+	foreach_ptr(SyncpoolCheckedTable, table, sync->tables)
 	{
-		const SyncpoolSource *source = &((const SyncpoolCheckedTable *) lfirst(cell))->source;
+		const SyncpoolSource *source = &table->source;
 
 		for (int i = 0; i < source->natts; i++)
 		{
@@ -308,14 +298,12 @@ check_chunk(SyncpoolSyncCheck *sync, List *tables)
 	List *unlocked = NIL;
 	List *oids = NIL;
 	List *locked;
-	ListCell *cell;
 
 	syncpool_sources_locate(check->conn, syncpool_sources_in(tables, SyncpoolCheckedTable));
 	locked = locked_tables(check->conn);
 
-	foreach(cell, tables)
+	foreach_ptr(SyncpoolCheckedTable, table, tables)
 	{
-		SyncpoolCheckedTable *table = lfirst(cell);
 		const SyncpoolRemoteTable *remote = published_source(check, table);
 
 		if (remote && list_member_oid(locked, remote->oid))
@@ -338,10 +326,8 @@ check_chunk(SyncpoolSyncCheck *sync, List *tables)
 	syncpool_sources_describe(check->conn, syncpool_sources_in(unlocked, SyncpoolCheckedTable),
 							  check->sub->publications);
 	syncpool_facts_fetch(sync->facts, check->conn, oids);
-	foreach(cell, unlocked)
+	foreach_ptr(SyncpoolCheckedTable, table, unlocked)
 	{
-		SyncpoolCheckedTable *table = lfirst(cell);
-
 		table->described = true;
 		check_source(check, table);
 	}

@@ -20,12 +20,11 @@ is_of_published_table(const SyncpoolCheck *check, const SyncpoolDifference *diff
 		difference->table ?
 			syncpool_inventory_find(check->inventory, difference->nspname, difference->name) :
 			NULL;
-	ListCell *cell;
 
 	/* A column list hides columns, which any of the table's definitions may name. */
-	foreach(cell, table ? table->listings : NIL)
+	foreach_ptr(SyncpoolListing, listing, table ? table->listings : NIL)
 	{
-		if (!((const SyncpoolListing *) lfirst(cell))->omits_columns)
+		if (!listing->omits_columns)
 			return true;
 	}
 	return false;

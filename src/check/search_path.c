@@ -364,12 +364,10 @@ examine_text(Examination *exam, const char *tree, const char *what, const char *
 static void
 examine_indexes(Examination *exam, Relation rel)
 {
-	ListCell *cell;
-
-	foreach(cell, RelationGetIndexList(rel))
+	foreach_oid(indexid, RelationGetIndexList(rel))
 	{
-		HeapTuple tuple = SearchSysCacheCopy1(INDEXRELID, ObjectIdGetDatum(lfirst_oid(cell)));
-		const char *name = get_rel_name(lfirst_oid(cell));
+		HeapTuple tuple = SearchSysCacheCopy1(INDEXRELID, ObjectIdGetDatum(indexid));
+		const char *name = get_rel_name(indexid);
 
 		if (!tuple || !name)
 			continue;

@@ -92,14 +92,13 @@ check_sources(SyncpoolCheck *check)
 	const SyncpoolWatched *watched = check->watched;
 	SyncpoolConn *conn = syncpool_check_conn(check);
 	const Subscription *sub = GetSubscription(watched->subid, false);
-	ListCell *cell;
 
 	if (!watched->pooled || !watched->enabled ||
 		syncpool_watch_refresh(sub, syncpool_watch_read_digest(conn), true, COMPARISON_MS))
 		return;
-	foreach(cell, syncpool_watch_look(sub, conn))
+	foreach_ptr(SyncpoolSighting, sighting, syncpool_watch_look(sub, conn))
 	{
-		const SyncpoolWatchRecord *standing = &((SyncpoolSighting *) lfirst(cell))->standing;
+		const SyncpoolWatchRecord *standing = &sighting->standing;
 
 		if (standing->kind == SYNCPOOL_WATCH_IN_DOUBT)
 			report_doubt(check, standing->relid, standing->cause);

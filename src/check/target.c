@@ -140,15 +140,14 @@ lookup_problem(SyncpoolCheck *check, const SyncpoolCheckedTable *table, Relation
 	bool matches = key != NIL || old->is_whole;
 	const SyncpoolTable *local;
 	const char *filled_in;
-	ListCell *cell;
 
 	/* The pool finds a whole row by the bytes of what is published. */
 	if (old->is_whole && check->watched->pooled)
 		return NULL;
 
-	foreach(cell, key)
-		matches &= syncpool_published_as(&table->source, strVal(lfirst(cell))) >= 0 &&
-				   (old->is_whole || list_member(old->columns, lfirst(cell)));
+	foreach_node(String, column, key)
+		matches &= syncpool_published_as(&table->source, strVal(column)) >= 0 &&
+				   (old->is_whole || list_member(old->columns, column));
 	if (!matches)
 		return "the table has no replica identity on the subscriber that matches the publisher's, "
 			   "so UPDATE and DELETE cannot be applied";
@@ -196,12 +195,9 @@ is_key_implied(const SyncpoolTableFacts *remote, Relation rel, Form_pg_index ind
 {
 	List *columns = syncpool_index_columns(rel, index->indexrelid);
 	const char *name = get_rel_name(index->indexrelid);
-	ListCell *cell;
 
-	foreach(cell, remote ? remote->keys : NIL)
+	foreach_ptr(const SyncpoolKeyFacts, key, remote ? remote->keys : NIL)
 	{
-		const SyncpoolKeyFacts *key = lfirst(cell);
-
 		if (!key->immediate && index->indimmediate)
 			continue;
 		if (key->columns ? list_difference(key->columns, columns) == NIL :
@@ -217,23 +213,21 @@ check_keys(const Target *target)
 	const SyncpoolCheckedTable *table = target->table;
 	const SyncpoolTableFacts *remote = syncpool_facts_of_table(target->sync->facts,
 															   table->source.oid);
-	ListCell *cell;
 
-	foreach(cell, RelationGetIndexList(target->root))
+	foreach_oid(indexid, RelationGetIndexList(target->root))
 	{
-		HeapTuple tuple = SearchSysCacheCopy1(INDEXRELID, ObjectIdGetDatum(lfirst_oid(cell)));
+		HeapTuple tuple = SearchSysCacheCopy1(INDEXRELID, ObjectIdGetDatum(indexid));
 		Form_pg_index index = tuple ? (Form_pg_index) GETSTRUCT(tuple) : NULL;
 		bool all_published = true;
-		ListCell *column;
 
 		if (!index || !(index->indisunique || index->indisexclusion) ||
 			is_key_implied(remote, target->root, index))
 			continue;
 
 		/* A column that is filled in here can be what makes the key unique. */
-		foreach(column, syncpool_index_columns(target->root, index->indexrelid))
-			all_published &= strVal(lfirst(column))[0] == '\0' ||
-							 syncpool_published_as(&table->source, strVal(lfirst(column))) >= 0;
+		foreach_node(String, column, syncpool_index_columns(target->root, index->indexrelid))
+			all_published &= strVal(column)[0] == '\0' ||
+							 syncpool_published_as(&table->source, strVal(column)) >= 0;
 		if (all_published)
 			syncpool_check_report(
 				target->sync->check, SYNCPOOL_WARNING, "constraint", table->relid,

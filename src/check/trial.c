@@ -87,11 +87,10 @@ static bool
 has_check(const SyncpoolFacts *facts, Oid oid, const char *expression)
 {
 	const SyncpoolTableFacts *table = syncpool_facts_of_table(facts, oid);
-	ListCell *cell;
 
-	foreach(cell, table ? table->checks : NIL)
+	foreach_ptr(char, check, table ? table->checks : NIL)
 	{
-		if (syncpool_deparsed_equal(lfirst(cell), facts->version, expression, PG_VERSION_NUM))
+		if (syncpool_deparsed_equal(check, facts->version, expression, PG_VERSION_NUM))
 			return true;
 	}
 	return false;
@@ -323,17 +322,14 @@ try_row(StringInfo row, void *arg)
 {
 	Trial *trial = arg;
 	MemoryContext caller;
-	ListCell *cell;
 
 	ResetExprContext(trial->context);
 	caller = MemoryContextSwitchTo(trial->context->ecxt_per_tuple_memory);
 	store_row(trial, row);
 	MemoryContextSwitchTo(caller);
 
-	foreach(cell, trial->tests)
+	foreach_ptr(Test, test, trial->tests)
 	{
-		Test *test = lfirst(cell);
-
 		if (!test->state || test->failing_row || !ExecCheck(test->bound_state, trial->context) ||
 			ExecCheck(test->state, trial->context))
 			continue;
@@ -389,7 +385,6 @@ try_rows(void *arg)
 	TupleDesc desc = CreateTupleDescCopy(RelationGetDescr(trial->root));
 	Oid owner = trial->root->rd_rel->relowner;
 	EState *estate = CreateExecutorState();
-	ListCell *cell;
 
 	(void) syncpool_check_conn(trial->sync->check);
 	syncpool_enter_sandbox(member_can_set_role(trial->sync->check->sub->owner, owner) ?
@@ -406,10 +401,8 @@ try_rows(void *arg)
 						 &trial->parameters[attnum - 1]);
 		fmgr_info(input, &trial->inputs[attnum - 1]);
 	}
-	foreach(cell, trial->tests)
+	foreach_ptr(Test, test, trial->tests)
 	{
-		Test *test = lfirst(cell);
-
 		test->state = ExecPrepareExpr(test->expression, estate);
 		test->bound_state = ExecPrepareCheck(test->bound, estate);
 	}
@@ -471,12 +464,9 @@ syncpool_trial_run(List *tests, SyncpoolSyncCheck *sync, const SyncpoolCheckedTa
 	Trial trial = {.sync = sync, .table = table, .root = root};
 	const ErrorData *error;
 	const char *why;
-	ListCell *cell;
 
-	foreach(cell, tests)
+	foreach_ptr(Test, test, tests)
 	{
-		Test *test = lfirst(cell);
-
 		if (test->columns == NULL)
 			report_untried(&trial, test, "it uses a column that is not published");
 		else
@@ -494,10 +484,8 @@ syncpool_trial_run(List *tests, SyncpoolSyncCheck *sync, const SyncpoolCheckedTa
 	else if (!why && !trial.complete)
 		why = "that takes too long";
 
-	foreach(cell, trial.tests)
+	foreach_ptr(const Test, test, trial.tests)
 	{
-		const Test *test = lfirst(cell);
-
 		if (test->failing_row)
 			syncpool_check_report(
 				sync->check, SYNCPOOL_ERROR, "constraint", table->relid,

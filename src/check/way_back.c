@@ -28,16 +28,14 @@ visit_leaves(SyncpoolCheck *check, const char *code, LeafCheck function)
 
 	for (int i = 0; i < census->ntables; i++)
 	{
-		ListCell *cell;
-
-		foreach(cell, syncpool_table_tree(census->tables[i].relid, NoLock))
+		foreach_oid(relid, syncpool_table_tree(census->tables[i].relid, NoLock))
 		{
 			bool locked;
-			Relation rel = syncpool_open_without_waiting(lfirst_oid(cell), &locked);
+			Relation rel = syncpool_open_without_waiting(relid, &locked);
 
 			CHECK_FOR_INTERRUPTS();
 			if (locked)
-				syncpool_check_report(check, SYNCPOOL_WARNING, code, lfirst_oid(cell),
+				syncpool_check_report(check, SYNCPOOL_WARNING, code, relid,
 									  "the table is locked on the subscriber, and was not checked",
 									  SYNCPOOL_LOCK_HINT);
 			if (!rel)

@@ -77,14 +77,12 @@ changes_tables(Node *statement)
 static bool
 creates_slot(Node *statement)
 {
-	ListCell *cell;
-
 	if (!IsA(statement, CreateSubscriptionStmt))
 		return false;
-	foreach(cell, ((CreateSubscriptionStmt *) statement)->options)
+	foreach_node(DefElem, option, ((CreateSubscriptionStmt *) statement)->options)
 	{
-		if (strcmp(((DefElem *) lfirst(cell))->defname, "create_slot") == 0)
-			return defGetBoolean(lfirst(cell));
+		if (strcmp(option->defname, "create_slot") == 0)
+			return defGetBoolean(option);
 	}
 	return true;
 }
@@ -98,20 +96,18 @@ doubt_after_removal(Node *statement, Oid subid)
 {
 	const AlterSubscriptionStmt *alter = (AlterSubscriptionStmt *) statement;
 	bool refresh = true;
-	ListCell *cell;
 
 	if (alter->kind != ALTER_SUBSCRIPTION_SET_PUBLICATION &&
 		alter->kind != ALTER_SUBSCRIPTION_DROP_PUBLICATION)
 		return;
-	foreach(cell, alter->options)
+	foreach_node(DefElem, option, alter->options)
 	{
-		if (strcmp(((DefElem *) lfirst(cell))->defname, "refresh") == 0)
-			refresh = defGetBoolean(lfirst(cell));
+		if (strcmp(option->defname, "refresh") == 0)
+			refresh = defGetBoolean(option);
 	}
-	foreach(cell, refresh ? NIL : GetSubscriptionRelations(subid, false))
+	foreach_ptr(const SubscriptionRelState, table,
+				refresh ? NIL : GetSubscriptionRelations(subid, false))
 	{
-		const SubscriptionRelState *table = lfirst(cell);
-
 		if (table->state == SUBREL_STATE_READY || table->state == SUBREL_STATE_SYNCDONE)
 			syncpool_watch_record_add(
 				subid,
@@ -217,11 +213,9 @@ drop_subscription(const Utility *utility, const DropSubscriptionStmt *statement)
 static bool
 drops_us(const DropStmt *statement)
 {
-	ListCell *cell;
-
-	foreach(cell, statement->removeType == OBJECT_EXTENSION ? statement->objects : NIL)
+	foreach_node(String, name, statement->removeType == OBJECT_EXTENSION ? statement->objects : NIL)
 	{
-		if (strcmp(strVal(lfirst(cell)), "pg_syncpool") == 0)
+		if (strcmp(strVal(name), "pg_syncpool") == 0)
 			return object_ownercheck(ExtensionRelationId, get_extension_oid("pg_syncpool", false),
 									 GetUserId());
 	}
@@ -235,19 +229,17 @@ drops_us(const DropStmt *statement)
 static void
 drop_extension(const Utility *utility)
 {
-	ListCell *cell;
-
 	PreventCommandIfReadOnly("DROP EXTENSION");
 	PreventCommandDuringRecovery("DROP EXTENSION");
 
-	foreach(cell, syncpool_database_subscriptions())
-		syncpool_await_handover(lfirst_oid(cell));
+	foreach_oid(subid, syncpool_database_subscriptions())
+		syncpool_await_handover(subid);
 	syncpool_lock_choice(AccessExclusiveLock);
 
-	foreach(cell, syncpool_database_subscriptions())
+	foreach_oid(subid, syncpool_database_subscriptions())
 	{
-		if (syncpool_is_pooled(lfirst_oid(cell)))
-			syncpool_hand_to_core(lfirst_oid(cell));
+		if (syncpool_is_pooled(subid))
+			syncpool_hand_to_core(subid);
 	}
 
 	handed_back = true;
@@ -266,12 +258,8 @@ drop_extension(const Utility *utility)
 static void
 after_extension_update(void)
 {
-	ListCell *cell;
-
-	foreach(cell, syncpool_database_subscriptions())
+	foreach_oid(subid, syncpool_database_subscriptions())
 	{
-		Oid subid = lfirst_oid(cell);
-
 		if (syncpool_is_pooled(subid) && syncpool_has_work(subid))
 			syncpool_request_at_commit(subid, SYNCPOOL_REQUEST_WORK | SYNCPOOL_REQUEST_RETRY);
 	}

@@ -53,8 +53,6 @@ require_pooled(const Subscription *sub)
 Datum
 syncpool_take_over(PG_FUNCTION_ARGS)
 {
-	ListCell *cell;
-
 	syncpool_require_preload();
 	if (syncpool_max_workers == 0)
 		ereport(WARNING,
@@ -63,11 +61,11 @@ syncpool_take_over(PG_FUNCTION_ARGS)
 				errhint("Raise it and restart the server."));
 
 	/* The second list has those that were created while we waited. */
-	foreach(cell, syncpool_database_subscriptions())
-		syncpool_lock_subscription(lfirst_oid(cell));
+	foreach_oid(subid, syncpool_database_subscriptions())
+		syncpool_lock_subscription(subid);
 	syncpool_lock_choice(AccessExclusiveLock);
-	foreach(cell, syncpool_database_subscriptions())
-		syncpool_take_from_core(lfirst_oid(cell));
+	foreach_oid(subid, syncpool_database_subscriptions())
+		syncpool_take_from_core(subid);
 	PG_RETURN_VOID();
 }
 
@@ -97,7 +95,6 @@ check_resync(const Subscription *sub, Oid relid)
 {
 	List *tree = syncpool_table_tree(relid, AccessShareLock);
 	Oid other = syncpool_tree_other_subscription(tree, sub->oid);
-	ListCell *cell;
 
 	/* For its privilege check, which a table given by OID has not passed. */
 	(void) LookupExplicitNamespace(get_namespace_name(get_rel_namespace(relid)), false);
@@ -115,8 +112,8 @@ check_resync(const Subscription *sub, Oid relid)
 			errdetail("Emptying the table would empty it on this server's subscribers too."),
 			errhint(
 				"Enable the subscription first, if its publisher is still the source of the data."));
-	foreach(cell, tree)
-		syncpool_table_check_truncate(lfirst_oid(cell));
+	foreach_oid(member, tree)
+		syncpool_table_check_truncate(member);
 }
 
 static void
@@ -130,7 +127,6 @@ syncpool_resync(PG_FUNCTION_ARGS)
 {
 	Subscription *sub = lock_own_subscription(fcinfo, "syncpool.resync()");
 	List *relids = syncpool_arg_tables(fcinfo, 1, sub);
-	ListCell *cell;
 
 	require_pooled(sub);
 	if (sub->twophasestate == LOGICALREP_TWOPHASE_STATE_ENABLED)
@@ -138,8 +134,8 @@ syncpool_resync(PG_FUNCTION_ARGS)
 				errmsg("cannot resync tables of subscription \"%s\" while two_phase is enabled",
 					   sub->name),
 				errdetail("Transactions that are prepared during the copy would be lost."));
-	foreach(cell, relids)
-		check_resync(sub, lfirst_oid(cell));
+	foreach_oid(relid, relids)
+		check_resync(sub, relid);
 	if (relids == NIL)
 		PG_RETURN_VOID();
 
@@ -150,8 +146,8 @@ syncpool_resync(PG_FUNCTION_ARGS)
 	/* Untagged, two-way replication would carry this back and empty the publisher's table. */
 	syncpool_origin_run_as(syncpool_apply_origin(sub->oid), empty_tables, relids);
 
-	foreach(cell, relids)
-		syncpool_table_requeue(sub->oid, lfirst_oid(cell));
+	foreach_oid(relid, relids)
+		syncpool_table_requeue(sub->oid, relid);
 	CommandCounterIncrement();
 	syncpool_request_at_commit(sub->oid, SYNCPOOL_REQUEST_WORK | SYNCPOOL_REQUEST_CHANGED);
 	PG_RETURN_VOID();
@@ -169,20 +165,18 @@ syncpool_prioritize(PG_FUNCTION_ARGS)
 	Subscription *sub = lock_own_subscription(fcinfo, "syncpool.prioritize()");
 	List *relids = syncpool_arg_tables(fcinfo, 1, sub);
 	int64 highest = 0;
-	ListCell *cell;
 
 	require_pooled(sub);
 	syncpool_records_visit(sub->oid, note_priority, &highest);
-	foreach(cell, relids)
+	foreach_oid(relid, relids)
 	{
 		SyncpoolRecord record;
 		XLogRecPtr lsn;
-		char state = GetSubscriptionRelState(sub->oid, lfirst_oid(cell), &lsn);
+		char state = GetSubscriptionRelState(sub->oid, relid, &lsn);
 
 		/* A table that core began gets its record when it is adopted. */
-		if (syncpool_record_get(sub->oid, lfirst_oid(cell), &record) ?
-				record.state == SYNCPOOL_SYNCED :
-				state != SUBREL_STATE_INIT)
+		if (syncpool_record_get(sub->oid, relid, &record) ? record.state == SYNCPOOL_SYNCED :
+															state != SUBREL_STATE_INIT)
 			continue;
 		record.priority = highest + 1;
 		syncpool_record_put(&record);
@@ -195,14 +189,11 @@ Datum
 syncpool_retry(PG_FUNCTION_ARGS)
 {
 	Subscription *sub = syncpool_arg_owned_subscription(fcinfo);
-	ListCell *cell;
 
 	PreventCommandDuringRecovery("syncpool.retry()");
 	require_pooled(sub);
-	foreach(cell, syncpool_watch_records(sub->oid, InvalidOid))
+	foreach_ptr(const SyncpoolWatchRecord, record, syncpool_watch_records(sub->oid, InvalidOid))
 	{
-		const SyncpoolWatchRecord *record = lfirst(cell);
-
 		if (record->kind == SYNCPOOL_WATCH_FAILING)
 			syncpool_watch_record_add(sub->oid,
 									  &(SyncpoolWatchRecord){record->relid, SYNCPOOL_NOTE_DOUBT,
@@ -217,19 +208,15 @@ Datum
 syncpool_accept(PG_FUNCTION_ARGS)
 {
 	Subscription *sub = lock_own_subscription(fcinfo, "syncpool.accept()");
-	ListCell *table;
-	ListCell *cell;
 
 	require_pooled(sub);
-	foreach(table, syncpool_arg_tables(fcinfo, 1, sub))
+	foreach_oid(relid, syncpool_arg_tables(fcinfo, 1, sub))
 	{
-		List *records = syncpool_watch_records(sub->oid, lfirst_oid(table));
+		List *records = syncpool_watch_records(sub->oid, relid);
 
-		syncpool_watch_records_delete(sub->oid, lfirst_oid(table));
-		foreach(cell, records)
+		syncpool_watch_records_delete(sub->oid, relid);
+		foreach_ptr(const SyncpoolWatchRecord, record, records)
 		{
-			const SyncpoolWatchRecord *record = lfirst(cell);
-
 			if (!syncpool_watch_is_note(record))
 				syncpool_watch_record_add(sub->oid, &(SyncpoolWatchRecord){record->relid,
 																		   SYNCPOOL_WATCH_EXACT,

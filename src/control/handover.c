@@ -34,12 +34,9 @@ List *
 syncpool_database_subscriptions(void)
 {
 	List *subids = NIL;
-	ListCell *cell;
 
-	foreach(cell, syncpool_subscriptions())
+	foreach_ptr(SyncpoolSubInfo, info, syncpool_subscriptions())
 	{
-		SyncpoolSubInfo *info = lfirst(cell);
-
 		if (info->dbid == MyDatabaseId)
 			subids = lappend_oid(subids, info->subid);
 	}
@@ -57,11 +54,10 @@ bool
 syncpool_has_work(Oid subid)
 {
 	bool found = false;
-	ListCell *cell;
 
-	foreach(cell, GetSubscriptionRelations(subid, true))
+	foreach_ptr(SubscriptionRelState, table, GetSubscriptionRelations(subid, true))
 	{
-		if (((SubscriptionRelState *) lfirst(cell))->state != SUBREL_STATE_SYNCDONE)
+		if (table->state != SUBREL_STATE_SYNCDONE)
 			return true;
 	}
 	syncpool_records_visit(subid, note_analyze, &found);
@@ -100,13 +96,12 @@ syncpool_stop_core_workers(Oid subid)
 	for (;;)
 	{
 		Oid relid = InvalidOid;
-		ListCell *cell;
 
 		LWLockAcquire(LogicalRepWorkerLock, LW_SHARED);
-		foreach(cell, logicalrep_workers_find(subid, false, false))
+		foreach_ptr(LogicalRepWorker, worker, logicalrep_workers_find(subid, false, false))
 		{
-			if (OidIsValid(((LogicalRepWorker *) lfirst(cell))->relid))
-				relid = ((LogicalRepWorker *) lfirst(cell))->relid;
+			if (OidIsValid(worker->relid))
+				relid = worker->relid;
 		}
 		LWLockRelease(LogicalRepWorkerLock);
 
@@ -139,11 +134,9 @@ note_copied(SyncpoolRecord *record, void *relid)
 static void
 refuse_during_repair(Oid subid)
 {
-	ListCell *cell;
-
-	foreach(cell, syncpool_repair_records(subid, InvalidOid))
+	foreach_ptr(SyncpoolRepairRecord, repair, syncpool_repair_records(subid, InvalidOid))
 	{
-		Oid relid = ((SyncpoolRepairRecord *) lfirst(cell))->relid;
+		Oid relid = repair->relid;
 		SyncpoolRecord record;
 
 		(void) syncpool_record_get(subid, relid, &record);
@@ -215,20 +208,17 @@ syncpool_hand_to_core(Oid subid)
 void
 syncpool_stop_and_discard(Oid subid, int level)
 {
-	ListCell *cell;
-
 	syncpool_request_stop_all(subid);
-	foreach(cell, syncpool_staged_tables(subid))
-		syncpool_stage_discard(subid, lfirst_oid(cell));
-	foreach(cell, syncpool_legacy_tables(subid))
-		syncpool_legacy_undo(subid, lfirst_oid(cell), level);
+	foreach_oid(relid, syncpool_staged_tables(subid))
+		syncpool_stage_discard(subid, relid);
+	foreach_oid(relid, syncpool_legacy_tables(subid))
+		syncpool_legacy_undo(subid, relid, level);
 }
 
 void
 syncpool_forget_subscription(Oid subid, const SyncpoolAddress *address)
 {
 	List *slots;
-	ListCell *cell;
 
 	syncpool_records_delete(subid, InvalidOid);
 	syncpool_stream_record_put(subid, NULL);
@@ -236,10 +226,8 @@ syncpool_forget_subscription(Oid subid, const SyncpoolAddress *address)
 	syncpool_write_records_delete(subid);
 
 	slots = syncpool_slot_records(subid);
-	foreach(cell, slots)
+	foreach_ptr(SyncpoolSlotRecord, slot, slots)
 	{
-		SyncpoolSlotRecord *slot = lfirst(cell);
-
 		replorigin_drop_by_name(NameStr(slot->origin_name), true, false);
 		syncpool_slot_record_delete(subid, NameStr(slot->slot_name));
 	}
@@ -251,13 +239,9 @@ syncpool_forget_subscription(Oid subid, const SyncpoolAddress *address)
 void
 syncpool_forget_tables(Oid subid, List *relids)
 {
-	ListCell *cell;
-
 	syncpool_request_recall(subid, relids);
-	foreach(cell, relids)
+	foreach_oid(relid, relids)
 	{
-		Oid relid = lfirst_oid(cell);
-
 		syncpool_stage_discard(subid, relid);
 		syncpool_legacy_undo(subid, relid, WARNING);
 		syncpool_records_delete(subid, relid);

@@ -110,12 +110,9 @@ local_sequences(Oid subid, bool all)
 											psprintf("%u", subid), "tables", "{}", "publications",
 											"[]", NULL));
 	List *wanted = NIL;
-	ListCell *cell;
 
-	foreach(cell, locals)
+	foreach_ptr(Listed, local, locals)
 	{
-		Listed *local = lfirst(cell);
-
 		if (local->goes_with_tables || is_wanted_anyway(local, all))
 			wanted = lappend(wanted, local);
 	}
@@ -130,12 +127,9 @@ remote_sequences(SyncpoolConn *conn, const Subscription *sub, bool only_publishe
 											 syncpool_inventory_take(conn, sub->publications) :
 											 NULL;
 	List *tables = NIL;
-	ListCell *cell;
 
-	foreach(cell, inventory ? inventory->tables : NIL)
+	foreach_ptr(const SyncpoolRemoteTable, table, inventory ? inventory->tables : NIL)
 	{
-		const SyncpoolRemoteTable *table = lfirst(cell);
-
 		if (table->listings)
 			tables = lappend_oid(tables, table->oid);
 	}
@@ -187,19 +181,15 @@ pair_sequences(List *locals, List *remotes, bool only_published)
 	HTAB *entries = hash_create("syncpool sequences", 256, &control,
 								HASH_ELEM | HASH_STRINGS | HASH_CONTEXT);
 	List *sequences = NIL;
-	ListCell *cell;
 
-	foreach(cell, remotes)
+	foreach_ptr(Listed, remote, remotes)
 	{
-		Listed *remote = lfirst(cell);
-
 		add_entry(entries, remote->name, remote);
 		if (remote->column)
 			add_entry(entries, remote->column, remote);
 	}
-	foreach(cell, locals)
+	foreach_ptr(const Listed, local, locals)
 	{
-		const Listed *local = lfirst(cell);
 		Listed *remote = find_entry(entries, local->column);
 		SyncpoolSequence *sequence = palloc0(sizeof(SyncpoolSequence));
 
@@ -225,27 +215,21 @@ pair_sequences(List *locals, List *remotes, bool only_published)
 static void
 give_problem(const Listed *remote, const char *problem)
 {
-	ListCell *cell;
-
-	foreach(cell, remote->counterparts)
-		((SyncpoolSequence *) lfirst(cell))->problem = problem;
+	foreach_ptr(SyncpoolSequence, sequence, remote->counterparts)
+		sequence->problem = problem;
 }
 
 /* From a row of sequences.sql. */
 static void
 give_value(const Reader *reader, const Listed *remote, const SyncpoolResult *result, int row)
 {
-	ListCell *cell;
-
 	if (!syncpool_get_or_null(result, row, "last_value"))
 	{
 		give_problem(remote, UNREADABLE);
 		return;
 	}
-	foreach(cell, remote->counterparts)
+	foreach_ptr(SyncpoolSequence, sequence, remote->counterparts)
 	{
-		SyncpoolSequence *sequence = lfirst(cell);
-
 		CHECK_FOR_INTERRUPTS();
 		sequence->remote.last_value = syncpool_get_int(result, row, "last_value");
 		sequence->remote.is_called = syncpool_get_bool(result, row, "is_called");
@@ -305,12 +289,10 @@ read_some(const Reader *reader, int first, int end, int each)
 static void
 read_values(Reader *reader, List *remotes)
 {
-	ListCell *cell;
-
-	foreach(cell, remotes)
+	foreach_ptr(Listed, remote, remotes)
 	{
-		if (((Listed *) lfirst(cell))->counterparts)
-			reader->wanted = lappend(reader->wanted, lfirst(cell));
+		if (remote->counterparts)
+			reader->wanted = lappend(reader->wanted, remote);
 	}
 	for (int next = 0; next < list_length(reader->wanted);)
 		next = read_some(reader, next, list_length(reader->wanted), SEQUENCES_PER_TRANSACTION);
@@ -322,13 +304,12 @@ owner_is_subscribed(const Listed *remote, Oid subid)
 	Oid schema = get_namespace_oid(remote->table_schema, true);
 	Oid relid = OidIsValid(schema) ? get_relname_relid(remote->table_name, schema) : InvalidOid;
 	XLogRecPtr lsn;
-	ListCell *cell;
 
 	if (!OidIsValid(relid))
 		return false;
-	foreach(cell, find_all_inheritors(relid, NoLock, NULL))
+	foreach_oid(member, find_all_inheritors(relid, NoLock, NULL))
 	{
-		if (GetSubscriptionRelState(subid, lfirst_oid(cell), &lsn) != SUBREL_STATE_UNKNOWN)
+		if (GetSubscriptionRelState(subid, member, &lsn) != SUBREL_STATE_UNKNOWN)
 			return true;
 	}
 	return false;
@@ -343,15 +324,12 @@ syncpool_sequences_fetch(SyncpoolConn *conn, const Subscription *sub, bool all,
 	SyncpoolSequences sequences = {0};
 	List *locals = local_sequences(sub->oid, all);
 	List *remotes = remote_sequences(conn, sub, only_published);
-	ListCell *cell;
 
 	sequences.paired = pair_sequences(locals, remotes, only_published);
 	read_values(&reader, remotes);
 
-	foreach(cell, remotes)
+	foreach_ptr(const Listed, remote, remotes)
 	{
-		const Listed *remote = lfirst(cell);
-
 		if (!remote->counterparts && (remote->goes_with_tables || !only_published) &&
 			(is_wanted_anyway(remote, all) ||
 			 (remote->column && owner_is_subscribed(remote, sub->oid))))

@@ -14,10 +14,11 @@
 #include "utils/memutils.h"
 
 #include "base/stop_point.h"
+#include "compat.h"
+#include "control/handover.h"
 #include "pool/member.h"
 #include "pool/request.h"
 #include "publisher/slot.h"
-#include "control/handover.h"
 
 /* The user is waiting, and is told which slots to drop if we give up. */
 #define DROP_TIMEOUT_MS 10000
@@ -60,7 +61,6 @@ syncpool_drop_slots_at_commit(const SyncpoolAddress *address, List *slots)
 {
 	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
 	Pending *entry = add_pending();
-	ListCell *cell;
 
 	entry->address = (SyncpoolAddress){
 		.subname = pstrdup(address->subname),
@@ -69,20 +69,18 @@ syncpool_drop_slots_at_commit(const SyncpoolAddress *address, List *slots)
 		.timeout = wal_receiver_timeout > 0 ? Min(wal_receiver_timeout, DROP_TIMEOUT_MS) :
 											  DROP_TIMEOUT_MS,
 	};
-	foreach(cell, slots)
-		entry->slots = lappend(entry->slots, memcpy(palloc(sizeof(SyncpoolSlotRecord)),
-													lfirst(cell), sizeof(SyncpoolSlotRecord)));
+	foreach_ptr(SyncpoolSlotRecord, slot, slots)
+		entry->slots = lappend(entry->slots, memcpy(palloc(sizeof(SyncpoolSlotRecord)), slot,
+													sizeof(SyncpoolSlotRecord)));
 	MemoryContextSwitchTo(caller);
 }
 
 void
 syncpool_warn_of_slots(List *slots, const char *why)
 {
-	ListCell *cell;
-
-	foreach(cell, slots)
+	foreach_ptr(SyncpoolSlotRecord, slot, slots)
 	{
-		const char *name = NameStr(((SyncpoolSlotRecord *) lfirst(cell))->slot_name);
+		const char *name = NameStr(slot->slot_name);
 
 		ereport(WARNING, errmsg("could not drop replication slot \"%s\" on the publisher", name),
 				why ? errdetail_internal("%s", why) : 0,
@@ -137,12 +135,8 @@ drop_slots_or_warn(Pending *entry)
 static void
 at_transaction_event(XactEvent event, void *arg)
 {
-	ListCell *cell;
-
-	foreach(cell, pending)
+	foreach_ptr(Pending, entry, pending)
 	{
-		Pending *entry = lfirst(cell);
-
 		if (event == XACT_EVENT_PRE_PREPARE && entry->slots != NIL)
 			ereport(
 				ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
@@ -168,18 +162,14 @@ static void
 at_subtransaction_event(SubXactEvent event, SubTransactionId own, SubTransactionId parent,
 						void *arg)
 {
-	ListCell *cell;
-
-	foreach(cell, pending)
+	foreach_ptr(Pending, entry, pending)
 	{
-		Pending *entry = lfirst(cell);
-
 		if (entry->nest_level < GetCurrentTransactionNestLevel())
 			continue;
 		if (event == SUBXACT_EVENT_COMMIT_SUB)
 			entry->nest_level--;
 		else if (event == SUBXACT_EVENT_ABORT_SUB)
-			pending = foreach_delete_current(pending, cell);
+			pending = foreach_delete_current(pending, entry);
 	}
 }
 

@@ -163,7 +163,6 @@ queue_tables(void *arg)
 	NameData slot_name;
 	List *relids = NIL;
 	List *backlogs;
-	ListCell *cell;
 
 	syncpool_xact_begin();
 	syncpool_lock_subscription(request->subid);
@@ -188,8 +187,8 @@ queue_tables(void *arg)
 		syncpool_stop_core_workers(request->subid);
 	backlogs = conn ? plan_backlogs(request, conn, &slot_name) : NIL;
 	syncpool_forget_tables(request->subid, relids);
-	foreach(cell, backlogs)
-		syncpool_backlog_record_add(request->subid, lfirst(cell));
+	foreach_ptr(SyncpoolBacklogRecord, backlog, backlogs)
+		syncpool_backlog_record_add(request->subid, backlog);
 	for (int i = 0; i < request->ntables; i++)
 	{
 		syncpool_table_requeue(request->subid, request->relids[i]);
@@ -263,13 +262,12 @@ delegate(const Subscription *sub, List *relids, List *with_backlog)
 	dsm_segment *segment = dsm_create(size, 0);
 	Request *request = memset(dsm_segment_address(segment), 0, size);
 	BackgroundWorkerHandle *handle;
-	ListCell *cell;
 
 	request->dbid = MyDatabaseId;
 	request->subid = sub->oid;
 	request->nbacklogs = list_length(with_backlog);
-	foreach(cell, list_concat_unique_oid(with_backlog, relids))
-		request->relids[request->ntables++] = lfirst_oid(cell);
+	foreach_oid(relid, list_concat_unique_oid(with_backlog, relids))
+		request->relids[request->ntables++] = relid;
 
 	handle = start_worker(segment);
 	PG_TRY();
@@ -297,14 +295,13 @@ check_own_locks(const Subscription *sub, List *tree)
 {
 	bool held = false;
 	LOCKTAG tag;
-	ListCell *cell;
 
 	SET_LOCKTAG_OBJECT(tag, InvalidOid, SubscriptionRelationId, sub->oid, 0);
 	for (LOCKMODE mode = AccessShareLock; mode <= AccessExclusiveLock; mode++)
 		held |= LockHeldByMe(&tag, mode, false);
-	foreach(cell, tree)
+	foreach_oid(relid, tree)
 	{
-		SET_LOCKTAG_RELATION(tag, MyDatabaseId, lfirst_oid(cell));
+		SET_LOCKTAG_RELATION(tag, MyDatabaseId, relid);
 		for (LOCKMODE mode = RowShareLock; mode <= AccessExclusiveLock; mode++)
 			held |= LockHeldByMe(&tag, mode, false);
 	}
@@ -411,15 +408,14 @@ syncpool_repair(PG_FUNCTION_ARGS)
 	Subscription *sub = syncpool_arg_owned_subscription(fcinfo);
 	List *relids = syncpool_arg_tables(fcinfo, 1, sub);
 	TimestampTz next_report = syncpool_after(FIRST_REPORT_MS);
-	ListCell *cell;
 
 	PreventCommandIfReadOnly("syncpool.repair()");
 	InitMaterializedSRF(fcinfo, 0);
 	check_subscription(sub);
 	if (relids == NIL)
 		return (Datum) 0;
-	foreach(cell, relids)
-		check_table(sub, lfirst_oid(cell));
+	foreach_oid(relid, relids)
+		check_table(sub, relid);
 
 	delegate(sub, relids, syncpool_mending_check(sub, relids));
 	if (!sub->enabled)
@@ -428,12 +424,12 @@ syncpool_repair(PG_FUNCTION_ARGS)
 					   sub->name),
 				errhint("Enable it, then call syncpool.wait()."));
 
-	foreach(cell, relids)
+	foreach_oid(relid, relids)
 	{
-		SyncpoolRepairRecord result = {.relid = lfirst_oid(cell)};
+		SyncpoolRepairRecord result = {.relid = relid};
 
 		if (sub->enabled)
-			result = await_table(sub, relids, foreach_current_index(cell), &next_report);
+			result = await_table(sub, relids, foreach_current_index(relid), &next_report);
 		put_result((ReturnSetInfo *) fcinfo->resultinfo, &result, sub->enabled);
 	}
 	return (Datum) 0;

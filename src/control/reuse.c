@@ -51,18 +51,15 @@ name_was_ready(Oid relid, bool set)
 void
 syncpool_reuse_note_table(Oid relid)
 {
-	ListCell *cell;
-
 	/* A REFRESH that has this lock may be waiting for our lock on the table. */
 	if (!ConditionalLockRelationOid(SubscriptionRelRelationId, AccessShareLock))
 	{
 		(void) name_was_ready(relid, true);
 		return;
 	}
-	foreach(cell, syncpool_tree_subscriptions(list_make1_oid(relid), NULL))
+	foreach_ptr(const SyncpoolSubscriptionRel, entry,
+				syncpool_tree_subscriptions(list_make1_oid(relid), NULL))
 	{
-		const SyncpoolSubscriptionRel *entry = lfirst(cell);
-
 		if (entry->relid == relid && entry->state == SUBREL_STATE_READY)
 			(void) name_was_ready(relid, true);
 	}
@@ -90,22 +87,17 @@ void
 syncpool_reuse_after_refresh(Oid subid, List *before)
 {
 	bool restart = false;
-	ListCell *cell;
 
-	foreach(cell, before)
+	foreach_ptr(SubscriptionRelState, table, before)
 	{
-		Oid relid = ((SubscriptionRelState *) lfirst(cell))->relid;
+		Oid relid = table->relid;
 		XLogRecPtr lsn;
 
 		if (GetSubscriptionRelState(subid, relid, &lsn) == SUBREL_STATE_UNKNOWN)
 			(void) name_was_ready(relid, true);
 	}
-	foreach(cell, GetSubscriptionRelations(subid, true))
-	{
-		const SubscriptionRelState *table = lfirst(cell);
-
+	foreach_ptr(const SubscriptionRelState, table, GetSubscriptionRelations(subid, true))
 		restart |= table->state == SUBREL_STATE_INIT && name_was_ready(table->relid, false);
-	}
 	if (restart && SYNCPOOL_GUARD("name-reuse"))
 		syncpool_stop_core_workers(subid);
 }

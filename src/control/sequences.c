@@ -272,19 +272,17 @@ syncpool_sync_sequences(PG_FUNCTION_ARGS)
 	Run run = {.allow_decrease = flag_argument(fcinfo, 1, "allow_decrease")};
 	bool all = flag_argument(fcinfo, 2, "include_unsubscribed");
 	SyncpoolSequences sequences;
-	ListCell *cell;
 
 	PreventCommandIfReadOnly("syncpool.sync_sequences()");
 	InitMaterializedSRF(fcinfo, 0);
 
 	fetch_and_set(&run, sub, all, &sequences);
-	foreach(cell, sequences.paired)
-		put_sequence((ReturnSetInfo *) fcinfo->resultinfo, lfirst(cell));
+	foreach_ptr(SyncpoolSequence, sequence, sequences.paired)
+		put_sequence((ReturnSetInfo *) fcinfo->resultinfo, sequence);
 
 	/* An application that is switched over would miss these. */
-	foreach(cell, sequences.unpaired)
+	foreach_ptr(char, name, sequences.unpaired)
 		ereport(WARNING, errcode(ERRCODE_UNDEFINED_OBJECT),
-				errmsg("sequence %s on the publisher has no counterpart here",
-					   (char *) lfirst(cell)));
+				errmsg("sequence %s on the publisher has no counterpart here", name));
 	return (Datum) 0;
 }

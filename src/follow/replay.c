@@ -122,11 +122,10 @@ static List *
 unready_tables_in(Oid schema)
 {
 	List *relids = NIL;
-	ListCell *cell;
 
-	foreach(cell, GetSubscriptionRelations(MySubscription->oid, true))
+	foreach_ptr(SubscriptionRelState, table, GetSubscriptionRelations(MySubscription->oid, true))
 	{
-		Oid relid = ((SubscriptionRelState *) lfirst(cell))->relid;
+		Oid relid = table->relid;
 
 		if (get_rel_namespace(relid) == schema)
 			relids = lappend_oid(relids, relid);
@@ -167,8 +166,6 @@ tables_changed_by(Node *statement)
 static void
 withdraw(List *relids)
 {
-	ListCell *cell;
-
 	if (relids == NIL)
 		return;
 	if (!syncpool_is_pooled(MySubscription->oid) || !syncpool_catalog_is_current())
@@ -179,8 +176,8 @@ withdraw(List *relids)
 	syncpool_lock_subscription(MySubscription->oid);
 	syncpool_forget_tables(MySubscription->oid, relids);
 	syncpool_tables_truncate(relids, false, true);
-	foreach(cell, relids)
-		UpdateSubscriptionRelState(MySubscription->oid, lfirst_oid(cell), SUBREL_STATE_READY,
+	foreach_oid(relid, relids)
+		UpdateSubscriptionRelState(MySubscription->oid, relid, SUBREL_STATE_READY,
 								   InvalidXLogRecPtr, false);
 	CommandCounterIncrement();
 }
@@ -219,13 +216,13 @@ syncpool_replay_statement(PG_FUNCTION_ARGS)
 										 tables_changed_by(lfirst_node(RawStmt, cell)->stmt));
 	leave_session(saved);
 
-	foreach(cell, changed)
+	foreach_oid(relid, changed)
 	{
-		char state = state_of(lfirst_oid(cell));
+		char state = state_of(relid);
 
-		if (state != SUBREL_STATE_UNKNOWN && (state != SUBREL_STATE_READY || PG_GETARG_BOOL(5) ||
-											  list_member_oid(stale, lfirst_oid(cell))))
-			restarted = lappend_oid(restarted, lfirst_oid(cell));
+		if (state != SUBREL_STATE_UNKNOWN &&
+			(state != SUBREL_STATE_READY || PG_GETARG_BOOL(5) || list_member_oid(stale, relid)))
+			restarted = lappend_oid(restarted, relid);
 	}
 	withdraw(restarted);
 
@@ -242,10 +239,10 @@ syncpool_replay_statement(PG_FUNCTION_ARGS)
 	 */
 	AtEOXact_Enum();
 
-	foreach(cell, restarted)
+	foreach_oid(relid, restarted)
 	{
-		if (state_of(lfirst_oid(cell)) != SUBREL_STATE_UNKNOWN)
-			requeue(lfirst_oid(cell));
+		if (state_of(relid) != SUBREL_STATE_UNKNOWN)
+			requeue(relid);
 	}
 
 	/* A copy may have failed for want of this change, say of an enum label. */

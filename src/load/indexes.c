@@ -15,6 +15,7 @@
 
 #include "base/stop_point.h"
 #include "base/xact.h"
+#include "compat.h"
 #include "load/job.h"
 #include "load/parts.h"
 #include "server/index.h"
@@ -133,17 +134,16 @@ static List *
 missing_indexes(const SyncpoolStage *stage)
 {
 	List *missing = NIL;
-	ListCell *cell;
 
-	foreach(cell, syncpool_leaf_indexes(stage->leaves))
+	foreach_oid(index, syncpool_leaf_indexes(stage->leaves))
 	{
-		Oid built = syncpool_stage_find(stage->subid, lfirst_oid(cell));
+		Oid built = syncpool_stage_find(stage->subid, index);
 
-		if (OidIsValid(built) && get_rel_tablespace(built) == get_rel_tablespace(lfirst_oid(cell)))
+		if (OidIsValid(built) && get_rel_tablespace(built) == get_rel_tablespace(index))
 			continue;
 		if (OidIsValid(built))
 			syncpool_storage_drop(built);
-		missing = lappend_oid(missing, lfirst_oid(cell));
+		missing = lappend_oid(missing, index);
 	}
 	return missing;
 }
@@ -175,7 +175,6 @@ syncpool_indexes_build(const SyncpoolLoad *load, TimestampTz deadline)
 	MemoryContext caller = CurrentMemoryContext;
 	List *missing;
 	int64 *costs;
-	ListCell *cell;
 
 	if (load->stage->durable)
 	{
@@ -191,8 +190,8 @@ syncpool_indexes_build(const SyncpoolLoad *load, TimestampTz deadline)
 	}
 	else
 	{
-		foreach(cell, indexes_to_build(load))
-			build(lfirst_oid(cell), load->direct, load->counters);
+		foreach_oid(index, indexes_to_build(load))
+			build(index, load->direct, load->counters);
 	}
 	SYNCPOOL_STOP_POINT("after-index-build", NULL);
 }

@@ -17,6 +17,7 @@
 #include "utils/hsearch.h"
 #include "utils/memutils.h"
 
+#include "compat.h"
 #include "load/input.h"
 #include "load/insert.h"
 #include "target/table.h"
@@ -124,10 +125,9 @@ insert_collected(Insertion *insertion, Leaf *leaf)
 {
 	EState *estate = insertion->input.router.estate;
 	TupleTableSlot **slots = palloc(list_length(leaf->rows) * sizeof(TupleTableSlot *));
-	ListCell *cell;
 
-	foreach(cell, leaf->rows)
-		slots[foreach_current_index(cell)] = ((Row *) lfirst(cell))->slot;
+	foreach_ptr(Row, row, leaf->rows)
+		slots[foreach_current_index(row)] = row->slot;
 	if (insertion->bulk_leaf != leaf)
 	{
 		ReleaseBulkInsertStatePin(insertion->bulk);
@@ -137,10 +137,8 @@ insert_collected(Insertion *insertion, Leaf *leaf)
 	table_multi_insert(leaf->info->ri_RelationDesc, slots, list_length(leaf->rows),
 					   estate->es_output_cid, leaf->options, insertion->bulk);
 
-	foreach(cell, leaf->info->ri_NumIndices > 0 ? leaf->rows : NIL)
+	foreach_ptr(const Row, row, leaf->info->ri_NumIndices > 0 ? leaf->rows : NIL)
 	{
-		const Row *row = lfirst(cell);
-
 		insertion->input.copy->cur_lineno = row->line;
 		(void) syncpool_insert_index_entries(leaf->info, row->slot, estate);
 		ResetPerTupleExprContext(estate);
@@ -154,12 +152,11 @@ flush(Insertion *insertion)
 	CopyFromState copy = insertion->input.copy;
 	MemoryContext caller = MemoryContextSwitchTo(insertion->collected);
 	uint64 line = copy->cur_lineno;
-	ListCell *cell;
 
 	/* An error here is not about the line that was read last. */
 	copy->line_buf_valid = false;
-	foreach(cell, insertion->pending)
-		insert_collected(insertion, lfirst(cell));
+	foreach_ptr(Leaf, leaf, insertion->pending)
+		insert_collected(insertion, leaf);
 	copy->cur_lineno = line;
 
 	MemoryContextSwitchTo(caller);

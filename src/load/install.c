@@ -41,11 +41,10 @@ static List *
 relations_to_lock(const SyncpoolStage *stage)
 {
 	List *relids = list_copy(stage->leaves);
-	ListCell *cell;
 
-	foreach(cell, stage->leaves)
+	foreach_oid(leaf, stage->leaves)
 	{
-		Relation rel = table_open(lfirst_oid(cell), NoLock);
+		Relation rel = table_open(leaf, NoLock);
 
 		relids = list_concat(relids, RelationGetIndexList(rel));
 		if (OidIsValid(rel->rd_rel->reltoastrelid))
@@ -59,14 +58,11 @@ relations_to_lock(const SyncpoolStage *stage)
 static bool
 try_lock(List *relids, TimestampTz deadline, List **held)
 {
-	ListCell *cell;
-
-	foreach(cell, relids)
+	foreach_oid(relid, relids)
 	{
-		if (!syncpool_lock_within(lfirst_oid(cell), AccessExclusiveLock,
-								  (int) syncpool_until(deadline)))
+		if (!syncpool_lock_within(relid, AccessExclusiveLock, (int) syncpool_until(deadline)))
 			return false;
-		*held = lappend_oid(*held, lfirst_oid(cell));
+		*held = lappend_oid(*held, relid);
 	}
 	return true;
 }
@@ -76,7 +72,6 @@ static bool
 can_swap(const SyncpoolStage *stage)
 {
 	List *tree = syncpool_table_tree(stage->relid, RowExclusiveLock);
-	ListCell *cell;
 
 	if (list_difference_oid(stage->leaves, tree) != NIL)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
@@ -86,9 +81,9 @@ can_swap(const SyncpoolStage *stage)
 	if (!SYNCPOOL_GUARD("swap-checks"))
 		return true;
 
-	foreach(cell, syncpool_leaf_indexes(stage->leaves))
+	foreach_oid(index, syncpool_leaf_indexes(stage->leaves))
 	{
-		if (!OidIsValid(syncpool_stage_find(stage->subid, lfirst_oid(cell))))
+		if (!OidIsValid(syncpool_stage_find(stage->subid, index)))
 			return false;
 	}
 	return syncpool_tree_is_empty(stage->leaves) && syncpool_stage_is_possible(stage->subid, tree);
@@ -100,30 +95,29 @@ try_seize(List *stages, char **obstacle)
 {
 	TimestampTz deadline;
 	List *held = NIL;
-	ListCell *cell;
 
 	*obstacle = NULL;
-	foreach(cell, stages)
+	foreach_ptr(SyncpoolStage, stage, stages)
 	{
-		if (!can_swap(lfirst(cell)))
-			return lfirst(cell);
+		if (!can_swap(stage))
+			return stage;
 	}
 
 	/* Any wait for the subscription must come before readers queue behind us. */
 	syncpool_subscription_lock();
 	deadline = syncpool_after(TRY_MS);
-	foreach(cell, stages)
+	foreach_ptr(SyncpoolStage, stage, stages)
 	{
-		List *relids = relations_to_lock(lfirst(cell));
+		List *relids = relations_to_lock(stage);
 
 		if (!try_lock(relids, deadline, &held))
 			*obstacle = syncpool_lock_obstacle(relids, AccessExclusiveLock);
-		else if (can_swap(lfirst(cell)))
+		else if (can_swap(stage))
 			continue;
 
 		syncpool_unlock_all(held, AccessExclusiveLock);
 		syncpool_subscription_unlock();
-		return lfirst(cell);
+		return stage;
 	}
 	return NULL;
 }
@@ -133,12 +127,9 @@ try_seize(List *stages, char **obstacle)
 void
 syncpool_stage_settle(const SyncpoolStage *stage)
 {
-	ListCell *cell;
-
-	foreach(cell, stage->durable && SYNCPOOL_GUARD("settle-stage") ? stage->leaves : NIL)
+	foreach_oid(leaf, stage->durable && SYNCPOOL_GUARD("settle-stage") ? stage->leaves : NIL)
 	{
-		Relation rel = table_open(syncpool_stage_storage(stage, lfirst_oid(cell)),
-								  ShareUpdateExclusiveLock);
+		Relation rel = table_open(syncpool_stage_storage(stage, leaf), ShareUpdateExclusiveLock);
 
 		syncpool_pages_settle(rel);
 		table_close(rel, NoLock);
@@ -173,19 +164,16 @@ syncpool_stages_seize(List *stages)
 void
 syncpool_stage_swap(SyncpoolStage *stage)
 {
-	ListCell *leaf;
-
 	SYNCPOOL_STOP_POINT("before-swap", NULL);
-	foreach(leaf, stage->leaves)
+	foreach_oid(leaf, stage->leaves)
 	{
-		List *indexes = syncpool_leaf_indexes(list_make1_oid(lfirst_oid(leaf)));
+		List *indexes = syncpool_leaf_indexes(list_make1_oid(leaf));
 		List *built = NIL;
-		ListCell *cell;
 
-		foreach(cell, indexes)
-			built = lappend_oid(built, syncpool_stage_find(stage->subid, lfirst_oid(cell)));
-		syncpool_storage_swap(lfirst_oid(leaf), syncpool_stage_storage(stage, lfirst_oid(leaf)),
-							  syncpool_stage_rows(stage, lfirst_oid(leaf)), indexes, built);
+		foreach_oid(index, indexes)
+			built = lappend_oid(built, syncpool_stage_find(stage->subid, index));
+		syncpool_storage_swap(leaf, syncpool_stage_storage(stage, leaf),
+							  syncpool_stage_rows(stage, leaf), indexes, built);
 		SYNCPOOL_STOP_POINT("during-swap", NULL);
 	}
 	syncpool_stage_drop(stage);
@@ -227,13 +215,12 @@ void
 syncpool_stage_insert(SyncpoolStage *stage)
 {
 	SyncpoolWriter writer;
-	ListCell *cell;
 
 	ereport(LOG, errmsg("inserting the staged rows of table \"%s\", which is in use or has changed",
 						get_rel_name(stage->relid)));
 	syncpool_writer_enter(&writer, stage->relid);
-	foreach(cell, stage->leaves)
-		insert_rows(lfirst_oid(cell), syncpool_stage_storage(stage, lfirst_oid(cell)));
+	foreach_oid(leaf, stage->leaves)
+		insert_rows(leaf, syncpool_stage_storage(stage, leaf));
 	syncpool_writer_leave(&writer);
 	syncpool_stage_drop(stage);
 }

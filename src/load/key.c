@@ -19,6 +19,7 @@
 #include "utils/rel.h"
 #include "utils/syscache.h"
 
+#include "compat.h"
 #include "load/key.h"
 #include "load/stage.h"
 #include "publisher/db.h"
@@ -102,11 +103,10 @@ describe_column(SyncpoolKeyColumn *column, Oid relid, const SyncpoolResult *resu
 static bool
 has_exclusion_constraint(Oid relid)
 {
-	ListCell *cell;
-
-	foreach(cell, syncpool_leaf_indexes(syncpool_table_leaves(syncpool_table_tree(relid, NoLock))))
+	foreach_oid(indexid,
+				syncpool_leaf_indexes(syncpool_table_leaves(syncpool_table_tree(relid, NoLock))))
 	{
-		HeapTuple tuple = SearchSysCacheCopy1(INDEXRELID, ObjectIdGetDatum(lfirst_oid(cell)));
+		HeapTuple tuple = SearchSysCacheCopy1(INDEXRELID, ObjectIdGetDatum(indexid));
 
 		if (HeapTupleIsValid(tuple) && ((Form_pg_index) GETSTRUCT(tuple))->indisexclusion)
 			return true;

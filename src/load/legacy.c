@@ -47,12 +47,9 @@ static List *
 objects_of(List *records, char kind)
 {
 	List *objects = NIL;
-	ListCell *cell;
 
-	foreach(cell, records)
+	foreach_ptr(const UndoRecord, record, records)
 	{
-		const UndoRecord *record = lfirst(cell);
-
 		if (record->kind == kind)
 			objects = lappend_oid(objects, kind == UNDO_LOAD ? record->relid : record->object);
 	}
@@ -73,17 +70,16 @@ static bool
 remove_rows(List *tree, List *xids, List *files)
 {
 	List *rewritten = NIL;
-	ListCell *cell;
 
 	if (syncpool_tree_is_published(tree))
 		return syncpool_tree_is_empty(tree);
 
-	foreach(cell, syncpool_table_leaves(tree))
+	foreach_oid(leaf, syncpool_table_leaves(tree))
 	{
-		Relation rel = table_open(lfirst_oid(cell), NoLock);
+		Relation rel = table_open(leaf, NoLock);
 
 		if (!list_member_oid(files, rel->rd_rel->relfilenode))
-			rewritten = lappend_oid(rewritten, lfirst_oid(cell));
+			rewritten = lappend_oid(rewritten, leaf);
 		table_close(rel, NoLock);
 	}
 	syncpool_rows_remove(tree, xids);
@@ -98,25 +94,22 @@ syncpool_legacy_undo(Oid subid, Oid relid, int level)
 	ReindexParams params = {0};
 	List *tree;
 	bool complete;
-	ListCell *cell;
 
 	if (records == NIL)
 		return;
 
 	/* A leaf that has been detached still has the rows, and may come back. */
 	tree = syncpool_table_tree(relid, ShareUpdateExclusiveLock);
-	foreach(cell, list_difference_oid(objects_of(records, UNDO_LEAF), tree))
+	foreach_oid(leaf, list_difference_oid(objects_of(records, UNDO_LEAF), tree))
 	{
-		LockRelationOid(lfirst_oid(cell), ShareUpdateExclusiveLock);
-		tree = lappend_oid(tree, lfirst_oid(cell));
+		LockRelationOid(leaf, ShareUpdateExclusiveLock);
+		tree = lappend_oid(tree, leaf);
 	}
 	complete = xids == NIL || remove_rows(tree, xids, objects_of(records, UNDO_FILE));
 
 	/* The user may have dropped an index, or built it again. */
-	foreach(cell, objects_of(records, UNDO_INDEX))
+	foreach_oid(indexid, objects_of(records, UNDO_INDEX))
 	{
-		Oid indexid = lfirst_oid(cell);
-
 		if (SearchSysCacheExists1(INDEXRELID, ObjectIdGetDatum(indexid)) &&
 			!get_index_isvalid(indexid))
 			reindex_index(NULL, indexid, false, get_rel_persistence(indexid), &params);

@@ -14,6 +14,7 @@
 
 #include "base/stop_point.h"
 #include "base/xact.h"
+#include "compat.h"
 #include "load/job.h"
 #include "load/parts.h"
 #include "publisher/planning.h"
@@ -119,19 +120,15 @@ static List *
 cut_missing(List *ranges, const SyncpoolStage *stage, SyncpoolRange leaf, int64 step)
 {
 	List *parts = NIL;
-	ListCell *cell;
 
-	foreach(cell, stage ? stage->records : NIL)
+	foreach_ptr(SyncpoolStageRecord, record, stage ? stage->records : NIL)
 	{
-		SyncpoolStageRecord *record = lfirst(cell);
-
 		if (record->kind == SYNCPOOL_STAGE_PART && record->object == leaf.leaf)
 			parts = lappend(parts, record);
 	}
 	list_sort(parts, compare_parts);
-	foreach(cell, parts)
+	foreach_ptr(const SyncpoolStageRecord, part, parts)
 	{
-		const SyncpoolStageRecord *part = lfirst(cell);
 		SyncpoolRange gap = leaf;
 
 		gap.end = Min(part->first, leaf.end);
@@ -202,14 +199,11 @@ describe_job(const SyncpoolLoad *load, List *ranges, char *snapshot)
 	List *names = NIL;
 	List *parts = NIL;
 	List *job;
-	ListCell *cell;
 
 	for (int i = 0; i < source->natts; i++)
 		columns = lappend(columns, makeString(source->attnames[i]));
-	foreach(cell, ranges)
+	foreach_ptr(const SyncpoolRange, range, ranges)
 	{
-		const SyncpoolRange *range = lfirst(cell);
-
 		if (names == NIL || strcmp(strVal(llast(names)), range->name) != 0)
 			names = lappend(names, makeString(range->name));
 		parts = lappend(parts, list_make4_oid(list_length(names) - 1, range->leaf,

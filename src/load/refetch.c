@@ -23,6 +23,7 @@
 
 #include "base/stop_point.h"
 #include "base/xact.h"
+#include "compat.h"
 #include "load/refetch.h"
 #include "publisher/planning.h"
 #include "publisher/quote.h"
@@ -190,11 +191,10 @@ static bool
 find_search(const Removal *removal, Search *search)
 {
 	bool found = false;
-	ListCell *cell;
 
-	foreach(cell, RelationGetIndexList(removal->rel))
+	foreach_oid(indexid, RelationGetIndexList(removal->rel))
 	{
-		Relation index = index_open(lfirst_oid(cell), AccessShareLock);
+		Relation index = index_open(indexid, AccessShareLock);
 
 		found = found || prepare_search(removal, index, search);
 		index_close(index, NoLock);
@@ -264,17 +264,16 @@ syncpool_changed_remove(SyncpoolChanged *changed)
 {
 	Removal removal = {.changed = changed};
 	int64 count;
-	ListCell *cell;
 
 	syncpool_xact_begin();
 	removal.filter = palloc0(FILTER_BITS / BITS_PER_BYTE);
 	removal.row_context = AllocSetContextCreate(CurrentMemoryContext, "syncpool row",
 												ALLOCSET_DEFAULT_SIZES);
 	count = visit_keys(&removal, add_to_filter, NULL);
-	foreach(cell, changed->stage->leaves)
+	foreach_oid(leaf, changed->stage->leaves)
 	{
 		if (removal.nkeys > 0 && SYNCPOOL_GUARD("remove-changed"))
-			remove_from_leaf(&removal, lfirst_oid(cell));
+			remove_from_leaf(&removal, leaf);
 	}
 
 	if (removal.nkeys > 0 || changed->stage->removals == 0)

@@ -112,19 +112,17 @@ List *
 syncpool_leaf_indexes(List *leaves)
 {
 	List *indexes = NIL;
-	ListCell *leaf;
-	ListCell *cell;
 
-	foreach(leaf, leaves)
+	foreach_oid(leaf, leaves)
 	{
-		Relation rel = table_open(lfirst_oid(leaf), NoLock);
+		Relation rel = table_open(leaf, NoLock);
 
-		foreach(cell, RelationGetIndexList(rel))
+		foreach_oid(indexid, RelationGetIndexList(rel))
 		{
-			HeapTuple tuple = SearchSysCacheCopy1(INDEXRELID, ObjectIdGetDatum(lfirst_oid(cell)));
+			HeapTuple tuple = SearchSysCacheCopy1(INDEXRELID, ObjectIdGetDatum(indexid));
 
 			if (HeapTupleIsValid(tuple) && ((Form_pg_index) GETSTRUCT(tuple))->indisready)
-				indexes = lappend_oid(indexes, lfirst_oid(cell));
+				indexes = lappend_oid(indexes, indexid);
 		}
 		table_close(rel, NoLock);
 	}
@@ -180,11 +178,10 @@ syncpool_stage_is_possible(Oid subid, List *tree)
 {
 	int64 locks = 0;
 	bool heaps = true;
-	ListCell *cell;
 
-	foreach(cell, tree)
+	foreach_oid(member, tree)
 	{
-		Relation rel = table_open(lfirst_oid(cell), NoLock);
+		Relation rel = table_open(member, NoLock);
 
 		if (rel->rd_rel->relkind != RELKIND_PARTITIONED_TABLE)
 		{
@@ -283,29 +280,26 @@ syncpool_stage_record(SyncpoolStage *stage, SyncpoolStageRecord record)
 void
 syncpool_stage_reload(SyncpoolStage *stage)
 {
-	ListCell *cell;
-
 	list_free_deep(stage->records);
 	stage->records = stage->leaves = NIL;
 	stage->removals = 0;
-	foreach(cell, syncpool_store_rows(&store, stage->subid, stage->relid))
-		remember(stage, lfirst(cell));
+	foreach_ptr(SyncpoolStageRecord, record,
+				syncpool_store_rows(&store, stage->subid, stage->relid))
+		remember(stage, record);
 }
 
 SyncpoolStage *
 syncpool_stage_create(Oid subid, List *tree, bool durable, MemoryContext context)
 {
 	SyncpoolStage *stage = allocate(subid, linitial_oid(tree), durable, context);
-	ListCell *cell;
 
 	syncpool_stage_record(stage, (SyncpoolStageRecord){
 									 .kind = SYNCPOOL_STAGE_BEGUN,
 									 .first = (int64) U64FromFullTransactionId(
 										 ReadNextFullTransactionId()),
 								 });
-	foreach(cell, syncpool_table_leaves(tree))
+	foreach_oid(leaf, syncpool_table_leaves(tree))
 	{
-		Oid leaf = lfirst_oid(cell);
 		Relation rel = table_open(leaf, NoLock);
 		Oid storage = syncpool_stage_find(subid, leaf);
 
@@ -326,11 +320,9 @@ syncpool_stage_create(Oid subid, List *tree, bool durable, MemoryContext context
 void
 syncpool_stage_drop(SyncpoolStage *stage)
 {
-	ListCell *cell;
-
-	foreach(cell, stage->leaves)
+	foreach_oid(leaf, stage->leaves)
 	{
-		Oid storage = syncpool_stage_find(stage->subid, lfirst_oid(cell));
+		Oid storage = syncpool_stage_find(stage->subid, leaf);
 
 		if (OidIsValid(storage))
 			syncpool_storage_drop(storage);
@@ -372,12 +364,9 @@ List *
 syncpool_staged_tables(Oid subid)
 {
 	List *relids = NIL;
-	ListCell *cell;
 
-	foreach(cell, syncpool_store_rows(&store, subid, InvalidOid))
+	foreach_ptr(const SyncpoolStageRecord, record, syncpool_store_rows(&store, subid, InvalidOid))
 	{
-		const SyncpoolStageRecord *record = lfirst(cell);
-
 		if (record->kind == SYNCPOOL_STAGE_BEGUN)
 			relids = lappend_oid(relids, record->relid);
 	}
@@ -388,10 +377,9 @@ int
 syncpool_stage_count(const SyncpoolStage *stage, char kind)
 {
 	int count = 0;
-	ListCell *cell;
 
-	foreach(cell, stage->records)
-		count += ((SyncpoolStageRecord *) lfirst(cell))->kind == kind;
+	foreach_ptr(SyncpoolStageRecord, record, stage->records)
+		count += record->kind == kind;
 	return count;
 }
 
@@ -399,11 +387,9 @@ int64
 syncpool_stage_disk_bytes(Oid subid, Oid relid)
 {
 	int64 bytes = 0;
-	ListCell *cell;
 
-	foreach(cell, syncpool_store_rows(&store, subid, relid))
+	foreach_ptr(const SyncpoolStageRecord, record, syncpool_store_rows(&store, subid, relid))
 	{
-		const SyncpoolStageRecord *record = lfirst(cell);
 		Oid storage = record->kind == SYNCPOOL_STAGE_LEAF ?
 						  syncpool_stage_find(subid, record->object) :
 						  InvalidOid;
@@ -422,12 +408,9 @@ int64
 syncpool_stage_rows(const SyncpoolStage *stage, Oid leaf)
 {
 	int64 rows = 0;
-	ListCell *cell;
 
-	foreach(cell, stage->records)
+	foreach_ptr(const SyncpoolStageRecord, record, stage->records)
 	{
-		const SyncpoolStageRecord *record = lfirst(cell);
-
 		if (record->kind == SYNCPOOL_STAGE_ROWS && (record->object == leaf || !OidIsValid(leaf)))
 			rows += record->rows;
 	}
@@ -438,10 +421,9 @@ int64
 syncpool_stage_bytes(const SyncpoolStage *stage)
 {
 	int64 bytes = 0;
-	ListCell *cell;
 
-	foreach(cell, stage->records)
-		bytes += ((SyncpoolStageRecord *) lfirst(cell))->bytes;
+	foreach_ptr(SyncpoolStageRecord, record, stage->records)
+		bytes += record->bytes;
 	return bytes;
 }
 
@@ -458,12 +440,9 @@ List *
 syncpool_stage_writers(const SyncpoolStage *stage)
 {
 	List *xids = NIL;
-	ListCell *cell;
 
-	foreach(cell, stage->records)
+	foreach_ptr(const SyncpoolStageRecord, record, stage->records)
 	{
-		const SyncpoolStageRecord *record = lfirst(cell);
-
 		if (record->kind == SYNCPOOL_STAGE_PART && TransactionIdIsValid(record->writer))
 			xids = lappend_oid(xids, record->writer);
 	}
@@ -494,11 +473,9 @@ mark_end(SyncpoolStage *stage, Oid relid)
 void
 syncpool_stage_begin_filling(SyncpoolStage *stage)
 {
-	ListCell *cell;
-
-	foreach(cell, stage->leaves)
+	foreach_oid(leaf, stage->leaves)
 	{
-		Oid toast = mark_end(stage, syncpool_stage_storage(stage, lfirst_oid(cell)));
+		Oid toast = mark_end(stage, syncpool_stage_storage(stage, leaf));
 
 		if (OidIsValid(toast))
 			(void) mark_end(stage, toast);
@@ -524,11 +501,8 @@ forget_marks(SyncpoolStage *stage)
 void
 syncpool_stage_end_filling(SyncpoolStage *stage)
 {
-	ListCell *cell;
-
-	foreach(cell, stage->records)
+	foreach_ptr(const SyncpoolStageRecord, mark, stage->records)
 	{
-		const SyncpoolStageRecord *mark = lfirst(cell);
 		Relation rel;
 
 		if (mark->kind != SYNCPOOL_STAGE_FILLING)
@@ -589,15 +563,13 @@ static const char *
 misfit(const SyncpoolStage *stage, List *tree)
 {
 	List *leaves = syncpool_table_leaves(tree);
-	ListCell *cell;
 
 	if (list_length(leaves) != list_length(stage->leaves) ||
 		list_difference_oid(leaves, stage->leaves) != NIL)
 		return "its partitions here have changed";
 
-	foreach(cell, stage->records)
+	foreach_ptr(const SyncpoolStageRecord, record, stage->records)
 	{
-		const SyncpoolStageRecord *record = lfirst(cell);
 		Oid storage;
 
 		if (record->kind == SYNCPOOL_STAGE_BEGUN &&
@@ -632,12 +604,8 @@ syncpool_stage_reopen(Oid subid, List *tree, MemoryContext context, const char *
 	writers = syncpool_stage_writers(stage);
 	for (int pass = 0; pass < 2 && SYNCPOOL_GUARD("stage-wipe"); pass++)
 	{
-		ListCell *cell;
-
-		foreach(cell, stage->records)
+		foreach_ptr(const SyncpoolStageRecord, mark, stage->records)
 		{
-			const SyncpoolStageRecord *mark = lfirst(cell);
-
 			if (mark->kind == SYNCPOOL_STAGE_FILLING &&
 				(get_rel_relkind(mark->object) == RELKIND_TOASTVALUE) == (pass == 1))
 				wipe(mark, writers);

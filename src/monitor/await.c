@@ -107,7 +107,6 @@ static bool
 is_ready(const Subscription *sub)
 {
 	SyncpoolApplyState apply;
-	ListCell *cell;
 
 	/* Before the snapshot, since this may wait for a refresh. */
 	Relation tables = table_open(SubscriptionRelRelationId, AccessShareLock);
@@ -124,8 +123,9 @@ is_ready(const Subscription *sub)
 
 	syncpool_apply_state_read(sub->oid, &apply);
 	ready &= apply.error_at == 0;
-	foreach(cell, ready ? syncpool_watch_records(sub->oid, InvalidOid) : NIL)
-		ready &= !syncpool_watch_is_open(lfirst(cell));
+	foreach_ptr(SyncpoolWatchRecord, record,
+				ready ? syncpool_watch_records(sub->oid, InvalidOid) : NIL)
+		ready &= !syncpool_watch_is_open(record);
 
 	if (!ready && uncommitted)
 		ereport(ERROR, errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
@@ -207,11 +207,11 @@ report(Oid subid)
 {
 	ResourceOwner parent = CurrentResourceOwner;
 	ResourceOwner owner = ResourceOwnerCreate(parent, "syncpool wait");
-	ListCell *cell;
 
 	CurrentResourceOwner = owner;
-	foreach(cell, syncpool_observe_subscriptions(syncpool_observe_begin(), subid))
-		report_subscription(lfirst(cell));
+	foreach_ptr(SyncpoolWatched, sub,
+				syncpool_observe_subscriptions(syncpool_observe_begin(), subid))
+		report_subscription(sub);
 	syncpool_observe_end();
 	LockReleaseCurrentOwner(NULL, 0);
 

@@ -223,12 +223,11 @@ syncpool_census_take(const SyncpoolWatched *sub)
 {
 	SyncpoolCensus *census = palloc0(sizeof(SyncpoolCensus));
 	RecordMerge merge = {census, sub->pooled, CurrentMemoryContext};
-	ListCell *cell;
 
 	list_tables(census, sub);
 	syncpool_records_visit(sub->subid, merge_record, &merge);
-	foreach(cell, sub->workers)
-		merge_batch(census, lfirst(cell));
+	foreach_ptr(SyncpoolSeenWorker, worker, sub->workers)
+		merge_batch(census, worker);
 	for (int i = 0; i < list_length(sub->core_pids); i++)
 		merge_core_worker(census, list_nth_oid(sub->core_relids, i),
 						  list_nth_int(sub->core_pids, i));
@@ -238,7 +237,7 @@ syncpool_census_take(const SyncpoolWatched *sub)
 		census->in_state[census->tables[i].state]++;
 		census->unsynced += !is_synced(&census->tables[i]);
 	}
-	foreach(cell, syncpool_watch_records(sub->subid, InvalidOid))
-		merge_doubt(census, lfirst(cell));
+	foreach_ptr(SyncpoolWatchRecord, record, syncpool_watch_records(sub->subid, InvalidOid))
+		merge_doubt(census, record);
 	return census;
 }

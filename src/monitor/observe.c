@@ -125,13 +125,9 @@ syncpool_may_observe(Oid subid)
 static void
 find_core_workers(SyncpoolWatched *sub)
 {
-	ListCell *cell;
-
 	LWLockAcquire(LogicalRepWorkerLock, LW_SHARED);
-	foreach(cell, logicalrep_workers_find(sub->subid, true, false))
+	foreach_ptr(LogicalRepWorker, worker, logicalrep_workers_find(sub->subid, true, false))
 	{
-		LogicalRepWorker *worker = lfirst(cell);
-
 		if (syncpool_is_leader_apply_worker(worker))
 			sub->apply_pid = worker->proc->pid;
 		else if (OidIsValid(worker->relid))
@@ -154,11 +150,10 @@ may_read_failing_table(Oid subid, const char *summary)
 	bool any_named = false;
 	bool reads_named = true;
 	bool reads_all = true;
-	ListCell *cell;
 
-	foreach(cell, GetSubscriptionRelations(subid, false))
+	foreach_ptr(SubscriptionRelState, table, GetSubscriptionRelations(subid, false))
 	{
-		Oid relid = ((SubscriptionRelState *) lfirst(cell))->relid;
+		Oid relid = table->relid;
 		bool named = context && strstr(context, psprintf("\"%s\"", syncpool_table_label(relid)));
 		bool reads = syncpool_may_read(relid);
 
@@ -189,7 +184,6 @@ watch(const SyncpoolSeen *seen, Form_pg_subscription form)
 {
 	static const SyncpoolSeenSub no_entry;
 	SyncpoolWatched *sub = palloc0(sizeof(SyncpoolWatched));
-	ListCell *cell;
 
 	sub->subid = form->oid;
 	sub->name = form->subname;
@@ -198,17 +192,13 @@ watch(const SyncpoolSeen *seen, Form_pg_subscription form)
 	sub->seen = seen;
 	sub->shared = &no_entry;
 
-	foreach(cell, seen->subs)
+	foreach_ptr(SyncpoolSeenSub, shared, seen->subs)
 	{
-		SyncpoolSeenSub *shared = lfirst(cell);
-
 		if (shared->subid == sub->subid)
 			sub->shared = shared;
 	}
-	foreach(cell, seen->workers)
+	foreach_ptr(SyncpoolSeenWorker, worker, seen->workers)
 	{
-		SyncpoolSeenWorker *worker = lfirst(cell);
-
 		if (worker->subid == sub->subid)
 			sub->workers = lappend(sub->workers, worker);
 	}

@@ -151,12 +151,8 @@ settings_obstacle(const SyncpoolWatched *sub)
 static bool
 has_busy_worker(const SyncpoolWatched *sub)
 {
-	ListCell *cell;
-
-	foreach(cell, sub->workers)
+	foreach_ptr(const SyncpoolSeenWorker, worker, sub->workers)
 	{
-		const SyncpoolSeenWorker *worker = lfirst(cell);
-
 		if (worker->task == SYNCPOOL_TASK_BATCH || worker->task == SYNCPOOL_TASK_PART)
 			return true;
 	}
@@ -218,18 +214,17 @@ static void
 add_worker_reasons(List **reasons, const SyncpoolWatched *sub)
 {
 	bool moving = is_moving(sub->shared);
-	ListCell *cell;
 
-	foreach(cell, sub->workers)
+	foreach_ptr(SyncpoolSeenWorker, worker, sub->workers)
 	{
-		char *reason = syncpool_worker_obstacle(lfirst(cell));
+		char *reason = syncpool_worker_obstacle(worker);
 
 		if (!reason && !moving)
-			reason = worker_activity(lfirst(cell));
+			reason = worker_activity(worker);
 		add_reason(reasons, reason);
 	}
-	foreach(cell, sub->core_pids)
-		add_reason(reasons, awaited_lock(lfirst_int(cell)));
+	foreach_int(pid, sub->core_pids)
+		add_reason(reasons, awaited_lock(pid));
 }
 
 /* Names the failing table whose turn comes first. */
@@ -324,7 +319,6 @@ syncpool_sub_obstacles(const SyncpoolWatched *sub, const SyncpoolCensus *census)
 {
 	List *reasons = NIL;
 	StringInfoData text;
-	ListCell *cell;
 
 	if (RecoveryInProgress())
 		return "this standby to be promoted";
@@ -347,7 +341,7 @@ syncpool_sub_obstacles(const SyncpoolWatched *sub, const SyncpoolCensus *census)
 		return NULL;
 
 	initStringInfo(&text);
-	foreach(cell, reasons)
-		appendStringInfo(&text, "%s%s", text.len > 0 ? "; " : "", strVal(lfirst(cell)));
+	foreach_node(String, reason, reasons)
+		appendStringInfo(&text, "%s%s", text.len > 0 ? "; " : "", strVal(reason));
 	return text.data;
 }

@@ -73,11 +73,9 @@ static char *
 status_query(const Subscription *sub)
 {
 	List *names = NIL;
-	ListCell *cell;
 
-	foreach(cell, syncpool_slot_records(sub->oid))
-		names = lappend(names,
-						makeString(NameStr(((SyncpoolSlotRecord *) lfirst(cell))->slot_name)));
+	foreach_ptr(SyncpoolSlotRecord, slot, syncpool_slot_records(sub->oid))
+		names = lappend(names, makeString(NameStr(slot->slot_name)));
 
 	return psprintf(
 		"SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()"
@@ -157,11 +155,9 @@ ask_publishers(List *inquiries)
 	for (;;)
 	{
 		bool all_done = true;
-		ListCell *cell;
 
-		foreach(cell, inquiries)
+		foreach_ptr(Inquiry, inquiry, inquiries)
 		{
-			Inquiry *inquiry = lfirst(cell);
 			ErrorData *error = inquiry->done ? NULL : syncpool_attempt_undone(advance, inquiry);
 
 			if (error && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
@@ -276,11 +272,10 @@ syncpool_status_collect(Oid subid)
 	TimestampTz now = GetCurrentTimestamp();
 	List *inquiries = NIL;
 	List *statuses = NIL;
-	ListCell *cell;
 
-	foreach(cell, syncpool_observe_subscriptions(syncpool_observe_begin(), subid))
+	foreach_ptr(const SyncpoolWatched, seen,
+				syncpool_observe_subscriptions(syncpool_observe_begin(), subid))
 	{
-		const SyncpoolWatched *seen = lfirst(cell);
 		const Subscription *sub = GetSubscription(seen->subid, true);
 		Inquiry *inquiry;
 
@@ -302,10 +297,8 @@ syncpool_status_collect(Oid subid)
 	syncpool_observe_end();
 
 	ask_publishers(inquiries);
-	foreach(cell, inquiries)
+	foreach_ptr(Inquiry, inquiry, inquiries)
 	{
-		Inquiry *inquiry = lfirst(cell);
-
 		if (complete(inquiry))
 			statuses = lappend(statuses, &inquiry->status);
 	}

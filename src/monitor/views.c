@@ -155,11 +155,11 @@ static Datum
 rows_by_subscription(FunctionCallInfo fcinfo, SubscriptionRows put_rows)
 {
 	Row row;
-	ListCell *cell;
 
 	rows_begin(&row, fcinfo);
-	foreach(cell, syncpool_observe_subscriptions(syncpool_observe_begin(), InvalidOid))
-		put_rows(&row, lfirst(cell));
+	foreach_ptr(SyncpoolWatched, sub,
+				syncpool_observe_subscriptions(syncpool_observe_begin(), InvalidOid))
+		put_rows(&row, sub);
 	syncpool_observe_end();
 	return (Datum) 0;
 }
@@ -211,11 +211,8 @@ count_slot_use(SyncpoolRecord *record, void *arg)
 static pid_t
 slot_holder(const SyncpoolWatched *sub, const char *slot_name)
 {
-	ListCell *cell;
-
-	foreach(cell, sub->workers)
+	foreach_ptr(const SyncpoolSeenWorker, worker, sub->workers)
 	{
-		const SyncpoolSeenWorker *worker = lfirst(cell);
 		const char *name = worker_slot_name(worker);
 
 		if (name && strcmp(name, slot_name) == 0)
@@ -227,11 +224,8 @@ slot_holder(const SyncpoolWatched *sub, const char *slot_name)
 static void
 put_slots(Row *row, const SyncpoolWatched *sub)
 {
-	ListCell *cell;
-
-	foreach(cell, syncpool_slot_records(sub->subid))
+	foreach_ptr(const SyncpoolSlotRecord, slot, syncpool_slot_records(sub->subid))
 	{
-		const SyncpoolSlotRecord *slot = lfirst(cell);
 		SlotUse use = {.slot_name = NameStr(slot->slot_name)};
 
 		syncpool_records_visit(sub->subid, count_slot_use, &use);
@@ -251,12 +245,8 @@ put_slots(Row *row, const SyncpoolWatched *sub)
 static const char *
 origin_of(List *slots, const char *slot_name)
 {
-	ListCell *cell;
-
-	foreach(cell, slots)
+	foreach_ptr(const SyncpoolSlotRecord, slot, slots)
 	{
-		const SyncpoolSlotRecord *slot = lfirst(cell);
-
 		if (slot_name && strcmp(NameStr(slot->slot_name), slot_name) == 0)
 			return NameStr(slot->origin_name);
 	}
@@ -336,13 +326,10 @@ Datum
 syncpool_get_workers(PG_FUNCTION_ARGS)
 {
 	Row row;
-	ListCell *cell;
 
 	rows_begin(&row, fcinfo);
-	foreach(cell, syncpool_observe_begin()->workers)
+	foreach_ptr(const SyncpoolSeenWorker, worker, syncpool_observe_begin()->workers)
 	{
-		const SyncpoolSeenWorker *worker = lfirst(cell);
-
 		if (worker->pid != 0 && syncpool_may_observe(worker->subid))
 			put_worker(&row, worker);
 	}
@@ -373,10 +360,9 @@ syncpool_get_status(PG_FUNCTION_ARGS)
 {
 	Oid subid = PG_ARGISNULL(0) ? InvalidOid : syncpool_arg_visible_subscription(fcinfo)->oid;
 	Row row;
-	ListCell *cell;
 
 	rows_begin(&row, fcinfo);
-	foreach(cell, syncpool_status_collect(subid))
-		put_status(&row, lfirst(cell));
+	foreach_ptr(SyncpoolStatus, status, syncpool_status_collect(subid))
+		put_status(&row, status);
 	return (Datum) 0;
 }

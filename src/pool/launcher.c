@@ -53,7 +53,6 @@ static void
 read_subscriptions(SyncpoolPass *pass)
 {
 	MemoryContext context = CurrentMemoryContext;
-	ListCell *cell;
 
 	StartTransactionCommand();
 	MemoryContextSwitchTo(context);
@@ -63,8 +62,8 @@ read_subscriptions(SyncpoolPass *pass)
 	/* Core would otherwise sit out its own retry interval. */
 	if (apply_room_made && syncpool_processes_spare() > 0)
 	{
-		foreach(cell, pass->missing_apply)
-			ApplyLauncherForgetWorkerStartTime(lfirst_oid(cell));
+		foreach_oid(subid, pass->missing_apply)
+			ApplyLauncherForgetWorkerStartTime(subid);
 		ApplyLauncherWakeupAtCommit();
 		apply_room_made = false;
 	}
@@ -97,7 +96,6 @@ static void
 launcher_start(void)
 {
 	SyncpoolPass pass = {0};
-	ListCell *cell;
 
 	pqsignal(SIGHUP, SignalHandlerForConfigReload);
 	pqsignal(SIGTERM, die);
@@ -111,11 +109,9 @@ launcher_start(void)
 	read_subscriptions(&pass);
 	syncpool_state_lock(LW_EXCLUSIVE);
 	syncpool_state->launcher = MyLatch;
-	foreach(cell, pass.subscriptions)
+	foreach_ptr(SyncpoolSubInfo, info, pass.subscriptions)
 	{
-		SyncpoolSubInfo *info = lfirst(cell);
-
-		if (!info->enabled && foreach_current_index(cell) < syncpool_state->nsubs)
+		if (!info->enabled && foreach_current_index(info) < syncpool_state->nsubs)
 			(void) syncpool_sub_enter(info->dbid, info->subid);
 	}
 	syncpool_state_unlock();
@@ -134,7 +130,6 @@ syncpool_launcher_main(Datum arg)
 	{
 		uint64 wakeups = wakeups_so_far();
 		SyncpoolPass pass = {.next = DT_NOEND};
-		ListCell *cell;
 
 		CHECK_FOR_INTERRUPTS();
 		if (ConfigReloadPending)
@@ -152,8 +147,8 @@ syncpool_launcher_main(Datum arg)
 		syncpool_state_unlock();
 
 		apply_room_made |= pass.room_made;
-		foreach(cell, pass.log)
-			ereport(LOG, errmsg_internal("%s", (char *) lfirst(cell)));
+		foreach_ptr(char, line, pass.log)
+			ereport(LOG, errmsg_internal("%s", line));
 
 		if (wakeups_so_far() == wakeups && !ConfigReloadPending)
 			syncpool_sleep(SYNCPOOL_WAIT_LAUNCHER,

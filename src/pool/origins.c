@@ -77,18 +77,15 @@ count_origins(const char *name)
 {
 	List *tracked = tracked_origins();
 	OriginCount count = {.free = syncpool_max_origins - list_length(tracked)};
-	ListCell *cell;
 	int share;
 
-	foreach(cell, tracked)
+	foreach_node(String, origin, tracked)
 	{
-		count.ours += strncmp(strVal(lfirst(cell)), "syncpool_", strlen("syncpool_")) == 0;
-		count.found |= name && strcmp(strVal(lfirst(cell)), name) == 0;
+		count.ours += strncmp(strVal(origin), "syncpool_", strlen("syncpool_")) == 0;
+		count.found |= name && strcmp(strVal(origin), name) == 0;
 	}
-	foreach(cell, syncpool_subscriptions())
+	foreach_ptr(const SyncpoolSubInfo, info, syncpool_subscriptions())
 	{
-		const SyncpoolSubInfo *info = lfirst(cell);
-
 		if (info->enabled)
 			count.reserved += !list_member(tracked, makeString(apply_origin_name(info->subid)));
 	}

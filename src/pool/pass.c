@@ -135,15 +135,11 @@ is_finished(const SyncpoolClient *client)
 static void
 take_stock(SyncpoolPass *pass, bool list_is_current)
 {
-	ListCell *cell;
-
 	if (syncpool_state->rescan && list_is_current)
 	{
 		syncpool_state->rescan = false;
-		foreach(cell, pass->subscriptions)
+		foreach_ptr(SyncpoolSubInfo, info, pass->subscriptions)
 		{
-			SyncpoolSubInfo *info = lfirst(cell);
-
 			if (info->enabled)
 				(void) syncpool_sub_enter(info->dbid, info->subid);
 		}
@@ -155,10 +151,10 @@ take_stock(SyncpoolPass *pass, bool list_is_current)
 	{
 		SyncpoolClient client = {sub, NULL, syncpool_sub_worker_count(sub), false};
 
-		foreach(cell, pass->subscriptions)
+		foreach_ptr(SyncpoolSubInfo, info, pass->subscriptions)
 		{
-			if (((SyncpoolSubInfo *) lfirst(cell))->subid == sub->subid)
-				client.info = lfirst(cell);
+			if (info->subid == sub->subid)
+				client.info = info;
 		}
 		if (client.info)
 			pass->clients[pass->nclients++] = client;

@@ -24,13 +24,10 @@ syncpool_missing_apply_workers(List *subscriptions)
 {
 	List *missing = NIL;
 	int room = max_logical_replication_workers;
-	ListCell *cell;
 
 	LWLockAcquire(LogicalRepWorkerLock, LW_SHARED);
-	foreach(cell, subscriptions)
+	foreach_ptr(SyncpoolSubInfo, info, subscriptions)
 	{
-		SyncpoolSubInfo *info = lfirst(cell);
-
 		if (logicalrep_worker_find(info->subid, InvalidOid, false))
 			room--;
 		else if (info->enabled)

@@ -11,6 +11,7 @@
 #include "catalog/pg_class.h"
 #include "catalog/pg_namespace.h"
 
+#include "compat.h"
 #include "publisher/db.h"
 #include "publisher/definition.h"
 #include "publisher/quote.h"
@@ -75,12 +76,10 @@ static char *
 oid_array(List *definitions)
 {
 	StringInfoData sql;
-	ListCell *cell;
 
 	initStringInfo(&sql);
-	foreach(cell, definitions)
-		appendStringInfo(&sql, sql.len > 0 ? ",%u" : "%u",
-						 ((SyncpoolDefinition *) lfirst(cell))->oid);
+	foreach_ptr(SyncpoolDefinition, definition, definitions)
+		appendStringInfo(&sql, sql.len > 0 ? ",%u" : "%u", definition->oid);
 	return psprintf("'{%s}'::oid[]", sql.data);
 }
 
@@ -111,12 +110,11 @@ static char *
 is_known(List *definitions)
 {
 	StringInfoData oids;
-	ListCell *cell;
 
 	initStringInfo(&oids);
-	foreach(cell, definitions)
+	foreach_ptr(SyncpoolDefinition, definition, definitions)
 	{
-		const char *item = ((SyncpoolDefinition *) lfirst(cell))->known_members;
+		const char *item = definition->known_members;
 
 		for (; item; item = strchr(item + 1, ' '))
 			appendStringInfo(&oids, ",%u", atooid(item));
@@ -185,12 +183,9 @@ syncpool_definitions_sql(const SyncpoolConn *conn, List *definitions, List *publ
 	List *nspnames = NIL;
 	List *relnames = NIL;
 	bool all_plain = true;
-	ListCell *cell;
 
-	foreach(cell, definitions)
+	foreach_ptr(const SyncpoolDefinition, definition, definitions)
 	{
-		const SyncpoolDefinition *definition = lfirst(cell);
-
 		nspnames = lappend(nspnames, makeString(pstrdup(definition->nspname)));
 		relnames = lappend(relnames, makeString(pstrdup(definition->relname)));
 		all_plain &= definition->is_plain;
@@ -276,16 +271,15 @@ syncpool_definitions_open_ddl_read(SyncpoolConn *conn, List *definitions)
 {
 	PGresult *result = syncpool_conn_expect(conn, "* IiII");
 	char **holders = palloc0(list_length(definitions) * sizeof(char *));
-	ListCell *cell;
 
 	for (int row = 0; row < PQntuples(result); row++)
 	{
-		foreach(cell, definitions)
+		foreach_ptr(SyncpoolDefinition, definition, definitions)
 		{
 			if (PQgetisnull(result, row, 0) ||
-				syncpool_result_int(result, row, 0) == ((SyncpoolDefinition *) lfirst(cell))->oid)
-				holders[foreach_current_index(cell)] = syncpool_describe_transaction(result, row,
-																					 1);
+				syncpool_result_int(result, row, 0) == definition->oid)
+				holders[foreach_current_index(definition)] = syncpool_describe_transaction(result,
+																						   row, 1);
 		}
 	}
 	return holders;

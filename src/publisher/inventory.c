@@ -132,7 +132,6 @@ syncpool_inventory_take(SyncpoolConn *conn, List *publications)
 	SyncpoolDb *db = syncpool_publisher_db(conn);
 	char *names = inventory->publications = syncpool_json_array(publications);
 	SyncpoolResult *result;
-	ListCell *cell;
 
 	inventory->by_oid = create_index(sizeof(Oid), sizeof(OidEntry));
 	inventory->by_name = create_index(2 * sizeof(NameData), sizeof(NameEntry));
@@ -153,10 +152,8 @@ syncpool_inventory_take(SyncpoolConn *conn, List *publications)
 			inventory->missing = lappend(inventory->missing, syncpool_get(result, row, "name"));
 	}
 
-	foreach(cell, inventory->tables)
+	foreach_ptr(SyncpoolRemoteTable, table, inventory->tables)
 	{
-		SyncpoolRemoteTable *table = lfirst(cell);
-
 		if (table->sent_as && table->relkind == RELKIND_RELATION)
 			table->sent_as->leaves = lappend(table->sent_as->leaves, table);
 	}

@@ -22,6 +22,7 @@
 #include "nodes/value.h"
 
 #include "base/stop_point.h"
+#include "compat.h"
 #include "publisher/planning.h"
 #include "publisher/quote.h"
 
@@ -167,13 +168,12 @@ syncpool_planning_obstacles(SyncpoolConn *conn, List *oids, List *names)
 	SyncpoolConn *lookout;
 	PGresult *result;
 	StringInfoData array;
-	ListCell *cell;
 
 	if (oids == NIL)
 		return reasons;
 	initStringInfo(&array);
-	foreach(cell, oids)
-		appendStringInfo(&array, array.len > 0 ? ",%u" : "'{%u", lfirst_oid(cell));
+	foreach_oid(oid, oids)
+		appendStringInfo(&array, array.len > 0 ? ",%u" : "'{%u", oid);
 	appendStringInfoString(&array, "}'::oid[]");
 
 	/* Only a table's owner can add to it what the planner reads. */

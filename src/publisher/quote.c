@@ -8,6 +8,7 @@
 #include "nodes/value.h"
 #include "utils/builtins.h"
 
+#include "compat.h"
 #include "publisher/quote.h"
 
 char *
@@ -39,14 +40,13 @@ char *
 syncpool_quote_array(List *strings)
 {
 	StringInfoData array;
-	ListCell *cell;
 
 	initStringInfo(&array);
 	appendStringInfoChar(&array, '{');
-	foreach(cell, strings)
+	foreach_node(String, string, strings)
 	{
-		appendStringInfoString(&array, foreach_current_index(cell) > 0 ? ",\"" : "\"");
-		for (const char *next = strVal(lfirst(cell)); *next; next++)
+		appendStringInfoString(&array, foreach_current_index(string) > 0 ? ",\"" : "\"");
+		for (const char *next = strVal(string); *next; next++)
 		{
 			if (*next == '"' || *next == '\\')
 				appendStringInfoChar(&array, '\\');

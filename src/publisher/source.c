@@ -53,10 +53,9 @@ List *
 syncpool_sources_of(List *tables, size_t offset)
 {
 	List *sources = NIL;
-	ListCell *cell;
 
-	foreach(cell, tables)
-		sources = lappend(sources, (char *) lfirst(cell) + offset);
+	foreach_ptr(char, table, tables)
+		sources = lappend(sources, table + offset);
 	return sources;
 }
 
@@ -64,13 +63,11 @@ char *
 syncpool_sources_oids(List *sources)
 {
 	StringInfoData sql;
-	ListCell *cell;
 
 	initStringInfo(&sql);
 	appendStringInfoString(&sql, "'{");
-	foreach(cell, sources)
-		appendStringInfo(&sql, foreach_current_index(cell) > 0 ? ",%u" : "%u",
-						 ((SyncpoolSource *) lfirst(cell))->oid);
+	foreach_ptr(SyncpoolSource, source, sources)
+		appendStringInfo(&sql, foreach_current_index(source) > 0 ? ",%u" : "%u", source->oid);
 	appendStringInfoString(&sql, "}'::oid[]");
 	return sql.data;
 }
@@ -90,12 +87,11 @@ from_names(List *sources)
 {
 	List *nspnames = NIL;
 	List *relnames = NIL;
-	ListCell *cell;
 
-	foreach(cell, sources)
+	foreach_ptr(SyncpoolSource, source, sources)
 	{
-		nspnames = lappend(nspnames, makeString(((SyncpoolSource *) lfirst(cell))->nspname));
-		relnames = lappend(relnames, makeString(((SyncpoolSource *) lfirst(cell))->relname));
+		nspnames = lappend(nspnames, makeString(source->nspname));
+		relnames = lappend(relnames, makeString(source->relname));
 	}
 	return psprintf(" FROM unnest(%s, %s) WITH ORDINALITY t(nspname, relname, i) CROSS JOIN LATERAL"
 					" (SELECT " CLASS_COLUMNS " FROM pg_class"
@@ -108,15 +104,12 @@ void
 syncpool_sources_locate(SyncpoolConn *conn, List *sources)
 {
 	PGresult *result;
-	ListCell *cell;
 
 	if (sources == NIL)
 		return;
 
-	foreach(cell, sources)
+	foreach_ptr(SyncpoolSource, source, sources)
 	{
-		SyncpoolSource *source = lfirst(cell);
-
 		source->oid = InvalidOid;
 		source->published = true; /* until it is described */
 	}
@@ -381,12 +374,8 @@ read_classes(const PGresult *result, List *sources)
 static void
 read_planning(const PGresult *result, List *sources)
 {
-	ListCell *cell;
-
-	foreach(cell, sources)
+	foreach_ptr(SyncpoolSource, source, sources)
 	{
-		SyncpoolSource *source = lfirst(cell);
-
 		if (source->relkind == RELKIND_RELATION || source->relkind == RELKIND_PARTITIONED_TABLE)
 			source->unsafe_to_plan = NULL;
 	}
@@ -406,12 +395,9 @@ describe(SyncpoolConn *conn, List *sources, List *publications, bool in_full)
 	List *names = NIL;
 	StringInfoData sql;
 	PGresult *attributes;
-	ListCell *cell;
 
-	foreach(cell, sources)
+	foreach_ptr(SyncpoolSource, source, sources)
 	{
-		SyncpoolSource *source = lfirst(cell);
-
 		source->changed = true; /* unless it is found */
 		source->published = source->columns_conflict = source->has_generated = false;
 		source->partly_published = false;
@@ -466,8 +452,8 @@ describe(SyncpoolConn *conn, List *sources, List *publications, bool in_full)
 	read_publications(syncpool_conn_expect(conn, "* iTTbb"), attributes, sources, columns);
 	(void) syncpool_conn_finish(conn, NULL);
 
-	foreach(cell, sources)
-		choose_columns(lfirst(cell), attributes, &columns[foreach_current_index(cell)]);
+	foreach_ptr(SyncpoolSource, source, sources)
+		choose_columns(source, attributes, &columns[foreach_current_index(source)]);
 }
 
 void
@@ -480,13 +466,12 @@ void
 syncpool_sources_describe_small(SyncpoolConn *conn, List *sources, List *publications)
 {
 	List *planned = NIL;
-	ListCell *cell;
 
 	describe(conn, sources, publications, false);
-	foreach(cell, sources)
+	foreach_ptr(SyncpoolSource, source, sources)
 	{
-		if (!syncpool_source_is_plain(lfirst(cell)))
-			planned = lappend(planned, lfirst(cell));
+		if (!syncpool_source_is_plain(source))
+			planned = lappend(planned, source);
 	}
 	if (planned != NIL)
 		read_planning(

@@ -185,12 +185,11 @@ syncpool_stream_start(SyncpoolStream *stream, const char *slot_name, XLogRecPtr 
 	const char *doing = "could not start WAL streaming";
 	StringInfoData names;
 	StringInfoData command;
-	ListCell *cell;
 
 	initStringInfo(&names);
-	foreach(cell, sub->publications)
+	foreach_node(String, publication, sub->publications)
 		appendStringInfo(&names, "%s%s", names.len > 0 ? "," : "",
-						 syncpool_quote_name(strVal(lfirst(cell))));
+						 syncpool_quote_name(strVal(publication)));
 
 	initStringInfo(&command);
 	appendStringInfo(

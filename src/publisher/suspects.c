@@ -37,6 +37,7 @@
 #include "utils/memutils.h"
 
 #include "base/stop_point.h"
+#include "compat.h"
 #include "publisher/old_minors.h"
 #include "publisher/quote.h"
 #include "publisher/suspects.h"
@@ -211,7 +212,6 @@ syncpool_suspects_obstacles(SyncpoolSuspects *suspects, List *sources, bool *mov
 {
 	SyncpoolObstacle *obstacles = palloc0(list_length(sources) * sizeof(SyncpoolObstacle));
 	PGresult *locks;
-	ListCell *cell;
 
 	*moved = false;
 	if (suspects->barrier.count > 0)
@@ -234,10 +234,9 @@ syncpool_suspects_obstacles(SyncpoolSuspects *suspects, List *sources, bool *mov
 
 		if (!is_lock && !holder_is_suspect(suspects, locks, row))
 			continue;
-		foreach(cell, sources)
+		foreach_ptr(SyncpoolSource, source, sources)
 		{
-			SyncpoolSource *source = lfirst(cell);
-			SyncpoolObstacle *obstacle = &obstacles[foreach_current_index(cell)];
+			SyncpoolObstacle *obstacle = &obstacles[foreach_current_index(source)];
 
 			if (source->oid != relid || obstacle->sentence)
 				continue;

@@ -118,18 +118,17 @@ syncpool_decoder_create(CopyFromState copy)
 	TupleDesc desc = RelationGetDescr(copy->rel);
 	SyncpoolDecoder *decoder =
 		palloc(offsetof(SyncpoolDecoder, columns) + list_length(copy->attnumlist) * sizeof(Column));
-	ListCell *cell;
 
 	decoder->copy = copy;
 	decoder->natts = desc->natts;
 	decoder->ncolumns = list_length(copy->attnumlist);
-	foreach(cell, copy->attnumlist)
+	foreach_int(attnum, copy->attnumlist)
 	{
-		Form_pg_attribute attribute = TupleDescAttr(desc, lfirst_int(cell) - 1);
+		Form_pg_attribute attribute = TupleDescAttr(desc, attnum - 1);
 		Form form = form_of(attribute);
 
-		decoder->columns[foreach_current_index(cell)] = (Column){
-			.index = lfirst_int(cell) - 1,
+		decoder->columns[foreach_current_index(attnum)] = (Column){
+			.index = attnum - 1,
 			.form = form,
 			.typmod = attribute->atttypmod,
 			.name = pstrdup(NameStr(attribute->attname)),

@@ -263,13 +263,12 @@ syncpool_session_release(void)
 	uint32 change_count = syncpool_member_change_count();
 
 	bool recorded = false;
-	ListCell *cell;
 
 	/* A survey leaves the slot of our key to us, whether we have used it or not. */
 	syncpool_xact_begin();
 	syncpool_subscription_lock();
-	foreach(cell, syncpool_slot_records(session->subid))
-		recorded |= strcmp(NameStr(((SyncpoolSlotRecord *) lfirst(cell))->slot_name), name) == 0;
+	foreach_ptr(SyncpoolSlotRecord, slot, syncpool_slot_records(session->subid))
+		recorded |= strcmp(NameStr(slot->slot_name), name) == 0;
 	syncpool_xact_commit();
 
 	if (!recorded)

@@ -55,7 +55,6 @@ find_tables(SyncpoolBatch *batch)
 {
 	List *tables = syncpool_batch_tables(batch, candidate(batch));
 	SyncpoolObstacle *obstacles;
-	ListCell *cell;
 	bool moved;
 
 	syncpool_sources_locate(syncpool_session.conn, syncpool_sources_in(tables, SyncpoolTable));
@@ -73,12 +72,12 @@ find_tables(SyncpoolBatch *batch)
 											syncpool_sources_in(tables, SyncpoolTable), &moved);
 	if (moved)
 		syncpool_session_close_stream();
-	foreach(cell, tables)
+	foreach_ptr(SyncpoolTable, table, tables)
 	{
-		const SyncpoolObstacle *obstacle = &obstacles[foreach_current_index(cell)];
+		const SyncpoolObstacle *obstacle = &obstacles[foreach_current_index(table)];
 
 		if (obstacle->sentence)
-			syncpool_table_postpone(batch, lfirst(cell),
+			syncpool_table_postpone(batch, table,
 									obstacle->is_lock ? SYNCPOOL_LOCKED : SYNCPOOL_WAITING,
 									obstacle->sentence);
 	}
@@ -91,7 +90,6 @@ static void
 append_locks(StringInfo sql, List *tables)
 {
 	const SyncpoolSource *first = &((SyncpoolTable *) linitial(tables))->source;
-	ListCell *cell;
 
 	if (!first->lockable)
 	{
@@ -102,19 +100,17 @@ append_locks(StringInfo sql, List *tables)
 		return;
 	}
 
-	foreach(cell, tables)
-		appendStringInfo(sql, "%s %s", foreach_current_index(cell) ? "," : "LOCK TABLE",
-						 syncpool_source_from(&((SyncpoolTable *) lfirst(cell))->source));
+	foreach_ptr(SyncpoolTable, table, tables)
+		appendStringInfo(sql, "%s %s", foreach_current_index(table) ? "," : "LOCK TABLE",
+						 syncpool_source_from(&table->source));
 	appendStringInfoString(sql, " IN ACCESS SHARE MODE NOWAIT;");
 }
 
 static void
 postpone_all(SyncpoolBatch *batch, List *tables, SyncpoolExit exit, const char *obstacle)
 {
-	ListCell *cell;
-
-	foreach(cell, tables)
-		syncpool_table_postpone(batch, lfirst(cell), exit, obstacle);
+	foreach_ptr(SyncpoolTable, table, tables)
+		syncpool_table_postpone(batch, table, exit, obstacle);
 }
 
 /* A table was locked or dropped after we looked.  Its next attempt will say which. */

@@ -420,11 +420,10 @@ apply_truncate(SyncpoolCatchup *catchup, StringInfo body)
 	List *tables = NIL;
 	List *relids = NIL;
 	List *going_on = NIL;
-	ListCell *cell;
 
-	foreach(cell, logicalrep_read_truncate(body, &cascade, &restart_sequences))
+	foreach_oid(remoteid, logicalrep_read_truncate(body, &cascade, &restart_sequences))
 	{
-		SyncpoolTable *table = target_of(catchup, lfirst_oid(cell));
+		SyncpoolTable *table = target_of(catchup, remoteid);
 
 		if (table == NULL)
 			continue;
@@ -445,10 +444,8 @@ apply_truncate(SyncpoolCatchup *catchup, StringInfo body)
 	catchup->in_scope = NULL;
 	catchup->commit_soon = true;
 
-	foreach(cell, tables)
+	foreach_ptr(SyncpoolTable, table, tables)
 	{
-		SyncpoolTable *table = lfirst(cell);
-
 		table->recounting = false;
 		table->record.rows_held = 0;
 		table->record.started_empty = true;

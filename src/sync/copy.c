@@ -87,7 +87,6 @@ create_durable_stage(SyncpoolBatch *batch, Copy *copy, List **ranges)
 {
 	SyncpoolTable *table = copy->table;
 	bool in_rounds;
-	ListCell *cell;
 
 	if ((copy->tree = syncpool_table_lock(batch, table)) == NIL || !wants_stage(copy))
 		return;
@@ -100,8 +99,8 @@ create_durable_stage(SyncpoolBatch *batch, Copy *copy, List **ranges)
 
 	begin_step(copy);
 	create_stage(copy, true);
-	foreach(cell, copy->tree)
-		LockRelationIdForSession(&(LockRelId){lfirst_oid(cell), MyDatabaseId}, RowExclusiveLock);
+	foreach_oid(relid, copy->tree)
+		LockRelationIdForSession(&(LockRelId){relid, MyDatabaseId}, RowExclusiveLock);
 	if (in_rounds)
 		syncpool_rounds_begin(batch, &copy->load, *ranges);
 }
@@ -265,12 +264,9 @@ static void
 load_whole(SyncpoolBatch *batch, List *copies)
 {
 	List *locked = NIL;
-	ListCell *cell;
 
-	foreach(cell, copies)
+	foreach_ptr(Copy, copy, copies)
 	{
-		Copy *copy = lfirst(cell);
-
 		if ((copy->tree = syncpool_table_lock(batch, copy->table)) != NIL &&
 			try_step(batch, copy, SYNCPOOL_PHASE_COPYING, begin_step))
 			locked = lappend(locked, copy);
@@ -285,10 +281,8 @@ load_whole(SyncpoolBatch *batch, List *copies)
 		read_copies(batch, locked);
 	syncpool_batch_end_remote(batch);
 
-	foreach(cell, locked)
+	foreach_ptr(Copy, copy, locked)
 	{
-		Copy *copy = lfirst(cell);
-
 		if (copy->load.stage && !try_step(batch, copy, SYNCPOOL_PHASE_INDEXING, index_step))
 			syncpool_stage_drop(copy->load.stage);
 	}
@@ -322,7 +316,6 @@ syncpool_batch_copy(SyncpoolBatch *batch)
 {
 	List *copies = NIL;
 	bool in_parts = false;
-	ListCell *cell;
 
 	syncpool_foreach_table(table, batch)
 	{
@@ -348,9 +341,9 @@ syncpool_batch_copy(SyncpoolBatch *batch)
 	syncpool_xact_begin();
 	if (!in_parts)
 		load_whole(batch, copies);
-	foreach(cell, copies)
+	foreach_ptr(Copy, copy, copies)
 	{
-		if (has_snapshot(((Copy *) lfirst(cell))->table))
-			note_loaded(lfirst(cell));
+		if (has_snapshot(copy->table))
+			note_loaded(copy);
 	}
 }

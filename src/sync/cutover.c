@@ -299,21 +299,18 @@ hand_over(SyncpoolCatchup *catchup, List *tables, char **open_ddl, XLogRecPtr po
 {
 	List *synced = NIL;
 	int64 rows = 0;
-	ListCell *cell;
 
-	foreach(cell, tables)
+	foreach_ptr(SyncpoolTable, table, tables)
 	{
-		SyncpoolTable *table = lfirst(cell);
-
-		if (!is_fit(catchup, table, open_ddl[foreach_current_index(cell)]))
+		if (!is_fit(catchup, table, open_ddl[foreach_current_index(table)]))
 			continue;
 		mark_synced(table, position);
 		synced = lappend(synced, table);
 		rows += table->record.rows_copied;
 	}
 
-	foreach(cell, synced)
-		uncache_state(((SyncpoolTable *) lfirst(cell))->relid);
+	foreach_ptr(SyncpoolTable, table, synced)
+		uncache_state(table->relid);
 	SYNCPOOL_STOP_POINT("before-cutover-commit", NULL);
 	syncpool_catchup_commit(catchup);
 	catchup->cutover_locks = NIL;

@@ -39,6 +39,7 @@
 #include "utils/syscache.h"
 
 #include "base/stop_point.h"
+#include "compat.h"
 #include "sync/fingerprint.h"
 #include "target/table.h"
 
@@ -124,12 +125,10 @@ agree(const Entry *a, const Entry *b, int field)
 static const Entry *
 find_entry(List *entries, const Entry *model, int field)
 {
-	ListCell *cell;
-
-	foreach(cell, entries)
+	foreach_ptr(Entry, entry, entries)
 	{
-		if (agree(lfirst(cell), model, field))
-			return lfirst(cell);
+		if (agree(entry, model, field))
+			return entry;
 	}
 	return NULL;
 }
@@ -153,12 +152,8 @@ find_member(List *members, int *next, const Entry *model)
 static bool
 has_event(const SyncpoolFingerprint *fingerprint, const char *kind, Oid partition)
 {
-	ListCell *cell;
-
-	foreach(cell, parse_entries(fingerprint->events))
+	foreach_ptr(const Entry, event, parse_entries(fingerprint->events))
 	{
-		const Entry *event = lfirst(cell);
-
 		if (strcmp(event->field[EVENT_KIND], kind) == 0 &&
 			atooid(event->field[EVENT_PARTITION]) == partition)
 			return true;
@@ -313,20 +308,15 @@ target_leaves(Oid relid)
 {
 	List *tree = syncpool_table_tree(relid, NoLock);
 	StringInfoData text;
-	ListCell *cell;
 
 	initStringInfo(&text);
 	list_sort(tree, list_oid_cmp);
-	foreach(cell, tree)
-	{
-		Oid member = lfirst_oid(cell);
-
+	foreach_oid(member, tree)
 		appendStringInfo(&text, "%s%u:%u:%u:%s", text.len > 0 ? " " : "", member,
 						 GetSysCacheOid1(RELOID, Anum_pg_class_relfilenode,
 										 ObjectIdGetDatum(member)),
 						 member == relid ? InvalidTransactionId : joined_at(member),
 						 last_crash(member));
-	}
 	return text.data;
 }
 
@@ -381,14 +371,13 @@ syncpool_fingerprint_get_copied(const SyncpoolFingerprint *fingerprint, int *nat
 								char ***attnames)
 {
 	List *columns = parse_entries(fingerprint->copied);
-	ListCell *cell;
 
 	if (columns == NIL)
 		return;
 	*natts = list_length(columns);
 	*attnames = palloc(*natts * sizeof(char *));
-	foreach(cell, columns)
-		(*attnames)[foreach_current_index(cell)] = pstrdup(name_of(lfirst(cell)));
+	foreach_ptr(Entry, column, columns)
+		(*attnames)[foreach_current_index(column)] = pstrdup(name_of(column));
 }
 
 void
@@ -438,17 +427,16 @@ any_member_differs(const char *former, const char *present, int field)
 {
 	List *members;
 	int next = 0;
-	ListCell *cell;
 
 	if (strcmp(former, present) == 0)
 		return false;
 
 	members = parse_entries(present);
-	foreach(cell, parse_entries(former))
+	foreach_ptr(Entry, before, parse_entries(former))
 	{
-		const Entry *member = find_member(members, &next, lfirst(cell));
+		const Entry *member = find_member(members, &next, before);
 
-		if (member == NULL || !agree(member, lfirst(cell), field))
+		if (member == NULL || !agree(member, before, field))
 			return true;
 	}
 	return false;
@@ -467,26 +455,24 @@ compare_columns(const SyncpoolFingerprint *then, const SyncpoolDefinition *sourc
 {
 	List *old;
 	List *columns;
-	ListCell *cell;
 
 	if (strcmp(then->columns, source->columns) == 0)
 		return NULL;
 
 	old = parse_entries(then->columns);
 	columns = parse_entries(source->columns);
-	foreach(cell, old)
+	foreach_ptr(Entry, column, old)
 	{
-		if (!find_entry(columns, lfirst(cell), COLUMN_NUMBER))
-			return psprintf("its column \"%s\" was dropped on the publisher",
-							name_of(lfirst(cell)));
+		if (!find_entry(columns, column, COLUMN_NUMBER))
+			return psprintf("its column \"%s\" was dropped on the publisher", name_of(column));
 	}
-	foreach(cell, columns)
+	foreach_ptr(Entry, column, columns)
 	{
-		const Entry *before = find_entry(old, lfirst(cell), COLUMN_NUMBER);
+		const Entry *before = find_entry(old, column, COLUMN_NUMBER);
 
-		if (before == NULL || !agree(before, lfirst(cell), COLUMN_XMIN))
+		if (before == NULL || !agree(before, column, COLUMN_XMIN))
 			return psprintf("its column \"%s\" was added or altered on the publisher",
-							name_of(lfirst(cell)));
+							name_of(column));
 	}
 	return NULL;
 }
@@ -500,14 +486,12 @@ static const char *
 compare_events(const SyncpoolFingerprint *then, const SyncpoolDefinition *source)
 {
 	List *members = *then->events ? parse_entries(source->members) : NIL;
-	ListCell *cell;
 
 	if (strpbrk(then->events, COLUMN_EVENTS))
 		return "changes have come for its columns under other names";
 
-	foreach(cell, parse_entries(then->events))
+	foreach_ptr(const Entry, event, parse_entries(then->events))
 	{
-		const Entry *event = lfirst(cell);
 		TransactionId writer = atooid(event->field[EVENT_XID]);
 		const Entry *member;
 
@@ -539,7 +523,6 @@ compare_members(SyncpoolFingerprint *then, const SyncpoolDefinition *source, boo
 {
 	List *old;
 	int next = 0;
-	ListCell *cell;
 
 	if (strcmp(then->members, source->members) == 0)
 		return NULL;
@@ -552,9 +535,8 @@ compare_members(SyncpoolFingerprint *then, const SyncpoolDefinition *source, boo
 		return "a partition that holds rows was attached on the publisher";
 
 	old = parse_entries(then->members);
-	foreach(cell, parse_entries(source->members))
+	foreach_ptr(const Entry, member, parse_entries(source->members))
 	{
-		const Entry *member = lfirst(cell);
 		Oid oid = atooid(member->field[MEMBER_OID]);
 		Oid file = atooid(member->field[MEMBER_FILE]);
 
@@ -599,16 +581,14 @@ compare_target_columns(const SyncpoolFingerprint *then, Oid relid)
 	const char *present = *then->target_columns ? local_columns(relid) : "";
 	List *sources;
 	List *columns;
-	ListCell *cell;
 
 	if (strcmp(then->target_columns, present) == 0)
 		return NULL;
 
 	sources = parse_entries(*then->copied ? then->copied : then->columns);
 	columns = parse_entries(present);
-	foreach(cell, parse_entries(then->target_columns))
+	foreach_ptr(const Entry, before, parse_entries(then->target_columns))
 	{
-		const Entry *before = lfirst(cell);
 		const Entry *column = find_entry(columns, before, COLUMN_NAME);
 
 		if (!find_entry(sources, before, COLUMN_NAME))

@@ -17,6 +17,7 @@
 
 #include "apply/applier.h"
 #include "base/stop_point.h"
+#include "compat.h"
 #include "publisher/old_minors.h"
 #include "publisher/slot.h"
 #include "sync/moved.h"
@@ -44,15 +45,11 @@ note_moves(List *tables)
 	SyncpoolSlotState slot = {0};
 	List *early = NIL;
 	bool any_new = false;
-	ListCell *table;
-	ListCell *move;
 
-	foreach(table, tables)
+	foreach_ptr(SyncpoolTable, table, tables)
 	{
-		foreach(move, moves_of(lfirst(table)))
+		foreach_oid(xid, moves_of(table))
 		{
-			TransactionId xid = lfirst_oid(move);
-
 			if (syncpool_xids_contain(&suspects->passed_moves, xid))
 				continue;
 			if (!slot.exists)
@@ -60,7 +57,7 @@ note_moves(List *tables)
 											 NameStr(syncpool_session.slot_name));
 			if (!is_recent(xid, slot.catalog_xmin))
 				continue;
-			early = list_append_unique_ptr(early, lfirst(table));
+			early = list_append_unique_ptr(early, table);
 			if (syncpool_xids_contain(&suspects->new_moves, xid))
 				continue;
 			syncpool_xids_add(&suspects->new_moves, xid);
@@ -81,7 +78,6 @@ syncpool_moved_reject_snapshot(SyncpoolBatch *batch, List *tables)
 	SyncpoolSuspects *suspects = syncpool_session.suspects;
 	List *early = SYNCPOOL_GUARD("moved-catchup") ? note_moves(tables) : NIL;
 	const char *open = NULL;
-	ListCell *cell;
 
 	if (early == NIL)
 		return false;
@@ -91,8 +87,8 @@ syncpool_moved_reject_snapshot(SyncpoolBatch *batch, List *tables)
 		open = syncpool_barrier_pass(&suspects->move_barrier, suspects->wal);
 	if (open)
 	{
-		foreach(cell, early)
-			syncpool_table_postpone(batch, lfirst(cell), SYNCPOOL_WAITING, open);
+		foreach_ptr(SyncpoolTable, table, early)
+			syncpool_table_postpone(batch, table, SYNCPOOL_WAITING, open);
 		return true;
 	}
 
@@ -127,17 +123,15 @@ syncpool_moved_suits_applier(const SyncpoolTable *table)
 {
 	List *moves = moves_of(table);
 	SyncpoolStreamStart start;
-	ListCell *cell;
 
 	if (moves == NIL || !SYNCPOOL_GUARD("moved-apply"))
 		return true;
 	if (!syncpool_applier_stream_start(&start))
 		return false;
 
-	foreach(cell, moves)
+	foreach_oid(xid, moves)
 	{
-		if (start.position < table->record.snapshot_lsn &&
-			is_recent(lfirst_oid(cell), start.catalog_xmin))
+		if (start.position < table->record.snapshot_lsn && is_recent(xid, start.catalog_xmin))
 		{
 			syncpool_applier_request_restart(table->record.snapshot_lsn);
 			return false;

@@ -13,21 +13,17 @@ List *
 syncpool_readings_definitions(List *tables)
 {
 	List *definitions = NIL;
-	ListCell *cell;
 
-	foreach(cell, tables)
-		definitions = lappend(definitions, &((SyncpoolTable *) lfirst(cell))->reading.source);
+	foreach_ptr(SyncpoolTable, table, tables)
+		definitions = lappend(definitions, &table->reading.source);
 	return definitions;
 }
 
 char *
 syncpool_readings_sql(List *tables)
 {
-	ListCell *cell;
-
-	foreach(cell, tables)
+	foreach_ptr(SyncpoolTable, table, tables)
 	{
-		SyncpoolTable *table = lfirst(cell);
 		SyncpoolDefinition *definition = &table->reading.source;
 
 		definition->oid = table->source.oid;
@@ -46,13 +42,10 @@ syncpool_readings_read(SyncpoolBatch *batch, List *tables)
 	MemoryContext caller = MemoryContextSwitchTo(batch->context);
 	const char *publisher = syncpool_fingerprint_publisher(syncpool_session.publisher_id,
 														   syncpool_session.timeline);
-	ListCell *cell;
 
 	syncpool_definitions_read(syncpool_session.conn, syncpool_readings_definitions(tables));
-	foreach(cell, tables)
+	foreach_ptr(SyncpoolTable, table, tables)
 	{
-		SyncpoolTable *table = lfirst(cell);
-
 		table->reading.relid = table->relid;
 		table->reading.publisher = publisher;
 	}

@@ -25,25 +25,23 @@ static int
 lanes_for_one_table(void)
 {
 	int unsynced = 0;
-	ListCell *cell;
 
-	foreach(cell, GetSubscriptionRelations(syncpool_session.subid, true))
-		unsynced += ((SubscriptionRelState *) lfirst(cell))->state != SUBREL_STATE_SYNCDONE;
+	foreach_ptr(SubscriptionRelState, table, GetSubscriptionRelations(syncpool_session.subid, true))
+		unsynced += table->state != SUBREL_STATE_SYNCDONE;
 	return Max(syncpool_usable_workers() / Max(unsynced, 1), 1);
 }
 
 void
 syncpool_batch_part_with_repairs(SyncpoolBatch *batch)
 {
-	ListCell *cell;
-
 	if (batch->kind != SYNCPOOL_SHARED_BATCH)
 		return;
-	foreach(cell, syncpool_repair_records(syncpool_session.subid, InvalidOid))
+	foreach_ptr(SyncpoolRepairRecord, repair,
+				syncpool_repair_records(syncpool_session.subid, InvalidOid))
 	{
 		syncpool_foreach_active(table, batch)
 		{
-			if (table->relid == ((SyncpoolRepairRecord *) lfirst(cell))->relid)
+			if (table->relid == repair->relid)
 				syncpool_table_return_alone(table);
 		}
 	}

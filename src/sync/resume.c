@@ -24,13 +24,10 @@ find_source(SyncpoolBatch *batch, SyncpoolTable *table)
 static void
 read_definitions(SyncpoolBatch *batch, List *tables)
 {
-	ListCell *cell;
-
 	syncpool_xact_begin();
 	MemoryContextSwitchTo(batch->context);
-	foreach(cell, tables)
+	foreach_ptr(SyncpoolTable, table, tables)
 	{
-		SyncpoolTable *table = lfirst(cell);
 		SyncpoolCopyRecord copy = syncpool_copy_record_get(syncpool_session.subid, table->relid);
 
 		table->source.oid = table->record.source_oid;
@@ -109,7 +106,6 @@ syncpool_batch_resume(SyncpoolBatch *batch)
 	SyncpoolSlotState slot;
 	XLogRecPtr present;
 	List *tables;
-	ListCell *cell;
 
 	syncpool_foreach_in(table, batch, SYNCPOOL_CATCHING_UP)
 	{
@@ -136,7 +132,7 @@ syncpool_batch_resume(SyncpoolBatch *batch)
 
 	syncpool_xact_begin();
 	syncpool_subscription_lock();
-	foreach(cell, tables)
-		resume_table(batch, lfirst(cell), &slot, present);
+	foreach_ptr(SyncpoolTable, table, tables)
+		resume_table(batch, table, &slot, present);
 	syncpool_xact_commit();
 }

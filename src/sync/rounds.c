@@ -25,6 +25,7 @@
 
 #include "base/stop_point.h"
 #include "base/xact.h"
+#include "compat.h"
 #include "load/parts.h"
 #include "load/refetch.h"
 #include "sync/rounds.h"
@@ -327,12 +328,9 @@ fetch_deadline(const SyncpoolTable *table, int64 nkeys)
 	TimestampTz deadline = round_deadline(table);
 	int64 fewest = PG_INT64_MAX;
 	int stalls = 0;
-	ListCell *cell;
 
-	foreach(cell, table->stage->records)
+	foreach_ptr(const SyncpoolStageRecord, record, table->stage->records)
 	{
-		const SyncpoolStageRecord *record = lfirst(cell);
-
 		if (record->kind != SYNCPOOL_STAGE_BACKLOG)
 			continue;
 		stalls += record->first >= fewest;
@@ -425,7 +423,6 @@ reopen(SyncpoolBatch *batch, SyncpoolTable *table, List *tree)
 {
 	SyncpoolChanged *changed = palloc0(sizeof(SyncpoolChanged));
 	const char *why;
-	ListCell *cell;
 
 	table->stage = syncpool_stage_reopen(syncpool_session.subid, tree, batch->context, &why);
 	if (table->stage == NULL)
@@ -434,17 +431,15 @@ reopen(SyncpoolBatch *batch, SyncpoolTable *table, List *tree)
 								 &changed->key)) != NULL)
 		return why;
 
-	foreach(cell, table->stage->records)
+	foreach_ptr(const SyncpoolStageRecord, record, table->stage->records)
 	{
-		const SyncpoolStageRecord *record = lfirst(cell);
-
 		if (record->kind == SYNCPOOL_STAGE_KEY &&
 			record->first != syncpool_key_signature(&changed->key))
 			return "its key has changed";
 	}
 
-	foreach(cell, tree)
-		LockRelationIdForSession(&(LockRelId){lfirst_oid(cell), MyDatabaseId}, RowExclusiveLock);
+	foreach_oid(relid, tree)
+		LockRelationIdForSession(&(LockRelId){relid, MyDatabaseId}, RowExclusiveLock);
 	changed->stage = table->stage;
 	table->changed_keys = changed;
 	pg_atomic_write_u64(&table->assigned->rows, syncpool_stage_rows(table->stage, InvalidOid));

@@ -15,28 +15,25 @@
 #include "utils/lsyscache.h"
 
 #include "base/xact.h"
+#include "compat.h"
 #include "target/lock.h"
 #include "target/table.h"
 
 void
 syncpool_unlock_all(List *relids, LOCKMODE mode)
 {
-	ListCell *cell;
-
-	foreach(cell, relids)
-		UnlockRelationOid(lfirst_oid(cell), mode);
+	foreach_oid(relid, relids)
+		UnlockRelationOid(relid, mode);
 }
 
 bool
 syncpool_lock_all(List *relids, LOCKMODE mode)
 {
-	ListCell *cell;
-
-	foreach(cell, relids)
+	foreach_oid(relid, relids)
 	{
-		if (!ConditionalLockRelationOid(lfirst_oid(cell), mode))
+		if (!ConditionalLockRelationOid(relid, mode))
 		{
-			for (int i = 0; i < foreach_current_index(cell); i++)
+			for (int i = 0; i < foreach_current_index(relid); i++)
 				UnlockRelationOid(list_nth_oid(relids, i), mode);
 			return false;
 		}
@@ -121,12 +118,8 @@ is_held_by_autovacuum(Oid relid)
 bool
 syncpool_lock_out_vacuum(List *relids)
 {
-	ListCell *cell;
-
-	foreach(cell, relids)
+	foreach_oid(relid, relids)
 	{
-		Oid relid = lfirst_oid(cell);
-
 		if (!ConditionalLockRelationOid(relid, ShareUpdateExclusiveLock) &&
 			!syncpool_lock_within(relid, ShareUpdateExclusiveLock,
 								  is_held_by_autovacuum(relid) ? 2 * DeadlockTimeout : 1))

@@ -62,30 +62,29 @@ syncpool_table_reclaim(Oid relid)
 {
 	MemoryContext caller = CurrentMemoryContext;
 	List *leaves;
-	ListCell *cell;
 
 	syncpool_xact_begin();
 	MemoryContextSwitchTo(caller);
 	leaves = syncpool_table_leaves(syncpool_lock_tree(relid, AccessShareLock));
-	foreach(cell, leaves)
+	foreach_oid(leaf, leaves)
 	{
-		Relation rel = table_open(lfirst_oid(cell), NoLock);
+		Relation rel = table_open(leaf, NoLock);
 
 		if (RelationGetNumberOfBlocks(rel) == 0)
-			leaves = foreach_delete_current(leaves, cell);
+			leaves = foreach_delete_current(leaves, leaf);
 		table_close(rel, NoLock);
 	}
 	syncpool_xact_commit();
 
-	foreach(cell, leaves)
+	foreach_oid(leaf, leaves)
 	{
 		bool discarded;
 
 		syncpool_xact_begin();
-		discarded = syncpool_dead_rows_discard(lfirst_oid(cell));
+		discarded = syncpool_dead_rows_discard(leaf);
 		syncpool_xact_commit();
 		if (!discarded)
-			run_maintenance(lfirst_oid(cell), true);
+			run_maintenance(leaf, true);
 	}
 }
 

@@ -230,9 +230,9 @@ syncpool_own_rows_remove(List *tree, const SyncpoolOwnRows *own)
 			tally.first_writer = lfirst_oid(cell);
 	}
 
-	foreach(cell, tree)
+	foreach_oid(relid, tree)
 	{
-		Relation rel = table_open(lfirst_oid(cell), NoLock);
+		Relation rel = table_open(relid, NoLock);
 
 		if (rel->rd_tableam == GetHeapamTableAmRoutine())
 			count_rows(&tally, rel, snapshot);
@@ -244,8 +244,8 @@ syncpool_own_rows_remove(List *tree, const SyncpoolOwnRows *own)
 		why = judge(&tally, tree);
 
 	SYNCPOOL_STOP_POINT("before-copy-removal", NULL);
-	foreach(cell, why == NULL ? syncpool_table_leaves(tree) : NIL)
-		(void) syncpool_rows_delete(lfirst_oid(cell), &tally.writers, snapshot);
+	foreach_oid(leaf, why == NULL ? syncpool_table_leaves(tree) : NIL)
+		(void) syncpool_rows_delete(leaf, &tally.writers, snapshot);
 	UnregisterSnapshot(snapshot);
 	return why;
 }

@@ -27,10 +27,9 @@ SyncpoolXidSet
 syncpool_xid_set(List *xids)
 {
 	SyncpoolXidSet set = {palloc(list_length(xids) * sizeof(TransactionId)), 0};
-	ListCell *cell;
 
-	foreach(cell, xids)
-		set.xids[set.count++] = lfirst_oid(cell);
+	foreach_oid(xid, xids)
+		set.xids[set.count++] = xid;
 	qsort(set.xids, set.count, sizeof(TransactionId), xidComparator);
 	return set;
 }
@@ -167,12 +166,11 @@ void
 syncpool_rows_remove(List *tree, List *xids)
 {
 	SyncpoolXidSet set = syncpool_xid_set(xids);
-	ListCell *cell;
 
-	foreach(cell, syncpool_table_leaves(tree))
+	foreach_oid(leaf, syncpool_table_leaves(tree))
 	{
-		if (!try_discard_storage(lfirst_oid(cell), &set))
-			(void) syncpool_rows_delete(lfirst_oid(cell), &set, NULL);
+		if (!try_discard_storage(leaf, &set))
+			(void) syncpool_rows_delete(leaf, &set, NULL);
 	}
 }
 

@@ -41,12 +41,11 @@ List *
 syncpool_table_leaves(List *tree)
 {
 	List *leaves = NIL;
-	ListCell *cell;
 
-	foreach(cell, tree)
+	foreach_oid(relid, tree)
 	{
-		if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_RELATION)
-			leaves = lappend_oid(leaves, lfirst_oid(cell));
+		if (get_rel_relkind(relid) == RELKIND_RELATION)
+			leaves = lappend_oid(leaves, relid);
 	}
 	return leaves;
 }
@@ -55,12 +54,11 @@ static bool
 any_in_tree(List *tree, bool (*test)(Relation))
 {
 	bool found = false;
-	ListCell *cell;
 
-	foreach(cell, tree)
+	foreach_oid(relid, tree)
 	{
 		/* A partition can have gone before we got its lock. */
-		Relation rel = try_table_open(lfirst_oid(cell), AccessShareLock);
+		Relation rel = try_table_open(relid, AccessShareLock);
 
 		if (rel == NULL)
 			continue;
@@ -146,13 +144,12 @@ lookup_index_is_changing(Relation rel)
 {
 	Oid identity = GetRelationIdentityOrPK(rel);
 	List *indexes = OidIsValid(identity) ? list_make1_oid(identity) : RelationGetIndexList(rel);
-	ListCell *cell;
 
-	foreach(cell, indexes)
+	foreach_oid(index, indexes)
 	{
-		if (!ConditionalLockRelationOid(lfirst_oid(cell), ShareUpdateExclusiveLock))
+		if (!ConditionalLockRelationOid(index, ShareUpdateExclusiveLock))
 			return true;
-		UnlockRelationOid(lfirst_oid(cell), ShareUpdateExclusiveLock);
+		UnlockRelationOid(index, ShareUpdateExclusiveLock);
 	}
 	return false;
 }
@@ -231,17 +228,14 @@ index_rejects_duplicates(Relation rel, HeapTuple tuple, int natts, char **attnam
 bool
 syncpool_tree_rejects_duplicates(List *tree, int natts, char **attnames)
 {
-	ListCell *leaf;
-	ListCell *cell;
-
-	foreach(leaf, syncpool_table_leaves(tree))
+	foreach_oid(leaf, syncpool_table_leaves(tree))
 	{
-		Relation rel = table_open(lfirst_oid(leaf), NoLock);
+		Relation rel = table_open(leaf, NoLock);
 		bool rejects = !has_rows(rel);
 
-		foreach(cell, RelationGetIndexList(rel))
+		foreach_oid(index, RelationGetIndexList(rel))
 		{
-			HeapTuple tuple = SearchSysCacheCopy1(INDEXRELID, ObjectIdGetDatum(lfirst_oid(cell)));
+			HeapTuple tuple = SearchSysCacheCopy1(INDEXRELID, ObjectIdGetDatum(index));
 
 			rejects |= HeapTupleIsValid(tuple) &&
 					   index_rejects_duplicates(rel, tuple, natts, attnames);
@@ -257,11 +251,10 @@ int64
 syncpool_tree_net_inserts(List *tree)
 {
 	int64 count = 0;
-	ListCell *cell;
 
-	foreach(cell, tree)
+	foreach_oid(member, tree)
 	{
-		Datum relid = ObjectIdGetDatum(lfirst_oid(cell));
+		Datum relid = ObjectIdGetDatum(member);
 
 		count += DatumGetInt64(DirectFunctionCall1(pg_stat_get_xact_tuples_inserted, relid)) -
 				 DatumGetInt64(DirectFunctionCall1(pg_stat_get_xact_tuples_deleted, relid));
@@ -274,11 +267,10 @@ syncpool_tree_count(List *tree)
 {
 	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
 	int64 count = 0;
-	ListCell *cell;
 
-	foreach(cell, syncpool_table_leaves(tree))
+	foreach_oid(leaf, syncpool_table_leaves(tree))
 	{
-		Relation rel = table_open(lfirst_oid(cell), NoLock);
+		Relation rel = table_open(leaf, NoLock);
 		TupleTableSlot *slot = table_slot_create(rel, NULL);
 		TableScanDesc scan = table_beginscan(rel, snapshot, 0, NULL);
 
@@ -298,19 +290,18 @@ syncpool_tree_subscriptions(List *tree, Snapshot snapshot)
 	Oid root = linitial_oid(tree);
 	Relation catalog = table_open(SubscriptionRelRelationId, AccessShareLock);
 	List *subscribed = NIL;
-	ListCell *cell;
 
 	if (get_rel_relispartition(root))
 		tree = list_concat_copy(tree, get_partition_ancestors(root));
 
-	foreach(cell, tree)
+	foreach_oid(relid, tree)
 	{
 		ScanKeyData key;
 		SysScanDesc scan;
 		HeapTuple tuple;
 
 		ScanKeyInit(&key, Anum_pg_subscription_rel_srrelid, BTEqualStrategyNumber, F_OIDEQ,
-					ObjectIdGetDatum(lfirst_oid(cell)));
+					ObjectIdGetDatum(relid));
 		scan = systable_beginscan(catalog, SubscriptionRelSrrelidSrsubidIndexId, true, snapshot, 1,
 								  &key);
 		while ((tuple = systable_getnext(scan)) != NULL)
@@ -334,12 +325,8 @@ syncpool_tree_subscriptions(List *tree, Snapshot snapshot)
 Oid
 syncpool_tree_other_subscription(List *tree, Oid subid)
 {
-	ListCell *cell;
-
-	foreach(cell, syncpool_tree_subscriptions(tree, NULL))
+	foreach_ptr(const SyncpoolSubscriptionRel, entry, syncpool_tree_subscriptions(tree, NULL))
 	{
-		const SyncpoolSubscriptionRel *entry = lfirst(cell);
-
 		if (entry->subid != subid || entry->relid != linitial_oid(tree))
 			return entry->subid;
 	}

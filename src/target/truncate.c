@@ -65,15 +65,14 @@ truncate_by_deleting(Relation rel, bool restart_sequences, bool as_table_owner)
 	ResultRelInfo *info = makeNode(ResultRelInfo);
 	List *sequences = restart_sequences ? getOwnedSequences(RelationGetRelid(rel)) : NIL;
 	UserContext user;
-	ListCell *cell;
 
 	if (rel->rd_rel->relkind == RELKIND_FOREIGN_TABLE)
 		refuse_foreign(RelationGetRelid(rel));
 	check_deletions_are_published(rel);
-	foreach(cell, sequences)
+	foreach_oid(sequence, sequences)
 	{
-		if (!object_ownercheck(RelationRelationId, lfirst_oid(cell), GetUserId()))
-			aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_SEQUENCE, get_rel_name(lfirst_oid(cell)));
+		if (!object_ownercheck(RelationRelationId, sequence, GetUserId()))
+			aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_SEQUENCE, get_rel_name(sequence));
 	}
 	if (as_table_owner)
 		SwitchToUntrustedUser(rel->rd_rel->relowner, &user);
@@ -88,10 +87,10 @@ truncate_by_deleting(Relation rel, bool restart_sequences, bool as_table_owner)
 			(void) syncpool_rows_delete(RelationGetRelid(rel), NULL, NULL);
 		syncpool_storage_discard(rel);
 	}
-	foreach(cell, sequences)
+	foreach_oid(sequence, sequences)
 	{
-		LockRelationOid(lfirst_oid(cell), AccessExclusiveLock);
-		ResetSequence(lfirst_oid(cell));
+		LockRelationOid(sequence, AccessExclusiveLock);
+		ResetSequence(sequence);
 	}
 	ExecASTruncateTriggers(estate, info);
 	AfterTriggerEndQuery(estate);
@@ -122,32 +121,30 @@ syncpool_tables_truncate(List *relids, bool restart_sequences, bool as_table_own
 	List *all = NIL;
 	List *rels = NIL;
 	List *logged = NIL;
-	ListCell *cell;
 
-	foreach(cell, relids)
-		all = list_concat_unique_oid(all,
-									 syncpool_table_tree(lfirst_oid(cell), AccessExclusiveLock));
+	foreach_oid(relid, relids)
+		all = list_concat_unique_oid(all, syncpool_table_tree(relid, AccessExclusiveLock));
 
-	foreach(cell, all)
+	foreach_oid(relid, all)
 	{
-		Relation rel = table_open(lfirst_oid(cell), NoLock);
+		Relation rel = table_open(relid, NoLock);
 
-		syncpool_table_check_truncate(lfirst_oid(cell));
+		syncpool_table_check_truncate(relid);
 		CheckTableNotInUse(rel, "TRUNCATE");
 		rels = lappend(rels, rel);
 		if (RelationIsLogicallyLogged(rel))
-			logged = lappend_oid(logged, lfirst_oid(cell));
+			logged = lappend_oid(logged, relid);
 	}
 
 	if (heap_truncate_find_FKs(all) == NIL)
 		ExecuteTruncateGuts(rels, all, logged, DROP_RESTRICT, restart_sequences, as_table_owner);
 	else
 	{
-		foreach(cell, rels)
-			truncate_by_deleting(lfirst(cell), restart_sequences, as_table_owner);
+		foreach_ptr(RelationData, rel, rels)
+			truncate_by_deleting(rel, restart_sequences, as_table_owner);
 	}
 
-	foreach(cell, rels)
-		table_close(lfirst(cell), NoLock);
+	foreach_ptr(RelationData, rel, rels)
+		table_close(rel, NoLock);
 	CommandCounterIncrement();
 }

@@ -279,12 +279,11 @@ add_copied_column(SyncpoolCompared *table, const SyncpoolVerifier *verifier, Rel
 	SyncpoolAttribute plain = {table->source.attnames[position], table->source.atttypes[position],
 							   -1};
 	const SyncpoolAttribute *attribute = &plain;
-	ListCell *cell;
 
-	foreach(cell, table->attributes)
+	foreach_ptr(SyncpoolAttribute, described, table->attributes)
 	{
-		if (strcmp(((SyncpoolAttribute *) lfirst(cell))->name, plain.name) == 0)
-			attribute = lfirst(cell);
+		if (strcmp(described->name, plain.name) == 0)
+			attribute = described;
 	}
 	return add_column(table, verifier, rel, attribute,
 					  bms_is_member(position, table->source.attkeys));
@@ -306,13 +305,11 @@ static bool
 add_generated_column(SyncpoolCompared *table, const SyncpoolVerifier *verifier, Relation rel,
 					 const SyncpoolAttribute *attribute)
 {
-	ListCell *cell;
-
 	if (table->only_replicated || get_attnum(table->relid, attribute->name) <= 0)
 		return true;
-	foreach(cell, attribute->inputs)
+	foreach_ptr(char, input, attribute->inputs)
 	{
-		if (!is_copied(&table->source, lfirst(cell)))
+		if (!is_copied(&table->source, input))
 			return true;
 	}
 
@@ -391,7 +388,6 @@ syncpool_compared_choose_columns(SyncpoolCompared *table, const SyncpoolVerifier
 	const SyncpoolSource *source = &table->source;
 	Relation rel = try_table_open(table->relid, AccessShareLock);
 	bool usable = true;
-	ListCell *cell;
 
 	if (rel == NULL)
 	{
@@ -409,10 +405,8 @@ syncpool_compared_choose_columns(SyncpoolCompared *table, const SyncpoolVerifier
 	table->uncompared = NULL;
 	for (int i = 0; i < source->natts && usable; i++)
 		usable = add_copied_column(table, verifier, rel, i);
-	foreach(cell, table->attributes)
+	foreach_ptr(const SyncpoolAttribute, attribute, table->attributes)
 	{
-		const SyncpoolAttribute *attribute = lfirst(cell);
-
 		if (usable && attribute->generated && !is_copied(source, attribute->name))
 			usable = add_generated_column(table, verifier, rel, attribute);
 	}

@@ -105,13 +105,10 @@ static ApplyProgress
 apply_progress(Oid subid)
 {
 	ApplyProgress progress = {0};
-	ListCell *cell;
 
 	LWLockAcquire(LogicalRepWorkerLock, LW_SHARED);
-	foreach(cell, logicalrep_workers_find(subid, true, false))
+	foreach_ptr(LogicalRepWorker, worker, logicalrep_workers_find(subid, true, false))
 	{
-		LogicalRepWorker *worker = lfirst(cell);
-
 		if (!syncpool_is_leader_apply_worker(worker))
 			continue;
 		progress.pid = worker->proc->pid;
@@ -266,17 +263,14 @@ read_writers(const PGresult *result)
 static List *
 still_writing(List *writers, const PGresult *result)
 {
-	ListCell *cell;
-
-	foreach(cell, writers)
+	foreach_ptr(SyncpoolWriter, writer, writers)
 	{
-		SyncpoolWriter *writer = lfirst(cell);
 		bool found = false;
 
 		for (int row = 0; row < PQntuples(result) && !found; row++)
 			found = strcmp(writer->vxid, PQgetvalue(result, row, 2)) == 0;
 		if (!found)
-			writers = foreach_delete_current(writers, cell);
+			writers = foreach_delete_current(writers, writer);
 	}
 	return writers;
 }
@@ -341,7 +335,6 @@ static bool
 may_await_standby(SyncpoolVerifier *verifier, List *writers)
 {
 	StringInfoData sql;
-	ListCell *cell;
 
 	initStringInfo(&sql);
 	appendStringInfoString(
@@ -350,8 +343,8 @@ may_await_standby(SyncpoolVerifier *verifier, List *writers)
 			  "  (SELECT FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND (false");
 
 	/* Any session can commit a prepared transaction. */
-	foreach(cell, writers)
-		appendStringInfo(&sql, " OR %d IN (0, pid)", ((SyncpoolWriter *) lfirst(cell))->pid);
+	foreach_ptr(SyncpoolWriter, writer, writers)
+		appendStringInfo(&sql, " OR %d IN (0, pid)", writer->pid);
 	appendStringInfoString(&sql, ")))");
 	return syncpool_result_bool(syncpool_conn_query(verifier->conn, sql.data, "1 b"), 0, 0);
 }
@@ -503,12 +496,10 @@ syncpool_cut_release(SyncpoolVerifier *verifier, SyncpoolCut *cut)
 const SyncpoolWriter *
 syncpool_cut_writer(const SyncpoolCut *cut, Oid source_oid)
 {
-	ListCell *cell;
-
-	foreach(cell, cut->writers)
+	foreach_ptr(SyncpoolWriter, writer, cut->writers)
 	{
-		if (((SyncpoolWriter *) lfirst(cell))->source_oid == source_oid)
-			return lfirst(cell);
+		if (writer->source_oid == source_oid)
+			return writer;
 	}
 	return NULL;
 }

@@ -65,10 +65,8 @@ attributes_query(List *sources)
 static void
 read_attributes(const PGresult *result, List *tables)
 {
-	ListCell *cell;
-
-	foreach(cell, tables)
-		((SyncpoolCompared *) lfirst(cell))->attributes = NIL;
+	foreach_ptr(SyncpoolCompared, table, tables)
+		table->attributes = NIL;
 
 	for (int row = 0; row < PQntuples(result); row++)
 	{
@@ -223,7 +221,6 @@ syncpool_verifier_plan(SyncpoolVerifier *verifier, List *tables)
 	List *sources = syncpool_sources_in(tables, SyncpoolCompared);
 	SyncpoolConn *conn = verifier->conn;
 	List *planned = NIL;
-	ListCell *cell;
 
 	/* This cannot be done after a savepoint. */
 	verifier->snapshot_name = NULL;
@@ -234,10 +231,10 @@ syncpool_verifier_plan(SyncpoolVerifier *verifier, List *tables)
 
 	syncpool_sources_describe(conn, sources, verifier->sub->publications);
 	read_attributes(syncpool_conn_query(conn, attributes_query(sources), "* itiibT"), tables);
-	foreach(cell, tables)
+	foreach_ptr(SyncpoolCompared, table, tables)
 	{
-		if (syncpool_compared_plan(verifier, lfirst(cell)))
-			planned = lappend(planned, lfirst(cell));
+		if (syncpool_compared_plan(verifier, table))
+			planned = lappend(planned, table);
 	}
 	return planned;
 }

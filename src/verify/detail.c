@@ -11,6 +11,7 @@
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
+#include "compat.h"
 #include "verify/differences.h"
 
 #define ROWS_NAMED 5
@@ -159,7 +160,6 @@ append_labels(StringInfo detail, const SyncpoolLayout *layout, List *labels)
 	const char *previous = NULL;
 	int count = 0;
 	StringInfoData names;
-	ListCell *cell;
 
 	initStringInfo(&names);
 	for (int i = 0; i < layout->ncolumns && count < LABEL_COLUMNS; i++)
@@ -171,10 +171,8 @@ append_labels(StringInfo detail, const SyncpoolLayout *layout, List *labels)
 
 	count = 0;
 	list_sort(labels, compare_labels);
-	foreach(cell, labels)
+	foreach_ptr(const char, label, labels)
 	{
-		const char *label = lfirst(cell);
-
 		if (previous && strcmp(label, previous) == 0)
 			continue;
 		if (count++ == ROWS_NAMED)

@@ -62,11 +62,10 @@ static List *
 plan_tables(SyncpoolVerifier *verifier, List *relids)
 {
 	List *tables = NIL;
-	ListCell *cell;
 
-	foreach(cell, relids)
+	foreach_oid(relid, relids)
 	{
-		SyncpoolCompared *table = syncpool_compared_create(lfirst_oid(cell));
+		SyncpoolCompared *table = syncpool_compared_create(relid);
 
 		if (table == NULL)
 			ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE), errmsg("the table was dropped"));
@@ -75,10 +74,8 @@ plan_tables(SyncpoolVerifier *verifier, List *relids)
 	}
 
 	syncpool_verifier_survey(verifier, tables);
-	foreach(cell, tables)
+	foreach_ptr(SyncpoolCompared, table, tables)
 	{
-		SyncpoolCompared *table = lfirst(cell);
-
 		if (!OidIsValid(table->source.oid))
 			refuse(table, "the publisher has no such table");
 		if (!syncpool_compared_inspect_storage(table, verifier->sub->oid))
@@ -89,10 +86,8 @@ plan_tables(SyncpoolVerifier *verifier, List *relids)
 	}
 
 	(void) syncpool_verifier_plan(verifier, tables);
-	foreach(cell, tables)
+	foreach_ptr(SyncpoolCompared, table, tables)
 	{
-		SyncpoolCompared *table = lfirst(cell);
-
 		if (table->detail || table->uncompared)
 			refuse(table, table->detail ? table->detail : table->uncompared);
 	}
@@ -123,7 +118,6 @@ syncpool_mending_check(Subscription *sub, List *relids)
 	List *with_own = NIL;
 	MemoryContext caller;
 	List *tables;
-	ListCell *cell;
 
 	verifier.context = AllocSetContextCreate(CurrentMemoryContext, "syncpool repair",
 											 ALLOCSET_DEFAULT_SIZES);
@@ -133,10 +127,8 @@ syncpool_mending_check(Subscription *sub, List *relids)
 	syncpool_conn_command(verifier.conn, "BEGIN READ ONLY");
 	tables = plan_tables(&verifier, relids);
 	MemoryContextSwitchTo(caller);
-	foreach(cell, tables)
+	foreach_ptr(const SyncpoolCompared, table, tables)
 	{
-		const SyncpoolCompared *table = lfirst(cell);
-
 		if (table->layout->keyed && has_own_columns(table))
 			with_own = lappend_oid(with_own, table->relid);
 	}

@@ -447,12 +447,10 @@ divide_local(Lane *lane, const SyncpoolCompared *table)
 {
 	LeafRanges *leaves = palloc(list_length(table->leaves) * sizeof(LeafRanges));
 	Pass *pass = lane->pass;
-	ListCell *cell;
 
 	lane->leaves = leaves;
-	foreach(cell, table->leaves)
+	foreach_ptr(SyncpoolLeaf, leaf, table->leaves)
 	{
-		SyncpoolLeaf *leaf = lfirst(cell);
 		BlockNumber blocks = syncpool_leaf_blocks(leaf);
 
 		if (blocks == InvalidBlockNumber)

@@ -12,6 +12,7 @@
 #include "utils/timestamp.h"
 
 #include "base/xact.h"
+#include "compat.h"
 #include "publisher/planning.h"
 #include "publisher/quote.h"
 #include "verify/differences.h"
@@ -48,13 +49,10 @@ static List *
 comparable_tables(SyncpoolVerifier *verifier, List *tables)
 {
 	List *kept = NIL;
-	ListCell *cell;
 
 	syncpool_sources_locate(verifier->conn, syncpool_sources_in(tables, SyncpoolCompared));
-	foreach(cell, tables)
+	foreach_ptr(SyncpoolCompared, table, tables)
 	{
-		SyncpoolCompared *table = lfirst(cell);
-
 		if (!OidIsValid(table->source.oid))
 			syncpool_compared_conclude(table, SYNCPOOL_UNDECIDED,
 									   "the publisher has no such table");
@@ -74,12 +72,11 @@ take_cut(SyncpoolVerifier *verifier, List *tables, int round)
 	int64 bytes = 0;
 	long patience;
 	bool large;
-	ListCell *cell;
 
-	foreach(cell, tables)
+	foreach_ptr(SyncpoolCompared, table, tables)
 	{
-		bytes += ((SyncpoolCompared *) lfirst(cell))->source.bytes;
-		in_doubt |= ((SyncpoolCompared *) lfirst(cell))->in_doubt;
+		bytes += table->source.bytes;
+		in_doubt |= table->in_doubt;
 	}
 	large = bytes >= SYNCPOOL_ROUND_BYTES;
 	patience = (long) Min(MIN_SLOT_PATIENCE_MS + Max(bytes, 0) / BYTES_PER_MS_OF_PATIENCE,
@@ -266,7 +263,6 @@ static void
 run_round(SyncpoolVerifier *verifier, List *tables, int round)
 {
 	SyncpoolCut *cut;
-	ListCell *cell;
 
 	tables = comparable_tables(verifier, tables);
 	if (tables == NIL)
@@ -280,10 +276,8 @@ run_round(SyncpoolVerifier *verifier, List *tables, int round)
 		syncpool_sources_describe(verifier->conn, syncpool_sources_in(tables, SyncpoolCompared),
 								  verifier->sub->publications);
 	}
-	foreach(cell, tables)
+	foreach_ptr(SyncpoolCompared, table, tables)
 	{
-		SyncpoolCompared *table = lfirst(cell);
-
 		if (syncpool_compared_source_unchanged(table) &&
 			syncpool_compared_unchanged(table, verifier->sub->oid))
 			continue;
@@ -306,7 +300,6 @@ syncpool_verifier_decide(SyncpoolVerifier *verifier, List *tables)
 	for (int round = 0; round < MAX_ROUNDS && pending != NIL; round++)
 	{
 		MemoryContext caller;
-		ListCell *cell;
 
 		if (round >= MIN_ROUNDS && syncpool_until(deadline) == 0)
 			break;
@@ -319,12 +312,10 @@ syncpool_verifier_decide(SyncpoolVerifier *verifier, List *tables)
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(context);
 
-		foreach(cell, pending)
+		foreach_ptr(SyncpoolCompared, table, pending)
 		{
-			SyncpoolCompared *table = lfirst(cell);
-
 			if (table->verdict != SYNCPOOL_PENDING || table->pace == SYNCPOOL_TOO_SLOW)
-				pending = foreach_delete_current(pending, cell);
+				pending = foreach_delete_current(pending, table);
 		}
 	}
 	MemoryContextDelete(context);

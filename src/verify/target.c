@@ -55,19 +55,16 @@ read_target(Oid subid, Oid relid)
 	Target target = {.all_heap = true, .state = SUBREL_STATE_UNKNOWN};
 	Snapshot snapshot;
 	List *tree;
-	ListCell *cell;
 
 	AcceptInvalidationMessages();
 	tree = syncpool_table_tree(relid, NoLock);
-	foreach(cell, tree)
-		add_leaf(&target, lfirst_oid(cell));
+	foreach_oid(member, tree)
+		add_leaf(&target, member);
 
 	/* The system cache hears of a commit only some time after it is visible. */
 	snapshot = RegisterSnapshot(GetLatestSnapshot());
-	foreach(cell, syncpool_tree_subscriptions(tree, snapshot))
+	foreach_ptr(const SyncpoolSubscriptionRel, entry, syncpool_tree_subscriptions(tree, snapshot))
 	{
-		const SyncpoolSubscriptionRel *entry = lfirst(cell);
-
 		if (entry->subid != subid)
 			target.shared = "another subscription also feeds the table";
 		else if (entry->relid != relid)

@@ -41,17 +41,16 @@ new_tables(const Subscription *sub, List *relids)
 {
 	bool all = relids == NIL;
 	List *tables = NIL;
-	ListCell *cell;
 
 	if (all)
 	{
-		foreach(cell, GetSubscriptionRelations(sub->oid, false))
-			relids = lappend_oid(relids, ((SubscriptionRelState *) lfirst(cell))->relid);
+		foreach_ptr(SubscriptionRelState, table, GetSubscriptionRelations(sub->oid, false))
+			relids = lappend_oid(relids, table->relid);
 	}
 
-	foreach(cell, relids)
+	foreach_oid(relid, relids)
 	{
-		SyncpoolCompared *table = syncpool_compared_create(lfirst_oid(cell));
+		SyncpoolCompared *table = syncpool_compared_create(relid);
 
 		if (table)
 			tables = lappend(tables, table);
@@ -116,10 +115,9 @@ static int64
 size_of(List *tables)
 {
 	int64 bytes = 0;
-	ListCell *cell;
 
-	foreach(cell, tables)
-		bytes += ((SyncpoolCompared *) lfirst(cell))->source.bytes;
+	foreach_ptr(SyncpoolCompared, table, tables)
+		bytes += table->source.bytes;
 	return bytes;
 }
 
@@ -154,14 +152,13 @@ syncpool_verifier_run(Subscription *sub, List *tables)
 		List *batch = next_batch(tables, &next);
 		int64 bytes_before = verifier.bytes_done;
 		int64 bytes_after = bytes_before + size_of(batch);
-		ListCell *cell;
 
 		syncpool_verifier_decide(&verifier, batch);
-		foreach(cell, batch)
+		foreach_ptr(SyncpoolCompared, table, batch)
 		{
 			verifier.bytes_done = bytes_before;
-			if (((SyncpoolCompared *) lfirst(cell))->pace == SYNCPOOL_TOO_SLOW)
-				syncpool_verifier_decide_by_slices(&verifier, lfirst(cell));
+			if (table->pace == SYNCPOOL_TOO_SLOW)
+				syncpool_verifier_decide_by_slices(&verifier, table);
 		}
 		verifier.bytes_done = bytes_after;
 	}
@@ -176,11 +173,10 @@ syncpool_verify(PG_FUNCTION_ARGS)
 {
 	Subscription *sub = syncpool_arg_owned_subscription(fcinfo);
 	List *tables = new_tables(sub, syncpool_arg_tables(fcinfo, 1, sub));
-	ListCell *cell;
 
 	InitMaterializedSRF(fcinfo, 0);
 	syncpool_verifier_run(sub, tables);
-	foreach(cell, tables)
-		put_result((ReturnSetInfo *) fcinfo->resultinfo, lfirst(cell));
+	foreach_ptr(SyncpoolCompared, table, tables)
+		put_result((ReturnSetInfo *) fcinfo->resultinfo, table);
 	return (Datum) 0;
 }

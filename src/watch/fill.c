@@ -47,15 +47,14 @@ history_of(Oid relid)
 	XLogRecPtr lsn;
 	char state = GetSubscriptionRelState(MySubscription->oid, relid, &lsn);
 	StringInfoData text;
-	ListCell *cell;
 
 	initStringInfo(&text);
 	appendStringInfo(&text, "%d %X/%X " INT64_FORMAT, state, LSN_FORMAT_ARGS(lsn),
 					 syncpool_missed_rows(MySubscription->oid));
-	foreach(cell, syncpool_table_tree(relid, NoLock))
+	foreach_oid(member, syncpool_table_tree(relid, NoLock))
 		appendStringInfo(&text, " %u",
 						 GetSysCacheOid1(RELOID, Anum_pg_class_relfilenode,
-										 ObjectIdGetDatum(lfirst_oid(cell))));
+										 ObjectIdGetDatum(member)));
 	return text.data;
 }
 

@@ -40,25 +40,23 @@ list_tables(Oid subid)
 										  .hcxt = CurrentMemoryContext},
 							   HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
 	List *tables = NIL;
-	ListCell *cell;
 
-	foreach(cell, GetSubscriptionRelations(subid, false))
+	foreach_ptr(SubscriptionRelState, state, GetSubscriptionRelations(subid, false))
 	{
-		Oid relid = ((SubscriptionRelState *) lfirst(cell))->relid;
+		Oid relid = state->relid;
 		SyncpoolDefinition source = {.relname = get_rel_name(relid),
 									 .nspname = get_namespace_name(get_rel_namespace(relid))};
 		Table *table;
 
-		if (!is_watched(lfirst(cell)) || source.relname == NULL || source.nspname == NULL)
+		if (!is_watched(state) || source.relname == NULL || source.nspname == NULL)
 			continue;
 		table = hash_search(by_oid, &relid, HASH_ENTER, NULL);
 		*table = (Table){.relid = relid, .source = source};
 		tables = lappend(tables, table);
 	}
 
-	foreach(cell, syncpool_watch_records(subid, InvalidOid))
+	foreach_ptr(SyncpoolWatchRecord, record, syncpool_watch_records(subid, InvalidOid))
 	{
-		SyncpoolWatchRecord *record = lfirst(cell);
 		Table *table = hash_search(by_oid, &record->relid, HASH_FIND, NULL);
 
 		if (table == NULL)
@@ -91,18 +89,15 @@ static void
 read_sources(const Subscription *sub, SyncpoolConn *conn, List *tables)
 {
 	List *definitions = NIL;
-	ListCell *cell;
 
-	foreach(cell, tables)
-		definitions = lappend(definitions, &((Table *) lfirst(cell))->source);
+	foreach_ptr(Table, table, tables)
+		definitions = lappend(definitions, &table->source);
 	read_definitions(sub, conn, definitions);
 
-	foreach(cell, definitions)
+	foreach_ptr(SyncpoolDefinition, source, definitions)
 	{
-		SyncpoolDefinition *source = lfirst(cell);
-
 		if (source->namesake == source->oid)
-			definitions = foreach_delete_current(definitions, cell);
+			definitions = foreach_delete_current(definitions, source);
 		else
 			*source = (SyncpoolDefinition){.oid = source->namesake,
 										   .nspname = source->nspname,
@@ -117,12 +112,11 @@ has_filled_column(SyncpoolConn *conn, const Table *table, const SyncpoolMark *no
 {
 	List *added = syncpool_mark_added_columns(&table->then, now);
 	List *members = NIL;
-	ListCell *cell;
 
 	if (added == NIL)
 		return false;
-	foreach(cell, syncpool_definition_members(&table->source))
-		members = lappend(members, makeString(psprintf("%u", lfirst_oid(cell))));
+	foreach_oid(member, syncpool_definition_members(&table->source))
+		members = lappend(members, makeString(psprintf("%u", member)));
 	return PQntuples(syncpool_conn_query(
 			   conn,
 			   psprintf(
@@ -138,16 +132,13 @@ find_doubt(SyncpoolConn *conn, const Table *table, const SyncpoolMark *now, cons
 {
 	const SyncpoolWatchRecord *standing = table->standing;
 	const char *cause = standing ? syncpool_mark_doubt(table->relid, &table->then, now) : NULL;
-	ListCell *cell;
 
 	if (cause == NULL && standing && table->source.gained_rows)
 		cause = "a partition that holds rows was attached on the publisher";
 	if (cause == NULL && standing && has_filled_column(conn, table, now))
 		cause = "a column was added with a default on the publisher";
-	foreach(cell, table->read)
+	foreach_ptr(const SyncpoolWatchRecord, note, table->read)
 	{
-		const SyncpoolWatchRecord *note = lfirst(cell);
-
 		if (cause == NULL && note->kind == SYNCPOOL_NOTE_DOUBT)
 			cause = note->cause;
 		if (cause == NULL && note->kind == SYNCPOOL_NOTE_PARTITION &&
@@ -187,14 +178,12 @@ syncpool_watch_look(const Subscription *sub, SyncpoolConn *conn)
 	List *tables = list_tables(sub->oid);
 	List *sightings = NIL;
 	XLogRecPtr position;
-	ListCell *cell;
 
 	read_sources(sub, conn, tables);
 	position = syncpool_wal_position(&(SyncpoolWal){conn, conn->standby});
 
-	foreach(cell, tables)
+	foreach_ptr(const Table, table, tables)
 	{
-		const Table *table = lfirst(cell);
 		SyncpoolMark now = syncpool_mark_take(table->relid, &table->source);
 		const char *mark = syncpool_mark_out(now);
 		const char *cause = find_doubt(conn, table, &now, mark);
@@ -239,14 +228,11 @@ uint64
 syncpool_watch_digest(const Subscription *sub, int64 publishers)
 {
 	uint64 digest = (uint64) publishers;
-	ListCell *cell;
 
-	foreach(cell, sub->publications)
-		digest += string_hash(strVal(lfirst(cell)), NAMEDATALEN);
-	foreach(cell, GetSubscriptionRelations(sub->oid, false))
+	foreach_node(String, publication, sub->publications)
+		digest += string_hash(strVal(publication), NAMEDATALEN);
+	foreach_ptr(const SubscriptionRelState, state, GetSubscriptionRelations(sub->oid, false))
 	{
-		const SubscriptionRelState *state = lfirst(cell);
-
 		if (is_watched(state))
 			digest += hash_bytes_uint32_extended(state->relid, state->lsn);
 	}

@@ -28,6 +28,7 @@
 
 #include "base/stop_point.h"
 #include "catalog/watches.h"
+#include "compat.h"
 #include "target/table.h"
 #include "watch/mark.h"
 
@@ -81,11 +82,10 @@ syncpool_mark_take(Oid relid, const SyncpoolDefinition *source)
 		.crash = "",
 	};
 	uint32 shape = 0;
-	ListCell *cell;
 
-	foreach(cell, syncpool_table_tree(relid, NoLock))
+	foreach_oid(member, syncpool_table_tree(relid, NoLock))
 	{
-		HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(lfirst_oid(cell)));
+		HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(member));
 		Form_pg_class class;
 
 		if (!HeapTupleIsValid(tuple))

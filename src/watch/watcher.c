@@ -89,16 +89,15 @@ store(const SyncpoolSighting *sighting)
 	XLogRecPtr lsn;
 	char state;
 	bool current;
-	ListCell *cell;
 
 	if (!ConditionalLockRelationOid(relid, AccessShareLock))
 		return false;
 	state = GetSubscriptionRelState(subid, relid, &lsn);
 	current = state == SUBREL_STATE_READY || state == SUBREL_STATE_SYNCDONE;
-	foreach(cell, sighting->read)
-		current = current && syncpool_watch_record_remove(subid, lfirst(cell));
-	foreach(cell, syncpool_watch_records(subid, relid))
-		current &= syncpool_watch_is_note(lfirst(cell));
+	foreach_ptr(SyncpoolWatchRecord, record, sighting->read)
+		current = current && syncpool_watch_record_remove(subid, record);
+	foreach_ptr(SyncpoolWatchRecord, record, syncpool_watch_records(subid, relid))
+		current &= syncpool_watch_is_note(record);
 	if (current)
 		syncpool_watch_record_add(subid, &sighting->standing);
 	return true;
@@ -144,16 +143,13 @@ static List *
 doubts_of(Oid subid, bool *open)
 {
 	List *doubts = NIL;
-	ListCell *cell;
 
 	*open = false;
-	foreach(cell, syncpool_watch_records(subid, InvalidOid))
+	foreach_ptr(SyncpoolWatchRecord, record, syncpool_watch_records(subid, InvalidOid))
 	{
-		const SyncpoolWatchRecord *record = lfirst(cell);
-
 		*open |= record->kind != SYNCPOOL_WATCH_EXACT;
 		if (record->kind == SYNCPOOL_WATCH_IN_DOUBT)
-			doubts = lappend(doubts, lfirst(cell));
+			doubts = lappend(doubts, record);
 	}
 	return doubts;
 }
@@ -177,22 +173,21 @@ look(SyncpoolConn *conn, TimestampTz began)
 	List *sightings;
 	List *doubts;
 	bool complete = true;
-	ListCell *cell;
 
 	begin_in_caller_context();
 	lookout.digest = syncpool_watch_digest(MySubscription, digest);
 	sightings = syncpool_watch_look(MySubscription, conn);
 	lookout.pause = DUTY * syncpool_since(start);
 
-	foreach(cell, sightings)
+	foreach_ptr(SyncpoolSighting, sighting, sightings)
 	{
-		if (foreach_current_index(cell) % TABLES_PER_COMMIT == 0)
+		if (foreach_current_index(sighting) % TABLES_PER_COMMIT == 0)
 		{
 			syncpool_xact_commit();
 			begin_in_caller_context();
 			lock_subscription();
 		}
-		complete &= store(lfirst(cell));
+		complete &= store(sighting);
 	}
 	doubts = doubts_of(MySubscription->oid, &lookout.open);
 	if (!complete)
@@ -303,14 +298,14 @@ settle(List *doubts, XLogRecPtr position)
 	ListCell *doubt;
 	ListCell *cell;
 
-	foreach(doubt, doubts)
-		start_behind = Max(start_behind, (XLogRecPtr) ((SyncpoolWatchRecord *) lfirst(doubt))->at);
+	foreach_ptr(SyncpoolWatchRecord, doubt, doubts)
+		start_behind = Max(start_behind, (XLogRecPtr) doubt->at);
 	if (!await_applier(position, Min(start_behind, position), STANDSTILL_MS, true))
 		return;
 
-	foreach(doubt, doubts)
+	foreach_ptr(SyncpoolWatchRecord, doubt, doubts)
 	{
-		SyncpoolCompared *table = new_table(((SyncpoolWatchRecord *) lfirst(doubt))->relid);
+		SyncpoolCompared *table = new_table(doubt->relid);
 
 		if (table)
 			tables = lappend(tables, table);

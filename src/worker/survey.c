@@ -132,24 +132,20 @@ survey_record(SyncpoolRecord *record, void *arg)
 static void
 survey_tables(Survey *survey)
 {
-	ListCell *cell;
-
 	syncpool_xact_begin();
 	syncpool_subscription_lock();
 	syncpool_subscription_check();
 	syncpool_member_set_workers(syncpool_workers_record_get(survey->subid));
 
-	foreach(cell, GetSubscriptionRelations(survey->subid, true))
+	foreach_ptr(const SubscriptionRelState, table, GetSubscriptionRelations(survey->subid, true))
 	{
-		const SubscriptionRelState *table = lfirst(cell);
-
 		if (is_unsynced(table->state) && !list_member_oid(survey->start.assigned, table->relid))
 			survey_table(survey, table);
 	}
 
 	syncpool_records_visit(survey->subid, survey_record, survey);
-	foreach(cell, survey->outdated)
-		syncpool_records_delete(survey->subid, lfirst_oid(cell));
+	foreach_oid(relid, survey->outdated)
+		syncpool_records_delete(survey->subid, relid);
 	syncpool_xact_commit();
 }
 
@@ -158,19 +154,18 @@ static void
 undo_splits(Survey *survey)
 {
 	List *relids;
-	ListCell *cell;
 
 	syncpool_xact_begin();
 	MemoryContextSwitchTo(survey->context);
 	relids = syncpool_legacy_tables(survey->subid);
 	syncpool_xact_commit();
 
-	foreach(cell, relids)
+	foreach_oid(relid, relids)
 	{
-		if (list_member_oid(survey->start.assigned, lfirst_oid(cell)))
+		if (list_member_oid(survey->start.assigned, relid))
 			continue;
 		syncpool_xact_begin();
-		syncpool_legacy_undo(survey->subid, lfirst_oid(cell), LOG);
+		syncpool_legacy_undo(survey->subid, relid, LOG);
 		syncpool_xact_commit();
 	}
 }
@@ -179,17 +174,15 @@ undo_splits(Survey *survey)
 static void
 drop_unneeded_stages(const Survey *survey)
 {
-	ListCell *cell;
-
 	syncpool_xact_begin();
 	syncpool_subscription_lock();
-	foreach(cell, syncpool_staged_tables(survey->subid))
+	foreach_oid(relid, syncpool_staged_tables(survey->subid))
 	{
 		XLogRecPtr lsn;
 
-		if (!list_member_oid(survey->start.assigned, lfirst_oid(cell)) &&
-			GetSubscriptionRelState(survey->subid, lfirst_oid(cell), &lsn) != SUBREL_STATE_DATASYNC)
-			syncpool_stage_discard(survey->subid, lfirst_oid(cell));
+		if (!list_member_oid(survey->start.assigned, relid) &&
+			GetSubscriptionRelState(survey->subid, relid, &lsn) != SUBREL_STATE_DATASYNC)
+			syncpool_stage_discard(survey->subid, relid);
 	}
 	syncpool_xact_commit();
 }
@@ -199,14 +192,12 @@ drop_unneeded_slots(Survey *survey)
 {
 	List *unused = NIL;
 	List *unneeded = NIL;
-	ListCell *cell;
 
 	syncpool_xact_begin();
 	syncpool_subscription_lock();
 	MemoryContextSwitchTo(survey->context);
-	foreach(cell, syncpool_slot_records(survey->subid))
+	foreach_ptr(SyncpoolSlotRecord, slot, syncpool_slot_records(survey->subid))
 	{
-		SyncpoolSlotRecord *slot = lfirst(cell);
 		int key = syncpool_slot_key(survey->subid, NameStr(slot->slot_name));
 
 		if (key >= 0 && bms_is_member(key, survey->start.keys))
@@ -217,27 +208,21 @@ drop_unneeded_slots(Survey *survey)
 	}
 	syncpool_xact_commit();
 
-	foreach(cell, unused)
-		syncpool_session_spare_origin(NameStr(((SyncpoolSlotRecord *) lfirst(cell))->origin_name));
-	foreach(cell, unneeded)
-	{
-		SyncpoolSlotRecord *slot = lfirst(cell);
-
+	foreach_ptr(SyncpoolSlotRecord, slot, unused)
+		syncpool_session_spare_origin(NameStr(slot->origin_name));
+	foreach_ptr(SyncpoolSlotRecord, slot, unneeded)
 		syncpool_session_drop_slot(NameStr(slot->slot_name), NameStr(slot->origin_name));
-	}
 }
 
 static bool
 has_new_tables(Oid subid)
 {
 	bool found = false;
-	ListCell *cell;
 
 	syncpool_xact_begin();
 	syncpool_subscription_lock();
-	foreach(cell, GetSubscriptionRelations(subid, true))
+	foreach_ptr(const SubscriptionRelState, table, GetSubscriptionRelations(subid, true))
 	{
-		const SubscriptionRelState *table = lfirst(cell);
 		SyncpoolRecord record;
 
 		found = found ||
@@ -383,12 +368,11 @@ post_queue(Survey *survey)
 {
 	SyncpoolItem *items = palloc(list_length(survey->items) * sizeof(SyncpoolItem));
 	int tables = 0;
-	ListCell *cell;
 
-	foreach(cell, survey->items)
+	foreach_ptr(SyncpoolItem, item, survey->items)
 	{
-		items[foreach_current_index(cell)] = *(SyncpoolItem *) lfirst(cell);
-		tables += ((SyncpoolItem *) lfirst(cell))->need == SYNCPOOL_NEED_SYNC;
+		items[foreach_current_index(item)] = *item;
+		tables += item->need == SYNCPOOL_NEED_SYNC;
 	}
 
 	if (syncpool_member_post_queue(items, list_length(survey->items),
