@@ -32,6 +32,7 @@ typedef enum SyncpoolOccasion
 	SYNCPOOL_AT_SWITCHOVER = 1 << 9, /* the application is to move, in either direction */
 	SYNCPOOL_AT_FENCE = 1 << 10,	 /* our role is to stop the application's writes */
 	SYNCPOOL_AT_FUNCTION = 1 << 11,	 /* an SQL function asks for the rules of one code */
+	SYNCPOOL_AT_REFRESH = 1 << 12,	 /* the receiver's subscription is to get other tables */
 } SyncpoolOccasion;
 
 /* Data flows from the sender to the receiver. */

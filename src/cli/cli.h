@@ -45,9 +45,10 @@ struct Server
 	const char *subscription; /* ours here, to the other server's publication */
 
 	PGconn *conn;
-	int route;	   /* how we got in; see connect.c */
-	int pid;	   /* of our backend, whatever a pooler tells libpq */
-	int spare_pid; /* of our second backend, or 0 */
+	char *identity; /* differs for any two databases */
+	int route;		/* how we got in; see connect.c */
+	int pid;		/* of our backend, whatever a pooler tells libpq */
+	int spare_pid;	/* of our second backend, or 0 */
 	bool is_source;
 	bool pooled; /* there is a connection pooler in between */
 	bool superuser;
@@ -98,7 +99,6 @@ extern void match_encoding(const Server *source, Server *target);
 extern void server_disconnect(Server *server);
 extern char *replication_problem(Server *server);
 extern char *conninfo_for_peer(const Server *server);
-extern char *conninfo_for_program(const Server *server);
 
 /* query.c.  These take the name of a file in src/common/queries, as syncpool_sql() does. */
 #define sql_of(server, ...) syncpool_sql(&(server)->db, __VA_ARGS__, NULL)
@@ -120,6 +120,7 @@ extern char *error_text(const Server *server, const PGresult *result);
 extern PGresult *require_success(const Server *server, PGresult *result);
 extern char *join_column(const SyncpoolResult *result, const char *column, const char *separator);
 extern void send_query(Server *server, const char *sql);
+extern PGresult *next_result(Server *server);
 extern PGresult *collect_result(Server *server);
 extern SyncpoolResult *collect_rows(Server *server);
 extern int receive_copy_row(Server *server, char **row);

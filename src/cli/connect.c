@@ -130,12 +130,29 @@ is_pooled(Server *server)
 		   atoi(ask(server, "SELECT pg_catalog.pg_backend_pid()")) != PQbackendPID(server->conn);
 }
 
+/* Gives the session our settings, and this encoding or else its database's. */
 static void
-set_up_session(Server *server, const char *dbname)
+apply_settings(Server *server, const char *client_encoding)
 {
 	SyncpoolResult *session;
 	StringInfoData settings;
 
+	initStringInfo(&settings);
+	syncpool_append_settings(&settings, ~0, server->db.version);
+	session = select_rows(server,
+						  "SET statement_timeout = 0; SET search_path = '';"
+						  "SELECT count(set_config(name, value, false))"
+						  " FROM (VALUES %s) s (name, value); %s",
+						  settings.data + 1,
+						  sql_of(server, "program/session", "client_encoding", client_encoding));
+	server->pid = (int) syncpool_get_int(session, 0, "pid");
+	server->superuser = syncpool_get_bool(session, 0, "superuser");
+	server->identity = syncpool_get(session, 0, "identity");
+}
+
+static void
+set_up_session(Server *server, const char *dbname)
+{
 	server->pooled |= is_pooled(server);
 	if (server->pooled && !routes[server->route].replication &&
 		!try_route(server, dbname, ROUTE_WAL_SENDER))
@@ -149,16 +166,17 @@ set_up_session(Server *server, const char *dbname)
 		refuse("The source must be PostgreSQL 12 or later, and the target 15 or later.",
 			   "the %s is PostgreSQL %s", server->db.label,
 			   PQparameterStatus(server->conn, "server_version"));
+	apply_settings(server, NULL);
+}
 
-	initStringInfo(&settings);
-	syncpool_append_settings(&settings, ~0, server->db.version);
-	session = select_rows(server,
-						  "SET statement_timeout = 0; SET search_path = '';"
-						  "SELECT count(set_config(name, value, false))"
-						  " FROM (VALUES %s) s (name, value); %s",
-						  settings.data + 1, sql_of(server, "program/session"));
-	server->pid = (int) syncpool_get_int(session, 0, "pid");
-	server->superuser = syncpool_get_bool(session, 0, "superuser");
+static bool
+is_running(const Server *server)
+{
+	const char *keywords[] = {"connect_timeout", "dbname", "dbname", "target_session_attrs", NULL};
+	const char *values[] = {CONNECT_TIMEOUT, server->conninfo[0] ? server->conninfo : "dbname=''",
+							server->dbname, "any", NULL};
+
+	return PQpingParams(keywords, values, true) == PQPING_OK;
 }
 
 /* Connects to another database of the server, and says whether ours does not exist. */
@@ -197,9 +215,7 @@ server_connect(Server *server, bool may_be_missing)
 		if (route > 0)
 			continue;
 		message = pg_strdup(PQerrorMessage(server->conn));
-		if (PQconnectionNeedsPassword(server->conn) ||
-			PQping(psprintf("connect_timeout=" CONNECT_TIMEOUT " %s target_session_attrs=any",
-							conninfo_for_program(server))) != PQPING_OK)
+		if (PQconnectionNeedsPassword(server->conn) || !is_running(server))
 			break;
 		if (may_be_missing && server->dbname && (server->missing = connect_beside(server)))
 			return;
@@ -220,11 +236,20 @@ Server *
 server_connect_again(const Server *server)
 {
 	Server *again = pg_malloc(sizeof(Server));
+	const char *encoding = PQparameterStatus(server->conn, "client_encoding");
 
 	*again = *server;
-	server_connect(again, false);
-	run(again, "SET client_encoding = %s",
-		literal(PQparameterStatus(server->conn, "client_encoding")));
+	again->conn = NULL;
+
+	/* A fence may have been raised since we found our way in. */
+	if (try_route(again, server->dbname, server->route))
+		apply_settings(again, encoding);
+	else
+	{
+		server_disconnect(again);
+		server_connect(again, false);
+		run(again, "SET client_encoding = %s", literal(encoding));
+	}
 	return again;
 }
 
@@ -308,27 +333,6 @@ conninfo_for_peer(const Server *server)
 	for (PQconninfoOption *option = given; option && option->keyword; option++)
 		append_option(&conninfo, option->keyword, option->val);
 	PQconninfoFree(ours);
-	PQconninfoFree(given);
-	return conninfo.data;
-}
-
-/* For the command line of a program that inherits our environment: without any secret. */
-char *
-conninfo_for_program(const Server *server)
-{
-	PQconninfoOption *given = PQconninfoParse(server->conninfo, NULL);
-	StringInfoData conninfo;
-
-	initStringInfo(&conninfo);
-	for (PQconninfoOption *option = given; option && option->keyword; option++)
-	{
-		if (strcmp(option->dispchar, "*") != 0 && strcmp(option->keyword, "dbname") != 0)
-			append_option(&conninfo, option->keyword, option->val);
-	}
-	append_option(&conninfo, "dbname", server->dbname);
-	append_option(&conninfo, "options", routes[server->route].options);
-	if (routes[server->route].replication)
-		append_option(&conninfo, "replication", "database");
 	PQconninfoFree(given);
 	return conninfo.data;
 }

@@ -4,6 +4,10 @@
  *
  * pg_restore only prints the script, and we run it, so that it commits together
  * with our state and no process of a killed command goes on writing.
+ *
+ * pg_dump's locks keep the definitions still while it reads them.  If the source has
+ * no room for so many, proxy.c leaves them out, and we take the dump only if the
+ * catalogs are the same afterwards as before.
  */
 #include "postgres_fe.h"
 
@@ -26,13 +30,34 @@
 /* pg_restore --verbose puts this before each entry, with its ID. */
 #define ENTRY_MARK "-- TOC entry "
 
-static pid_t child;
+/* A run of pg_dump. */
+typedef struct Attempt
+{
+	const char *pg_dump;   /* NULL if there is none */
+	SyncpoolResult *facts; /* program/dump_options.sql */
+	char *version;		   /* of the catalogs, if it takes no locks */
+	FILE *archive;		   /* NULL if it has not begun */
+} Attempt;
+
+/* A child process, and a pipe that it closes as it ends. */
+typedef struct Child
+{
+	pid_t pid;
+	int output;
+} Child;
+
+static Attempt current;
+static Child child;
+static pid_t proxy;
+static pid_t command; /* the parent of these */
 
 static void
-end_child(void)
+end_children(void)
 {
-	if (child > 0)
-		kill(child, SIGTERM);
+	if (child.pid > 0 && getpid() == command)
+		kill(child.pid, SIGTERM);
+	if (proxy > 0 && getpid() == command)
+		kill(proxy, SIGTERM);
 }
 
 /* It has no name, so nothing is left behind however we end. */
@@ -46,26 +71,19 @@ anonymous_file(void)
 	return file;
 }
 
-/*
- * Runs a program with this standard input, if any.  Its output goes to the file,
- * or else is returned.  NULL if it failed; it has then said why, if it exists and
- * is not to be quiet.
- */
-static char *
-run_program(const char *const *argv, FILE *input, FILE *output, const char *password, bool quiet)
+/* Starts a program with this standard input and output, if any. */
+static void
+start_program(const char *const *argv, FILE *input, FILE *output, bool quiet)
 {
-	static bool registered = false;
-	StringInfoData text;
 	int ends[2];
-	int status;
 
-	if (!registered)
-		atexit(end_child);
-	registered = true;
+	if (command == 0)
+		atexit(end_children);
+	command = getpid();
 	fflush(NULL);
-	if (pipe(ends) < 0 || (child = fork()) < 0)
+	if (pipe(ends) < 0 || (child.pid = fork()) < 0)
 		fail("could not start \"%s\": %m", argv[0]);
-	if (child == 0)
+	if (child.pid == 0)
 	{
 		if (input &&
 			(dup2(fileno(input), STDIN_FILENO) < 0 || lseek(STDIN_FILENO, 0, SEEK_SET) < 0))
@@ -74,36 +92,60 @@ run_program(const char *const *argv, FILE *input, FILE *output, const char *pass
 			_exit(EXIT_FAILURE);
 		if (quiet && dup2(open(DEVNULL, O_WRONLY), STDERR_FILENO) < 0)
 			_exit(EXIT_FAILURE);
-		if (password && password[0])
-			setenv("PGPASSWORD", password, true);
+
+		/* These are meant for a server, not for the proxy. */
+		for (PQconninfoOption *option = PQconninfoParse("", NULL); option->keyword; option++)
+		{
+			if (option->envvar)
+				unsetenv(option->envvar);
+		}
 		close(ends[0]);
 		execvp(argv[0], unconstify(char **, (const char **) argv));
 		_exit(EXIT_FAILURE);
 	}
 	close(ends[1]);
+	child.output = ends[0];
+}
+
+/*
+ * Waits for that program, and returns its output unless it goes to a file.  NULL if
+ * it failed; it has then said why, if it exists and is not to be quiet.
+ */
+static char *
+await_program(void)
+{
+	StringInfoData text;
+	int status;
 
 	initStringInfo(&text);
 	for (;;)
 	{
-		struct pollfd pipe_end = {.fd = ends[0], .events = POLLIN};
+		struct pollfd pipe_end = {.fd = child.output, .events = POLLIN};
 		char buffer[65536];
 		ssize_t length;
 
 		check_interrupts();
 		if (poll(&pipe_end, 1, 100) <= 0)
 			continue;
-		if ((length = read(ends[0], buffer, sizeof(buffer))) < 0)
-			fail("could not read from \"%s\": %m", argv[0]);
+		if ((length = read(child.output, buffer, sizeof(buffer))) < 0)
+			fail("could not read from a child process: %m");
 		if (length == 0)
 			break;
 		appendBinaryStringInfo(&text, buffer, length);
 	}
-	close(ends[0]);
-	if (waitpid(child, &status, 0) < 0)
-		fail("could not wait for \"%s\": %m", argv[0]);
-	child = 0;
+	close(child.output);
+	if (waitpid(child.pid, &status, 0) < 0)
+		fail("could not wait for a child process: %m");
+	child.pid = 0;
 	check_interrupts();
 	return status == 0 ? text.data : NULL;
+}
+
+static char *
+run_program(const char *const *argv, FILE *input, bool quiet)
+{
+	start_program(argv, input, NULL, quiet);
+	return await_program();
 }
 
 /* pg_dump reads no server that is newer than itself, and writes for none that is older. */
@@ -111,7 +153,7 @@ static bool
 is_suitable(const char *path, const Server *source, const Server *target)
 {
 	const char *argv[] = {path, "--version", NULL};
-	char *output = run_program(argv, NULL, NULL, NULL, false);
+	char *output = run_program(argv, NULL, false);
 	char *number = output ? strchr(output, ')') : NULL;
 	int major = number ? atoi(number + 1) : 0;
 
@@ -335,7 +377,6 @@ split_script(Dump *dump, char *script, Entry **by_id, long max_id)
 		long id = begins_with(line, ENTRY_MARK) ? strtol(line + strlen(ENTRY_MARK), NULL, 10) : 0;
 
 		end = is_sql ? read_line(line) : line + strcspn(line, "\n");
-		dump->escapes |= begins_with(line, "SET standard_conforming_strings = off;");
 		for (size_t i = 0; i < lengthof(setters); i++)
 		{
 			if (!begins_with(line, setters[i]))
@@ -365,89 +406,131 @@ read_archive(const char *pg_dump, FILE *archive, bool no_tablespaces)
 								   pg_dump),
 						  "--verbose", "--list", no_tablespaces ? "--no-tablespaces" : NULL, NULL};
 	Dump *dump = pg_malloc0(sizeof(Dump));
-	char *list = run_program(argv, archive, NULL, NULL, false);
+	char *list = run_program(argv, archive, false);
 	char *script;
 	Entry **by_id;
 	long max_id;
 
 	argv[2] = "--file=-";
-	if (!list || (script = run_program(argv, archive, NULL, NULL, true)) == NULL)
+	if (!list || (script = run_program(argv, archive, true)) == NULL)
 		fail("could not run \"%s\"", argv[0]);
 	by_id = read_contents(dump, list, &max_id);
 	split_script(dump, script, by_id, max_id);
 	return dump;
 }
 
-/*
- * Runs pg_dump, whose second argument is left to us.  It keeps each table locked while it waits
- * for the next, which would hold up the application or end its deployment in a deadlock.  So it
- * gives up early, and starts again when nothing is locked.  A dropped table fails it too.
- */
-static FILE *
-run_pg_dump(Server *source, const char **argv)
+char *
+catalog_version(Server *server)
 {
-	for (int patience = FIRST_PATIENCE_MS; patience <= LAST_PATIENCE_MS;)
-	{
-		FILE *archive = anonymous_file();
-		SyncpoolResult *locked;
-		int waits = 0;
-
-		argv[1] = psprintf("--lock-wait-timeout=%d", patience);
-		if (run_program(argv, NULL, archive, PQpass(source->conn), patience < LAST_PATIENCE_MS))
-			return archive;
-		fclose(archive);
-
-		while ((locked = fetch(source, "program/locked_tables"))->count > 0)
-		{
-			if (waits++ % 100 == 0)
-				pg_log_info("waiting to dump the schema, as %s",
-							syncpool_get(locked, 0, "blocker"));
-			syncpool_result_free(locked);
-			pause_ms(100);
-		}
-		if (waits == 0)
-			patience *= 2;
-	}
-	return NULL;
+	return syncpool_get(fetch(server, "catalog_version"), 0, "version");
 }
 
-/* Dumps the source's schema, or reports why it cannot and returns NULL. */
-Dump *
-dump_take(Server *source, Server *target, SyncpoolFindings *findings)
+static void
+begin_attempt(Server *source, Server *target, int patience)
 {
-	char *pg_dump = find_pg_dump(source, target);
 	SyncpoolResult *facts = fetch(source, "program/dump_options");
 	const char **argv = pg_malloc0((MAX_FIXED_ARGUMENTS + facts->count) * sizeof(char *));
-	FILE *archive = NULL;
-	Dump *dump;
-	int count = 2;
+	bool may_lock = syncpool_get_bool(facts, 0, "may_lock");
+	bool quiet = patience < LAST_PATIENCE_MS;
+	char *conninfo;
+	int count = 0;
 
-	argv[0] = pg_dump;
+	current.facts = facts;
+	current.version = may_lock ? NULL : catalog_version(source);
+	current.archive = anonymous_file();
+	proxy = proxy_start(source, target,
+						may_lock ? NULL : psprintf("SET lock_timeout = %d", patience), quiet,
+						&conninfo);
+
+	argv[count++] = current.pg_dump;
 	argv[count++] = "--schema-only";
 	argv[count++] = "--format=custom";
 	argv[count++] = "--no-subscriptions";
 	argv[count++] = "--quote-all-identifiers";
-	argv[count++] = "--no-password";
-	argv[count++] = psprintf("--encoding=%s", PQparameterStatus(source->conn, "server_encoding"));
-	argv[count++] = psprintf("--dbname=%s", conninfo_for_program(source));
+	argv[count++] = psprintf("--lock-wait-timeout=%d", patience);
+	argv[count++] = psprintf("--dbname=%s", conninfo);
 	for (int row = 0; row < facts->count; row++)
 		argv[count++] = syncpool_get_or_null(facts, row, "option");
+	start_program(argv, NULL, current.archive, quiet);
+}
 
-	if (!pg_dump)
+/* Waits for pg_dump, and returns the dump, or NULL if it has failed or cannot be trusted. */
+static Dump *
+end_attempt(Server *source, bool *overtaken)
+{
+	bool success = await_program() != NULL;
+	Dump *dump = NULL;
+
+	kill(proxy, SIGTERM);
+	waitpid(proxy, NULL, 0);
+	proxy = 0;
+	stop_point("dumped");
+	*overtaken = current.version && strcmp(current.version, catalog_version(source)) != 0;
+	if (success && !*overtaken)
+		dump = read_archive(current.pg_dump, current.archive,
+							syncpool_get_bool(current.facts, 0, "no_tablespaces"));
+	fclose(current.archive);
+	current.archive = NULL;
+	return dump;
+}
+
+/* Returns whether it had to wait. */
+static bool
+await_unlocked(Server *source)
+{
+	SyncpoolResult *locked;
+	int waits = 0;
+
+	while ((locked = fetch(source, "program/locked_tables"))->count > 0)
+	{
+		if (waits++ % 100 == 0)
+			pg_log_info("waiting to dump the schema, as %s", syncpool_get(locked, 0, "blocker"));
+		syncpool_result_free(locked);
+		pause_ms(100);
+	}
+	return waits > 0;
+}
+
+/* Starts pg_dump, so that it runs beside whatever we do until dump_take(). */
+void
+dump_begin(Server *source, Server *target)
+{
+	if ((current.pg_dump = find_pg_dump(source, target)) != NULL)
+		begin_attempt(source, target, FIRST_PATIENCE_MS);
+}
+
+/*
+ * Dumps the source's schema, or reports why it cannot and returns NULL.
+ *
+ * pg_dump keeps each table locked while it waits for the next, which would hold up the
+ * application or end its deployment in a deadlock.  So it gives up early, and starts
+ * again when nothing is locked.  A dropped table fails it too.
+ */
+Dump *
+dump_take(Server *source, Server *target, SyncpoolFindings *findings)
+{
+	int patience = FIRST_PATIENCE_MS;
+	bool overtaken;
+	Dump *dump;
+
+	if (!current.archive)
+		dump_begin(source, target);
+	if (!current.pg_dump)
+	{
 		add_finding(findings, true, "Install one, or name it with --pg-dump.",
 					"could not find a pg_dump of a version from %d to %d",
 					source->db.version / 10000, target->db.version / 10000);
-	else if ((archive = run_pg_dump(source, argv)) == NULL)
-		add_finding(findings, true, "Its own message is above.", "\"%s\" could not dump the schema",
-					pg_dump);
-	if (!archive)
 		return NULL;
-	dump = read_archive(pg_dump, archive, syncpool_get_bool(facts, 0, "no_tablespaces"));
-	fclose(archive);
+	}
+	while ((dump = end_attempt(source, &overtaken)) == NULL &&
+		   (await_unlocked(source) || (patience *= 2) <= LAST_PATIENCE_MS))
+		begin_attempt(source, target, patience);
 
-	/* pg_dump prints a constant of type money under the database's locale, and does not say so. */
-	if (syncpool_get_or_null(facts, 0, "lc_monetary"))
-		dump->header = psprintf("%s SET LOCAL lc_monetary = %s;", dump->header,
-								literal(syncpool_get(facts, 0, "lc_monetary")));
+	if (!dump && overtaken)
+		add_finding(findings, true, "Run the same command again when no deployment is running.",
+					"the source's schema keeps changing while it is dumped");
+	else if (!dump)
+		add_finding(findings, true, "Its own message is above.", "\"%s\" could not dump the schema",
+					current.pg_dump);
 	return dump;
 }

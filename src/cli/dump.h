@@ -28,7 +28,9 @@ typedef struct Entry
 	bool wanted;
 	bool late; /* it must wait for the sync */
 
-	bool uncommitted; /* it is in the first of two parts that schema_restore() would pair */
+	/* For schema_restore(): the last stretch that creates or locks it, from 1, and who does */
+	int stretch;
+	int session;
 
 	/* For rehearsal.c */
 	int locks; /* that it and its indexes take */
@@ -41,9 +43,9 @@ typedef struct Entry
 struct Dump
 {
 	const char *header; /* the statements that set up the session */
-	bool escapes;		/* it is written for standard_conforming_strings = off */
 	int count;
 	Entry *entries;
+	SyncpoolResult *described; /* by the source, once schema_plan() has asked */
 };
 
 /* The entries that the target lacks, in the order in which to restore them. */
@@ -66,6 +68,10 @@ extern bool entry_depends_on(const Entry *entry, size_t flag);
 #define depends_on(entry, flag) entry_depends_on(entry, offsetof(Entry, flag))
 
 extern void entry_visit_names(const Entry *entry, void (*visit)(void *, const char *), void *arg);
+
+/* proxy.c */
+extern pid_t proxy_start(Server *source, Server *target, const char *instead_of_locks, bool quiet,
+						 char **conninfo);
 
 /* schema.c */
 extern void schema_find_rejected(const Dump *dump, Server *target, Entry **entries, int count,

@@ -167,9 +167,9 @@ read_globals(Globals read, const Globals *from, const Globals *to)
 	Server *server = globals->server;
 	bool to_since_16 = to->server->db.version >= 160000;
 
-	run(server, "BEGIN ISOLATION LEVEL REPEATABLE READ");
-	globals->names = fetch(server, "globals/roles", "reads_passwords",
-						   truth(globals->reads_passwords));
+	globals->names = select_rows(server, "BEGIN ISOLATION LEVEL REPEATABLE READ; %s",
+								 sql_of(server, "globals/roles", "reads_passwords",
+										truth(globals->reads_passwords)));
 	globals->properties =
 		fetch(server, "globals/properties", "reads_passwords",
 			  truth(globals->reads_passwords && from->reads_passwords), "database",

@@ -66,18 +66,10 @@ copy_schema(Dump *dump, Server *source, Server *target)
 static void
 create_slot(Server *source)
 {
-	if (slot_exists(source))
-		return;
 	pg_log_info("creating replication slot \"%s\", which waits for open transactions",
 				source->publication);
 	run(source, "SELECT pg_create_logical_replication_slot(%s, 'pgoutput')",
 		literal(source->publication));
-}
-
-static char *
-catalog_version(Server *server)
-{
-	return syncpool_get(fetch(server, "catalog_version"), 0, "version");
 }
 
 /*
@@ -89,17 +81,21 @@ catalog_version(Server *server)
 static void
 begin_following(Server *source, Server *target, char *version, Tables **tables, Dump **dump)
 {
+	bool has_slot;
+
 	follow_prepare(source, target);
 	run(source, "%s", follow_capture_sql(source));
 	stop_point("following");
-	if (subscription_exists(target) ||
-		(slot_exists(source) && (target->state.schema_copied || target->state.schema_pending)))
+	if (subscription_exists(target))
+		return;
+	has_slot = slot_exists(source);
+	if (has_slot && (target->state.schema_copied || target->state.schema_pending))
 		return;
 	for (int tries = 0;; tries++)
 	{
 		SyncpoolFindings findings = {0};
 
-		if (slot_exists(source))
+		if (has_slot || tries > 0)
 			subscription_drop(target, source);
 		create_slot(source);
 		if (strcmp(version, catalog_version(source)) == 0)
@@ -161,7 +157,8 @@ subscribe(Server *source, Server *target, const Tables *tables)
 
 	if (!existed)
 	{
-		create_slot(source);
+		if (!slot_exists(source))
+			create_slot(source);
 		stop_point("slot-created");
 		members_record(target, tables, false);
 		if (target->state.following)
@@ -178,9 +175,13 @@ subscribe(Server *source, Server *target, const Tables *tables)
 		run(target, "ALTER SUBSCRIPTION %s ENABLE", name);
 	if (existed)
 	{
+		/* A refresh locks all tables at once. */
+		bool is_current = subscription_is_current(target, tables);
+
 		resync_replaced_tables(target, tables);
+		if (!is_current)
+			run(target, "ALTER SUBSCRIPTION %s REFRESH PUBLICATION", name);
 		members_record(target, tables, false);
-		run(target, "ALTER SUBSCRIPTION %s REFRESH PUBLICATION", name);
 		run(target, "SELECT syncpool.retry(%s)", literal(target->subscription));
 	}
 	stop_point("enabled");
@@ -191,8 +192,9 @@ verify(Server *source, Server *target)
 {
 	SyncpoolFindings findings = {0};
 
-	contents_compare(&(Pair){source, target, target}, tables_list(source), options.verify,
-					 &findings);
+	contents_compare(&(Pair){source, target, target},
+					 options.verify == VERIFY_NONE ? &(Tables){0} : tables_list(source),
+					 options.verify, &findings);
 	print_findings(&findings);
 	if (findings.errors > 0 && options.verify != VERIFY_NONE)
 		stop_with_hint(EXIT_FAILURE, "Replication goes on.  Run the same command again afterwards.",

@@ -19,6 +19,8 @@ extern bool has_error(const SyncpoolFindings *findings, const char *code);
 extern void scope_choose(Server *source, Server *target);
 
 /* dump.c, schema.c */
+extern char *catalog_version(Server *server);
+extern void dump_begin(Server *source, Server *target);
 extern Dump *dump_take(Server *source, Server *target, SyncpoolFindings *findings);
 extern void confine_functions(Server *target);
 extern Plan *schema_plan(Dump *dump, Server *source, Server *target);

@@ -83,7 +83,7 @@ phase_begin_migration(Server *source, Server *target)
 	source->state.scope = target->state.scope = unconstify(char *, source->db.scope);
 	if (!has_state(source))
 	{
-		source->state.id = ask(source, "SELECT concat(clock_timestamp(), ' ', random())");
+		source->state.id = ask(target, "SELECT concat(clock_timestamp(), ' ', random())");
 		source->state.turn = 1;
 		phase_enter(source, PHASE_RECORDED);
 	}

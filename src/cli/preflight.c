@@ -177,12 +177,16 @@ preflight(Server *source, Server *target, const Tables *tables)
 	int occasions = SYNCPOOL_AT_MIGRATE | SYNCPOOL_AT_SUBSCRIBE;
 	SyncpoolFindings findings = {0};
 	Dump *dump = NULL;
+	bool wants_dump;
 
 	check_states(source, target);
+	if (!options.no_schema)
+		dump_begin(source, target);
 	if (!has_state(target))
 		occasions |= SYNCPOOL_AT_FIRST_RUN;
 	else if (subscription_exists(target))
-		occasions |= SYNCPOOL_AT_LATER_RUN;
+		occasions |= SYNCPOOL_AT_LATER_RUN |
+					 (subscription_is_current(target, tables) ? 0 : SYNCPOOL_AT_REFRESH);
 	if (!options.no_schema)
 		occasions |= SYNCPOOL_AT_SCHEMA;
 	else if (!target->missing)
@@ -210,10 +214,11 @@ preflight(Server *source, Server *target, const Tables *tables)
 	/* These would only repeat an earlier error in other words. */
 	if (findings.errors == 0)
 		subscription_check_route(target, source, &findings);
-	if (findings.errors == 0 && !options.no_schema)
-		dump = dump_take(source, target, &findings);
+	wants_dump = findings.errors == 0 && !options.no_schema;
 	if (!options.no_schema)
 		check_libraries(source, target, &findings);
+	if (wants_dump)
+		dump = dump_take(source, target, &findings);
 	if (dump || (options.no_schema && findings.errors == 0))
 		rehearse_migration(dump, source, target, tables, &findings);
 

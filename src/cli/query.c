@@ -55,27 +55,31 @@ flush_output(Server *server)
 		connection_lost(server);
 }
 
+/* The result of the next statement in the string; NULL after the last. */
+PGresult *
+next_result(Server *server)
+{
+	flush_output(server);
+	while (PQisBusy(server->conn))
+		wait_for_socket(server, POLLIN);
+	return PQgetResult(server->conn);
+}
+
 /* Reads results until the server is idle, or a COPY begins. */
 PGresult *
 collect_result(Server *server)
 {
 	PGresult *kept = NULL;
+	PGresult *result;
 
-	flush_output(server);
-	for (;;)
+	while ((result = next_result(server)) != NULL)
 	{
-		PGresult *result;
-
-		while (PQisBusy(server->conn))
-			wait_for_socket(server, POLLIN);
-		result = PQgetResult(server->conn);
-		if (!result)
-			return kept;
 		PQclear(kept);
 		kept = result;
 		if (PQresultStatus(result) == PGRES_COPY_IN || PQresultStatus(result) == PGRES_COPY_OUT)
-			return kept;
+			break;
 	}
+	return kept;
 }
 
 /* With collect_result(), lets both servers work at the same time. */

@@ -117,6 +117,8 @@ keyless_tables(const Plan *plan, Server *source)
 			(strstr(entry->sql, " PRIMARY KEY ") || strstr(entry->sql, " REPLICA IDENTITY ")))
 			appendStringInfo(&oids, "%s%u", oids.len > 0 ? "," : "", entry->dependencies[0]->oid);
 	}
+	if (oids.len == 0)
+		return "[]";
 	return ask(source, "SELECT to_json('{%s}'::oid[]::regclass[])", oids.data);
 }
 
@@ -139,6 +141,13 @@ choose_roles(Rehearsal *rehearsal, const Entry *entry)
 {
 	SyncpoolResult *named;
 
+	if (!rehearsal->roles)
+	{
+		rehearsal->roles = fetch(rehearsal->source, "globals/roles", "reads_passwords", "false");
+		rehearsal->target_roles = fetch(rehearsal->target, "globals/roles", "reads_passwords",
+										"false");
+		rehearsal->is_role_chosen = pg_malloc0(rehearsal->roles->count * sizeof(bool));
+	}
 	entry_visit_names(entry, choose_role, rehearsal);
 	if (!is_kind(entry, "EXTENSION "))
 		return;
@@ -327,9 +336,6 @@ rehearse_migration(Dump *dump, Server *source, Server *target, const Tables *tab
 					 (!same_encoding && !target->missing),
 				 target->missing);
 	rehearsal.keyless = keyless_tables(rehearsal.plan, source);
-	rehearsal.roles = fetch(source, "globals/roles", "reads_passwords", "false");
-	rehearsal.target_roles = fetch(&stand_in, "globals/roles", "reads_passwords", "false");
-	rehearsal.is_role_chosen = pg_malloc0(rehearsal.roles->count * sizeof(bool));
 
 	for (int i = 0; i < rehearsal.plan->count; i++)
 	{

@@ -29,6 +29,7 @@ extern void subscription_check_route(Server *subscriber, Server *publisher,
 									 SyncpoolFindings *findings);
 extern void subscription_create(Server *subscriber, Server *publisher, bool copy_data);
 extern void subscription_create_for(Server *subscriber, Server *publisher, const Tables *tables);
+extern bool subscription_is_current(Server *subscriber, const Tables *tables);
 extern void subscription_await(Server *server);
 extern void subscription_redirect(Server *subscriber, Server *publisher);
 extern void subscription_retire(Server *subscriber, Server *publisher);

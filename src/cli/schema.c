@@ -8,9 +8,10 @@
  * of a table, which the part deletes.  state.schema_pending is not null while
  * that table exists; release 1.1 kept the keys there.
  *
- * Most of the time goes into creating files, so two parts that have only tables
- * and their indexes are restored at once, on two connections.  If one needs what
- * the other creates or locks, it fails, and they are restored in turn instead.
+ * Most of the time goes into creating and flushing files.  So a stretch of the dump that
+ * has only tables and their indexes is spread over several sessions, each of which
+ * restores a part.  If one needs what another creates or locks, although the dump
+ * does not say so, it fails, and one session restores the whole stretch instead.
  */
 #include "postgres_fe.h"
 
@@ -24,11 +25,19 @@
 
 #define ENTRIES_PER_TRANSACTION 200
 
-/* We stop pairing parts after so many failures. */
+/* The sessions for a stretch, and the number of entries that is worth them. */
+#define SESSIONS 4
+#define SHORTEST_STRETCH 32
+#define LONGEST_STRETCH (2 * ENTRIES_PER_TRANSACTION)
+
+/* We keep to one session after so many failures. */
 #define MAX_CLASHES 4
 
-/* The server cannot see a deadlock between two parts, since we commit neither before both end. */
+/* The server cannot see a deadlock between two parts, since we commit none before all end. */
 #define GIVE_WAY "SET LOCAL lock_timeout = 200;"
+
+/* If a crash takes the part, it takes the record of it too. */
+#define COMMIT_PART "SET LOCAL synchronous_commit = off; COMMIT"
 
 #define PENDING OWN_SCHEMA ".pending_entries"
 
@@ -65,16 +74,15 @@ is_among(const Entry *entry, const SyncpoolResult *mappings)
 	return false;
 }
 
-/* Marks for restore each entry whose object has no namesake on the target. */
-static void
-want_missing_objects(Dump *dump, Server *source, Server *target)
+/* The rows of program/dump_entries.sql, which the rehearsal and the restore share. */
+static SyncpoolResult *
+describe_entries(Dump *dump, Server *source)
 {
 	StringInfoData catalogs;
 	StringInfoData oids;
-	SyncpoolResult *ours;
-	SyncpoolResult *theirs;
-	SyncpoolResult *mappings = NULL;
 
+	if (dump->described)
+		return dump->described;
 	initStringInfo(&catalogs);
 	initStringInfo(&oids);
 	for (Entry *entry = dump->entries; entry < dump->entries + dump->count; entry++)
@@ -82,9 +90,18 @@ want_missing_objects(Dump *dump, Server *source, Server *target)
 		appendStringInfo(&catalogs, "%s%u", catalogs.len > 0 ? "," : "", entry->catalog);
 		appendStringInfo(&oids, "%s%u", oids.len > 0 ? "," : "", entry->oid);
 	}
-	ours = fetch(source, "program/dump_entries", "catalogs", psprintf("{%s}", catalogs.data),
-				 "oids", psprintf("{%s}", oids.data));
-	theirs = fetch(target, "program/identities");
+	return dump->described = fetch(source, "program/dump_entries", "catalogs",
+								   psprintf("{%s}", catalogs.data), "oids",
+								   psprintf("{%s}", oids.data));
+}
+
+/* Marks for restore each entry whose object has no namesake on the target. */
+static void
+want_missing_objects(Dump *dump, Server *source, Server *target)
+{
+	SyncpoolResult *ours = describe_entries(dump, source);
+	SyncpoolResult *theirs = fetch(target, "program/identities");
+	SyncpoolResult *mappings = NULL;
 
 	for (int row = 0; row < dump->count; row++)
 	{
@@ -102,7 +119,6 @@ want_missing_objects(Dump *dump, Server *source, Server *target)
 		entry->large = syncpool_get_bool(ours, row, "large");
 		entry->rejected = false;
 	}
-	syncpool_result_free(ours);
 	syncpool_result_free(theirs);
 }
 
@@ -228,11 +244,8 @@ send_entries(const Dump *dump, Server *target, const char *before, Entry **entri
 		appendStringInfoString(&script, entries[i]->sql);
 	}
 
-	/* The whole string is parsed before the script's own SET can take effect. */
-	if (dump->escapes)
-		run(target, "SET standard_conforming_strings = off");
 	appendStringInfo(&script,
-					 "\nSET standard_conforming_strings = on; SET client_min_messages = error;"
+					 "\nSET client_min_messages = error;"
 					 "RESET default_tablespace; RESET default_table_access_method; %s",
 					 after);
 	send_query(target, script.data);
@@ -292,19 +305,18 @@ schema_find_rejected(const Dump *dump, Server *target, Entry **entries, int coun
 void
 schema_roll_back(Server *target)
 {
-	run(target,
-		"ROLLBACK; SET standard_conforming_strings = on; SET LOCAL synchronous_commit = local;"
-		"SELECT pg_logical_emit_message(true, 'pg_syncpool', '')");
+	run(target, "ROLLBACK; SET LOCAL synchronous_commit = local;"
+				"SELECT pg_logical_emit_message(true, 'pg_syncpool', '')");
 }
 
 /* Begins a transaction, and sends the entries and the further statements. */
 static void
 begin_part(const Dump *dump, Server *target, Entry **entries, int count, const char *further,
-		   bool paired)
+		   bool spread)
 {
 	/* The dump takes a new object to have no privileges but the built-in ones. */
 	SyncpoolResult *defaults = fetch(target, "program/default_privileges");
-	const char *patience = paired ? GIVE_WAY : "";
+	const char *patience = spread ? GIVE_WAY : "";
 	Dump own = *dump;
 
 	/* A user mapping may hold a password. */
@@ -317,13 +329,6 @@ begin_part(const Dump *dump, Server *target, Entry **entries, int count, const c
 				 psprintf("%s; %s", join_column(defaults, "put_back", ";"), further));
 }
 
-/* If a crash takes the part, it takes the record of it too. */
-static void
-commit_part(Server *target)
-{
-	run(target, "SET LOCAL synchronous_commit = off; COMMIT");
-}
-
 /* Restores the entries and runs the further statements, all in one transaction. */
 static void
 restore_part(const Dump *dump, Server *target, Entry **entries, int count, const char *further)
@@ -334,7 +339,7 @@ restore_part(const Dump *dump, Server *target, Entry **entries, int count, const
 	begin_part(dump, target, entries, count, further, false);
 	if (!failed(result = collect_result(target)))
 	{
-		commit_part(target);
+		run(target, COMMIT_PART);
 		PQclear(result);
 		return;
 	}
@@ -363,30 +368,6 @@ select_entries(const Plan *plan, bool late, Entry ***entries)
 	return count;
 }
 
-/* Whether it goes with the previous entry: a table's sequence, comment or further index. */
-static bool
-continues(const Entry *entry, const Entry *previous)
-{
-	return entry->catalog == 0 || is_kind(entry, "SEQUENCE ") ||
-		   (!is_kind(entry, "TABLE ") && entry->dependencies[0] == previous->dependencies[0]);
-}
-
-/* Where the part ends that begins at "first"; if possible, between two tables. */
-static int
-end_of_part(Entry **entries, int count, int first)
-{
-	int limit = first + ENTRIES_PER_TRANSACTION;
-
-	if (limit >= count)
-		return count;
-	for (int end = limit; end > limit - ENTRIES_PER_TRANSACTION / 4; end--)
-	{
-		if (!continues(entries[end], entries[end - 1]))
-			return end;
-	}
-	return limit;
-}
-
 /* Without something that precedes it, such an entry either fails or has the same effect. */
 static bool
 is_of_table(const Entry *entry)
@@ -397,111 +378,204 @@ is_of_table(const Entry *entry)
 		   is_kind(entry, "CONSTRAINT ") || entry->catalog == AttrDefaultRelationId;
 }
 
-/* Whether the two parts between three bounds may be restored at once. */
-static bool
-can_be_paired(Entry **entries, const int *bounds)
+/* The entries in the order of their restore, cut into stretches. */
+typedef struct Schedule
 {
-	bool can = true;
+	Entry **entries;
+	int count;
+	int *ends;	   /* for the first entry of each stretch, the first of the next */
+	int *sessions; /* for each entry: that which restores it */
+} Schedule;
 
-	for (int i = bounds[0]; i < bounds[2]; i++)
-	{
-		entries[i]->uncommitted = i < bounds[1];
-		can &= is_of_table(entries[i]) && (i < bounds[1] || !depends_on(entries[i], uncommitted));
-	}
-	for (int i = bounds[0]; i < bounds[1]; i++)
-		entries[i]->uncommitted = false;
-	return can;
-}
-
-static char *
-strike_off_sql(int first)
-{
-	return psprintf("DELETE FROM " PENDING " WHERE first = %d", first);
-}
-
-/* Restores the two parts between three bounds at once.  Returns how many are done, in order. */
+/*
+ * Gives each entry from "first" on the session that creates or locks what it depends
+ * on, or else the least busy.  Returns the first entry that cannot be given one.
+ */
 static int
-restore_pair(const Dump *dump, Server **sessions, Entry **entries, const int *bounds)
+spread_entries(Schedule *schedule, int first)
 {
-	PGresult *results[2];
-	int done = 0;
+	int loads[SESSIONS] = {0};
+	int i;
 
-	for (int i = 0; i < 2; i++)
-		begin_part(dump, sessions[i], entries + bounds[i], bounds[i + 1] - bounds[i],
-				   strike_off_sql(bounds[i]), true);
-	for (int i = 0; i < 2; i++)
-		results[i] = collect_result(sessions[i]);
-	for (int i = 0; i < 2; i++)
+	for (i = first; i < Min(schedule->count, first + LONGEST_STRETCH); i++)
 	{
-		if (done == i && !failed(results[i]))
-			commit_part(sessions[done++]);
-		else
-			schema_roll_back(sessions[i]);
-		PQclear(results[i]);
+		Entry *entry = schedule->entries[i];
+		int session = -1;
+
+		if (!is_of_table(entry))
+			break;
+		for (Entry **other = entry->dependencies; *other; other++)
+		{
+			if ((*other)->stretch != first + 1)
+				continue;
+			if (session >= 0 && session != (*other)->session)
+				return i;
+			session = (*other)->session;
+		}
+		if (session < 0)
+		{
+			session = 0;
+			for (int each = 1; each < SESSIONS; each++)
+				session = loads[each] < loads[session] ? each : session;
+		}
+
+		loads[session]++;
+		schedule->sessions[i] = entry->session = session;
+		entry->stretch = first + 1;
+		for (Entry **other = entry->dependencies; *other && !is_kind(entry, "TABLE "); other++)
+		{
+			if (!is_kind(*other, "TABLE "))
+				continue;
+			(*other)->stretch = first + 1;
+			(*other)->session = session;
+		}
 	}
-	return done;
+	return i;
+}
+
+static Schedule
+make_schedule(const Plan *plan)
+{
+	Schedule schedule = {.ends = pg_malloc0((plan->count + 1) * sizeof(int)),
+						 .sessions = pg_malloc0((plan->count + 1) * sizeof(int))};
+	int first = 0; /* of a stretch for one session, which goes on up to "next" */
+
+	schedule.count = select_entries(plan, false, &schedule.entries);
+	schedule.ends[schedule.count] = schedule.count;
+	for (int next = 0, end; next < schedule.count; next = end)
+	{
+		end = plan->adding ? next : spread_entries(&schedule, next);
+		if (end - next >= SHORTEST_STRETCH)
+		{
+			schedule.ends[next] = first = end;
+			continue;
+		}
+		end = Max(end, next + 1);
+		memset(schedule.sessions + next, 0, (end - next) * sizeof(int));
+		if (end - first > ENTRIES_PER_TRANSACTION)
+			first = next;
+		schedule.ends[first] = end;
+	}
+	return schedule;
+}
+
+/* Lists one session's part of the stretch, and returns its length. */
+static int
+part_of(const Schedule *schedule, int first, int session, Entry **part)
+{
+	int count = 0;
+
+	for (int i = first; i < schedule->ends[first]; i++)
+	{
+		if (schedule->sessions[i] == session)
+			part[count++] = schedule->entries[i];
+	}
+	return count;
+}
+
+static bool
+is_spread(const Schedule *schedule, int first)
+{
+	Entry *part[LONGEST_STRETCH];
+
+	return part_of(schedule, first, 0, part) < schedule->ends[first] - first;
 }
 
 static void
-record_pending(Server *target, Entry **entries, int count)
+record_pending(Server *target, const Schedule *schedule)
 {
 	StringInfoData rows;
 
 	initStringInfo(&rows);
-	for (int i = 0, end = 0; i < count; i++)
+	for (int first = 0; first < schedule->count; first = schedule->ends[first])
 	{
-		if (i == end)
+		for (int session = 0; session < SESSIONS; session++)
 		{
-			appendStringInfo(&rows, "%s(%d, '", i > 0 ? "')," : "", i);
-			end = end_of_part(entries, count, i);
+			Entry *part[LONGEST_STRETCH];
+			int count = part_of(schedule, first, session, part);
+
+			appendStringInfo(&rows, ",(%d, %d, '", first, session);
+			for (int i = 0; i < count; i++)
+				appendStringInfoString(&rows, part[i]->key);
+			appendStringInfoString(&rows, "')");
 		}
-		appendStringInfoString(&rows, entries[i]->key);
 	}
 	own_schema_create(target);
 	target->state.schema_pending = "";
 	run(target,
-		"DROP TABLE IF EXISTS " PENDING "; CREATE TABLE " PENDING " (first int, keys text);"
-		"INSERT INTO " PENDING " VALUES %s'); %s",
-		rows.data, state_sql(target));
+		"DROP TABLE IF EXISTS " PENDING "; CREATE TABLE " PENDING
+		" (first int, session int, keys text); INSERT INTO " PENDING " VALUES %s; %s",
+		rows.data + 1, state_sql(target));
+}
+
+#define STRIKE_OFF "DELETE FROM " PENDING " WHERE first = %d"
+
+/* Restores the parts of a stretch at once, or none of them.  Opens the sessions that are NULL. */
+static bool
+restore_spread(const Dump *dump, Server **sessions, const Schedule *schedule, int first)
+{
+	bool success = true;
+
+	for (int i = SESSIONS - 1; i >= 0; i--)
+	{
+		Entry *part[LONGEST_STRETCH];
+		int count = part_of(schedule, first, i, part);
+
+		if (!sessions[i])
+			confine_functions(sessions[i] = server_connect_again(sessions[0]));
+		begin_part(dump, sessions[i], part, count,
+				   psprintf(STRIKE_OFF " AND session = %d", first, i), true);
+	}
+	for (int i = 0; i < SESSIONS; i++)
+	{
+		PGresult *result = collect_result(sessions[i]);
+
+		success &= !failed(result);
+		PQclear(result);
+	}
+	for (int i = 0; i < SESSIONS; i++)
+	{
+		if (success)
+			run(sessions[i], COMMIT_PART);
+		else
+			schema_roll_back(sessions[i]);
+		if (success && i == 0)
+			stop_point("schema-spread");
+	}
+	return success;
 }
 
 /* Restores all that need not wait for the sync. */
 void
 schema_restore(const Plan *plan, Server *target)
 {
-	Entry **entries;
-	int count = select_entries(plan, false, &entries);
-	Server *sessions[] = {target, NULL};
+	Schedule schedule = make_schedule(plan);
+	Server *sessions[SESSIONS] = {target};
 	int clashes = 0;
-	int done = 0;
+	int first;
 
-	if (count > ENTRIES_PER_TRANSACTION)
-		record_pending(target, entries, count);
-	while (count - done > ENTRIES_PER_TRANSACTION)
+	/* The last part commits with the state. */
+	for (first = 0; schedule.ends[first] < schedule.count || is_spread(&schedule, first);
+		 first = schedule.ends[first])
 	{
-		int middle = end_of_part(entries, count, done);
-		int bounds[] = {done, middle, end_of_part(entries, count, middle)};
-		int parts = 0;
+		bool spread = clashes < MAX_CLASHES && is_spread(&schedule, first);
 
-		if (!plan->adding && clashes < MAX_CLASHES && bounds[2] < count &&
-			can_be_paired(entries, bounds))
+		if (first == 0)
+			record_pending(target, &schedule);
+		if (!spread || !restore_spread(plan->dump, sessions, &schedule, first))
 		{
-			if (!sessions[1])
-				confine_functions(sessions[1] = server_connect_again(target));
-			parts = restore_pair(plan->dump, sessions, entries, bounds);
-			clashes += parts < 2;
+			clashes += spread;
+			restore_part(plan->dump, target, schedule.entries + first, schedule.ends[first] - first,
+						 psprintf(STRIKE_OFF, first));
 		}
-		if (parts == 0)
-			restore_part(plan->dump, target, entries + done, middle - done, strike_off_sql(done));
-		done = bounds[Max(parts, 1)];
 		stop_point("schema-part");
 	}
-	if (sessions[1])
-		server_disconnect(sessions[1]);
+	for (int i = 1; i < SESSIONS && sessions[i]; i++)
+		server_disconnect(sessions[i]);
 
 	target->state.schema_copied = true;
 	target->state.schema_pending = NULL;
-	restore_part(plan->dump, target, entries + done, count - done,
+	restore_part(plan->dump, target, schedule.entries + first, schedule.count - first,
 				 psprintf("DROP TABLE IF EXISTS " PENDING "; %s", state_sql(target)));
 	stop_point("schema-part");
 }

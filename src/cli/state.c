@@ -277,13 +277,6 @@ note_lost_turn(Server *server, const Server *other)
 		server->state.phase = PHASE_STANDBY;
 }
 
-static char *
-database_identity(Server *server)
-{
-	return ask(server, "SELECT extract(epoch FROM pg_postmaster_start_time()) || ' ' ||"
-					   " current_setting('port') || ' ' || current_database()");
-}
-
 /*
  * Reads both states, and makes sure that they belong together.  It also brings up to
  * date what an earlier release has left and, with the lock, the subscriptions' passwords.
@@ -291,7 +284,7 @@ database_identity(Server *server)
 void
 state_open(Server *source, Server *target, bool lock)
 {
-	if (!target->missing && strcmp(database_identity(source), database_identity(target)) == 0)
+	if (!target->missing && strcmp(source->identity, target->identity) == 0)
 		refuse("Check --source and --target.", "the source and the target are the same database");
 	if (lock)
 		take_lock(source);

@@ -17,6 +17,9 @@
 #define RECONNECT_SECONDS 12
 #define TRIAL "pg_syncpool_connection_test"
 
+/* A publication that exists for a moment; see subscription_create(). */
+#define SAMPLE "syncpool_sample"
+
 #define OURS "subname = %s AND subdbid = " THIS_DATABASE
 
 bool
@@ -193,13 +196,43 @@ subscription_check_route(Server *subscriber, Server *publisher, SyncpoolFindings
 					publisher->db.label, error);
 }
 
-/* Creates it disabled, and without its slot. */
+/* Creates it without connecting or locking, with these rows of a table's name and its state. */
+static void
+create_with_tables(Server *subscriber, Server *publisher, const char *rows)
+{
+	char *error = attempt_create(subscriber, publisher, publisher->publication, "connect = false");
+
+	if (error)
+		fail("could not create the subscription on the %s: %s", subscriber->db.label, error);
+	run(subscriber,
+		"INSERT INTO pg_subscription_rel SELECT oid, name::regclass, state::\"char\","
+		" CASE state WHEN 'r' THEN '0/0'::pg_lsn END"
+		" FROM pg_subscription, (VALUES %s) t (name, state) WHERE " OURS "; COMMIT",
+		rows, literal(subscriber->subscription));
+}
+
+/*
+ * Creates it disabled, and without its slot.  CREATE SUBSCRIPTION locks all of its tables.
+ * If there is no room for that, it is only tried with one, to see where the connection leads.
+ */
 void
 subscription_create(Server *subscriber, Server *publisher, bool copy_data)
 {
-	char *error = attempt_create(subscriber, publisher, publisher->publication,
-								 copy_data ? "copy_data = true" : "copy_data = false");
+	SyncpoolResult *tables = fetch(publisher, "program/published_rows", "state",
+								   copy_data ? "i" : "r");
+	bool is_trial = subscriber->superuser && tables->count > 0 &&
+					tables->count > syncpool_get_int(fetch(subscriber, "program/stage"), 0, "room");
+	char *error;
 
+	if (is_trial)
+		run(publisher,
+			"DROP PUBLICATION IF EXISTS " SAMPLE ";"
+			"CREATE PUBLICATION " SAMPLE " FOR TABLE ONLY %s WITH (publish = '')",
+			syncpool_get(tables, 0, "name"));
+	error = attempt_create(subscriber, publisher, is_trial ? SAMPLE : publisher->publication,
+						   copy_data ? "copy_data = true" : "copy_data = false");
+	if (is_trial)
+		run(publisher, "DROP PUBLICATION " SAMPLE);
 	if (error)
 		stop_with_hint(EXIT_FAILURE, route_hint(subscriber, publisher),
 					   "could not create the subscription on the %s: %s", subscriber->db.label,
@@ -207,17 +240,15 @@ subscription_create(Server *subscriber, Server *publisher, bool copy_data)
 
 	/* An address such as localhost may lead the subscriber to some other server. */
 	if (!holds(subscriber,
-			   "SELECT count(*) = %s FROM pg_subscription_rel JOIN pg_subscription s"
+			   "SELECT count(*) = %d FROM pg_subscription_rel JOIN pg_subscription s"
 			   " ON s.oid = srsubid WHERE " OURS,
-			   ask(publisher,
-				   "SELECT count(*) FROM pg_publication_rel JOIN pg_publication p"
-				   " ON p.oid = prpubid WHERE pubname = %s",
-				   literal(publisher->publication)),
-			   literal(subscriber->subscription)))
+			   is_trial ? 1 : tables->count, literal(subscriber->subscription)))
 		stop_with_hint(EXIT_FAILURE, route_hint(subscriber, publisher),
 					   "the %s has reached another database than the %s", subscriber->db.label,
 					   publisher->db.label);
-	run(subscriber, "COMMIT");
+	run(subscriber, is_trial ? "ROLLBACK" : "COMMIT");
+	if (is_trial)
+		create_with_tables(subscriber, publisher, join_column(tables, "row", ","));
 }
 
 /*
@@ -227,22 +258,35 @@ subscription_create(Server *subscriber, Server *publisher, bool copy_data)
 void
 subscription_create_for(Server *subscriber, Server *publisher, const Tables *tables)
 {
-	StringInfoData names;
-	char *error;
+	StringInfoData rows;
 
-	initStringInfo(&names);
+	initStringInfo(&rows);
+	appendStringInfoString(&rows, "('" CHANGES_TABLE "', 'r')");
 	for (const Table *table = tables->items; table < tables->items + tables->count; table++)
 	{
 		if (table->published)
-			appendStringInfo(&names, ", (%s, 'i')", literal(table->name));
+			appendStringInfo(&rows, ", (%s, 'i')", literal(table->name));
 	}
-	if ((error = attempt_create(subscriber, publisher, publisher->publication, "connect = false")))
-		fail("could not create the subscription on the %s: %s", subscriber->db.label, error);
-	run(subscriber,
-		"INSERT INTO pg_subscription_rel SELECT oid, name::regclass, state::\"char\""
-		" FROM pg_subscription, (VALUES ('" CHANGES_TABLE "', 'r')%s) t (name, state)"
-		" WHERE " OURS "; COMMIT",
-		names.data, literal(subscriber->subscription));
+	create_with_tables(subscriber, publisher, rows.data);
+}
+
+/* Whether it has just those of the publisher's tables that can be published. */
+bool
+subscription_is_current(Server *subscriber, const Tables *tables)
+{
+	SyncpoolResult *subscribed = fetch(subscriber, "program/subscribed");
+	int count = 0;
+
+	for (const Table *table = tables->items; table < tables->items + tables->count; table++)
+	{
+		if (!table->published && table->obstacle)
+			continue;
+		if (!members_include(subscriber, table) ||
+			syncpool_find_row(subscribed, "name", table->name) < 0)
+			return false;
+		count++;
+	}
+	return count == subscribed->count;
 }
 
 static bool
@@ -410,6 +454,10 @@ subscription_drop(Server *subscriber, Server *publisher)
 		run(subscriber, "DROP SUBSCRIPTION IF EXISTS %s", identifier(subscriber->subscription));
 
 	/* A pool worker may have been about to create its slot. */
-	if (!publisher->missing)
-		drop_slots(publisher, slots);
+	if (publisher->missing)
+		return;
+	drop_slots(publisher, slots);
+
+	/* A killed command may have left it. */
+	PQclear(attempt(publisher, "DROP PUBLICATION IF EXISTS " SAMPLE));
 }

@@ -48,8 +48,7 @@ static const Rule rules[] = {
 	{"wal_level", "publisher", SENDER, AT(SUBSCRIBE) | AT(FUNCTION)},
 	{"sender_capacity", "capacity", SENDER, AT(SUBSCRIBE)},
 	{"receiver_capacity", "capacity", RECEIVER, AT(SUBSCRIBE)},
-	{"dump_locks", "capacity", SENDER, AT(SCHEMA)},
-	{"subscription_locks", "capacity", RECEIVER, AT(SUBSCRIBE), 0, "facts/table_count"},
+	{"subscription_locks", "capacity", RECEIVER, AT(WAY_BACK) | AT(REFRESH), 0, "facts/table_count"},
 	{"synchronous", "setting", SENDER, 0, AT(SUBSCRIBE)},
 	{"settings", "setting", RECEIVER, AT(MIGRATE), 0, "facts/settings"},
 

@@ -102,42 +102,4 @@ is(join(' ', keys %users), 'app', "an owner's function has run as nobody else");
 cli_ok($m, 'finish --lift-fence', 0, qr/removed/, 'finish');
 same_contents_ok($m, 'constraints, defaults and privileges', '--schema-only');
 
-# More tables than either lock table has room for.
-for my $node ($source, $target)
-{
-	$node->append_conf('postgresql.conf', <<~'CONF');
-		max_locks_per_transaction = 10
-		max_connections = 12
-		max_wal_senders = 4
-		max_worker_processes = 6
-		CONF
-	$node->restart;
-}
-$m->{db} = 'many';
-sql($source, 'CREATE DATABASE many');
-admin($m, 'source', join '',
-	map { "CREATE TABLE t$_ (n int); GRANT SELECT ON t$_ TO app;\n" } 1 .. 450);
-my $output = cli_ok(
-	$m,
-	'migrate',
-	2,
-	qr/source cannot lock its 450 tables .*max_locks_per_transaction is 10.*target cannot lock 450/s,
-	'too many tables are refused first');
-my @hints = $output =~ /Run (ALTER SYSTEM .*?) there/g;
-for my $node ($source, $target)
-{
-	sql($node, shift @hints);
-	$node->restart;
-}
-
-if (has_stop_points($target))
-{
-	my $process = suspend_cli($m, 'schema-part', @migrate);
-	$process->{harness}->signal('KILL');
-	finish_cli($process);
-}
-cli_ok($m, "@migrate --no-verify", 0, qr/is copied/, 'the hints work, and a restore is resumed');
-cli_ok($m, 'finish --lift-fence', 0, qr/removed/, 'finish');
-same_contents_ok($m, 'in parts', '--schema-only');
-
 done_testing();

@@ -1,4 +1,4 @@
-# A large schema is restored in parts, two at a time where they do not get in each other's way.
+# A large schema is restored in parts, several at a time where they do not get in each other's way.
 
 use strict;
 use warnings FATAL => 'all';
@@ -14,7 +14,7 @@ my $m = new_migration();
 admin($m, 'source', join '',
 	map { "CREATE TABLE a$_ (id serial PRIMARY KEY); GRANT SELECT ON a$_ TO app;" } 101 .. 230);
 
-# Each of these locks the parent, so that the two parts of a pair wait for each other.
+# Each of these locks the parent, so that the parts of a stretch wait for each other.
 admin($m, 'source', join '', map { "CREATE TABLE b$_ () INHERITS (a101);" } 1 .. 600);
 
 # These are rehearsed on any version, with the roles that they name.
@@ -29,10 +29,10 @@ SKIP:
 {
 	skip 'needs stop points', 1 unless has_stop_points($m->{target});
 
-	# A table has four entries here, so one part holds 50.
-	my $process = suspend_cli($m, 'schema-part', 'migrate');
-	cmp_ok(admin($m, 'target', "SELECT count(*) FROM pg_tables WHERE schemaname = 'public'"),
-		'>', 50, 'the first two parts are restored together');
+	# A table has four entries here, so a stretch holds 100, and one session's part 25.
+	my $process = suspend_cli($m, 'schema-spread', 'migrate');
+	is(admin($m, 'target', "SELECT count(*) FROM pg_tables WHERE schemaname = 'public'"),
+		25, 'one part of the first stretch has committed');
 	$process->{harness}->signal('KILL');
 	finish_cli($process);
 }

@@ -1,7 +1,9 @@
--- The options of pg_dump for the scope, then a null, and what reading its script depends on.
+-- The options of pg_dump for the scope, and then a null.  pg_dump locks all tables at once,
+-- which must not fill the application's lock table.
 \ir ../setup.psql
 SELECT option, EXISTS (SELECT FROM :exclusions x WHERE kind = 'tablespaces') AS no_tablespaces,
-       (SELECT reset_val FROM pg_settings WHERE name = 'lc_monetary' AND :has_money) AS lc_monetary
+       (SELECT count(*) FROM :relations r WHERE relkind IN ('r', 'p'))
+           <= (SELECT room FROM :lock_room l) AS may_lock
 FROM (SELECT format('--exclude-%s=%s', kind, pattern) FROM :exclusions x
       WHERE kind IN ('schema', 'table')
       UNION ALL SELECT NULL) o (option)

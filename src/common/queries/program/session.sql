@@ -3,9 +3,12 @@
 -- A superuser keeps the application's triggers, event triggers too, out of our
 -- work.  The checks of the client free our lock if we are killed in mid-statement.
 \ir ../setup.psql
+\if :{?client_encoding} \else \set client_encoding UTF8 \endif
 SELECT pg_backend_pid() AS pid, superuser,
+       concat_ws(' ', extract(epoch FROM pg_postmaster_start_time()), current_setting('port'),
+                 :this_database) AS identity,
        (SELECT count(set_config(name, value, false))
-        FROM (VALUES ('client_encoding', current_setting('server_encoding')),
+        FROM (VALUES ('client_encoding', coalesce(:'client_encoding', current_setting('server_encoding'))),
                      ('default_transaction_read_only', 'off'),
                      ('synchronous_commit', 'on'),
                      ('row_security', 'off'),
