@@ -47,7 +47,9 @@ my $pid = $session->query_safe('SELECT pg_backend_pid()');
 send_sql($session, "SELECT syncpool.verify('sub')");
 wait_sql($sub, "SELECT count(*) > 0 $scan_lock AND pid = $pid");
 $locker->query_safe('BEGIN; LOCK large1');
-sql_becomes($sub, "SELECT NOT granted $scan_lock AND pid = $pid", 't', 'the scan gives way');
+
+# The one that waits may be a parallel worker.
+sql_becomes($sub, "SELECT bool_and(NOT granted) $scan_lock", 't', 'the scan gives way');
 
 sql($sub, "SELECT pg_cancel_backend($pid)");
 sql_becomes($pub, <<~'SQL', '0', 'a cancelled call leaves no session on the publisher');
