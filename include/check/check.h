@@ -71,6 +71,9 @@ syncpool_published_as(const SyncpoolSource *source, const char *name)
 extern void syncpool_check_columns(const SyncpoolSyncCheck *sync, const SyncpoolCheckedTable *table,
 								   Relation rel);
 
+/* Is it true whatever the row, like a CHECK that the program has parked? */
+extern bool syncpool_is_parked(const Node *constraint);
+
 /*
  * search_path.c.  rel is the table or one of its partitions.  Returns true if it
  * has reported something.

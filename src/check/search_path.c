@@ -345,12 +345,22 @@ report(Examination *exam, const Search *search, const char *what, const char *na
 						  SYNCPOOL_SEARCH_PATH_HINT);
 }
 
+bool
+syncpool_is_parked(const Node *constraint)
+{
+	const NullTest *first = is_orclause(constraint) ? linitial(((BoolExpr *) constraint)->args) :
+													  NULL;
+
+	return first && IsA(first, NullTest) && first->nulltesttype == IS_NOT_NULL &&
+		   IsA(first->arg, Const) && !((Const *) first->arg)->constisnull;
+}
+
 static void
 examine(Examination *exam, Node *expression, const char *what, const char *name)
 {
 	Search search = {.verdicts = exam->sync->functions};
 
-	if (search_expression(expression, &search))
+	if (!syncpool_is_parked(expression) && search_expression(expression, &search))
 		report(exam, &search, what, name);
 }
 

@@ -195,6 +195,8 @@ add_checks(List *tests, const SyncpoolSyncCheck *sync, const SyncpoolSource *sou
 			continue;
 
 		job.expression = stringToNode(constraint->ccbin);
+		if (syncpool_is_parked(job.expression))
+			continue;
 		if (syncpool_check_attempt(deparse, &job) == NULL &&
 			(has_check(sync->facts, source->oid, job.text) ||
 			 has_check(sync->facts, namesake(sync, part), job.text)))
@@ -224,10 +226,12 @@ has_own_rules(const SyncpoolFacts *facts, Form_pg_attribute column,
 			  const SyncpoolColumnFacts *remote)
 {
 	const char *ours = syncpool_facts_base_type(facts, false, column->atttypid, -1).rules;
+	const char *theirs = syncpool_facts_base_type(facts, true, remote->type, -1).rules;
 
 	return ours[0] != '\0' &&
-		   !syncpool_deparsed_equal(syncpool_facts_base_type(facts, true, remote->type, -1).rules,
-									facts->version, ours, PG_VERSION_NUM);
+		   !syncpool_deparsed_equal(theirs, facts->version, ours, PG_VERSION_NUM) &&
+		   !syncpool_deparsed_equal(theirs, facts->version, psprintf("%s NOT NULL", ours),
+									PG_VERSION_NUM);
 }
 
 List *

@@ -87,7 +87,7 @@ clean_up(Server *server)
 	follow_stop(server);
 	publish_restore_identities(server);
 	guard_remove(server, true);
-	run(server, "DROP SCHEMA IF EXISTS " OWN_SCHEMA " CASCADE");
+	run(server, "%s DROP SCHEMA IF EXISTS " OWN_SCHEMA " CASCADE", unpark_checks_sql(server, NULL));
 	drop_extension(server);
 	shrink_publication(server);
 	stop_point("identities-restored");

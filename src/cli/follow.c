@@ -54,7 +54,7 @@ install(Server *server)
 {
 	if (is_installed(server))
 		return;
-	own_schema_create(server);
+	park_install(server);
 	run(server,
 		"BEGIN; SET LOCAL check_function_bodies = off; SET LOCAL default_tablespace = '';"
 		"%s; %s; %s; %s; COMMIT",

@@ -208,6 +208,7 @@ command_migrate(Server *source, Server *target)
 	Dump *dump;
 	Plan *plan = NULL;
 	bool following;
+	bool copying;
 	char *version;
 
 	open_states(source, target, true);
@@ -236,6 +237,11 @@ command_migrate(Server *source, Server *target)
 	dump = preflight(source, target, tables);
 	stop_point("checked");
 
+	/* Does this run copy a table, or go on with one that did? */
+	copying = target->state.phase != PHASE_STANDBY;
+	for (int i = 0; i < tables->count; i++)
+		copying |= !tables->items[i].published && !tables->items[i].obstacle;
+
 	if (target->missing)
 		create_database(source, target);
 	forbid_refusal();
@@ -263,6 +269,8 @@ command_migrate(Server *source, Server *target)
 	subscribe(source, target, tables);
 	(void) carry_large_objects(&(Carry){.from = source, .to = target});
 	progress_follow(source, target);
+	if (copying && computed_resync(source, target, tables))
+		progress_follow(source, target);
 	follow_catch_up(source, target);
 	if (plan)
 		schema_complete(plan, source, target);
@@ -271,7 +279,8 @@ command_migrate(Server *source, Server *target)
 	verify(source, target);
 	stop_point("verified");
 
-	run(target, "BEGIN; %s", unpark_sql(source, target, PARKED_FOR_COPY, NULL));
+	run(target, "BEGIN");
+	unpark_after_copy(source, target);
 	run(target, "%s; COMMIT", phase_sql(target, PHASE_STANDBY));
 	phase_enter(source, PHASE_SERVING);
 

@@ -32,6 +32,10 @@ extern void schema_complete(const Plan *plan, Server *source, Server *target);
 extern void rehearse_migration(Dump *dump, Server *source, Server *target, const Tables *tables,
 							   SyncpoolFindings *findings);
 
+/* computed.c */
+extern void computed_check(Server *source, SyncpoolFindings *findings);
+extern bool computed_resync(Server *source, Server *target, const Tables *tables);
+
 /* preflight.c */
 extern void open_states(Server *source, Server *target, bool lock);
 extern Dump *preflight(Server *source, Server *target, const Tables *tables);

@@ -8,12 +8,26 @@
  * From 16 on, changes are applied as each table's owner, whom forced row security
  * or a privilege that it has given up would stop.
  *
+ * A valid constraint can reject a row too.  A domain that is NOT NULL holds the nulls
+ * that an outer join has made.  And a CHECK may depend on the time, the session, other
+ * tables or a function that has been replaced.  The sender has judged the row already.
+ *
  * We keep no list of these.  Only what both servers have alike is parked, and it
  * comes back as the server in use has it by then.
  */
 #include "postgres_fe.h"
 
+#include "common/tokens.h"
+
 #include "replication.h"
+
+/* What "server" has that "to" could do without.  Only a target is given a domain's NOT NULL. */
+static SyncpoolResult *
+list_parkable(Server *server, const Server *to)
+{
+	return fetch(server, "program/parkable", "not_null",
+				 to->superuser && (server == to || !to->is_source) ? "true" : "false");
+}
 
 static bool
 is_chosen(const SyncpoolResult *objects, int row, Parked which)
@@ -71,16 +85,62 @@ mark_shared(const SyncpoolResult *ours, const SyncpoolResult *theirs, Parked whi
 	return marked;
 }
 
+/* Creates the functions that park CHECK constraints, if need be.  It takes a superuser. */
+void
+park_install(Server *server)
+{
+	own_schema_create(server);
+	if (!holds(server, "SELECT to_regclass('" OWN_SCHEMA ".checks') IS NOT NULL"))
+		run(server, "%s", sql_of(server, "program/park_checks"));
+}
+
+static void
+park_checks(Server *from, Server *to)
+{
+	SyncpoolResult *ours = fetch(to, "program/varying_checks");
+	SyncpoolResult *theirs = ours->count > 0 ? fetch(from, "program/varying_checks") : NULL;
+	StringInfoData oids;
+
+	initStringInfo(&oids);
+	for (int row = 0; row < ours->count; row++)
+	{
+		int other = find(ours, row, "key", theirs);
+
+		if (other >= 0 && !syncpool_get_bool(ours, row, "is_parked") &&
+			syncpool_deparsed_equal(syncpool_get(theirs, other, "definition"), from->db.version,
+									syncpool_get(ours, row, "definition"), to->db.version))
+			appendStringInfo(&oids, ",%s", syncpool_get(ours, row, "oid"));
+	}
+	if (oids.len == 0)
+		return;
+	park_install(to);
+	run(to, "SELECT " OWN_SCHEMA ".park_checks('{%s}', true)", oids.data + 1);
+}
+
+/* The part of unpark_sql() that needs no other server. */
+char *
+unpark_checks_sql(Server *server, SimpleStringList *names)
+{
+	SyncpoolResult *parked = fetch(server, "program/parked_checks");
+
+	for (int row = 0; names && row < parked->count; row++)
+		simple_string_list_append(names, syncpool_get(parked, row, "name"));
+	return parked->count == 0 ? "" :
+								psprintf("SELECT " OWN_SCHEMA ".park_checks('{%s}', false);",
+										 join_column(parked, "oid", ","));
+}
+
 void
 park(Server *from, Server *to, Parked which)
 {
-	SyncpoolResult *ours = fetch(to, "program/parkable");
+	SyncpoolResult *ours = list_parkable(to, to);
 	char *sql = statements(ours, mark_shared(ours, ours, which), "park", true);
 
 	if (sql[0])
 		run(to, "%s",
-			statements(ours, mark_shared(ours, fetch(from, "program/parkable"), which), "park",
-					   true));
+			statements(ours, mark_shared(ours, list_parkable(from, to), which), "park", true));
+	if (to->superuser)
+		park_checks(from, to);
 }
 
 /*
@@ -90,7 +150,7 @@ park(Server *from, Server *to, Parked which)
 char *
 unpark_sql(Server *from, Server *to, Parked which, SimpleStringList *names)
 {
-	SyncpoolResult *theirs = fetch(from, "program/parkable");
+	SyncpoolResult *theirs = list_parkable(from, to);
 	SyncpoolResult *ours = NULL;
 	bool *marked = pg_malloc0(theirs->count + 1);
 
@@ -99,23 +159,36 @@ unpark_sql(Server *from, Server *to, Parked which, SimpleStringList *names)
 		if (!is_chosen(theirs, row, which))
 			continue;
 		if (!ours)
-			ours = fetch(to, "program/parkable");
+			ours = list_parkable(to, to);
 		marked[row] = find(theirs, row, "key", ours) < 0 && find(theirs, row, "anchor", ours) >= 0;
 		if (marked[row] && names)
 			simple_string_list_append(names, psprintf("%s:%s", syncpool_get(theirs, row, "kind"),
 													  syncpool_get(theirs, row, "object")));
 	}
-	return statements(theirs, marked, "put_back", false);
+	return psprintf("%s%s", which & PARKED_FOR_STREAM ? unpark_checks_sql(to, names) : "",
+					statements(theirs, marked, "put_back", false));
+}
+
+/* Puts back what only a copy had to do without. */
+void
+unpark_after_copy(Server *from, Server *to)
+{
+	char *sql = unpark_sql(from, to, PARKED_FOR_COPY, NULL);
+
+	if (!sql[0])
+		return;
+	run(to, "%s", sql);
+	park_checks(from, to);
 }
 
 /*
- * Drops the NOT VALID constraints of tables and domains in the caller's
- * transaction, and returns the statements that put them back before it commits.
+ * Parks all but CHECK constraints that are valid in the caller's transaction, and
+ * returns the statements that put it back before that commits.
  */
 char *
 park_constraints_briefly(Server *server)
 {
-	SyncpoolResult *ours = fetch(server, "program/parkable");
+	SyncpoolResult *ours = list_parkable(server, server);
 	bool *marked = mark_shared(ours, ours, PARKED_ALL);
 
 	run(server, "%s", statements(ours, marked, "park", true));

@@ -221,6 +221,8 @@ preflight(Server *source, Server *target, const Tables *tables)
 		dump = dump_take(source, target, &findings);
 	if (dump || (options.no_schema && findings.errors == 0))
 		rehearse_migration(dump, source, target, tables, &findings);
+	if (findings.errors == 0)
+		computed_check(source, &findings);
 
 	print_findings(&findings);
 	if (findings.errors > 0)

@@ -44,13 +44,16 @@ extern void members_record(Server *subscriber, const Tables *tables, bool only_k
 /* park.c */
 typedef enum Parked
 {
-	PARKED_FOR_COPY = 0x1,	 /* NOT VALID constraints of tables */
-	PARKED_FOR_STREAM = 0x2, /* those of domains, and triggers that would fire again */
+	PARKED_FOR_COPY = 0x1,	 /* NOT VALID constraints of tables, and NOT NULL of domains */
+	PARKED_FOR_STREAM = 0x2, /* all the rest */
 	PARKED_ALL = 0x3
 } Parked;
 
+extern void park_install(Server *server);
 extern void park(Server *from, Server *to, Parked which);
 extern char *unpark_sql(Server *from, Server *to, Parked which, SimpleStringList *names);
+extern char *unpark_checks_sql(Server *server, SimpleStringList *names);
+extern void unpark_after_copy(Server *from, Server *to);
 extern char *park_constraints_briefly(Server *server);
 
 #endif

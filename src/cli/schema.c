@@ -613,6 +613,8 @@ schema_complete(const Plan *plan, Server *source, Server *target)
 	pg_log_info("adding constraints and defaults, once the target has caught up");
 	(void) activity_catch_up(source, target);
 	missing = fetch(target, "program/missing_parts", "facts", syncpool_result_json(wanted));
+	if (missing->count > 0)
+		park_install(target);
 	for (int row = 0; row < missing->count; row++)
 		run_as_owner(target, syncpool_get(missing, row, "owner"),
 					 syncpool_get(missing, row, "statement"));

@@ -68,10 +68,12 @@ static const Rule rules[] = {
 	{"locale", "setting", RECEIVER, 0, AT(FIRST_RUN), "facts/locale"},
 	{"dangling", "filter", SENDER, AT(MIGRATE), 0, "facts/excluded_roles"},
 	{"left_behind", "left_behind", SENDER, 0, AT(MIGRATE)},
+	{"readers", "function", SENDER, AT(MIGRATE)},
 	{"partitions", "partition", RECEIVER, AT(SUBSCRIBE), 0, "facts/partitions"},
 	{"counterparts", "column", RECEIVER, AT(TABLES) | AT(REHEARSAL), 0, "facts/columns"},
 	{"rows_fit", "column", RECEIVER, AT(WAY_BACK), 0, "facts/rows"},
-	{"search_path", "search_path", RECEIVER, AT(WAY_BACK)},
+	{"search_path", "search_path", RECEIVER, AT(WAY_BACK), 0, "program/varying_checks"},
+	{"session_checks", "function", RECEIVER, AT(WAY_BACK)},
 	{"array_nulls", "setting", RECEIVER, AT(WAY_BACK)},
 	{"truncate", "truncate", RECEIVER, 0, AT(WAY_BACK)},
 

@@ -17,20 +17,6 @@ use Test::More;
 my $m = new_migration();
 my ($source, $target) = @$m{qw(source target)};
 
-# Returns the output of migrate.
-sub refused_ok
-{
-	my ($options, $pattern, $name) = @_;
-	local $Test::Builder::Level = $Test::Builder::Level + 1;
-	my $state = sub { dump_of($m, 'source') . sql($target, 'SELECT oid FROM pg_database') };
-	my $before = $state->();
-
-	cli_ok($m, "check $options", 2, $pattern, "$name: check");
-	my $output = cli_ok($m, "migrate $options", 2, $pattern, "$name: migrate");
-	is($state->(), $before, "$name: nothing was changed");
-	return $output;
-}
-
 sub follow_hints
 {
 	my ($output) = @_;
@@ -46,10 +32,14 @@ admin($m, 'source', <<~'SQL');
 	CREATE FUNCTION inner_test(n int) RETURNS bool LANGUAGE sql IMMUTABLE AS 'SELECT n > 0';
 	CREATE FUNCTION outer_test(n int) RETURNS bool LANGUAGE plpgsql IMMUTABLE
 		AS 'BEGIN RETURN inner_test(n); END';
-	CREATE TABLE checked (n int CHECK (outer_test(n)));
+	CREATE TABLE checked (n int);
+	CREATE INDEX ON checked (outer_test(n));
 	INSERT INTO checked VALUES (1);
 	SQL
-refused_ok('', qr/checked: .*outer_test.* needs a search_path/, 'a function without a schema');
+refused_first_ok(
+	$m, '',
+	qr/checked: .*outer_test.* needs a search_path/,
+	'a function without a schema');
 admin($m, 'source', 'ALTER FUNCTION outer_test SET search_path = public');
 
 admin($m, 'source', <<~'SQL');
@@ -62,7 +52,8 @@ admin($m, 'source', <<~'SQL');
 	CREATE TABLE by_class (c regclass) PARTITION BY HASH (c);
 	CREATE TABLE by_class_0 PARTITION OF by_class FOR VALUES WITH (MODULUS 1, REMAINDER 0);
 	SQL
-refused_ok(
+refused_first_ok(
+	$m,
 	'',
 	qr/by_array" .* type public.mood.*by_class" .* type regclass.*by_enum" is partitioned by a hash/s,
 	'partitions that hash an OID');
@@ -76,10 +67,10 @@ admin($m, 'source', <<~'SQL');
 	CREATE TABLE names_a PARTITION OF names FOR VALUES FROM (MINVALUE) TO ('a');
 	SQL
 sql($target, "CREATE DATABASE shop TEMPLATE template0 ENCODING 'UTF8' LOCALE 'en_US.UTF-8'");
-refused_ok('', qr/"public.names" is partitioned by ranges of text/, 'another collation');
+refused_first_ok($m, '', qr/"public.names" is partitioned by ranges of text/, 'another collation');
 sql($target, "DROP DATABASE shop; CREATE DATABASE shop TEMPLATE template0 ENCODING 'LATIN2'");
-refused_ok(
-	'',
+refused_first_ok(
+	$m, '',
 	qr/warning: .* but LATIN2 .*"public.hashed" is partitioned by a hash of text/s,
 	'another encoding');
 sql($target, 'DROP DATABASE shop');
@@ -98,7 +89,7 @@ admin($m, 'source', <<~'SQL');
 	CREATE TABLE prices (price money DEFAULT 1234.5::numeric::money CHECK (price > '1,25'));
 	INSERT INTO prices DEFAULT VALUES;
 	SQL
-follow_hints(refused_ok('', qr/error: lc_monetary is .* values of type money/, 'money'));
+follow_hints(refused_first_ok($m, '', qr/error: lc_monetary is .* values of type money/, 'money'));
 
 # The default settings allow four apply workers.
 sql($source, "CREATE DATABASE db$_") for 1 .. 3;
@@ -106,7 +97,8 @@ sql($target, "ALTER SYSTEM SET $_")
   for 'max_logical_replication_workers = 4', 'max_worker_processes = 8';
 sql($source, "ALTER SYSTEM SET $_") for 'max_replication_slots = 5', 'max_wal_senders = 5';
 $_->restart for $source, $target;
-$output = refused_ok('--all-databases', qr/target has too few apply workers/, 'five databases');
+$output =
+  refused_first_ok($m, '--all-databases', qr/target has too few apply workers/, 'five databases');
 like($output, qr/source has too few free replication slots/, 'which need five slots, and one more');
 follow_hints($output);
 $_->restart for $source, $target;
@@ -141,8 +133,8 @@ admin($m, 'target', <<~'SQL');
 	CREATE UNLOGGED TABLE visits (place int);
 	CREATE TABLE log_0 PARTITION OF log FOR VALUES WITH (MODULUS 1, REMAINDER 0);
 	SQL
-refused_ok(
-	'--no-schema',
+refused_first_ok(
+	$m, '--no-schema',
 	qr/(?=.*places: .*no replica identity)(?=.*log: .*log_note_check)/s,
 	'a key and a constraint that only the target has');
 admin($m, 'target', <<~'SQL');
@@ -180,6 +172,6 @@ wait_until(
 	});
 admin($m, 'source', "SELECT pg_drop_replication_slot('migrate_db1')");
 admin($m, 'target', 'ALTER SUBSCRIPTION migrate_db1 ENABLE');
-refused_ok('--no-schema', qr/slot "migrate_db1" is missing or lost/, 'a lost slot');
+refused_first_ok($m, '--no-schema', qr/slot "migrate_db1" is missing or lost/, 'a lost slot');
 
 done_testing();

@@ -28,7 +28,7 @@ use SyncpoolTest;
 use Test::More;
 
 our @EXPORT = qw(
-  new_migration cli cli_ok start_cli finish_cli suspend_cli
+  new_migration cli cli_ok refused_first_ok start_cli finish_cli suspend_cli
   admin dump_of same_text_ok same_contents_ok takes_writes traces_ok keep_standby fail_over
   create_ledger start_client wait_acknowledged stop_client nothing_lost_ok
 );
@@ -130,6 +130,30 @@ sub cli_ok
 
 	ok($status == $expected && $output =~ $pattern, $test_name)
 	  or diag "$command: wanted status $expected and $pattern, got $status and:\n$output";
+	return $output;
+}
+
+=pod
+
+=item refused_first_ok($migration, $options, $pattern, $test_name)
+
+Test that C<check> and C<migrate> both refuse, and change nothing.  Returns the output
+of the second.
+
+=cut
+
+sub refused_first_ok
+{
+	my ($migration, $options, $pattern, $name) = @_;
+	local $Test::Builder::Level = $Test::Builder::Level + 1;
+	my $state = sub {
+		dump_of($migration, 'source') . sql($migration->{target}, 'SELECT oid FROM pg_database');
+	};
+	my $before = $state->();
+
+	cli_ok($migration, "check $options", 2, $pattern, "$name: check");
+	my $output = cli_ok($migration, "migrate $options", 2, $pattern, "$name: migrate");
+	is($state->(), $before, "$name: nothing was changed");
 	return $output;
 }
 

@@ -49,7 +49,9 @@ FROM server, chosen c LEFT JOIN LATERAL (
            c.oid IN (SELECT confrelid FROM pg_constraint) AS referenced,
            c.oid IN (SELECT conrelid FROM pg_constraint WHERE contype IN ('c', 'n') AND NOT convalidated
                      UNION ALL SELECT tgrelid FROM pg_trigger WHERE tgenabled IN ('A', 'R') AND tgname !~ '^syncpool_')
-               OR EXISTS (SELECT FROM pg_constraint WHERE conrelid = 0 AND NOT convalidated) AS parks,
+               OR EXISTS (SELECT FROM pg_constraint WHERE conrelid = 0 AND NOT convalidated)
+               OR EXISTS (SELECT FROM pg_type WHERE typnotnull)
+                  AND EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND atttypid >= 16384) AS parks,
            rules.*
     FROM (SELECT coalesce(string_agg(format('ALTER TABLE %s DISABLE RULE %I;', name, rulename), ''), ''),
                  coalesce(string_agg(format('ALTER TABLE %s ENABLE %s RULE %I;', name,

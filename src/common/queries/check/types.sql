@@ -7,7 +7,10 @@ SELECT oid, CASE WHEN typtype = 'b' THEN typelem ELSE typbasetype END AS inner_t
        concat_ws(' ',
            (SELECT string_agg(quote_literal(enumlabel), ' ' ORDER BY enumlabel) FROM pg_enum
             WHERE enumtypid = t.oid),
-           (SELECT string_agg(pg_get_expr(conbin, 0), ' ' ORDER BY conname) FROM pg_constraint
+           -- One that a migration has parked counts as it will come back.
+           (SELECT string_agg(regexp_replace(pg_get_expr(conbin, 0),
+                                             '^..''parked by pg_syncpool''[^)]*. OR (.*).$', '\1'),
+                              ' ' ORDER BY conname) FROM pg_constraint
             WHERE contypid = t.oid AND contype = 'c' AND (convalidated OR :all_rules)),
            CASE WHEN typnotnull THEN 'NOT NULL' END) AS rules
 FROM pg_type t

@@ -384,9 +384,11 @@ BEGIN
                 c.change->>'tag', (c.change->'settings'->>'standard_conforming_strings')::boolean);
         END IF;
         PERFORM syncpool_migration.follow_roles(c.change->'new_roles');
+        PERFORM syncpool_migration.unpark_named_checks(statement);
         executed := statement <> '' AND syncpool_migration.execute(c.change, statement);
     END IF;
     PERFORM syncpool_migration.follow_tables(c.change, executed);
+    PERFORM syncpool_migration.park_new_checks();
 EXCEPTION WHEN deadlock_detected THEN
     RAISE;
 WHEN OTHERS THEN

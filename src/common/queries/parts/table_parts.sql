@@ -1,6 +1,7 @@
 -- The parts of tables and domains that a dump has within their definitions, but for columns:
 -- each one's "key", the "anchor" that it belongs to, and the statement that adds it.  The
 -- anchors are rows too, without a statement.  A parent has a lesser "depth" than its children.
+-- A CHECK whose verdict may vary is added parked; see program/park_checks.sql.
 (WITH owners (relid, typid, name, owner) AS (
      SELECT oid, 0::oid, 'TABLE ' || name, relowner FROM :relations r
      WHERE relkind IN ('r', 'p') AND NOT in_extension
@@ -16,7 +17,9 @@
      UNION ALL
      SELECT ' CHECK ' || conname, '', coninhcount, false,
             CASE WHEN convalidated AND conislocal THEN
-                format(' ADD CONSTRAINT "%s" %s', replace(conname, '"', '""'), pg_get_constraintdef(c.oid)) END
+                format(' ADD CONSTRAINT "%s" %s', replace(conname, '"', '""'), overlay(
+                    pg_get_constraintdef(c.oid) PLACING CASE WHEN c.oid IN (SELECT oid FROM :checks k WHERE may_vary)
+                    THEN 'CHECK (text ''parked by pg_syncpool'' IS NOT NULL OR ' ELSE 'CHECK (' END FROM 1 FOR 7)) END
      FROM pg_constraint c WHERE conrelid = relid AND contypid = typid AND contype = 'c'
      UNION ALL
      SELECT quoted || part, quoted, attinhcount, part = ' DEFAULT', ' ALTER' || quoted || action

@@ -1,4 +1,5 @@
--- The statements that do away with our own role's default privileges, and that put them back.
+-- The statements that do away with what a dump does not expect, and that put it back: our own
+-- role's default privileges, and parked CHECK constraints, which a new partition's must equal.
 \ir ../setup.psql
 WITH grants AS (
     SELECT d.oid, is_ours,
@@ -17,4 +18,9 @@ WITH grants AS (
 SELECT string_agg(CASE WHEN is_ours THEN taking ELSE giving END, ';' ORDER BY NOT is_ours) AS set_aside,
        string_agg(CASE WHEN is_ours THEN giving ELSE taking END, ';' ORDER BY is_ours) AS put_back
 FROM grants, format('%s REVOKE ALL ON %s FROM %s', command, objects, grantee) taking,
-     format('%s GRANT %s ON %s TO %s %s', command, privilege_type, objects, grantee, option) giving;
+     format('%s GRANT %s ON %s TO %s %s', command, privilege_type, objects, grantee, option) giving
+UNION ALL
+SELECT format(statement, oids, 'false'), format(statement, oids, 'true')
+FROM (SELECT array_agg(oid) FROM :checks c WHERE is_parked AND conrelid <> 0) p (oids),
+     concat('SELECT syncpool_migration.park_checks(%L, %s)') statement
+WHERE oids IS NOT NULL;

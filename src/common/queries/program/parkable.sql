@@ -5,6 +5,7 @@
 -- A child's own constraint can be dropped only after the parent's of the same
 -- name, and has to come back before it; hence the depth.
 \ir ../setup.psql
+\if :{?not_null} \else \set not_null true \endif
 WITH modes (code, words, parked) AS (
     VALUES ('A', 'ENABLE ALWAYS', 'ENABLE'), ('R', 'ENABLE REPLICA', 'DISABLE'),
            ('O', 'ENABLE', NULL)),
@@ -33,6 +34,18 @@ SELECT key COLLATE "C", anchor, kind, object, for_copy, depth, park, put_back FR
     FROM pg_constraint c JOIN owners ON (relid, typid) = (conrelid, contypid),
          concat('"', replace(conname, '"', '""'), '"') quoted
     WHERE contype IN ('c', 'n')
+  UNION ALL
+    -- SET NOT NULL would test the rows.  From 17 on the flag goes with a constraint, which stays.
+    SELECT name || suffix, name || ' may be NOT NULL', 'type', label, true, 0,
+           CASE suffix WHEN ' NOT NULL' THEN format(statement, 'false', name_as_type) END,
+           format(statement, 'true', name_as_type)
+    FROM owners JOIN pg_type t ON t.oid = typid, substr(name, 8) name_as_type,
+         concat('UPDATE pg_type SET typnotnull = %s WHERE oid = %L::regtype') statement,
+         LATERAL (SELECT ' NOT NULL' WHERE typnotnull
+                  UNION ALL
+                  SELECT ' may be NOT NULL' WHERE NOT :since_17 OR EXISTS (
+                      SELECT FROM pg_constraint WHERE contypid = typid AND contype = 'n')) s (suffix)
+    WHERE :not_null
   UNION ALL
     SELECT concat(name, ' TRIGGER ', quoted, suffix), concat(name, ' TRIGGER ', quoted), 'trigger',
            format('%I on %s', tgname, label), false, 0,

@@ -1,9 +1,14 @@
 -- The functions that writing a row calls, and whose bodies name an object without its schema.
--- Replication writes with an empty search_path.
+-- Replication writes with an empty search_path.  A superuser parks the CHECK constraints that
+-- the sender has too.
 --
 -- This is for a receiver that lacks the extension, whose syncpool.check() has the parser's help.
 \ir ../setup.psql
-WITH RECURSIVE candidates AS (
+WITH RECURSIVE unparked AS (
+    SELECT oid, conrelid, contypid FROM :checks c
+    WHERE current_setting('is_superuser') = 'off'
+       OR key NOT IN (SELECT key COLLATE "C" FROM json_to_recordset(:'facts') f (key text))),
+candidates AS (
     SELECT p.oid, proname, nspname,
            regexp_replace(prosrc, '--[^\n]*|/\*([^*]|\*+[^*/])*\*+/|''[^'']*''', ' ', 'g') AS body
     FROM pg_proc p JOIN pg_language l ON l.oid = prolang JOIN :schemas n ON n.oid = pronamespace
@@ -11,8 +16,8 @@ WITH RECURSIVE candidates AS (
 called (relid, function) AS (
     SELECT relid, refobjid
     FROM (SELECT indrelid, 'pg_class'::regclass, indexrelid FROM pg_index
-          UNION ALL SELECT conrelid, tableoid, oid FROM pg_constraint WHERE contype = 'c'
-          UNION ALL SELECT attrelid, c.tableoid, c.oid FROM pg_constraint c
+          UNION ALL SELECT conrelid, 'pg_constraint'::regclass, oid FROM unparked
+          UNION ALL SELECT attrelid, 'pg_constraint'::regclass, c.oid FROM unparked c
                     JOIN pg_attribute ON atttypid = contypid WHERE contypid <> 0
           UNION ALL SELECT adrelid, d.tableoid, d.oid FROM pg_attrdef d
                     JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum) AND attgenerated <> ''

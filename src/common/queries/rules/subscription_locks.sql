@@ -1,5 +1,6 @@
 -- CREATE SUBSCRIPTION and a refresh lock all of its tables at once.  A superuser can do without
 -- the former.
+\ir ../setup.psql
 \ir variables.psql
 SELECT format('the %s cannot lock %s tables at once, as a subscription does'
               ' (max_locks_per_transaction is %s)', :'label', tables,
