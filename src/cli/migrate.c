@@ -16,6 +16,36 @@
 
 #define DUMP_TRIES 10
 
+#define SQLSTATE_CONFIGURATION_LIMIT_EXCEEDED "53400"
+
+/* An advisory lock holds only in its database.  This one is on a shared catalog, and stops no query. */
+#define LOCK_SERVER "BEGIN; LOCK pg_shseclabel IN SHARE UPDATE EXCLUSIVE MODE"
+
+/*
+ * Roles, slots, origins and workers belong to the whole server.  So runs for different
+ * databases take turns, from their checks until they have subscribed.  Returns the
+ * session that holds our turn until it ends.
+ */
+static Server *
+await_turn(const Server *target)
+{
+	Server beside = *target;
+	Server *holder;
+	PGresult *result;
+
+	if (!target->superuser)
+		return NULL;
+	beside.dbname = pg_strdup(PQdb(target->conn));
+	holder = server_connect_again(&beside);
+	if (failed(result = attempt(holder, LOCK_SERVER " NOWAIT")))
+	{
+		pg_log_info("waiting until another migration to this server has begun its sync");
+		run(holder, "ROLLBACK; " LOCK_SERVER);
+	}
+	PQclear(result);
+	return holder;
+}
+
 static void
 create_database(Server *source, Server *target)
 {
@@ -68,8 +98,26 @@ create_slot(Server *source)
 {
 	pg_log_info("creating replication slot \"%s\", which waits for open transactions",
 				source->publication);
-	run(source, "SELECT pg_create_logical_replication_slot(%s, 'pgoutput')",
-		literal(source->publication));
+	for (int tries = 0;; tries++)
+	{
+		PGresult *result = attempt(source,
+								   "SELECT pg_create_logical_replication_slot(%s, 'pgoutput')",
+								   literal(source->publication));
+
+		/* Since our check, another database's sync may have taken the slots that were free. */
+		if (!failed_with(result, SQLSTATE_CONFIGURATION_LIMIT_EXCEEDED) ||
+			!holds(source, "SELECT count(*) FILTER (WHERE slot_name !~ '^syncpool_')"
+						   " < current_setting('max_replication_slots')::int"
+						   " FROM pg_replication_slots"))
+		{
+			PQclear(require_success(source, result));
+			return;
+		}
+		PQclear(result);
+		if (tries == 0)
+			pg_log_info("waiting for another sync to release a replication slot");
+		pause_ms(100);
+	}
 }
 
 /*
@@ -207,6 +255,7 @@ command_migrate(Server *source, Server *target)
 	Tables *tables;
 	Dump *dump;
 	Plan *plan = NULL;
+	Server *turn;
 	bool following;
 	bool copying;
 	char *version;
@@ -228,6 +277,7 @@ command_migrate(Server *source, Server *target)
 	if (!options.no_schema && follow_report_rejection(target, &(SyncpoolFindings){0}))
 		globals_copy(source, target);
 	follow_catch_up(source, target);
+	turn = await_turn(target);
 	following = !options.no_follow_schema && !target->state.no_follow_schema &&
 				follow_check(source, target, &(SyncpoolFindings){0});
 	version = following ? catalog_version(source) : NULL;
@@ -267,6 +317,8 @@ command_migrate(Server *source, Server *target)
 
 	publish(source, target, tables);
 	subscribe(source, target, tables);
+	if (turn)
+		server_disconnect(turn);
 	(void) carry_large_objects(&(Carry){.from = source, .to = target});
 	progress_follow(source, target);
 	if (copying && computed_resync(source, target, tables))

@@ -157,7 +157,11 @@ choose_roles(Rehearsal *rehearsal, const Entry *entry)
 		choose_role(rehearsal, syncpool_get(named, row, "name"));
 }
 
-/* Creates those of the chosen roles that the target lacks, and forgets the choice. */
+/*
+ * Creates those of the chosen roles that the target lacks, and forgets the choice.
+ * Another database's migration may have created one since we looked.  The lock keeps
+ * out only other rehearsals, which may share our stand-in and would deadlock with us.
+ */
 static void
 create_chosen_roles(Rehearsal *rehearsal)
 {
@@ -172,11 +176,13 @@ create_chosen_roles(Rehearsal *rehearsal)
 
 		if (rehearsal->is_role_chosen[row] &&
 			syncpool_find_row(rehearsal->target_roles, "name", name) < 0)
-			appendStringInfo(&sql, "CREATE ROLE %s %s;", identifier(name),
+			appendStringInfo(&sql, "BEGIN CREATE ROLE %s %s;"
+							 " EXCEPTION WHEN duplicate_object OR unique_violation THEN END;", identifier(name),
 							 syncpool_get_bool(roles, row, "superuser") ? "SUPERUSER" : "");
 		rehearsal->is_role_chosen[row] = false;
 	}
-	run(rehearsal->target, "%s", sql.data);
+	run(rehearsal->target, "LOCK pg_authid IN SHARE UPDATE EXCLUSIVE MODE; DO %s",
+		literal(psprintf("BEGIN %s END", sql.data)));
 	pfree(sql.data);
 }
 

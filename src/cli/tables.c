@@ -6,11 +6,24 @@
 
 #include "tables.h"
 
-/* Only the target's subscriptions are pooled. */
+/*
+ * Only the target's subscriptions are pooled.  A table that the pool alone can replicate
+ * is copied whole if migrate has not published it, as release 1.1 did not.
+ */
 Tables *
 tables_list(Server *server)
 {
-	return syncpool_tables_read(&server->db, server->is_source);
+	Tables *tables = syncpool_tables_read(&server->db, server->is_source);
+
+	if (options.command == COMMAND_CHECK || options.command == COMMAND_MIGRATE)
+		return tables;
+	for (Table *table = tables->items; table < tables->items + tables->count; table++)
+	{
+		if (!table->published && !table->obstacle &&
+			(table->incomparable_type || (table->generated_column && table->identity_now == 'f')))
+			table->obstacle = "it is not published";
+	}
+	return tables;
 }
 
 /* Lists only the tables that have a namesake among the others. */

@@ -38,6 +38,7 @@ for my $m (values %migrations)
 	admin($m, 'source', <<~'SQL');
 		CREATE TABLE keyed (id serial PRIMARY KEY, n int);
 		CREATE TABLE keyless (code text NOT NULL UNIQUE, n int);
+		CREATE TABLE documents AS SELECT json '[1]' AS body;
 		INSERT INTO keyed (n) VALUES (-1);
 		INSERT INTO keyless VALUES ('a', 1);
 		ALTER TABLE keyed ADD CHECK (n > 0) NOT VALID;
@@ -79,6 +80,7 @@ for my $phase (sort keys %phases)
 
 	admin($m, $in_use, 'INSERT INTO keyed VALUES (9, 2); UPDATE keyless SET n = 3')
 	  if $phase !~ /stopped|finishing/;
+	admin($m, $in_use, q{UPDATE documents SET body = '[2]'}) if $phase !~ /stopped|committed|finishing/;
 	for my $command (split(/, /, $phases{$phase}[1]), 'finish --lift-fence')
 	{
 		cli_ok($m, $command, 0, qr/./, "$phase: $command");

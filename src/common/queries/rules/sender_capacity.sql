@@ -14,7 +14,9 @@ FROM wanted, LATERAL (VALUES
     ('replication slots', 'max_replication_slots',
      (SELECT count(*) FROM pg_replication_slots) - (SELECT count(*) FROM ours) + streams + 1),
     ('WAL senders', 'max_wal_senders',
-     (SELECT count(*) FROM pg_stat_replication) - (SELECT count(*) FROM ours WHERE active)
+     (SELECT count(*) FROM pg_stat_replication) - (SELECT count(*) FROM ours)
+     -- Another migration's apply worker may be about to connect.
+     + (SELECT count(*) FROM pg_replication_slots WHERE slot_name ~ '^migrate_' AND NOT active)
      + streams + 1)
 ) f (what, name, needed)
 WHERE needed > current_setting(name)::int AND (SELECT count(*) FROM ours) < streams;
