@@ -242,6 +242,8 @@ send_entries(const Dump *dump, Server *target, const char *before, Entry **entri
 				appendStringInfoString(&script, settings[s] = entries[i]->settings[s]);
 		}
 		appendStringInfoString(&script, entries[i]->sql);
+		if (is_kind(entries[i], "EVENT TRIGGER "))
+			appendStringInfo(&script, "\n%s;", sql_of(target, "program/park_event_triggers"));
 	}
 
 	appendStringInfo(&script,
