@@ -10,12 +10,6 @@
 
 #include "server/weights.h"
 
-/*
- * A string's digit has so many of its bytes, and then the number of bytes from that
- * digit on, up to one more than that.  Any other value has one digit.
- */
-#define SYNCPOOL_DIGIT_BYTES 7
-
 typedef enum SyncpoolOrder
 {
 	SYNCPOOL_ORDER_BOOL,
@@ -28,8 +22,7 @@ typedef enum SyncpoolOrder
 	SYNCPOOL_ORDER_BYTES,
 
 	/* From here on, values with the same digits may differ. */
-	SYNCPOOL_ORDER_WEIGHTS, /* the value must be followed by a byte for its key's length, and the
-							   key */
+	SYNCPOOL_ORDER_WEIGHTS, /* the value must be followed by room for a SyncpoolKeyPlace */
 	SYNCPOOL_ORDER_ABBREVIATED,
 	SYNCPOOL_ORDER_NUMERIC,
 	SYNCPOOL_ORDER_UNKNOWN
@@ -57,11 +50,10 @@ typedef struct SyncpoolSortColumn
 /* Fills in a zeroed struct for the index's i-th column, counted from 0. */
 extern void syncpool_digits_describe(SyncpoolSortColumn *column, Relation index, int i);
 
-/* The bytes of a string that count.  Here and below, a value must not be toasted. */
-extern const char *syncpool_digits_string(const SyncpoolSortColumn *column, Datum value,
-										  int *length);
-
-/* The value's digit at this depth, for ascending order. */
+/*
+ * The value's digit at this depth, for ascending order.  Only a string has more than one, and
+ * those must be asked for in turn.  Here and below, a value must not be toasted.
+ */
 extern uint64 syncpool_digit(SyncpoolSortColumn *column, Datum value, int depth);
 
 /* For values whose digits leave it open: compares them as the index does. */

@@ -20,10 +20,6 @@
  */
 #include "postgres.h"
 
-#ifdef __GLIBC__
-#include <malloc.h>
-#endif
-
 #include "miscadmin.h"
 #include "storage/lock.h"
 #include "storage/sharedfileset.h"
@@ -39,7 +35,6 @@
 #define MOST_PARTS 256
 #define FEWEST_PARTS 3
 #define SCAN_PIECE_BLOCKS 256
-#define KEPT_FREE_BYTES (32 * 1024 * 1024)
 
 /* A part has a buffer in each scanning process, and in the merge. */
 #define LEAST_BYTES_PER_PART ((Size) 8 * BLCKSZ)
@@ -264,11 +259,6 @@ take_part(Sorter *sorter, bool building)
 {
 	Shared *shared = sorter->shared;
 
-#ifdef __GLIBC__
-	/* Or each part's sort would fault in again what the one before has freed. */
-	(void) mallopt(M_MMAP_THRESHOLD, KEPT_FREE_BYTES);
-	(void) mallopt(M_TRIM_THRESHOLD, KEPT_FREE_BYTES);
-#endif
 	on_dsm_detach(sorter->segment, stop_claims, (Datum) 0);
 	return run_phase(sorter, &shared->scanning, scan_pieces, true) &&
 		   run_phase(sorter, &shared->sorting, sort_pieces, building);

@@ -97,8 +97,9 @@ syncpool_digits_describe(SyncpoolSortColumn *column, Relation index, int i)
 	syncpool_prepare_sort_support(index, column->descending, support);
 	if (column->order == SYNCPOOL_ORDER_WEIGHTS)
 		column->weights = syncpool_weights_create(support->ssup_collation);
-	else if (support->abbrev_converter == NULL || (column->order != SYNCPOOL_ORDER_NUMERIC &&
-												   support->comparator != ssup_datum_unsigned_cmp))
+	if (column->weights == NULL &&
+		(support->abbrev_converter == NULL || (column->order != SYNCPOOL_ORDER_NUMERIC &&
+											   support->comparator != ssup_datum_unsigned_cmp)))
 		column->order = SYNCPOOL_ORDER_UNKNOWN;
 }
 
@@ -148,8 +149,9 @@ bytes_digit(const char *data, int length, int depth)
 		   (uint64) Min(Max(left, 0), SYNCPOOL_DIGIT_BYTES + 1);
 }
 
-const char *
-syncpool_digits_string(const SyncpoolSortColumn *column, Datum value, int *length)
+/* The bytes of a string that count. */
+static inline const char *
+string_of(const SyncpoolSortColumn *column, Datum value, int *length)
 {
 	char *data = DatumGetPointer(value);
 
@@ -165,6 +167,7 @@ syncpool_digits_string(const SyncpoolSortColumn *column, Datum value, int *lengt
 uint64
 syncpool_digit(SyncpoolSortColumn *column, Datum value, int depth)
 {
+	SyncpoolKeyPlace *place;
 	const char *data;
 	int length;
 
@@ -185,11 +188,15 @@ syncpool_digit(SyncpoolSortColumn *column, Datum value, int depth)
 		case SYNCPOOL_ORDER_ENUM:
 			return enum_rank(column, DatumGetObjectId(value));
 		case SYNCPOOL_ORDER_BYTES:
-			data = syncpool_digits_string(column, value, &length);
+			data = string_of(column, value, &length);
 			return bytes_digit(data, length, depth);
 		case SYNCPOOL_ORDER_WEIGHTS:
-			data = DatumGetPointer(value) + VARSIZE_ANY(DatumGetPointer(value));
-			return bytes_digit(data + 1, (uint8) data[0], depth);
+			data = string_of(column, value, &length);
+			place =
+				(SyncpoolKeyPlace *) (DatumGetPointer(value) + VARSIZE_ANY(DatumGetPointer(value)));
+			if (depth == 0)
+				*place = (SyncpoolKeyPlace){0};
+			return syncpool_weights_digit(column->weights, data, length, place);
 		case SYNCPOOL_ORDER_ABBREVIATED:
 			return column->support.abbrev_converter(value, &column->support);
 		case SYNCPOOL_ORDER_NUMERIC:

@@ -19,6 +19,10 @@
  */
 #include "postgres.h"
 
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
 #include "access/htup_details.h"
 #include "executor/instrument.h"
 #include "miscadmin.h"
@@ -31,6 +35,8 @@
 #define OUR_SHARE 0.55 /* of maintenance_work_mem */
 #define LEAST_SORT_KB 1024
 #define MOST_BYTES (INT64CONST(16) * 1024 * 1024 * 1024) /* within reach of Entry.place */
+
+#define KEPT_FREE_BYTES (32 * 1024 * 1024)
 
 #define MAX_COLUMNS 15
 #define LONGEST_VALUE 2048
@@ -55,7 +61,7 @@
 
 /*
  * Each value that is not null follows, in a whole number of 8-byte words.  Those
- * include, after a text that has weights, a byte for its key's length and the key.
+ * include, after a text that has weights, the place in its key.
  */
 typedef struct Record
 {
@@ -134,6 +140,11 @@ syncpool_presort_begin(const SyncpoolIndexSource *source)
 	Presort *sort = palloc0(sizeof(Presort));
 	Relation index = source->index;
 
+#ifdef __GLIBC__
+	/* Or each sort would fault in again what the one before has freed. */
+	(void) mallopt(M_MMAP_THRESHOLD, KEPT_FREE_BYTES);
+	(void) mallopt(M_TRIM_THRESHOLD, 2 * KEPT_FREE_BYTES);
+#endif
 	sort->source = source;
 	sort->ncolumns = IndexRelationGetNumberOfAttributes(index);
 	sort->nkeys = IndexRelationGetNumberOfKeyAttributes(index);
@@ -187,7 +198,7 @@ unpack(const Presort *sort, Record *record, int ncolumns, Datum *values, bool *n
 			continue;
 		values[i] = column->by_value ? *(Datum *) next : PointerGetDatum(next);
 		size = value_size(column, values[i]);
-		next += TYPEALIGN(8, column->weights ? size + 1 + (uint8) next[size] : size);
+		next += TYPEALIGN(8, column->weights ? size + sizeof(SyncpoolKeyPlace) : size);
 	}
 	return next;
 }
@@ -296,29 +307,50 @@ compare_entries(const void *a, const void *b, void *column)
 
 static void sort_from(Presort *sort, Entry *entries, Entry *spare, Size count, Cursor at);
 
-/* Sorts entries that have the same digits up to the end of this column. */
+/* The column's value, or 0 for a null. */
+static inline Datum
+value_of(const Presort *sort, const Entry *entry, int key)
+{
+	Datum values[MAX_COLUMNS];
+	bool nulls[MAX_COLUMNS];
+
+	(void) unpack(sort, record_at(sort, entry->place), key + 1, values, nulls);
+	return values[key];
+}
+
+/* Have the entries all the same bytes in this column?  It must be null in all or in none. */
+static bool
+are_identical(const Presort *sort, const Entry *entries, Size count, int key)
+{
+	const Column *column = &sort->columns[key];
+	Datum first = value_of(sort, entries, key);
+
+	for (Size i = 1; i < count; i++)
+	{
+		Datum value = value_of(sort, entries + i, key);
+
+		if (value != first && !datumIsEqual(first, value, column->by_value, column->length))
+			return false;
+	}
+	return true;
+}
+
+/* Sorts entries that have the same digits up to the end of this column, and no null in it. */
 static void
 sort_by_comparator(Presort *sort, Entry *entries, Entry *spare, Size count, int key)
 {
 	Column *column = &sort->columns[key];
-	Datum values[MAX_COLUMNS];
-	bool nulls[MAX_COLUMNS];
-	bool identical = true;
 
 	for (Size i = 0; i < count; i++)
-	{
-		(void) unpack(sort, record_at(sort, entries[i].place), key + 1, values, nulls);
-		entries[i].digit = values[key];
-		identical = identical && (nulls[key] || datumIsEqual(entries[0].digit, values[key],
-															 column->by_value, column->length));
-	}
-	if (!identical)
-		qsort_arg(entries, count, sizeof(Entry), compare_entries, column);
+		entries[i].digit = value_of(sort, entries + i, key);
+	qsort_arg(entries, count, sizeof(Entry), compare_entries, column);
+	if (key + 1 == sort->nkeys && !sort->shuffled)
+		return;
 
 	for (Size first = 0, end = 1; first < count; first = end++)
 	{
-		while (end < count && (identical || syncpool_digits_compare(column, entries[first].digit,
-																	entries[end].digit) == 0))
+		while (end < count &&
+			   syncpool_digits_compare(column, entries[first].digit, entries[end].digit) == 0)
 			end++;
 		sort_from(sort, entries + first, spare, end - first, (Cursor){key + 1, 0});
 	}
@@ -346,6 +378,7 @@ sort_from(Presort *sort, Entry *entries, Entry *spare, Size count, Cursor at)
 
 	for (Size first = 0, end = 1; at.key < sort->nkeys && first < count; first = end++)
 	{
+		bool undecided;
 		Cursor next;
 
 		while (end < count && entries[end].digit == entries[first].digit)
@@ -353,7 +386,10 @@ sort_from(Presort *sort, Entry *entries, Entry *spare, Size count, Cursor at)
 		if (end - first == 1)
 			continue;
 		next = advance(sort, at, entries[first].digit);
-		if (next.key > at.key && sort->columns[at.key].order >= SYNCPOOL_ORDER_WEIGHTS)
+		undecided = next.key == at.key || sort->columns[at.key].order >= SYNCPOOL_ORDER_WEIGHTS;
+		if (undecided && are_identical(sort, entries + first, end - first, at.key))
+			sort_from(sort, entries + first, spare, end - first, (Cursor){at.key + 1, 0});
+		else if (undecided && next.key > at.key)
 			sort_by_comparator(sort, entries + first, spare, end - first, at.key);
 		else
 			sort_from(sort, entries + first, spare, end - first, next);
@@ -463,7 +499,7 @@ static inline bool
 has_room(const Presort *sort)
 {
 	Size largest = sizeof(Record) +
-				   sort->ncolumns * TYPEALIGN(8, LONGEST_VALUE + 1 + SYNCPOOL_LONGEST_KEY);
+				   sort->ncolumns * TYPEALIGN(8, LONGEST_VALUE + sizeof(SyncpoolKeyPlace));
 
 	return sort->used + largest + (sort->count + 1) * 2 * sizeof(Entry) <= sort->size;
 }
@@ -489,7 +525,6 @@ pack(const Presort *sort, Record *record, ItemPointer tid, const Datum *values, 
 		const Column *column = &sort->columns[i];
 		const char *data = DatumGetPointer(values[i]);
 		Size size = nulls[i] ? 0 : value_size(column, values[i]);
-		int length;
 
 		if (nulls[i])
 			record->nulls |= 1 << i;
@@ -502,12 +537,7 @@ pack(const Presort *sort, Record *record, ItemPointer tid, const Datum *values, 
 			memcpy(next, data, size);
 
 		if (column->weights && !nulls[i])
-		{
-			data = syncpool_digits_string(column, values[i], &length);
-			length = syncpool_weights_key(column->weights, data, length, (uint8 *) next + size + 1);
-			next[size] = (char) length;
-			size += 1 + length;
-		}
+			size += sizeof(SyncpoolKeyPlace);
 		next += TYPEALIGN(8, size);
 	}
 	return (uint32) (next - (char *) record);

@@ -90,9 +90,13 @@ compare_units(const void *a, const void *b)
 SyncpoolWeights *
 syncpool_weights_create(Oid collation)
 {
-	SyncpoolWeights *weights = palloc0(sizeof(SyncpoolWeights));
+	SyncpoolWeights *weights;
 	Unit all[ASCII - 1];
 
+	if (varstr_cmp("9", 1, "10", 2, collation) < 0)
+		return NULL;
+
+	weights = palloc0(sizeof(SyncpoolWeights));
 	weights->support = (SortSupportData){.ssup_cxt = CurrentMemoryContext,
 										 .ssup_collation = collation,
 										 .abbreviate = true};
@@ -177,28 +181,40 @@ first_unit(SyncpoolWeights *weights, const char *text, int length, int *taken)
 	return unit;
 }
 
-int
-syncpool_weights_key(SyncpoolWeights *weights, const char *text, int length, uint8 *key)
+uint64
+syncpool_weights_digit(SyncpoolWeights *weights, const char *text, int length,
+					   SyncpoolKeyPlace *place)
 {
+	int done = place->in_unit;
+	uint64 digit = 0;
 	int size = 0;
 
-	for (int i = 0, taken = 1; i < length && size < SYNCPOOL_LONGEST_KEY; i += taken, taken = 1)
+	for (int i = place->in_text, taken = 1; i < length; i += taken, taken = 1, done = 0)
 	{
 		uint8 first = (uint8) text[i];
 		uint8 second = i + 1 < length ? (uint8) text[i + 1] : 0;
 		bool ascii = (first | second) < ASCII;
+		const uint8 *bytes = &weights->quick[first % ASCII][second % ASCII];
+		int count = 1;
 		Unit unit;
 
-		if (ascii && weights->quick[first][second] != 0)
+		if (!ascii || *bytes == 0)
 		{
-			key[size++] = weights->quick[first][second];
-			continue;
+			unit = first_unit(weights, text + i, length - i, &taken);
+			if (ascii && taken == 1 && unit.length == 1)
+				weights->quick[first][second] = unit.bytes[0];
+			bytes = unit.bytes;
+			count = unit.length;
 		}
-		unit = first_unit(weights, text + i, length - i, &taken);
-		if (ascii && taken == 1 && unit.length == 1)
-			weights->quick[first][second] = unit.bytes[0];
-		for (int b = 0; b < unit.length && size < SYNCPOOL_LONGEST_KEY; b++)
-			key[size++] = unit.bytes[b];
+		for (; done < count; done++)
+		{
+			if (size == SYNCPOOL_DIGIT_BYTES)
+			{
+				*place = (SyncpoolKeyPlace){.in_text = i, .in_unit = done};
+				return digit | (SYNCPOOL_DIGIT_BYTES + 1);
+			}
+			digit |= (uint64) bytes[done] << (SYNCPOOL_DIGIT_BYTES - size++) * 8;
+		}
 	}
-	return size;
+	return digit | size;
 }
