@@ -44,4 +44,5 @@ syncpool_wal_writer_keep_prompting(bool on)
 							 PROMPT_INTERVAL_MS);
 	else
 		disable_timeout(timer, false);
+	syncpool_wal_writer_prompt();
 }
