@@ -13,24 +13,18 @@ typedef enum SyncpoolFeature
 	SYNCPOOL_TID_RANGES,
 	SYNCPOOL_SUBSCRIPTION_STREAMING, /* the option of that name */
 	SYNCPOOL_SHARED_STATISTICS,		 /* counters are current once a session has ended */
-	SYNCPOOL_RUN_AS_OWNER,			 /* also: any role may be allowed to subscribe */
 	SYNCPOOL_WAL_SENDERS_UNLIMITED,	 /* connection limits do not apply to them */
-	SYNCPOOL_PUBLISHED_ROOTS,		 /* partitioned tables in publications, and pubviaroot */
 	SYNCPOOL_TRIM_SCALE,
 	SYNCPOOL_BINARY_STREAM,		 /* pgoutput's option */
 	SYNCPOOL_CONNECTION_CHECK,	 /* client_connection_check_interval */
-	SYNCPOOL_SQL_BODIES,		 /* functions whose calls are in pg_depend */
 	SYNCPOOL_ROW_FILTERS,		 /* also column lists, and schemas in publications */
 	SYNCPOOL_STREAM_SEES_ATTACH, /* see old_minors.c */
 	SYNCPOOL_BINARY_COPY,		 /* core's sync honors the option "binary" */
 	SYNCPOOL_ORIGIN_FILTER,		 /* pgoutput's option */
-	SYNCPOOL_ROLE_SET_OPTION,	 /* of a membership */
 	SYNCPOOL_FAILOVER_SLOTS,
 	SYNCPOOL_INFINITE_INTERVALS,
-	SYNCPOOL_PUBLISHED_GENERATED, /* generated columns */
-	SYNCPOOL_SEQUENCE_DATA,		  /* pg_get_sequence_data() */
-	SYNCPOOL_DECODING_FIXES,	  /* see old_minors.c */
-	SYNCPOOL_WAL_SENDER_SCRIPTS,  /* a WAL sender takes several statements in a message */
+	SYNCPOOL_DECODING_FIXES,	 /* see old_minors.c */
+	SYNCPOOL_WAL_SENDER_SCRIPTS, /* a WAL sender takes several statements in a message */
 } SyncpoolFeature;
 
 /* Takes a version as in server_version_num. */

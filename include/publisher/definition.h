@@ -7,10 +7,7 @@
 
 #include "publisher/source.h"
 
-/*
- * The strings are lists of items separated by spaces, whose fields are separated
- * by colons.  Names are in hex.
- */
+/* The strings are lists, which entries.h reads. */
 typedef struct SyncpoolDefinition
 {
 	/* Set by the caller: the table, and the name that it has here. */
@@ -53,15 +50,15 @@ extern List *syncpool_definition_moves(const SyncpoolDefinition *definition);
  * A query for a List of definitions, and taking in its result.  It locks nothing
  * but partitions that are not known.  publications is a List of String nodes.
  */
-extern char *syncpool_definitions_sql(const SyncpoolConn *conn, List *definitions,
-									  List *publications);
+extern char *syncpool_definitions_sql(SyncpoolConn *conn, List *definitions, List *publications);
 extern void syncpool_definitions_read(SyncpoolConn *conn, List *definitions);
 
 /*
  * A query for open transactions that may be changing one of them, and its result:
  * for each definition, words on such a transaction or NULL.
  */
-extern char *syncpool_definitions_open_ddl_sql(List *definitions, List *publications);
+extern char *syncpool_definitions_open_ddl_sql(SyncpoolConn *conn, List *definitions,
+											   List *publications);
 extern char **syncpool_definitions_open_ddl_read(SyncpoolConn *conn, List *definitions);
 
 #endif /* SYNCPOOL_DEFINITION_H */

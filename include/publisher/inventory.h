@@ -64,10 +64,9 @@ typedef struct SyncpoolRemoteTable
 
 typedef struct SyncpoolInventory
 {
-	char *publications; /* their names, as a JSON array */
-	List *missing;		/* the names of those that do not exist, as C strings */
-	bool all_tables;	/* one of them is FOR ALL TABLES */
-	List *tables;		/* in order of their names */
+	List *missing;	 /* the names of those that do not exist, as C strings */
+	bool all_tables; /* one of them is FOR ALL TABLES */
+	List *tables;	 /* in order of their names */
 	HTAB *by_oid;
 	HTAB *by_name;
 } SyncpoolInventory;

@@ -7,13 +7,8 @@
 
 #include "publisher/connection.h"
 
+/* Of queries/publisher/unsafe_to_plan.sql, which has a row for each table that is not safe. */
 #define SYNCPOOL_PLANNING_SHAPE "* it"
-
-/*
- * A query with a row for each table that is not safe to plan a query over: its
- * place in oids, which is an expression of type oid[], and the reason.
- */
-extern char *syncpool_planning_query(const SyncpoolConn *conn, const char *oids);
 
 /*
  * To be called just before a query over tables that were found safe.  The planner

@@ -11,7 +11,11 @@
 extern char *syncpool_quote_name(const char *name);
 extern char *syncpool_quote_qualified(const char *nspname, const char *relname);
 
-/* ARRAY['a', ...]::text[] for a List of String nodes. */
+/* Arrays as the values of query variables: from a List of OIDs, and of String nodes. */
+extern char *syncpool_oid_array(List *oids);
+extern char *syncpool_text_array(List *strings);
+
+/* The latter as a constant of type text[]. */
 extern char *syncpool_quote_array(List *strings);
 
 #endif /* SYNCPOOL_QUOTE_H */

@@ -53,7 +53,7 @@ typedef struct SyncpoolSource
 #define syncpool_sources_in(tables, type) syncpool_sources_of(tables, offsetof(type, source))
 extern List *syncpool_sources_of(List *tables, size_t offset);
 
-/* Their OIDs as an array constant. */
+/* Their OIDs, as syncpool_oid_array() gives them. */
 extern char *syncpool_sources_oids(List *sources);
 
 /* All take a List of SyncpoolSource pointers.  All but describing keep no locks. */
@@ -77,6 +77,9 @@ extern void syncpool_sources_describe(SyncpoolConn *conn, List *sources, List *p
  * the plain ones to be unsafe to plan.
  */
 extern void syncpool_sources_describe_small(SyncpoolConn *conn, List *sources, List *publications);
+
+/* The position of a column among the published ones, or -1. */
+extern int syncpool_source_column(const SyncpoolSource *source, const char *name);
 
 /* Can it be read by a COPY without a query, which runs none of its owner's code? */
 extern bool syncpool_source_is_plain(const SyncpoolSource *source);

@@ -18,6 +18,12 @@ extern List *syncpool_table_tree(Oid relid, LOCKMODE mode);
 /* Those of them that have storage. */
 extern List *syncpool_table_leaves(List *tree);
 
+/*
+ * Text that changes when this server recovers from a crash, which empties unlogged tables
+ * but keeps the numbers of their files.  It also changes if the statistics are reset.
+ */
+extern char *syncpool_last_crash(void);
+
 extern bool syncpool_rel_has_rows(Relation rel, Snapshot snapshot);
 
 /* These need the tree locked. */

@@ -24,7 +24,7 @@ typedef struct SyncpoolLeaf
 typedef struct SyncpoolAttribute
 {
 	char *name;
-	Oid type;
+	Oid base; /* its type without domains, and the modifier of that */
 	int32 typmod;
 	bool generated;
 	List *inputs; /* the names of the columns that it is generated from */
@@ -124,10 +124,6 @@ extern void syncpool_verifier_survey(SyncpoolVerifier *verifier, List *tables);
 extern bool syncpool_compared_plan(SyncpoolVerifier *verifier, SyncpoolCompared *table);
 extern List *syncpool_verifier_plan(SyncpoolVerifier *verifier, List *tables);
 extern bool syncpool_compared_source_unchanged(SyncpoolCompared *table);
-
-/* publications.c */
-extern SyncpoolCompared *syncpool_compared_of_row(List *tables, const PGresult *result, int row);
-extern void syncpool_verifier_note_withheld(SyncpoolVerifier *verifier, List *tables);
 
 /* round.c */
 extern void syncpool_verifier_decide(SyncpoolVerifier *verifier, List *tables);

@@ -22,7 +22,6 @@ typedef struct SyncpoolVerifier
 	bool same_encoding;
 	bool same_hashes;
 	SyncpoolConventions conventions;
-	const PGresult *domains; /* OID, base type and its modifier, by OID */
 
 	bool stalled;		   /* we have given up on the apply worker ... */
 	XLogRecPtr stalled_at; /* ... unless it gets past this */

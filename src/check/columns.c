@@ -242,7 +242,7 @@ syncpool_check_columns(const SyncpoolSyncCheck *sync, const SyncpoolCheckedTable
 	{
 		Form_pg_attribute column = TupleDescAttr(desc, i);
 		const char *name = NameStr(column->attname);
-		int position = syncpool_published_as(source, name);
+		int position = syncpool_source_column(source, name);
 		const SyncpoolColumnFacts *remote = syncpool_facts_of_column(sync->facts, source->oid,
 																	 name);
 

@@ -212,7 +212,7 @@ may_read(SyncpoolConn *conn, const SyncpoolSource *source)
 	for (int i = 0; i < source->natts; i++)
 		columns = lappend(columns, makeString(source->attnames[i]));
 	result = syncpool_query(syncpool_publisher_db(conn), "check/may_read", "relid",
-							psprintf("%u", source->oid), "columns", syncpool_json_array(columns),
+							psprintf("%u", source->oid), "columns", syncpool_text_array(columns),
 							NULL);
 	return syncpool_get_bool(result, 0, "may_read");
 }

@@ -125,7 +125,7 @@ filled_in_column(Relation rel, const SyncpoolSource *source)
 
 		if (!column->attisdropped && !column->attgenerated &&
 			(column->atthasdef || column->attidentity) &&
-			syncpool_published_as(source, NameStr(column->attname)) < 0)
+			syncpool_source_column(source, NameStr(column->attname)) < 0)
 			return NameStr(column->attname);
 	}
 	return NULL;
@@ -146,7 +146,7 @@ lookup_problem(SyncpoolCheck *check, const SyncpoolCheckedTable *table, Relation
 		return NULL;
 
 	foreach_node(String, column, key)
-		matches &= syncpool_published_as(&table->source, strVal(column)) >= 0 &&
+		matches &= syncpool_source_column(&table->source, strVal(column)) >= 0 &&
 				   (old->is_whole || list_member(old->columns, column));
 	if (!matches)
 		return "the table has no replica identity on the subscriber that matches the publisher's, "
@@ -227,7 +227,7 @@ check_keys(const Target *target)
 		/* A column that is filled in here can be what makes the key unique. */
 		foreach_node(String, column, syncpool_index_columns(target->root, index->indexrelid))
 			all_published &= strVal(column)[0] == '\0' ||
-							 syncpool_published_as(&table->source, strVal(column)) >= 0;
+							 syncpool_source_column(&table->source, strVal(column)) >= 0;
 		if (all_published)
 			syncpool_check_report(
 				target->sync->check, SYNCPOOL_WARNING, "constraint", table->relid,

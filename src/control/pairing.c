@@ -108,7 +108,7 @@ local_sequences(Oid subid, bool all)
 {
 	List *locals = read_list(syncpool_query(syncpool_local_db(), "check/sequences", "subid",
 											psprintf("%u", subid), "tables", "{}", "publications",
-											"[]", NULL));
+											"{}", NULL));
 	List *wanted = NIL;
 
 	foreach_ptr(Listed, local, locals)
@@ -135,7 +135,8 @@ remote_sequences(SyncpoolConn *conn, const Subscription *sub, bool only_publishe
 	}
 	return read_list(syncpool_query(syncpool_publisher_db(conn), "check/sequences", "subid", "0",
 									"tables", syncpool_oid_array(tables), "publications",
-									inventory ? inventory->publications : "[]", NULL));
+									syncpool_text_array(inventory ? sub->publications : NIL),
+									NULL));
 }
 
 /*

@@ -58,6 +58,16 @@ syncpool_publisher_db(SyncpoolConn *conn)
 	return &publisher->db;
 }
 
+int
+syncpool_get_place(const SyncpoolResult *result, int row, int count)
+{
+	int64 place = syncpool_get_int(result, row, "i");
+
+	if (place < 1 || place > count)
+		fail(result->db, "the publisher described a table that was not asked for");
+	return (int) place - 1;
+}
+
 void
 syncpool_set_local(const char *name, const char *value)
 {
@@ -128,29 +138,4 @@ syncpool_local_db(void)
 	static SyncpoolDb db = {run_locally, fail, PG_VERSION_NUM, "subscriber", NULL, variables};
 
 	return &db;
-}
-
-char *
-syncpool_json_array(List *names)
-{
-	StringInfoData json;
-
-	initStringInfo(&json);
-	for (int i = 0; i < list_length(names); i++)
-	{
-		appendStringInfoString(&json, i > 0 ? "," : "");
-		syncpool_append_json(&json, strVal(list_nth(names, i)));
-	}
-	return psprintf("[%s]", json.data);
-}
-
-char *
-syncpool_oid_array(List *oids)
-{
-	StringInfoData array;
-
-	initStringInfo(&array);
-	for (int i = 0; i < list_length(oids); i++)
-		appendStringInfo(&array, i > 0 ? ",%u" : "%u", list_nth_oid(oids, i));
-	return psprintf("{%s}", array.data);
 }

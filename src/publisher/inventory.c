@@ -130,7 +130,7 @@ syncpool_inventory_take(SyncpoolConn *conn, List *publications)
 {
 	SyncpoolInventory *inventory = palloc0(sizeof(SyncpoolInventory));
 	SyncpoolDb *db = syncpool_publisher_db(conn);
-	char *names = inventory->publications = syncpool_json_array(publications);
+	char *names = syncpool_text_array(publications);
 	SyncpoolResult *result;
 
 	inventory->by_oid = create_index(sizeof(Oid), sizeof(OidEntry));

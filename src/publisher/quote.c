@@ -35,9 +35,19 @@ syncpool_quote_qualified(const char *nspname, const char *relname)
 	return psprintf("%s.%s", syncpool_quote_name(nspname), syncpool_quote_name(relname));
 }
 
-/* One constant is quicker to parse than an ARRAY of many. */
 char *
-syncpool_quote_array(List *strings)
+syncpool_oid_array(List *oids)
+{
+	StringInfoData array;
+
+	initStringInfo(&array);
+	foreach_oid(oid, oids)
+		appendStringInfo(&array, array.len > 0 ? ",%u" : "%u", oid);
+	return psprintf("{%s}", array.data);
+}
+
+char *
+syncpool_text_array(List *strings)
 {
 	StringInfoData array;
 
@@ -55,5 +65,12 @@ syncpool_quote_array(List *strings)
 		appendStringInfoChar(&array, '"');
 	}
 	appendStringInfoChar(&array, '}');
-	return psprintf("%s::text[]", quote_literal_cstr(array.data));
+	return array.data;
+}
+
+/* One constant is quicker to parse than an ARRAY of many. */
+char *
+syncpool_quote_array(List *strings)
+{
+	return psprintf("%s::text[]", quote_literal_cstr(syncpool_text_array(strings)));
 }

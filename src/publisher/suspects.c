@@ -193,7 +193,7 @@ read_locks(SyncpoolSuspects *suspects, List *sources)
 			" OR l.mode = 'ShareUpdateExclusiveLock'"
 			"  AND EXISTS (SELECT FROM pg_class WHERE oid = l.relation AND relkind = 'p')))"
 			" AND r.relid = ANY (%s)",
-			syncpool_sources_oids(sources)),
+			psprintf("'%s'::oid[]", syncpool_sources_oids(sources))),
 		"* ibIII");
 }
 

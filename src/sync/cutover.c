@@ -180,11 +180,12 @@ read_publisher(SyncpoolCatchup *catchup, List *tables, char ***open_ddl)
 	XLogRecPtr position;
 	const char *snapshot;
 
-	syncpool_send_by(
-		conn,
-		psprintf("%s; %s; SELECT txid_current_snapshot()", syncpool_wal_position_sql(wal),
-				 syncpool_definitions_open_ddl_sql(definitions, MySubscription->publications)),
-		&catchup->deadline);
+	syncpool_send_by(conn,
+					 psprintf("%s; %s; SELECT txid_current_snapshot()",
+							  syncpool_wal_position_sql(wal),
+							  syncpool_definitions_open_ddl_sql(conn, definitions,
+																MySubscription->publications)),
+					 &catchup->deadline);
 	position = syncpool_wal_position_read(wal);
 	*open_ddl = syncpool_definitions_open_ddl_read(conn, definitions);
 	snapshot = PQgetvalue(syncpool_conn_expect(conn, "1 t"), 0, 0);

@@ -40,30 +40,12 @@
 
 #include "base/stop_point.h"
 #include "compat.h"
+#include "publisher/entries.h"
 #include "sync/fingerprint.h"
 #include "target/table.h"
 
-/* The fields of an entry in each of the lists. */
-enum
-{
-	COLUMN_NUMBER,
-	COLUMN_NAME,
-	COLUMN_XMIN,
-	COLUMN_TYPE /* the source's OID, or the local type's version */
-};
-
-enum
-{
-	MEMBER_OID,
-	MEMBER_FILE,
-	MEMBER_JOINED,
-	MEMBER_TOAST,
-	MEMBER_PERSISTENCE,
-	MAX_FIELDS
-};
-
-/* A local member has this field instead. */
-#define MEMBER_LAST_CRASH MEMBER_TOAST
+/* A local member has this field instead.  A local column has the version of its type. */
+#define MEMBER_LAST_CRASH SYNCPOOL_MEMBER_TOAST
 
 enum
 {
@@ -79,83 +61,13 @@ enum
 /* Release 1.1 noted these when changes came under other column names. */
 #define COLUMN_EVENTS "cm"
 
-/* A field that the text lacks is empty. */
-typedef struct Entry
-{
-	const char *field[MAX_FIELDS];
-} Entry;
-
-/* Cuts off and returns the text up to the separator.  *rest is NULL after the last piece. */
-static char *
-next_piece(char **rest, char separator)
-{
-	char *piece = *rest;
-
-	if (piece == NULL)
-		return "";
-	if ((*rest = strchr(piece, separator)) != NULL)
-		*(*rest)++ = '\0';
-	return piece;
-}
-
-static List *
-parse_entries(const char *text)
-{
-	List *entries = NIL;
-
-	for (char *rest = *text ? pstrdup(text) : NULL; rest;)
-	{
-		char *fields = next_piece(&rest, ' ');
-		Entry *entry = palloc(sizeof(Entry));
-
-		for (int i = 0; i < MAX_FIELDS; i++)
-			entry->field[i] = next_piece(&fields, ':');
-		entries = lappend(entries, entry);
-	}
-	return entries;
-}
-
-static bool
-agree(const Entry *a, const Entry *b, int field)
-{
-	return strcmp(a->field[field], b->field[field]) == 0;
-}
-
-/* The entry that agrees with the model in this field, or NULL. */
-static const Entry *
-find_entry(List *entries, const Entry *model, int field)
-{
-	foreach_ptr(Entry, entry, entries)
-	{
-		if (agree(entry, model, field))
-			return entry;
-	}
-	return NULL;
-}
-
-/* Likewise by OID in a list in that order.  Models must come in that order too. */
-static const Entry *
-find_member(List *members, int *next, const Entry *model)
-{
-	Oid oid = atooid(model->field[MEMBER_OID]);
-
-	for (; *next < list_length(members); ++*next)
-	{
-		const Entry *member = list_nth(members, *next);
-
-		if (atooid(member->field[MEMBER_OID]) >= oid)
-			return agree(member, model, MEMBER_OID) ? member : NULL;
-	}
-	return NULL;
-}
-
 static bool
 has_event(const SyncpoolFingerprint *fingerprint, const char *kind, Oid partition)
 {
-	foreach_ptr(const Entry, event, parse_entries(fingerprint->events))
+	syncpool_foreach_entry(event, fingerprint->events)
 	{
-		if (strcmp(event->field[EVENT_KIND], kind) == 0 &&
-			atooid(event->field[EVENT_PARTITION]) == partition)
+		if (!syncpool_entries_differ(event, kind, EVENT_KIND) &&
+			syncpool_entry_oid(event, EVENT_PARTITION) == partition)
 			return true;
 	}
 	return false;
@@ -171,26 +83,18 @@ add_event(SyncpoolFingerprint *fingerprint, const char *kind, Oid partition, Tra
 													   kind, partition, xid));
 }
 
-static const Entry *
-member_by_oid(List *members, Oid oid)
+/* The entry in a list of columns that has the name of this one, or NULL. */
+static const char *
+namesake_in(const char *columns, const char *column)
 {
-	return find_entry(members, &(Entry){.field[MEMBER_OID] = psprintf("%u", oid)}, MEMBER_OID);
-}
-
-static char *
-to_hex(const char *text)
-{
-	size_t length = strlen(text);
-	char *hex = palloc0(2 * length + 1);
-
-	(void) hex_encode(text, length, hex);
-	return hex;
+	return syncpool_entry_find(columns, SYNCPOOL_COLUMN_NAME,
+							   syncpool_entry_field(column, SYNCPOOL_COLUMN_NAME));
 }
 
 static const char *
-name_of(const Entry *column)
+name_of(const char *column)
 {
-	const char *hex = column->field[COLUMN_NAME];
+	const char *hex = syncpool_entry_field(column, SYNCPOOL_COLUMN_NAME);
 	char *name = palloc0(strlen(hex) / 2 + 1);
 
 	(void) hex_decode(hex, strlen(hex), name);
@@ -221,7 +125,7 @@ local_columns(Oid relid)
 
 		if (!column->attisdropped)
 			appendStringInfo(&text, "%s%d:%s:%u:%u", text.len > 0 ? " " : "", column->attnum,
-							 to_hex(NameStr(column->attname)),
+							 syncpool_name_in_hex(NameStr(column->attname)),
 							 HeapTupleHeaderGetRawXmin(tuple->t_data),
 							 type_version(column->atttypid));
 	}
@@ -290,19 +194,7 @@ joined_at(Oid relid)
 	return xid;
 }
 
-/*
- * Recovery empties unlogged tables but keeps their files' numbers.  It also resets
- * the statistics, which a clean restart does not.
- */
-static const char *
-last_crash(Oid relid)
-{
-	if (get_rel_relkind(relid) != RELKIND_RELATION ||
-		get_rel_persistence(relid) != RELPERSISTENCE_UNLOGGED)
-		return "";
-	return psprintf(INT64_FORMAT, pgstat_fetch_stat_archiver()->stat_reset_timestamp);
-}
-
+/* The member of that name, as it would be now. */
 static char *
 target_leaves(Oid relid)
 {
@@ -312,11 +204,16 @@ target_leaves(Oid relid)
 	initStringInfo(&text);
 	list_sort(tree, list_oid_cmp);
 	foreach_oid(member, tree)
+	{
+		bool unlogged = get_rel_relkind(member) == RELKIND_RELATION &&
+						get_rel_persistence(member) == RELPERSISTENCE_UNLOGGED;
+
 		appendStringInfo(&text, "%s%u:%u:%u:%s", text.len > 0 ? " " : "", member,
 						 GetSysCacheOid1(RELOID, Anum_pg_class_relfilenode,
 										 ObjectIdGetDatum(member)),
 						 member == relid ? InvalidTransactionId : joined_at(member),
-						 last_crash(member));
+						 unlogged ? syncpool_last_crash() : "");
+	}
 	return text.data;
 }
 
@@ -361,7 +258,8 @@ syncpool_fingerprint_add_columns(SyncpoolFingerprint *fingerprint, Oid relid,
 
 	initStringInfo(&names);
 	for (int i = 0; i < source->natts; i++)
-		appendStringInfo(&names, "%s:%s", i > 0 ? " " : "", to_hex(source->attnames[i]));
+		appendStringInfo(&names, "%s:%s", i > 0 ? " " : "",
+						 syncpool_name_in_hex(source->attnames[i]));
 	fingerprint->copied = MemoryContextStrdup(context, names.data);
 	fingerprint->target_columns = MemoryContextStrdup(context, local_columns(relid));
 }
@@ -370,14 +268,16 @@ void
 syncpool_fingerprint_get_copied(const SyncpoolFingerprint *fingerprint, int *natts,
 								char ***attnames)
 {
-	List *columns = parse_entries(fingerprint->copied);
+	List *names = NIL;
 
-	if (columns == NIL)
+	syncpool_foreach_entry(column, fingerprint->copied)
+		names = lappend(names, pstrdup(name_of(column)));
+	if (names == NIL)
 		return;
-	*natts = list_length(columns);
+	*natts = list_length(names);
 	*attnames = palloc(*natts * sizeof(char *));
-	foreach_ptr(Entry, column, columns)
-		(*attnames)[foreach_current_index(column)] = pstrdup(name_of(column));
+	foreach_ptr(char, name, names)
+		(*attnames)[foreach_current_index(name)] = name;
 }
 
 void
@@ -391,8 +291,10 @@ bool
 syncpool_fingerprint_note_partition(SyncpoolFingerprint *fingerprint, Oid partition,
 									TransactionId xid)
 {
+	const char *members = fingerprint->members;
+
 	if (has_event(fingerprint, PARTITION_WRITTEN, partition) ||
-		(member_by_oid(parse_entries(fingerprint->members), partition) &&
+		(syncpool_entry_seek(&members, partition) &&
 		 !has_event(fingerprint, PARTITION_JOINED, partition)))
 		return false;
 	add_event(fingerprint, PARTITION_WRITTEN, partition, xid);
@@ -403,19 +305,16 @@ const char *
 syncpool_fingerprint_compare_stream(const SyncpoolFingerprint *fingerprint,
 									const LogicalRepRelation *remote)
 {
-	List *columns = parse_entries(fingerprint->columns);
-	List *copied = parse_entries(fingerprint->copied);
-
 	for (int i = 0; i < remote->natts && SYNCPOOL_GUARD("fingerprint"); i++)
 	{
-		const Entry *column =
-			find_entry(columns, &(Entry){.field[COLUMN_NAME] = to_hex(remote->attnames[i])},
-					   COLUMN_NAME);
+		const char *column = syncpool_entry_find(fingerprint->columns, SYNCPOOL_COLUMN_NAME,
+												 syncpool_name_in_hex(remote->attnames[i]));
 
-		if (column == NULL || atooid(column->field[COLUMN_TYPE]) != remote->atttyps[i])
+		if (column == NULL ||
+			syncpool_entry_oid(column, SYNCPOOL_COLUMN_TYPE) != remote->atttyps[i])
 			return psprintf("its column \"%s\" was added or altered on the publisher",
 							remote->attnames[i]);
-		if (copied != NIL && !find_entry(copied, column, COLUMN_NAME))
+		if (*fingerprint->copied && !namesake_in(fingerprint->copied, column))
 			return "the way it is published has changed";
 	}
 	return NULL;
@@ -425,18 +324,10 @@ syncpool_fingerprint_compare_stream(const SyncpoolFingerprint *fingerprint,
 static bool
 any_member_differs(const char *former, const char *present, int field)
 {
-	List *members;
-	int next = 0;
-
-	if (strcmp(former, present) == 0)
-		return false;
-
-	members = parse_entries(present);
-	foreach_ptr(Entry, before, parse_entries(former))
+	syncpool_foreach_entry(member, former)
 	{
-		const Entry *member = find_member(members, &next, before);
-
-		if (member == NULL || !agree(member, before, field))
+		if (!syncpool_entry_seek(&present, atooid(member)) ||
+			syncpool_entries_differ(member, present, field))
 			return true;
 	}
 	return false;
@@ -445,7 +336,8 @@ any_member_differs(const char *former, const char *present, int field)
 bool
 syncpool_fingerprint_has_files(const SyncpoolFingerprint *fingerprint, Oid relid)
 {
-	return !any_member_differs(fingerprint->target_leaves, target_leaves(relid), MEMBER_FILE);
+	return !any_member_differs(fingerprint->target_leaves, target_leaves(relid),
+							   SYNCPOOL_MEMBER_FILE);
 }
 
 /* Each of the comparisons below returns why the copy cannot be made exact, or NULL. */
@@ -453,24 +345,20 @@ syncpool_fingerprint_has_files(const SyncpoolFingerprint *fingerprint, Oid relid
 static const char *
 compare_columns(const SyncpoolFingerprint *then, const SyncpoolDefinition *source)
 {
-	List *old;
-	List *columns;
+	const char *present = source->columns;
+	const char *former = then->columns;
 
-	if (strcmp(then->columns, source->columns) == 0)
+	if (strcmp(former, present) == 0)
 		return NULL;
-
-	old = parse_entries(then->columns);
-	columns = parse_entries(source->columns);
-	foreach_ptr(Entry, column, old)
+	syncpool_foreach_entry(column, then->columns)
 	{
-		if (!find_entry(columns, column, COLUMN_NUMBER))
+		if (!syncpool_entry_seek(&present, atooid(column)))
 			return psprintf("its column \"%s\" was dropped on the publisher", name_of(column));
 	}
-	foreach_ptr(Entry, column, columns)
+	syncpool_foreach_entry(column, source->columns)
 	{
-		const Entry *before = find_entry(old, column, COLUMN_NUMBER);
-
-		if (before == NULL || !agree(before, column, COLUMN_XMIN))
+		if (!syncpool_entry_seek(&former, atooid(column)) ||
+			syncpool_entries_differ(former, column, SYNCPOOL_COLUMN_XMIN))
 			return psprintf("its column \"%s\" was added or altered on the publisher",
 							name_of(column));
 	}
@@ -485,67 +373,61 @@ compare_columns(const SyncpoolFingerprint *then, const SyncpoolDefinition *sourc
 static const char *
 compare_events(const SyncpoolFingerprint *then, const SyncpoolDefinition *source)
 {
-	List *members = *then->events ? parse_entries(source->members) : NIL;
-
 	if (strpbrk(then->events, COLUMN_EVENTS))
 		return "changes have come for its columns under other names";
 
-	foreach_ptr(const Entry, event, parse_entries(then->events))
+	syncpool_foreach_entry(event, then->events)
 	{
-		TransactionId writer = atooid(event->field[EVENT_XID]);
-		const Entry *member;
+		TransactionId writer = syncpool_entry_oid(event, EVENT_XID);
+		const char *member = source->members;
 
-		if (strcmp(event->field[EVENT_KIND], PARTITION_WRITTEN) != 0)
+		if (syncpool_entries_differ(event, PARTITION_WRITTEN, EVENT_KIND))
 			continue;
-		if ((member = member_by_oid(members, atooid(event->field[EVENT_PARTITION]))) == NULL)
+		if (!syncpool_entry_seek(&member, syncpool_entry_oid(event, EVENT_PARTITION)))
 			return "one of its partitions was detached or dropped on the publisher";
 		if (TransactionIdIsValid(writer) &&
-			!TransactionIdPrecedes(atooid(member->field[MEMBER_JOINED]), writer))
+			!TransactionIdPrecedes(syncpool_entry_oid(member, SYNCPOOL_MEMBER_JOINED), writer))
 			return "a partition was added and written to in one transaction on the publisher";
 	}
 	return NULL;
 }
 
-/* Would a rewrite by ALTER TABLE show in the source's TOAST table, and be told from other new
- * files? */
+/* Would a rewrite by ALTER TABLE show, unlike other new files, by a new TOAST table? */
 static bool
 rewrite_would_show(const SyncpoolFingerprint *then)
 {
-	List *members = parse_entries(then->members);
-
-	return *then->identity == RELKIND_RELATION && members != NIL &&
-		   OidIsValid(atooid(((Entry *) linitial(members))->field[MEMBER_TOAST]));
+	return *then->identity == RELKIND_RELATION &&
+		   OidIsValid(syncpool_entry_oid(then->members, SYNCPOOL_MEMBER_TOAST));
 }
 
 /* Adds the partitions that have joined without harm to the fingerprint. */
 static const char *
 compare_members(SyncpoolFingerprint *then, const SyncpoolDefinition *source, bool by_blocks)
 {
-	List *old;
-	int next = 0;
+	const char *former = then->members;
 
 	if (strcmp(then->members, source->members) == 0)
 		return NULL;
-	if (any_member_differs(then->members, source->members, MEMBER_JOINED))
+	if (any_member_differs(then->members, source->members, SYNCPOOL_MEMBER_JOINED))
 		return "one of its partitions was detached or dropped on the publisher";
 	if (any_member_differs(then->members, source->members,
-						   !by_blocks && rewrite_would_show(then) ? MEMBER_TOAST : MEMBER_FILE))
+						   !by_blocks && rewrite_would_show(then) ? SYNCPOOL_MEMBER_TOAST :
+																	SYNCPOOL_MEMBER_FILE))
 		return "it was rewritten or truncated on the publisher";
 	if (source->gained_rows)
 		return "a partition that holds rows was attached on the publisher";
 
-	old = parse_entries(then->members);
-	foreach_ptr(const Entry, member, parse_entries(source->members))
+	syncpool_foreach_entry(member, source->members)
 	{
-		Oid oid = atooid(member->field[MEMBER_OID]);
-		Oid file = atooid(member->field[MEMBER_FILE]);
+		Oid oid = syncpool_entry_oid(member, SYNCPOOL_MEMBER_OID);
+		Oid file = syncpool_entry_oid(member, SYNCPOOL_MEMBER_FILE);
 
-		if (find_member(old, &next, member))
+		if (syncpool_entry_seek(&former, oid))
 			continue;
 
 		/* A table's first file has the number of its OID. */
 		if ((OidIsValid(file) && file != oid) ||
-			*member->field[MEMBER_PERSISTENCE] != RELPERSISTENCE_PERMANENT)
+			*syncpool_entry_field(member, SYNCPOOL_MEMBER_PERSISTENCE) != RELPERSISTENCE_PERMANENT)
 			return "a new partition is unlogged, or was rewritten or truncated, on the publisher";
 		add_event(then, PARTITION_JOINED, oid, InvalidTransactionId);
 	}
@@ -579,25 +461,24 @@ static const char *
 compare_target_columns(const SyncpoolFingerprint *then, Oid relid)
 {
 	const char *present = *then->target_columns ? local_columns(relid) : "";
-	List *sources;
-	List *columns;
+	const char *sources = *then->copied ? then->copied : then->columns;
 
 	if (strcmp(then->target_columns, present) == 0)
 		return NULL;
 
-	sources = parse_entries(*then->copied ? then->copied : then->columns);
-	columns = parse_entries(present);
-	foreach_ptr(const Entry, before, parse_entries(then->target_columns))
+	syncpool_foreach_entry(before, then->target_columns)
 	{
-		const Entry *column = find_entry(columns, before, COLUMN_NAME);
+		const char *column = namesake_in(present, before);
 
-		if (!find_entry(sources, before, COLUMN_NAME))
+		if (!namesake_in(sources, before))
 			continue;
 
 		/* Release 1.1 stored neither the xmin nor the type's version. */
-		if (column == NULL || !agree(column, before, COLUMN_NUMBER) ||
-			(*before->field[COLUMN_XMIN] && !agree(column, before, COLUMN_XMIN)) ||
-			atooid(column->field[COLUMN_TYPE]) != atooid(before->field[COLUMN_TYPE]))
+		if (column == NULL || syncpool_entries_differ(column, before, SYNCPOOL_COLUMN_NUMBER) ||
+			(*syncpool_entry_field(before, SYNCPOOL_COLUMN_XMIN) &&
+			 syncpool_entries_differ(column, before, SYNCPOOL_COLUMN_XMIN)) ||
+			syncpool_entry_oid(column, SYNCPOOL_COLUMN_TYPE) !=
+				syncpool_entry_oid(before, SYNCPOOL_COLUMN_TYPE))
 			return psprintf("its column \"%s\", or that column's type, was altered here",
 							name_of(before));
 	}
@@ -609,9 +490,9 @@ compare_target_files(const SyncpoolFingerprint *then, Oid relid)
 {
 	const char *leaves = *then->target_leaves ? target_leaves(relid) : "";
 
-	if (any_member_differs(then->target_leaves, leaves, MEMBER_JOINED))
+	if (any_member_differs(then->target_leaves, leaves, SYNCPOOL_MEMBER_JOINED))
 		return "one of its partitions was detached or dropped here";
-	if (any_member_differs(then->target_leaves, leaves, MEMBER_FILE))
+	if (any_member_differs(then->target_leaves, leaves, SYNCPOOL_MEMBER_FILE))
 		return "it was rewritten or truncated here";
 	if (any_member_differs(then->target_leaves, leaves, MEMBER_LAST_CRASH))
 		return "it is unlogged, and this server has crashed";
@@ -659,9 +540,8 @@ syncpool_fingerprint_in(const char *text)
 	const char **lines[] = {&f->publisher, &f->identity, &f->publications,	 &f->columns,
 							&f->members,   &f->moves,	 &f->target_columns, &f->target_leaves,
 							&f->events,	   &f->types,	 &f->copied};
-	char *rest = pstrdup(text);
 
-	for (size_t i = 0; i < lengthof(lines); i++)
-		*lines[i] = next_piece(&rest, '\n');
+	for (int i = 0; i < (int) lengthof(lines); i++)
+		*lines[i] = syncpool_entries_line(text, i);
 	return f;
 }

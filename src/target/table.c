@@ -13,6 +13,7 @@
 #include "catalog/pg_publication.h"
 #include "commands/trigger.h"
 #include "optimizer/optimizer.h"
+#include "pgstat.h"
 #include "rewrite/rewriteHandler.h"
 #include "storage/bufmgr.h"
 #include "storage/lmgr.h"
@@ -50,6 +51,14 @@ syncpool_table_leaves(List *tree)
 	return leaves;
 }
 
+/* Recovery resets the statistics, which a clean restart does not. */
+char *
+syncpool_last_crash(void)
+{
+	return psprintf(INT64_FORMAT, pgstat_fetch_stat_archiver()->stat_reset_timestamp);
+}
+
+/* Does one of the tables pass the test? */
 static bool
 any_in_tree(List *tree, bool (*test)(Relation))
 {

@@ -35,35 +35,6 @@ element_of(Oid type)
 	return OidIsValid(element) ? element : type;
 }
 
-/* The publisher's type without its domains, or invalid if that is not built in. */
-static Oid
-publisher_base_type(const SyncpoolVerifier *verifier, Oid type, int32 *typmod)
-{
-	const PGresult *domains = verifier->domains;
-
-	/* The bound is for a publisher that reports a circle. */
-	for (int depth = 0; !is_built_in(type) && depth < PQntuples(domains); depth++)
-	{
-		int low = 0;
-		int high = PQntuples(domains);
-
-		while (low < high)
-		{
-			int middle = low + (high - low) / 2;
-
-			if ((Oid) syncpool_result_int(domains, middle, 0) < type)
-				low = middle + 1;
-			else
-				high = middle;
-		}
-		if (low == PQntuples(domains) || (Oid) syncpool_result_int(domains, low, 0) != type)
-			break;
-		type = (Oid) syncpool_result_int(domains, low, 1);
-		*typmod = (int32) syncpool_result_int(domains, low, 2);
-	}
-	return is_built_in(type) && get_typisdefined(type) ? type : InvalidOid;
-}
-
 /* The cheapest form that is the same for the same value on any two servers. */
 static SyncpoolForm
 form_of(const SyncpoolVerifier *verifier, Oid type)
@@ -252,24 +223,15 @@ add_column(SyncpoolCompared *table, const SyncpoolVerifier *verifier, Relation r
 	column->typmod = ours->atttypmod;
 	column->base = getBaseTypeAndTypmod(ours->atttypid, &column->typmod);
 	column->source_typmod = theirs->typmod;
-	column->source_base = publisher_base_type(verifier, theirs->type, &column->source_typmod);
+	column->source_base = is_built_in(theirs->base) && get_typisdefined(theirs->base) ?
+							  theirs->base :
+							  InvalidOid;
 	column->seed = pg_prng_uint64(&pg_global_prng_state);
 	column->in_key = in_key;
 	column->generated = theirs->generated;
 	choose_form(verifier, column);
 	table->layout->ncolumns++;
 	return true;
-}
-
-static bool
-is_copied(const SyncpoolSource *source, const char *name)
-{
-	for (int i = 0; i < source->natts; i++)
-	{
-		if (strcmp(source->attnames[i], name) == 0)
-			return true;
-	}
-	return false;
 }
 
 static bool
@@ -309,7 +271,7 @@ add_generated_column(SyncpoolCompared *table, const SyncpoolVerifier *verifier, 
 		return true;
 	foreach_ptr(char, input, attribute->inputs)
 	{
-		if (!is_copied(&table->source, input))
+		if (syncpool_source_column(&table->source, input) < 0)
 			return true;
 	}
 
@@ -407,7 +369,7 @@ syncpool_compared_choose_columns(SyncpoolCompared *table, const SyncpoolVerifier
 		usable = add_copied_column(table, verifier, rel, i);
 	foreach_ptr(const SyncpoolAttribute, attribute, table->attributes)
 	{
-		if (usable && attribute->generated && !is_copied(source, attribute->name))
+		if (usable && attribute->generated && syncpool_source_column(source, attribute->name) < 0)
 			usable = add_generated_column(table, verifier, rel, attribute);
 	}
 	finish_layout(table, verifier, rel);

@@ -49,6 +49,7 @@
 #include "base/stop_point.h"
 #include "base/xact.h"
 #include "compat.h"
+#include "publisher/db.h"
 #include "publisher/slot.h"
 #include "verify/cut.h"
 
@@ -227,18 +228,9 @@ await_apply(SyncpoolVerifier *verifier, XLogRecPtr position, XLogRecPtr certain,
 void
 syncpool_cut_prepare(SyncpoolVerifier *verifier)
 {
-	/* Without pg_read_all_stats, other roles' sessions have a null state. */
-	syncpool_conn_command(
-		verifier->conn,
-		"SET plan_cache_mode = force_generic_plan;"
-		" PREPARE writers(oid[]) AS SELECT DISTINCT t.oid, l.pid, l.virtualtransaction"
-		" FROM pg_locks l CROSS JOIN LATERAL (SELECT l.relation"
-		"  UNION ALL SELECT relid FROM pg_partition_ancestors(l.relation)) t(oid)"
-		" WHERE l.locktype = 'relation' AND l.granted AND l.mode = 'RowExclusiveLock'"
-		" AND l.database = (SELECT oid FROM pg_database WHERE datname = current_database())"
-		" AND t.oid = ANY ($1) AND NOT EXISTS (SELECT FROM pg_stat_get_activity(l.pid) a"
-		"  WHERE a.pid = l.pid AND (a.state LIKE 'idle%' OR a.wait_event = 'PgSleep'"
-		"   OR a.wait_event_type IN ('Lock', 'Client')))");
+	syncpool_conn_command(verifier->conn,
+						  psprintf("SET plan_cache_mode = force_generic_plan; %s",
+								   syncpool_conn_sql(verifier->conn, "publisher/writers", NULL)));
 	(void) await_apply(verifier, read_position(verifier), InvalidXLogRecPtr, NULL);
 }
 
@@ -400,7 +392,7 @@ finish_cut(SyncpoolVerifier *verifier, SyncpoolCut *cut, XLogRecPtr local_start)
 SyncpoolCut *
 syncpool_cut_take(SyncpoolVerifier *verifier, List *sources)
 {
-	char *writers = psprintf("EXECUTE writers(%s)", syncpool_sources_oids(sources));
+	char *writers = psprintf("EXECUTE writers('%s')", syncpool_sources_oids(sources));
 	XLogRecPtr local_start;
 	SyncpoolCut *cut = begin_cut(&local_start);
 	TimestampTz deadline = syncpool_after(WRITER_PATIENCE_MS);

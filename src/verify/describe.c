@@ -14,6 +14,8 @@
 #include "base/settings.h"
 #include "compat.h"
 #include "pool/state.h"
+#include "publisher/db.h"
+#include "publisher/inventory.h"
 #include "publisher/quote.h"
 #include "verify/pass.h"
 
@@ -31,6 +33,33 @@ syncpool_compared_create(Oid relid)
 	return table->source.relname && table->source.nspname ? table : NULL;
 }
 
+/* Finds the tables for which the publisher does not send every change, and which may so differ. */
+static void
+note_withheld(SyncpoolVerifier *verifier, List *tables, List *sources)
+{
+	const Subscription *sub = verifier->sub;
+	char *sql = syncpool_conn_sql(verifier->conn, "publisher/withheld", "oids",
+								  syncpool_sources_oids(sources), "publications",
+								  syncpool_text_array(sub->publications), "origin_none",
+								  strcmp(syncpool_sub_origin(sub), "any") == 0 ? "false" : "true",
+								  NULL);
+	SyncpoolResult *result = syncpool_conn_query_rows(verifier->conn, sql, "* iib");
+
+	for (int row = 0; row < result->count; row++)
+	{
+		SyncpoolCompared *table = list_nth(tables,
+										   syncpool_get_place(result, row, list_length(tables)));
+		int64 actions = syncpool_get_int(result, row, "actions");
+
+		table->withheld =
+			syncpool_get_bool(result, row, "by_origin") ?
+				"origin = none leaves out the changes that the publisher receives from elsewhere" :
+				"the publications leave out some kinds of change";
+		table->gets_inserts = (actions & SYNCPOOL_PUBLISHES_INSERT) != 0;
+		table->gets_updates = (actions & SYNCPOOL_PUBLISHES_UPDATE) != 0;
+	}
+}
+
 /* What needs no snapshot: the tables' sizes, and what the publications leave out. */
 void
 syncpool_verifier_survey(SyncpoolVerifier *verifier, List *tables)
@@ -40,50 +69,38 @@ syncpool_verifier_survey(SyncpoolVerifier *verifier, List *tables)
 	syncpool_sources_locate(verifier->conn, sources);
 	syncpool_sources_ask_sizes(verifier->conn, sources);
 	syncpool_sources_take_sizes(verifier->conn, sources);
-	syncpool_verifier_note_withheld(verifier, tables);
+	note_withheld(verifier, tables, sources);
 }
 
-/* A row for each input of a generated column, and for each column with a type modifier. */
-static char *
-attributes_query(List *sources)
-{
-	return psprintf("SELECT t.i, a.attname, a.atttypid, a.atttypmod, a.attgenerated <> '',"
-					" d.attname FROM unnest(%s) WITH ORDINALITY t(oid, i) CROSS JOIN LATERAL"
-					" (SELECT attnum, attname, atttypid, atttypmod, attgenerated FROM pg_attribute"
-					"  WHERE attrelid = t.oid AND attnum > 0 AND NOT attisdropped"
-					"  AND (atttypmod <> -1 OR attgenerated <> '') OFFSET 0) a LEFT JOIN LATERAL"
-					" (SELECT attname FROM pg_attrdef f"
-					"  JOIN pg_depend ON classid = 'pg_attrdef'::regclass AND objid = f.oid"
-					"  JOIN pg_attribute ON attrelid = refobjid AND attnum = refobjsubid"
-					"  WHERE a.attgenerated <> '' AND adrelid = t.oid AND adnum = a.attnum"
-					"  AND refclassid = 'pg_class'::regclass AND refobjid = t.oid"
-					"  AND attnum > 0 AND attnum <> adnum OFFSET 0) d ON true"
-					" ORDER BY t.i, a.attnum",
-					syncpool_sources_oids(sources));
-}
-
+/* Sets the "attributes" of each table. */
 static void
-read_attributes(const PGresult *result, List *tables)
+read_attributes(SyncpoolConn *conn, List *tables, List *sources)
 {
+	char *sql = syncpool_conn_sql(conn, "publisher/attributes", "oids",
+								  syncpool_sources_oids(sources), NULL);
+	SyncpoolResult *result = syncpool_conn_query_rows(conn, sql, "* itiibT");
+
 	foreach_ptr(SyncpoolCompared, table, tables)
 		table->attributes = NIL;
 
-	for (int row = 0; row < PQntuples(result); row++)
+	for (int row = 0; row < result->count; row++)
 	{
-		SyncpoolCompared *table = syncpool_compared_of_row(tables, result, row);
+		SyncpoolCompared *table = list_nth(tables,
+										   syncpool_get_place(result, row, list_length(tables)));
 		SyncpoolAttribute *attribute = table->attributes ? llast(table->attributes) : NULL;
+		char *name = syncpool_get(result, row, "attname");
+		char *input = syncpool_get_or_null(result, row, "input");
 
-		if (attribute == NULL || strcmp(attribute->name, PQgetvalue(result, row, 1)) != 0)
+		if (attribute == NULL || strcmp(attribute->name, name) != 0)
 		{
-			attribute = palloc0(sizeof(SyncpoolAttribute));
-			attribute->name = PQgetvalue(result, row, 1);
-			attribute->type = (Oid) syncpool_result_int(result, row, 2);
-			attribute->typmod = (int32) syncpool_result_int(result, row, 3);
-			attribute->generated = syncpool_result_bool(result, row, 4);
+			attribute = palloc(sizeof(SyncpoolAttribute));
+			*attribute = (SyncpoolAttribute){name, (Oid) syncpool_get_int(result, row, "base"),
+											 (int32) syncpool_get_int(result, row, "typmod"),
+											 syncpool_get_bool(result, row, "generated")};
 			table->attributes = lappend(table->attributes, attribute);
 		}
-		if (!PQgetisnull(result, row, 5))
-			attribute->inputs = lappend(attribute->inputs, PQgetvalue(result, row, 5));
+		if (input)
+			attribute->inputs = lappend(attribute->inputs, input);
 	}
 }
 
@@ -230,7 +247,7 @@ syncpool_verifier_plan(SyncpoolVerifier *verifier, List *tables)
 	syncpool_output_settings_send(conn);
 
 	syncpool_sources_describe(conn, sources, verifier->sub->publications);
-	read_attributes(syncpool_conn_query(conn, attributes_query(sources), "* itiibT"), tables);
+	read_attributes(conn, tables, sources);
 	foreach_ptr(SyncpoolCompared, table, tables)
 	{
 		if (syncpool_compared_plan(verifier, table))

@@ -29,17 +29,13 @@ void
 syncpool_verifier_attach(SyncpoolVerifier *verifier, SyncpoolConn *conn)
 {
 	SyncpoolConventions *conventions = &verifier->conventions;
-	PGresult *result;
-
-	syncpool_conn_send(conn, psprintf("SELECT pg_is_in_recovery(), current_setting('TimeZone'),"
-									  " current_setting('bytea_output') = 'hex',"
-									  " current_setting('server_encoding'), %s;"
-									  "SELECT oid, typbasetype, typtypmod FROM pg_type"
-									  " WHERE typtype = 'd' ORDER BY 1",
-									  syncpool_hash_probe()));
-	result = syncpool_conn_expect(conn, "1 btbtb");
-	verifier->domains = syncpool_conn_expect(conn, "* iii");
-	(void) syncpool_conn_finish(conn, NULL);
+	PGresult *result =
+		syncpool_conn_query(conn,
+							psprintf("SELECT pg_is_in_recovery(), current_setting('TimeZone'),"
+									 " current_setting('bytea_output') = 'hex',"
+									 " current_setting('server_encoding'), %s",
+									 syncpool_hash_probe()),
+							"1 btbtb");
 
 	verifier->conn = conn;
 	verifier->on_standby = syncpool_result_bool(result, 0, 0);

@@ -10,6 +10,7 @@
 
 #include "base/wait.h"
 #include "compat.h"
+#include "publisher/db.h"
 #include "publisher/quote.h"
 #include "publisher/wal.h"
 #include "watch/mark.h"
@@ -111,18 +112,15 @@ static bool
 has_filled_column(SyncpoolConn *conn, const Table *table, const SyncpoolMark *now)
 {
 	List *added = syncpool_mark_added_columns(&table->then, now);
-	List *members = NIL;
 
 	if (added == NIL)
 		return false;
-	foreach_oid(member, syncpool_definition_members(&table->source))
-		members = lappend(members, makeString(psprintf("%u", member)));
 	return PQntuples(syncpool_conn_query(
 			   conn,
-			   psprintf(
-				   "SELECT FROM pg_attribute WHERE attrelid = ANY (%s::oid[]) AND atthasmissing"
-				   " AND encode(namesend(attname), 'hex') = ANY (%s) LIMIT 1",
-				   syncpool_quote_array(members), syncpool_quote_array(added)),
+			   psprintf("SELECT FROM pg_attribute WHERE attrelid = ANY ('%s') AND atthasmissing"
+						" AND encode(namesend(attname), 'hex') = ANY (%s) LIMIT 1",
+						syncpool_oid_array(syncpool_definition_members(&table->source)),
+						syncpool_quote_array(added)),
 			   "*")) > 0;
 }
 
@@ -211,15 +209,7 @@ syncpool_watch_look(const Subscription *sub, SyncpoolConn *conn)
 int64
 syncpool_watch_read_digest(SyncpoolConn *conn)
 {
-	const char *sql = psprintf(
-		"SELECT coalesce(sum(hashtext(xmin::text)), 0) FROM (SELECT xmin FROM pg_class"
-		" WHERE relkind IN ('r', 'p', 'f') AND relpersistence <> 't'"
-		" UNION ALL SELECT a.xmin FROM pg_attribute a JOIN pg_class c ON c.oid = attrelid"
-		" WHERE attnum > 0 AND relkind IN ('r', 'p', 'c') AND relpersistence <> 't'"
-		" UNION ALL SELECT xmin FROM pg_inherits UNION ALL SELECT xmin FROM pg_enum"
-		" UNION ALL SELECT xmin FROM pg_namespace UNION ALL SELECT xmin FROM pg_publication"
-		" UNION ALL SELECT xmin FROM pg_publication_rel %s) x",
-		conn->version >= 150000 ? "UNION ALL SELECT xmin FROM pg_publication_namespace" : "");
+	const char *sql = syncpool_conn_sql(conn, "publisher/catalog_digest", NULL);
 
 	return syncpool_result_int(syncpool_conn_query(conn, sql, "1 i"), 0, 0);
 }

@@ -29,49 +29,24 @@
 #include "base/stop_point.h"
 #include "catalog/watches.h"
 #include "compat.h"
+#include "publisher/entries.h"
 #include "target/table.h"
 #include "watch/mark.h"
-
-/* The fields of an entry in the lists of columns and of members.  Both are in order of the first.
- */
-enum
-{
-	COLUMN_NUMBER,
-	COLUMN_NAME,
-	COLUMN_XMIN,
-	COLUMN_TYPE,
-	COLUMN_GENERATED
-};
-
-enum
-{
-	MEMBER_OID,
-	MEMBER_FILE,
-	MEMBER_JOINED,
-	MEMBER_TOAST,
-	MEMBER_PERSISTENCE
-};
 
 /* How much later a subtransaction's xid may be.  A frozen xmin can seem to lie anywhere ahead. */
 #define SUBTRANSACTION_REACH (1 << 22)
 
-/* And in that of publications. */
+/* The field of an entry in "publications" that is set if the publication names the table. */
 #define PUBLICATION_BY_TABLE 2
 
 #define HAS_UNLOGGED_PARTITION "one of its partitions is unlogged on the publisher"
-
-static const char *
-or_empty(const char *text)
-{
-	return text ? text : "";
-}
 
 SyncpoolMark
 syncpool_mark_take(Oid relid, const SyncpoolDefinition *source)
 {
 	SyncpoolMark mark = {
 		.oid = psprintf("%u", source->identity ? source->oid : InvalidOid),
-		.identity = or_empty(source->identity),
+		.identity = source->identity ? source->identity : "",
 		.publications = source->publications,
 		.columns = source->columns,
 		.types = source->types,
@@ -96,9 +71,8 @@ syncpool_mark_take(Oid relid, const SyncpoolDefinition *source)
 		if (class->oid == relid)
 			mark.natts = psprintf("%d", class->relnatts);
 
-		/* The server resets its statistics when it recovers from a crash. */
 		if (class->relpersistence == RELPERSISTENCE_UNLOGGED)
-			mark.crash = psprintf(INT64_FORMAT, pgstat_fetch_stat_archiver()->stat_reset_timestamp);
+			mark.crash = syncpool_last_crash();
 		ReleaseSysCache(tuple);
 	}
 	mark.shape = psprintf("%u", shape);
@@ -112,20 +86,6 @@ syncpool_mark_out(SyncpoolMark m)
 					m.columns, m.types, m.members, m.moves, m.named, m.natts, m.shape, m.crash);
 }
 
-/* The piece with this number, counted from 0, of a text that ends at a zero or at "end". */
-static char *
-piece(const char *text, int number, char separator, char end)
-{
-	char stops[] = {separator, end, '\0'};
-
-	for (; number > 0; number--)
-	{
-		text += strcspn(text, stops);
-		text += *text == separator;
-	}
-	return pnstrdup(text, strcspn(text, stops));
-}
-
 SyncpoolMark
 syncpool_mark_in(const char *text)
 {
@@ -135,37 +95,8 @@ syncpool_mark_in(const char *text)
 							&m.natts, &m.shape,	   &m.crash};
 
 	for (int i = 0; i < (int) lengthof(lines); i++)
-		*lines[i] = piece(text, i, '\n', '\0');
+		*lines[i] = syncpool_entries_line(text, i);
 	return m;
-}
-
-static char *
-field(const char *entry, int number)
-{
-	return piece(entry, number, ':', ' ');
-}
-
-static bool
-differ(const char *a, const char *b, int number)
-{
-	return strcmp(field(a, number), field(b, number)) != 0;
-}
-
-/* Points to the end of the list after the last. */
-static const char *
-next_entry(const char *entry)
-{
-	entry += strcspn(entry, " ");
-	return entry + (*entry == ' ');
-}
-
-/* Moves *list on to the entry that has this first field, and returns false if there is none. */
-static bool
-seek(const char **list, Oid first)
-{
-	while (**list && atooid(*list) < first)
-		*list = next_entry(*list);
-	return **list && atooid(*list) == first;
 }
 
 bool
@@ -173,7 +104,7 @@ syncpool_mark_has_member(const SyncpoolMark *mark, Oid partition)
 {
 	const char *members = mark->members;
 
-	return seek(&members, partition);
+	return syncpool_entry_seek(&members, partition);
 }
 
 bool
@@ -181,8 +112,8 @@ syncpool_mark_may_have_added(const SyncpoolMark *mark, Oid partition, Transactio
 {
 	const char *members = mark->members;
 
-	return seek(&members, partition) &&
-		   atooid(field(members, MEMBER_JOINED)) - xid < SUBTRANSACTION_REACH;
+	return syncpool_entry_seek(&members, partition) &&
+		   syncpool_entry_oid(members, SYNCPOOL_MEMBER_JOINED) - xid < SUBTRANSACTION_REACH;
 }
 
 bool
@@ -190,10 +121,10 @@ syncpool_mark_has_unlogged_partition(const SyncpoolMark *mark)
 {
 	if (mark->identity[0] != RELKIND_PARTITIONED_TABLE)
 		return false;
-	for (const char *member = mark->members; *member; member = next_entry(member))
+	syncpool_foreach_entry(member, mark->members)
 	{
-		if (atooid(field(member, MEMBER_FILE)) != InvalidOid &&
-			*field(member, MEMBER_PERSISTENCE) == RELPERSISTENCE_UNLOGGED)
+		if (syncpool_entry_oid(member, SYNCPOOL_MEMBER_FILE) != InvalidOid &&
+			*syncpool_entry_field(member, SYNCPOOL_MEMBER_PERSISTENCE) == RELPERSISTENCE_UNLOGGED)
 			return true;
 	}
 	return false;
@@ -205,10 +136,10 @@ syncpool_mark_added_columns(const SyncpoolMark *then, const SyncpoolMark *now)
 	const char *old = then->columns;
 	List *names = NIL;
 
-	for (const char *column = now->columns; *column; column = next_entry(column))
+	syncpool_foreach_entry(column, now->columns)
 	{
-		if (!seek(&old, atooid(column)))
-			names = lappend(names, makeString(field(column, COLUMN_NAME)));
+		if (!syncpool_entry_seek(&old, atooid(column)))
+			names = lappend(names, makeString(syncpool_entry_field(column, SYNCPOOL_COLUMN_NAME)));
 	}
 	return names;
 }
@@ -220,18 +151,17 @@ has_spare_column(Oid relid, const char *natts, const char *columns)
 	for (AttrNumber number = (AttrNumber) atooid(natts); number > 0; number--)
 	{
 		HeapTuple tuple = SearchSysCacheCopyAttNum(relid, number);
-		char hex[2 * NAMEDATALEN] = "";
-		const char *name;
 
-		if (!HeapTupleIsValid(tuple))
-			continue;
-		name = NameStr(((Form_pg_attribute) GETSTRUCT(tuple))->attname);
-		(void) hex_encode(name, strlen(name), hex);
-		if (strstr(columns, psprintf(":%s:", hex)) == NULL)
+		if (HeapTupleIsValid(tuple) &&
+			!syncpool_entry_find(columns, SYNCPOOL_COLUMN_NAME,
+								 syncpool_name_in_hex(
+									 NameStr(((Form_pg_attribute) GETSTRUCT(tuple))->attname))))
 			return true;
 	}
 	return false;
 }
+
+/* Each of the comparisons below returns why the table is in doubt, or NULL. */
 
 static const char *
 compare_columns(Oid relid, const SyncpoolMark *then, const SyncpoolMark *now)
@@ -245,27 +175,29 @@ compare_columns(Oid relid, const SyncpoolMark *then, const SyncpoolMark *now)
 				   NULL :
 				   "the type of one of its columns was altered on the publisher";
 
-	for (const char *column = now->columns; *column; column = next_entry(column))
+	syncpool_foreach_entry(column, now->columns)
 	{
-		bool existed = seek(&old, atooid(column));
+		bool existed = syncpool_entry_seek(&old, atooid(column));
 
-		if (existed && differ(old, column, COLUMN_TYPE))
+		if (existed && syncpool_entries_differ(old, column, SYNCPOOL_COLUMN_TYPE))
 			return "one of its columns was given another type on the publisher";
-		if (existed && differ(old, column, COLUMN_GENERATED))
+		if (existed && syncpool_entries_differ(old, column, SYNCPOOL_COLUMN_GENERATED))
 			return "one of its columns is no longer generated on the publisher";
-		if (existed && differ(old, column, COLUMN_XMIN) &&
+		if (existed && syncpool_entries_differ(old, column, SYNCPOOL_COLUMN_XMIN) &&
 			(++altered > 1 || has_spare_column(relid, now->natts, now->columns)))
 			return "its columns were altered on the publisher";
 
 		/* An earlier column may have left values here, and a new file hides a default. */
 		if (!existed &&
-			(atooid(column) != previous + 1 || differ(then->members, now->members, MEMBER_FILE) ||
+			(atooid(column) != previous + 1 ||
+			 syncpool_entries_differ(then->members, now->members, SYNCPOOL_MEMBER_FILE) ||
 			 has_spare_column(relid, then->natts, then->columns)))
 			return "a column was added on the publisher";
 		previous = atooid(column);
-		for (const char *other = then->columns; *other; other = next_entry(other))
+		syncpool_foreach_entry(other, then->columns)
 		{
-			if (atooid(other) != atooid(column) && !differ(other, column, COLUMN_NAME))
+			if (atooid(other) != atooid(column) &&
+				!syncpool_entries_differ(other, column, SYNCPOOL_COLUMN_NAME))
 				return "the name of one of its columns has passed to another on the publisher";
 		}
 	}
@@ -274,14 +206,17 @@ compare_columns(Oid relid, const SyncpoolMark *then, const SyncpoolMark *now)
 			   NULL;
 }
 
-/* A table that a publication names cannot be made unlogged.  A partition's list ends with bare
- * xids. */
+/*
+ * Does a publication name the table itself?  Then it cannot be made unlogged.  The list
+ * of a partition, which may be named through an ancestor, ends with xids that have no colon.
+ */
 static bool
 is_published_by_name(const SyncpoolMark *mark)
 {
 	const char *last = strrchr(mark->publications, ' ');
 
-	return *field(mark->publications, PUBLICATION_BY_TABLE) && (last == NULL || strchr(last, ':'));
+	return *syncpool_entry_field(mark->publications, PUBLICATION_BY_TABLE) &&
+		   (last == NULL || strchr(last, ':'));
 }
 
 static const char *
@@ -289,13 +224,13 @@ compare_file(const SyncpoolMark *then, const SyncpoolMark *now)
 {
 	if (strcmp(then->members, now->members) == 0)
 		return NULL;
-	if (differ(then->members, now->members, MEMBER_TOAST) ||
-		differ(then->members, now->members, MEMBER_PERSISTENCE))
-		return differ(then->members, now->members, MEMBER_FILE) ?
+	if (syncpool_entries_differ(then->members, now->members, SYNCPOOL_MEMBER_TOAST) ||
+		syncpool_entries_differ(then->members, now->members, SYNCPOOL_MEMBER_PERSISTENCE))
+		return syncpool_entries_differ(then->members, now->members, SYNCPOOL_MEMBER_FILE) ?
 				   "it was rewritten on the publisher" :
 				   NULL;
-	if (!differ(then->members, now->members, MEMBER_FILE) ||
-		atooid(field(now->members, MEMBER_TOAST)) != InvalidOid ||
+	if (!syncpool_entries_differ(then->members, now->members, SYNCPOOL_MEMBER_FILE) ||
+		syncpool_entry_oid(now->members, SYNCPOOL_MEMBER_TOAST) != InvalidOid ||
 		(strcmp(then->columns, now->columns) == 0 && is_published_by_name(now)))
 		return NULL;
 	return "it was rewritten on the publisher";
@@ -311,20 +246,22 @@ compare_partitions(const SyncpoolMark *then, const SyncpoolMark *now)
 		return NULL;
 	if (syncpool_mark_has_unlogged_partition(now) && !syncpool_mark_has_unlogged_partition(then))
 		return HAS_UNLOGGED_PARTITION;
-	for (const char *old = then->members; *old; old = next_entry(old))
+	syncpool_foreach_entry(old, then->members)
 	{
-		if (!seek(&list, atooid(old)) || differ(old, list, MEMBER_JOINED))
+		if (!syncpool_entry_seek(&list, atooid(old)) ||
+			syncpool_entries_differ(old, list, SYNCPOOL_MEMBER_JOINED))
 			return "one of its partitions was detached or dropped on the publisher";
-		if (differ(old, list, MEMBER_FILE))
+		if (syncpool_entries_differ(old, list, SYNCPOOL_MEMBER_FILE))
 			return "one of its partitions was truncated or rewritten on the publisher";
 	}
 
 	/* A table's first file is named after it. */
 	list = then->members;
-	for (const char *member = now->members; *member; member = next_entry(member))
+	syncpool_foreach_entry(member, now->members)
 	{
-		if (!seek(&list, atooid(member)) && atooid(field(member, MEMBER_FILE)) != InvalidOid &&
-			atooid(field(member, MEMBER_FILE)) != atooid(member))
+		if (!syncpool_entry_seek(&list, atooid(member)) &&
+			syncpool_entry_oid(member, SYNCPOOL_MEMBER_FILE) != InvalidOid &&
+			syncpool_entry_oid(member, SYNCPOOL_MEMBER_FILE) != atooid(member))
 			return "one of its partitions was truncated or rewritten on the publisher";
 	}
 	return NULL;

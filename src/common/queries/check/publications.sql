@@ -1,5 +1,5 @@
--- What the publisher has of the publications, a JSON array of names.
+-- What the publisher has of the publications, an array of names.
 \ir ../setup.psql
-\if :{?publications} \else \set publications '["' :publication '"]' \endif
+\if :{?publications} \else \set publications '{' :publication '}' \endif
 SELECT name, oid IS NOT NULL AS exists, puballtables IS TRUE AS all_tables
-FROM json_array_elements_text(:'publications') name LEFT JOIN pg_publication ON pubname::text = name;
+FROM unnest(:'publications'::text[]) name LEFT JOIN pg_publication ON pubname::text = name;

@@ -4,7 +4,7 @@
 \ir ../setup.psql
 \if :{?subid} \else \set subid 0 \endif
 \if :{?tables} \else \set tables '{}' \endif
-\if :{?publications} \else \set publications '[]' \endif
+\if :{?publications} \else \set publications '{}' \endif
 WITH RECURSIVE parts AS (
     SELECT inhrelid, inhparent FROM pg_inherits WHERE (SELECT relispartition FROM pg_class WHERE oid = inhrelid)),
 down (oid) AS (
@@ -15,7 +15,7 @@ tables (oid) AS (
     UNION SELECT inhparent FROM tables JOIN parts ON inhrelid = oid),
 publications AS (
     SELECT oid, puballtables FROM pg_publication
-    WHERE pubname::text IN (SELECT json_array_elements_text(:'publications')))
+    WHERE pubname::text IN (SELECT unnest(:'publications'::text[])))
 
 -- Subqueries, not joins, keep the cost linear when the catalogs' statistics are out of date.
 SELECT s.oid, (SELECT nspname FROM pg_namespace WHERE oid = s.relnamespace), s.relname,
