@@ -12,6 +12,7 @@
 #include "compat.h"
 #include "control/handover.h"
 #include "control/hooks.h"
+#include "follow/follow.h"
 #include "pool/launcher.h"
 
 PG_MODULE_MAGIC;
@@ -30,5 +31,6 @@ _PG_init(void)
 	syncpool_commands_install();
 	syncpool_strays_install();
 	syncpool_confine_install();
+	syncpool_sender_install();
 	syncpool_launcher_register();
 }

@@ -75,6 +75,7 @@ follow_prepare(Server *from, Server *to)
 	run(to, "BEGIN; INSERT INTO pg_subscription_rel SELECT subid, relid, 'r', '0/0'"
 			" FROM " OWN_SCHEMA ".worker, to_regclass('" CHANGES_TABLE "') relid"
 			" WHERE (subid, relid) NOT IN (SELECT srsubid, srrelid FROM pg_subscription_rel)");
+	run(to, "COMMENT ON VIEW " OWN_SCHEMA ".link IS %s", literal(from->state.made_roles));
 	to->state.following = true;
 	state_save(to);
 	run(to, "COMMIT");
@@ -83,7 +84,10 @@ follow_prepare(Server *from, Server *to)
 			   "SELECT true FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid"
 			   " WHERE pubname = %s AND prrelid = '" CHANGES_TABLE "'::regclass",
 			   literal(from->publication)))
-		run(from, "ALTER PUBLICATION %s ADD TABLE " CHANGES_TABLE, identifier(from->publication));
+		run(from, "ALTER PUBLICATION %s ADD TABLE " CHANGES_TABLE " %s",
+			identifier(from->publication),
+			/* A loop over all tables may add a column to ours. */
+			from->db.version >= 150000 ? "(nested, xid, id, change)" : "");
 }
 
 /* The statements that begin the capture, after follow_prepare().  They can be run again. */
@@ -149,6 +153,20 @@ follow_decline(Server *from, Server *to)
 	state_save(to);
 }
 
+/* SQL cannot remove a file.  On a server without rm it stays, but empty. */
+static void
+remove_rejection_file(Server *server)
+{
+	char *file = ask(server, "SELECT 'pg_stat_tmp/syncpool_' || " THIS_DATABASE);
+
+	if (!holds(server, "SELECT pg_read_file(%s, 0, 0, true) IS NOT NULL", literal(file)))
+		return;
+	run(server, "COPY (SELECT WHERE false) TO %s",
+		literal(psprintf("%s/%s", ask(server, "SHOW data_directory"), file)));
+	PQclear(attempt(server, "COPY (SELECT WHERE false) TO PROGRAM %s",
+					literal(psprintf("rm %s", file))));
+}
+
 /*
  * For finish, before it takes back the identities in the state, to which this adds
  * the capture's.  Dropping OWN_SCHEMA then removes the rest.
@@ -162,14 +180,18 @@ follow_stop(Server *server)
 		fail("only a superuser can remove the event triggers from the %s", server->db.label);
 	stop_capture(server);
 	set_worker_default(server, "DEFAULT");
+	remove_rejection_file(server);
 
 	/* The lock waits for transactions that have changed the schema. */
-	server->state.identities =
-		ask(server,
-			"LOCK " OWN_SCHEMA ".identities;"
-			"SELECT coalesce(jsonb_agg(jsonb_build_object('relid', relid, 'was', own)), '[]')"
-			" || coalesce(%s::jsonb, '[]') FROM " OWN_SCHEMA ".identities WHERE own <> 'i'",
-			literal(server->state.identities));
+	server->state.identities = ask(
+		server,
+		"LOCK " OWN_SCHEMA ".identities;"
+		"SELECT coalesce(jsonb_agg(i), '[]') FROM (SELECT jsonb_build_object('relid', relid, 'was', own)"
+		" FROM " OWN_SCHEMA
+		".identities WHERE own <> 'i' UNION ALL SELECT jsonb_array_elements(%s)) l (i)"
+		" WHERE (i->>'relid')::oid NOT IN (SELECT relid FROM " OWN_SCHEMA
+		".identities WHERE own = 'F')",
+		literal(server->state.identities));
 }
 
 /* The row of the change at which replication has stopped, or NULL. */
@@ -226,6 +248,7 @@ static bool
 await_replay(Server *from, Server *to, double until)
 {
 	char *mark = ask(from, "SET LOCAL synchronous_commit = local;"
+						   "SELECT " OWN_SCHEMA ".send_mended_indexes();"
 						   "SELECT pg_logical_emit_message(true, 'pg_syncpool', '')");
 	char *sql = sql_of(to, "follow/worker", "mark", mark, "since",
 					   ask(to, "SELECT clock_timestamp()"));

@@ -16,15 +16,22 @@ CREATE TABLE syncpool_migration.changes (
     xid bigint,
     id bigint,
     change jsonb,
-    PRIMARY KEY (nested, xid, id)
+    PRIMARY KEY (nested, xid, id),
+    -- A row runs any statement as any role, so neither a GRANT nor pg_write_all_data is enough.
+    CONSTRAINT syncpool_superuser CHECK (pg_has_role(10::oid, 'USAGE'))
 ) USING heap;
 
 -- Tables that we have given REPLICA IDENTITY FULL, and what they had.  Those with an index
 -- as their identity are here with 'i', since DROP INDEX does not tell us its table.
+-- 'F' means that the application has chosen FULL, which the program may have given before.
 CREATE TABLE syncpool_migration.identities (relid oid PRIMARY KEY, own "char") USING heap;
 
 CREATE TABLE syncpool_migration.skipped (id bigint PRIMARY KEY) USING heap;
-CREATE TABLE syncpool_migration.made_roles (name name PRIMARY KEY) USING heap;
+CREATE TABLE syncpool_migration.made_roles (name name PRIMARY KEY, twin oid) USING heap;
+
+-- Tables in which a concurrent build has begun and not succeeded, each with the indexes that the
+-- other server has.  See send_mended_indexes().
+CREATE TABLE syncpool_migration.index_builds (relid oid, known name[], began timestamptz) USING heap;
 
 -- Only its currval() is used, as a variable of the session that no rollback changes.
 CREATE SEQUENCE syncpool_migration.firings MINVALUE 0;
@@ -35,6 +42,18 @@ CREATE VIEW syncpool_migration.link AS
 SELECT :'publication'::name AS publication, :'subscription'::name AS subscription,
        :is_target AS is_target;
 
+-- The roles that follow one of the other server's; see globals.c.  The comment on "link" is the
+-- other server's list of them.
+CREATE VIEW syncpool_migration.twins (here, there) AS
+SELECT * FROM (
+    SELECT (pair->>0)::oid, (pair->>1)::oid
+    FROM syncpool_migration.link JOIN pg_publication p ON pubname = publication,
+         jsonb_array_elements(obj_description(p.oid, 'pg_publication')::jsonb->'made_roles') pair
+    UNION SELECT (pair->>1)::oid, (pair->>0)::oid
+    FROM jsonb_array_elements(obj_description('syncpool_migration.link'::regclass, 'pg_class')::jsonb) pair
+    UNION SELECT oid, twin FROM syncpool_migration.made_roles JOIN pg_roles ON rolname = name) t (here, there)
+WHERE 0 NOT IN (here, there);
+
 CREATE VIEW syncpool_migration.owners AS
 SELECT o.type || ' ' || o.identity AS name, pg_get_userbyid(refobjid) AS owner
 FROM pg_shdepend, pg_identify_object(classid, objid, 0) o
@@ -44,7 +63,7 @@ WHERE deptype = 'o' AND dbid = :this_database
 \if :is_target
 -- See src/follow.
 CREATE FUNCTION syncpool_migration.pick_statement(source text, framed boolean, place int, tag text,
-                                                  standard_strings boolean)
+                                                  standard_strings boolean, known jsonb)
 RETURNS text LANGUAGE C AS '$libdir/pg_syncpool', 'syncpool_pick_statement';
 CREATE FUNCTION syncpool_migration.replay_statement(statement text, role name, settings text[],
                                                     losing regclass[], stale regclass[], copy_all boolean)
@@ -83,10 +102,10 @@ $$;
 CREATE FUNCTION syncpool_migration.set_identity(rel regclass, own "char", whole_row boolean)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    wanted "char" := CASE WHEN whole_row THEN 'f' ELSE own END;
+    wanted "char" := CASE WHEN whole_row OR own = 'F' THEN 'f' ELSE own END;
 BEGIN
     DELETE FROM syncpool_migration.identities WHERE relid = rel;
-    IF own = 'i' OR whole_row AND own <> 'f' THEN
+    IF own IN ('i', 'F') OR whole_row AND own <> 'f' THEN
         INSERT INTO syncpool_migration.identities VALUES (rel, own);
     END IF;
     UPDATE pg_class SET relreplident = wanted WHERE oid = rel AND relreplident <> wanted AND wanted <> 'i';

@@ -75,7 +75,18 @@ DECLARE
     before text[];
     absent text;
     rel regclass;
+    defaults text;
 BEGIN
+    -- From 18 on a NOT NULL has a name, which on the other server is free for another constraint.
+    IF change->>'tag' = 'ALTER TABLE' AND (change->'version')::int < 180000 AND statement ~* 'not_null' THEN
+        FOR rel IN SELECT t.rel FROM syncpool_migration.tables(change) t
+                   UNION SELECT pg_partition_ancestors(t.rel) FROM syncpool_migration.tables(change) t
+        LOOP
+            UPDATE pg_constraint SET conname = left(conname, 50) || oid
+            WHERE conrelid = rel AND contype = 'n' AND strpos(lower(statement), lower(conname)) > 0;
+        END LOOP;
+    END IF;
+
     SELECT coalesce(bool_and(coalesce(ours @> theirs, false)), true),
            array_agg(fact) FILTER (WHERE fact IS NOT NULL)
     INTO looks_done, before
@@ -163,40 +174,86 @@ BEGIN
     IF FOUND THEN
         RAISE 'the statement has not created %', absent;
     END IF;
+
+    SELECT string_agg(format('ALTER TABLE ONLY %s ALTER %I SET DEFAULT %s;', d.rel, attribute, expression), '')
+    INTO defaults FROM jsonb_to_recordset(nullif(change->'defaults', 'null'))
+        d (rel text, attribute name, expression text)
+    JOIN pg_attribute ON (attrelid, attname) = (to_regclass(d.rel), attribute)
+    LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
+    WHERE pg_get_expr(adbin, adrelid) IS DISTINCT FROM expression;
+    IF defaults IS NOT NULL AND is_target THEN
+        PERFORM syncpool_migration.replay_statement(defaults, (change->>'role')::name, '{}', '{}', '{}', false);
+    ELSIF defaults IS NOT NULL THEN
+        PERFORM syncpool_migration.run_as(defaults, (change->>'role')::name, '{}');
+    END IF;
     RETURN true;
 END
 $$;
 
--- No event trigger fires for roles.  Those that are new on the other server get what a statement
--- may need of them, but cannot log in.  The switchover brings the rest.
-CREATE FUNCTION syncpool_migration.follow_roles(roles jsonb) RETURNS void LANGUAGE plpgsql AS $$
+-- Gives roles what a statement may need of them; the switchover brings the rest.  A new role
+-- cannot log in, and keeps what it gets.  Any other only borrows it, so this returns the statements
+-- that take it back.  A role that is no twin is somebody else's, and gains nothing but in this database.
+CREATE FUNCTION syncpool_migration.follow_roles(change jsonb) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
+    actor name := change->>'role';
+    undo text := '';
     r record;
 BEGIN
-    FOR r IN SELECT n.name, super, rolsuper
-        FROM jsonb_to_recordset(roles) n (name name, super boolean)
-        LEFT JOIN pg_authid ON rolname = n.name
-        WHERE rolsuper IS NULL OR rolsuper <> super AND n.name IN (TABLE syncpool_migration.made_roles)
+    FOR r IN SELECT n.name, rolname
+        FROM jsonb_to_recordset(change->'roles') n (oid oid, name name)
+        JOIN syncpool_migration.twins ON there = n.oid JOIN pg_authid a ON a.oid = here
+        WHERE to_regrole(quote_ident(n.name)) IS NULL AND here <> 10 AND rolname <> session_user
     LOOP
-        EXECUTE format('%s ROLE %I %s', CASE WHEN r.rolsuper IS NULL THEN 'CREATE' ELSE 'ALTER' END,
-                       r.name, CASE WHEN r.super THEN 'SUPERUSER' ELSE 'NOSUPERUSER' END);
-        INSERT INTO syncpool_migration.made_roles VALUES (r.name) ON CONFLICT DO NOTHING;
+        EXECUTE format('ALTER ROLE %I RENAME TO %I', r.rolname, r.name);
+        UPDATE syncpool_migration.made_roles SET name = r.name WHERE name = r.rolname;
     END LOOP;
 
-    -- A role of that name that was here before is somebody else's, and gains nothing.
-    FOR r IN SELECT DISTINCT g.oid AS role, m.oid AS member
-        FROM jsonb_to_recordset(roles) n (name name, grants jsonb)
-        CROSS JOIN jsonb_array_elements(grants) pair
-        JOIN pg_authid g ON g.rolname = pair->>0 JOIN pg_authid m ON m.rolname = pair->>1
-        WHERE n.name IN (TABLE syncpool_migration.made_roles)
-          AND NOT EXISTS (SELECT FROM pg_auth_members WHERE roleid = g.oid AND member = m.oid)
+    FOR r IN SELECT n.*, a.oid AS here, rolsuper, n.name IN (SELECT name FROM syncpool_migration.made_roles)
+                                                 AND NOT rolcanlogin AS made
+        FROM jsonb_to_recordset(change->'roles') n (oid oid, name name, super boolean, is_new boolean)
+        LEFT JOIN pg_authid a ON rolname = n.name
     LOOP
-        BEGIN
-            EXECUTE format('GRANT %s TO %s', r.role::regrole, r.member::regrole);
-        EXCEPTION WHEN invalid_grant_operation THEN
-            -- It would close a circle with one that has been revoked since.
-        END;
+        IF r.here IS NULL AND r.is_new THEN
+            EXECUTE format('CREATE ROLE %I %sSUPERUSER', r.name, CASE WHEN NOT r.super THEN 'NO' END);
+            INSERT INTO syncpool_migration.made_roles VALUES (r.name, r.oid)
+            ON CONFLICT (name) DO UPDATE SET twin = r.oid;
+        ELSIF r.made AND r.rolsuper <> r.super THEN
+            EXECUTE format('ALTER ROLE %I %sSUPERUSER', r.name, CASE WHEN NOT r.super THEN 'NO' END);
+        ELSIF r.name = actor AND r.super AND NOT r.rolsuper
+              AND (r.here, r.oid) IN (TABLE syncpool_migration.twins) THEN
+            EXECUTE format('ALTER ROLE %I SUPERUSER', actor);
+            undo := format('ALTER ROLE %I NOSUPERUSER;', actor);
+        END IF;
     END LOOP;
+
+    FOR r IN SELECT DISTINCT g.oid AS role, m.oid AS member, EXISTS (
+                 SELECT FROM syncpool_migration.made_roles WHERE name IN (g.rolname, m.rolname)) AS made
+        FROM jsonb_array_elements(change->'memberships') pair
+        JOIN pg_authid g ON g.rolname = pair->>0 JOIN pg_authid m ON m.rolname = pair->>1
+        WHERE NOT EXISTS (SELECT FROM pg_auth_members WHERE roleid = g.oid AND member = m.oid)
+    LOOP
+        -- It would close a circle with one that has been revoked since.
+        CONTINUE WHEN r.role IN (
+            WITH RECURSIVE members (oid) AS (
+                SELECT r.member UNION SELECT member FROM members JOIN pg_auth_members ON roleid = members.oid)
+            TABLE members);
+        CONTINUE WHEN NOT r.made AND NOT ARRAY[r.role, r.member] <@ ARRAY(
+            SELECT here FROM syncpool_migration.twins UNION SELECT oid FROM pg_authid WHERE rolname ~ '^pg_');
+        EXECUTE format('GRANT %s TO %s', r.role::regrole, r.member::regrole);
+        IF NOT r.made THEN
+            undo := undo || format('REVOKE %s FROM %s;', r.role::regrole, r.member::regrole);
+        END IF;
+    END LOOP;
+
+    IF to_regrole(quote_ident(change->>'database_owner'))
+       <> (SELECT datdba FROM pg_database WHERE datname = current_database()) THEN
+        EXECUTE format('ALTER DATABASE %I OWNER TO %I', current_database(), change->>'database_owner');
+    END IF;
+    IF (change->'may_create')::boolean AND NOT has_database_privilege(actor, current_database(), 'CREATE') THEN
+        EXECUTE format('GRANT CREATE ON DATABASE %I TO %I', current_database(), actor);
+        undo := undo || format('REVOKE CREATE ON DATABASE %I FROM %I;', current_database(), actor);
+    END IF;
+    RETURN undo;
 END
 $$;
 
@@ -295,13 +352,6 @@ BEGIN
         EXECUTE format('ALTER TABLE ONLY %s ENABLE ALWAYS TRIGGER syncpool_fence', t.rel);
     END LOOP;
 
-    -- It would reject a change of an old row.  Its validation or the switchover adds it again.
-    FOR t IN SELECT contypid::regtype AS type, conname FROM pg_constraint
-        WHERE change->>'tag' = 'ALTER DOMAIN' AND contypid <> 0 AND NOT convalidated AND age(xmin) <= 0
-    LOOP
-        EXECUTE format('ALTER DOMAIN %s DROP CONSTRAINT %I', t.type, t.conname);
-    END LOOP;
-
     -- They have had their effect on the other server.  The switchover enables them again.
     FOR trigger IN SELECT tgrelid::regclass AS rel, tgname, tgenabled FROM pg_trigger
         WHERE change->>'tag' IN ('ALTER TABLE', 'CREATE TABLE') AND tgenabled IN ('A', 'R')
@@ -373,6 +423,7 @@ DECLARE
     source text := CASE WHEN c.change ? 'query' THEN current_setting('syncpool_migration.query')
                         ELSE c.change->>'source' END;
     executed boolean := false;
+    undo text;
     message text;
 BEGIN
     IF NOT EXISTS (SELECT FROM syncpool_migration.skipped WHERE id = c.id) THEN
@@ -381,11 +432,13 @@ BEGIN
         ELSIF statement IS NULL THEN
             statement := syncpool_migration.pick_statement(
                 source, coalesce((c.change->'framed')::boolean, false), (c.change->'position')::int,
-                c.change->>'tag', (c.change->'settings'->>'standard_conforming_strings')::boolean);
+                c.change->>'tag', (c.change->'settings'->>'standard_conforming_strings')::boolean,
+                c.change->'known');
         END IF;
-        PERFORM syncpool_migration.follow_roles(c.change->'new_roles');
+        undo := syncpool_migration.follow_roles(c.change);
         PERFORM syncpool_migration.unpark_named_checks(statement);
         executed := statement <> '' AND syncpool_migration.execute(c.change, statement);
+        EXECUTE undo;
     END IF;
     PERFORM syncpool_migration.follow_tables(c.change, executed);
     PERFORM syncpool_migration.park_new_checks();
