@@ -197,3 +197,5 @@ BEGIN
     END LOOP;
 END
 $$;
+
+GRANT SELECT ON syncpool.write_catalog TO pg_monitor;

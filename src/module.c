@@ -13,6 +13,7 @@
 #include "control/handover.h"
 #include "control/hooks.h"
 #include "follow/follow.h"
+#include "monitor/status.h"
 #include "pool/launcher.h"
 
 PG_MODULE_MAGIC;
@@ -32,5 +33,6 @@ _PG_init(void)
 	syncpool_strays_install();
 	syncpool_confine_install();
 	syncpool_sender_install();
+	syncpool_report_install();
 	syncpool_launcher_register();
 }

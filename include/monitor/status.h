@@ -34,4 +34,7 @@ extern List *syncpool_status_collect(Oid subid);
 /* The subscription has every commit that ends at or before this. */
 extern XLogRecPtr syncpool_applied_position(Oid subid);
 
+/* report.c */
+extern void syncpool_report_install(void);
+
 #endif /* SYNCPOOL_STATUS_H */

@@ -3,7 +3,8 @@
  *	  The command "status".  It takes no lock, so it can run beside the others.
  *
  * A role that is only a member of pg_monitor cannot get into the fenced database.
- * It gets what the open one and the slot can tell.
+ * It gets what the open one and the slot can tell, and of the target what the
+ * extension reports; see src/monitor/report.c.
  */
 #include "postgres_fe.h"
 
@@ -30,26 +31,70 @@ value_of(const SyncpoolResult *result, const char *column)
 	return result && result->count > 0 ? syncpool_get_or_null(result, 0, column) : NULL;
 }
 
+/* For a target that keeps our role out. */
+static void
+read_report(Status *status, const char *subid)
+{
+	Server *to = status->pair.to;
+	PGresult *result = attempt(to, "SELECT set_config('syncpool.report', %s, true)",
+							   literal(subid));
+	SyncpoolResult *report;
+	SyncpoolResult *errors;
+	char *json;
+
+	if (failed(result))
+	{
+		add_finding(&status->findings, false, "Connect as the role that runs the migration.",
+					"the target gives no report: %s", error_text(to, result));
+		return;
+	}
+	json = literal(PQgetvalue(result, 0, 0));
+	if ((report = fetch(to, "program/report", "report", PQgetvalue(result, 0, 0)))->count == 0)
+		return;
+	status->stream = status->tables = report;
+	if (status->pair.from->state.phase != PHASE_SERVING)
+		status->progress = syncpool_get_or_null(report, 0, "line");
+	status->written =
+		select_rows(to, "SELECT * FROM json_to_recordset(%s::json -> 'written') r (label text)",
+					json);
+	for (int row = 0; row < status->written->count; row++)
+		add_finding(&status->findings, false, "Run \"pg_syncpool verify\".",
+					"\"%s\" has been written to on the target, which is closed",
+					syncpool_get(status->written, row, "label"));
+	errors = select_rows(to,
+						 "SELECT * FROM json_to_recordset(%s::json -> 'errors') r (problem text)",
+						 json);
+	for (int row = 0; row < errors->count; row++)
+		add_finding(&status->findings, true, "Remove the cause.", "%s",
+					syncpool_get(errors, row, "problem"));
+}
+
 static void
 read_stream(Status *status)
 {
 	Server *from = status->pair.from;
 	Server *to = status->pair.to;
-	bool ask_subscriber = !to->locked_out && subscription_exists(to);
+	SyncpoolResult *subscription = fetch(to, "program/subscription", "dbname", to->dbname);
 
-	if (!ask_subscriber && !to->locked_out)
+	if (subscription->count == 0)
 		return;
 	status->stream = fetch(from, "program/stream");
-	if (status->stream->count > 0 && ask_subscriber)
+	if (status->stream->count == 0)
+		return;
+
+	if (!to->locked_out)
 	{
 		status->tables = fetch(to, "program/subscribed_tables");
 		if (to == status->pair.target)
 			status->stream = fetch(to, "program/stream_of_pool");
-		if (!subscription_enabled(to))
-			status->health = "disabled";
 	}
-	if (!status->health)
-		status->health = value_of(status->stream, "health");
+	else if (to == status->pair.target)
+		read_report(status, syncpool_get(subscription, 0, "oid"));
+	else if (!from->locked_out)
+		status->tables = fetch(from, "program/published_tables");
+	status->health = syncpool_get_bool(subscription, 0, "enabled") ?
+						 value_of(status->stream, "health") :
+						 "disabled";
 }
 
 static const char *

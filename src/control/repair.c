@@ -14,17 +14,14 @@
 
 #include "access/xact.h"
 #include "funcapi.h"
-#include "mb/pg_wchar.h"
-#include "postmaster/bgworker.h"
-#include "storage/dsm.h"
 #include "storage/lmgr.h"
-#include "tcop/tcopprot.h"
 #include "tcop/utility.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
+#include "base/errand.h"
 #include "base/error.h"
 #include "base/settings.h"
 #include "base/stop_point.h"
@@ -46,23 +43,13 @@
 #define MIN_POLL_MS 5
 #define MAX_POLL_MS 200
 
-/* The pool's own workers may have taken all there are, for a while. */
-#define WORKER_PATIENCE_MS 15000
-
 PGDLLEXPORT void syncpool_repair_main(Datum argument);
 PG_FUNCTION_INFO_V1(syncpool_repair);
 
-/* In dynamic shared memory. */
+/* For the background worker. */
 typedef struct Request
 {
-	Oid dbid;
 	Oid subid;
-
-	/* Set by the background worker. */
-	bool committed;
-	int sqlerrcode;
-	char message[1024];
-
 	int ntables;
 	int nbacklogs; /* so many of them, from the first on, need a backlog */
 	Oid relids[FLEXIBLE_ARRAY_MEMBER];
@@ -204,54 +191,7 @@ queue_tables(void *arg)
 void
 syncpool_repair_main(Datum argument)
 {
-	dsm_segment *segment;
-	Request *request;
-	ErrorData *error;
-
-	pqsignal(SIGTERM, die);
-	BackgroundWorkerUnblockSignals();
-	if ((segment = dsm_attach(DatumGetUInt32(argument))) == NULL)
-		return;
-	request = dsm_segment_address(segment);
-	BackgroundWorkerInitializeConnectionByOid(request->dbid, InvalidOid, 0);
-	syncpool_disable_timeouts();
-
-	error = syncpool_attempt(queue_tables, request);
-	request->committed = error == NULL;
-	if (error == NULL)
-		return;
-	request->sqlerrcode = error->sqlerrcode;
-	memcpy(request->message, error->message,
-		   pg_mbcliplen(error->message, (int) strlen(error->message),
-						sizeof(request->message) - 1));
-}
-
-static BackgroundWorkerHandle *
-start_worker(dsm_segment *segment)
-{
-	TimestampTz deadline = syncpool_after(WORKER_PATIENCE_MS);
-	BackgroundWorker worker = {
-		.bgw_name = "syncpool repair",
-		.bgw_type = "syncpool repair",
-		.bgw_flags = BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION,
-		.bgw_start_time = BgWorkerStart_RecoveryFinished,
-		.bgw_restart_time = BGW_NEVER_RESTART,
-		.bgw_library_name = "pg_syncpool",
-		.bgw_function_name = "syncpool_repair_main",
-		.bgw_main_arg = UInt32GetDatum(dsm_segment_handle(segment)),
-		.bgw_notify_pid = MyProcPid,
-	};
-	BackgroundWorkerHandle *handle;
-
-	while (!RegisterDynamicBackgroundWorker(&worker, &handle))
-	{
-		if (syncpool_until(deadline) == 0)
-			ereport(ERROR, errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
-					errmsg("could not start a background worker for the repair"),
-					errhint("Raise \"max_worker_processes\", or try again later."));
-		syncpool_sleep(SYNCPOOL_WAIT_WORKERS, MAX_POLL_MS);
-	}
-	return handle;
+	syncpool_errand_serve(argument, queue_tables);
 }
 
 /* Has the tables queued, all or none.  Those in the second list get backlog records. */
@@ -259,34 +199,13 @@ static void
 delegate(const Subscription *sub, List *relids, List *with_backlog)
 {
 	Size size = offsetof(Request, relids) + list_length(relids) * sizeof(Oid);
-	dsm_segment *segment = dsm_create(size, 0);
-	Request *request = memset(dsm_segment_address(segment), 0, size);
-	BackgroundWorkerHandle *handle;
+	Request *request = palloc0(size);
 
-	request->dbid = MyDatabaseId;
 	request->subid = sub->oid;
 	request->nbacklogs = list_length(with_backlog);
 	foreach_oid(relid, list_concat_unique_oid(with_backlog, relids))
 		request->relids[request->ntables++] = relid;
-
-	handle = start_worker(segment);
-	PG_TRY();
-	{
-		(void) WaitForBackgroundWorkerShutdown(handle);
-	}
-	PG_FINALLY();
-	{
-		TerminateBackgroundWorker(handle);
-	}
-	PG_END_TRY();
-
-	if (request->sqlerrcode != 0)
-		ereport(ERROR, errcode(request->sqlerrcode), errmsg_internal("%s", request->message));
-	if (!request->committed)
-		ereport(ERROR, errcode(ERRCODE_ADMIN_SHUTDOWN),
-				errmsg("the background worker that was to begin the repair was terminated"),
-				errhint("Call syncpool.repair() again."));
-	dsm_detach(segment);
+	syncpool_errand_run("repair", "syncpool_repair_main", MyDatabaseId, request, size);
 }
 
 /* We wait outside the lock manager, so it would not see the deadlock. */
