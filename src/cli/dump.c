@@ -432,25 +432,29 @@ begin_attempt(Server *source, Server *target, int patience)
 	const char **argv = pg_malloc0((MAX_FIXED_ARGUMENTS + facts->count) * sizeof(char *));
 	bool may_lock = syncpool_get_bool(facts, 0, "may_lock");
 	bool quiet = patience < LAST_PATIENCE_MS;
-	char *conninfo;
-	int count = 0;
+	const char *host;
+	int count = 2;
 
 	current.facts = facts;
 	current.version = may_lock ? NULL : catalog_version(source);
 	current.archive = anonymous_file();
 	proxy = proxy_start(source, target,
 						may_lock ? NULL : psprintf("SET lock_timeout = %d", patience), quiet,
-						&conninfo);
+						&host);
 
-	argv[count++] = current.pg_dump;
+	argv[0] = current.pg_dump;
 	argv[count++] = "--schema-only";
 	argv[count++] = "--format=custom";
 	argv[count++] = "--no-subscriptions";
 	argv[count++] = "--quote-all-identifiers";
 	argv[count++] = psprintf("--lock-wait-timeout=%d", patience);
-	argv[count++] = psprintf("--dbname=%s", conninfo);
+	argv[count++] = psprintf("--dbname=host=%s user=proxy dbname=source", host);
 	for (int row = 0; row < facts->count; row++)
 		argv[count++] = syncpool_get_or_null(facts, row, "option");
+
+	argv[1] = "--port=" CppAsString2(PROXY_SCOUT_PORT);
+	(void) run_program(argv, NULL, true);
+	argv[1] = "--port=" CppAsString2(PROXY_PORT);
 	start_program(argv, NULL, current.archive, quiet);
 }
 

@@ -70,8 +70,11 @@ extern bool entry_depends_on(const Entry *entry, size_t flag);
 extern void entry_visit_names(const Entry *entry, void (*visit)(void *, const char *), void *arg);
 
 /* proxy.c */
+#define PROXY_SCOUT_PORT 1
+#define PROXY_PORT 2
+
 extern pid_t proxy_start(Server *source, Server *target, const char *instead_of_locks, bool quiet,
-						 char **conninfo);
+						 const char **host);
 
 /* schema.c */
 extern void schema_find_rejected(const Dump *dump, Server *target, Entry **entries, int count,

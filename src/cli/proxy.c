@@ -9,8 +9,12 @@
  * - A statement that returns no rows is acknowledged at once, and sent in front of the
  *	 next query.  If it fails, so does that query.
  * - When a query comes a second time with another OID, we run it for all objects of
- *	 that kind.  A reply is only ever used for the very text that it answers, and
- *	 pg_dump has one snapshot throughout, so a wrong guess costs only time.
+ *	 that kind.
+ * - Most other queries are the same for every database.  We learn them from a "scout",
+ *	 a run of pg_dump that we answer without the server, and run them in batches.
+ *
+ * A reply is only ever used for the very text that it answers, and pg_dump has one
+ * snapshot throughout, so a wrong guess costs only time.
  *
  * We speak as much of the protocol as pg_dump needs for a schema: simple queries.
  */
@@ -29,6 +33,8 @@
 
 /* The text of a view keeps its tables locked until the batch ends. */
 #define QUERIES_PER_BATCH 200
+
+#define END_AHEAD "ROLLBACK TO ahead; RELEASE ahead;"
 
 /* The key is a query that we have run ahead, or a query without its OID. */
 typedef struct Known
@@ -59,6 +65,10 @@ typedef struct Session
 	StringInfoData deferred;
 	StringInfoData out; /* the messages for pg_dump */
 	known_hash *known;
+
+	/* The scout's statements in its transaction; NULL for each that may have an effect. */
+	char *scouted[QUERIES_PER_BATCH + 1];
+	int nscouted;
 } Session;
 
 static void
@@ -263,9 +273,31 @@ run_ahead(Session *session, const char *sql)
 										PQgetvalue(kindred, row++, 0), rest);
 		found = run_batch(session, queries, count);
 	}
-	appendStringInfoString(&session->deferred, "ROLLBACK TO ahead; RELEASE ahead;");
+	appendStringInfoString(&session->deferred, END_AHEAD);
 	known_lookup(session->known, shape)->hopeless = !found || !known_lookup(session->known, sql);
 	PQclear(kindred);
+	return NULL;
+}
+
+/* Likewise, if the scout has sent it as the first of several that only read. */
+static PGresult *
+run_scouted(Session *session, const char *sql)
+{
+	for (int i = 1; i < session->nscouted; i++)
+	{
+		char **series = &session->scouted[i];
+		PGresult *result;
+		int count = 0;
+
+		if (series[-1] || !series[0] || strcmp(series[0], sql) != 0)
+			continue;
+		if (failed(result = pass_on(session, "SAVEPOINT ahead")))
+			return result;
+		while (series[count])
+			count++;
+		(void) run_batch(session, series, count);
+		appendStringInfoString(&session->deferred, END_AHEAD);
+	}
 	return NULL;
 }
 
@@ -275,6 +307,32 @@ is_command(const char *sql, const char *words)
 	return pg_strncasecmp(sql, words, strlen(words)) == 0;
 }
 
+static bool
+returns_no_rows(const char *sql)
+{
+	return is_command(sql, "LOCK TABLE ") || is_command(sql, "SET ") || is_command(sql, "RESET ") ||
+		   is_command(sql, "PREPARE ") || is_command(sql, "BEGIN");
+}
+
+/* To the scout, the catalogs are empty and each function returns "f".  It soon gives up. */
+static void
+answer_scout(Session *session, const char *sql)
+{
+	PGresult *result = PQmakeEmptyPGresult(NULL, PGRES_TUPLES_OK);
+	bool only_reads = is_command(sql, "SELECT") && !strstr(sql, "set_config");
+
+	if ((session->nscouted > 0 || is_command(sql, "BEGIN")) &&
+		session->nscouted < QUERIES_PER_BATCH)
+		session->scouted[session->nscouted++] = only_reads ? pg_strdup(sql) : NULL;
+	PQsetResultAttrs(result, 1, &(PGresAttDesc){""});
+	if (!strstr(sql, "FROM"))
+		PQsetvalue(result, 0, 0, "f", 1);
+	if (!returns_no_rows(sql))
+		append_rows(&session->out, result);
+	append_message(&session->out, 'C', "", 1);
+	PQclear(result);
+}
+
 static void
 answer(Session *session, const char *sql)
 {
@@ -282,8 +340,7 @@ answer(Session *session, const char *sql)
 	PGresult *error = NULL;
 	Known *known;
 
-	if (is_lock || is_command(sql, "SET ") || is_command(sql, "PREPARE ") ||
-		is_command(sql, "BEGIN"))
+	if (returns_no_rows(sql))
 	{
 		appendStringInfo(&session->deferred, "%s;",
 						 is_lock && session->instead_of_locks ? session->instead_of_locks : sql);
@@ -291,7 +348,7 @@ answer(Session *session, const char *sql)
 		return;
 	}
 
-	if (!known_lookup(session->known, sql))
+	if (!known_lookup(session->known, sql) && (error = run_scouted(session, sql)) == NULL)
 		error = run_ahead(session, sql);
 	known = known_lookup(session->known, sql);
 	if (!error && known && known->reply)
@@ -328,16 +385,12 @@ send_ready(Session *session, int client)
 }
 
 static void
-serve(Session *session, int client)
+serve(Session *session, int client, void (*reply)(Session *, const char *))
 {
 	static const char *const parameters[] = {"server_version", "client_encoding", "is_superuser",
 											 "standard_conforming_strings"};
 	FILE *input = fdopen(client, "r");
 	char *sql;
-
-	initStringInfo(&session->deferred);
-	initStringInfo(&session->out);
-	session->known = known_create(QUERIES_PER_BATCH, NULL);
 
 	/* Only our user can open the socket, so whoever comes is let in. */
 	if (!input || (sql = read_body(input)) == NULL)
@@ -356,73 +409,90 @@ serve(Session *session, int client)
 
 	for (pfree(sql); fgetc(input) == 'Q' && (sql = read_body(input)) != NULL; pfree(sql))
 	{
-		answer(session, sql);
+		reply(session, sql);
 		send_ready(session, client);
 	}
+	fclose(input);
 }
 
-/* The directory must be ours until pg_dump has connected, or anybody could answer it. */
-static struct sockaddr_un address = {.sun_family = AF_UNIX};
+/*
+ * The directory must be ours until pg_dump has connected, or anybody could answer it.
+ * It has a socket for each of the two ports.
+ */
+static char directory[MAXPGPATH];
 static pid_t parent;
 
-static void
-remove_socket(void)
+static struct sockaddr_un
+address_of(int port)
 {
-	if (!address.sun_path[0])
-		return;
-	unlink(address.sun_path);
-	get_parent_directory(address.sun_path);
-	rmdir(address.sun_path);
-	address.sun_path[0] = '\0';
+	struct sockaddr_un address = {.sun_family = AF_UNIX};
+
+	snprintf(address.sun_path, sizeof(address.sun_path), "%s/.s.PGSQL.%d", directory, port);
+	return address;
+}
+
+static void
+remove_directory(void)
+{
+	for (int port = PROXY_SCOUT_PORT; directory[0] && port <= PROXY_PORT; port++)
+	{
+		struct sockaddr_un address = address_of(port);
+
+		unlink(address.sun_path);
+	}
+	rmdir(directory);
+	directory[0] = '\0';
 }
 
 static void
 clean_up(void)
 {
 	if (getppid() != parent)
-		remove_socket();
+		remove_directory();
 }
 
-static int
-open_socket(char **conninfo)
+static struct pollfd
+listen_at(int port)
 {
-	char directory[] = P_tmpdir "/pg_syncpool.XXXXXX";
-	int listener;
+	struct sockaddr_un address = address_of(port);
+	int listener = socket(AF_UNIX, SOCK_STREAM, 0);
 
-	if (parent == 0)
-		atexit(clean_up);
-	parent = getpid();
-	remove_socket();
-	if (!mkdtemp(directory))
-		fail("could not create directory \"%s\": %m", directory);
-	snprintf(address.sun_path, sizeof(address.sun_path), "%s/.s.PGSQL.1", directory);
-	if ((listener = socket(AF_UNIX, SOCK_STREAM, 0)) < 0 ||
-		bind(listener, (struct sockaddr *) &address, sizeof(address)) < 0 ||
+	if (listener < 0 || bind(listener, (struct sockaddr *) &address, sizeof(address)) < 0 ||
 		listen(listener, 1) < 0)
 		fail("could not create socket \"%s\": %m", address.sun_path);
-	*conninfo = psprintf("host=%s port=1 user=pg_syncpool dbname=source", directory);
-	return listener;
+	return (struct pollfd){.fd = listener, .events = POLLIN};
 }
 
 /*
- * Starts the proxy for one run of pg_dump, and sets the connection string for that.
+ * Starts the proxy for one scout and then one run of pg_dump, and sets the host for these.
  * If instead_of_locks is not NULL, it replaces each LOCK TABLE.  Returns the process ID.
  */
 pid_t
 proxy_start(Server *source, Server *target, const char *instead_of_locks, bool quiet,
-			char **conninfo)
+			const char **host)
 {
-	Session session = {.instead_of_locks = instead_of_locks};
-	struct pollfd listener = {.fd = open_socket(conninfo), .events = POLLIN};
+	Session session = {source, instead_of_locks};
+	struct pollfd listeners[2];
 	pid_t pid;
 	int client;
+
+	if (parent == 0)
+		atexit(clean_up);
+	parent = getpid();
+	remove_directory();
+	strlcpy(directory, P_tmpdir "/pg_syncpool.XXXXXX", sizeof(directory));
+	if ((*host = mkdtemp(directory)) == NULL)
+		fail("could not create directory \"%s\": %m", directory);
+	listeners[0] = listen_at(PROXY_SCOUT_PORT);
+	listeners[1] = listen_at(PROXY_PORT);
 
 	fflush(NULL);
 	if ((pid = fork()) < 0)
 		fail("could not start a process: %m");
 	if (pid > 0)
 	{
-		close(listener.fd);
+		close(listeners[0].fd);
+		close(listeners[1].fd);
 		return pid;
 	}
 
@@ -435,15 +505,20 @@ proxy_start(Server *source, Server *target, const char *instead_of_locks, bool q
 	if (quiet)
 		pg_logging_set_level(PG_LOG_OFF);
 
-	session.source = server_connect_again(source);
-	while (poll(&listener, 1, 100) <= 0)
+	initStringInfo(&session.deferred);
+	initStringInfo(&session.out);
+	session.known = known_create(QUERIES_PER_BATCH, NULL);
+	while (poll(listeners, 2, 100) <= 0 || !listeners[1].revents)
 	{
 		if (getppid() != parent)
 			exit(EXIT_FAILURE);
+		if (listeners[0].revents)
+			serve(&session, accept(listeners[0].fd, NULL, NULL), answer_scout);
 	}
-	client = accept(listener.fd, NULL, NULL);
-	remove_socket();
-	serve(&session, client);
+	client = accept(listeners[1].fd, NULL, NULL);
+	remove_directory();
+	session.source = server_connect_again(source);
+	serve(&session, client, answer);
 	server_disconnect(session.source);
 	_exit(EXIT_SUCCESS);
 }

@@ -33,7 +33,7 @@ sub create_objects
 sub round_trips
 {
 	my $since = -s $source->logfile;
-	cli_ok($m, 'check', 0, qr/can be migrated/, 'check');
+	cli_ok($m, 'check --exclude-table=v1', 0, qr/can be migrated/, 'check');
 	return log_count($source, qr/LOG: +statement:/, $since);
 }
 
@@ -42,6 +42,8 @@ create_objects(1 .. 3);
 my $few = round_trips();
 create_objects(4 .. 30);
 is(round_trips(), $few, 'ten times the objects take no more round trips');
+is(log_count($source, qr/statement: SELECT [^;]* FROM pg_ts_parser$/m),
+	0, 'nor does each catalog take one');
 
 # pg_dump must not apply to the proxy what is meant for the servers.
 admin($m, 'source', 'ALTER DATABASE shop SET standard_conforming_strings = off');
