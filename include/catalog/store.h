@@ -69,6 +69,9 @@ extern List *syncpool_store_rows(SyncpoolStore *store, Oid subid, Oid relid);
 extern void syncpool_store_delete(SyncpoolStore *store, Oid subid, Oid relid);
 extern void syncpool_store_add(SyncpoolStore *store, Oid subid, const void *row);
 
+/* For a relation with at most one row for each table: replaces that row, or adds it. */
+extern void syncpool_store_put(SyncpoolStore *store, Oid subid, Oid relid, const void *row);
+
 extern void syncpool_scan_begin(SyncpoolScan *scan, SyncpoolStore *store, Oid subid, Oid relid);
 
 /*

@@ -55,18 +55,6 @@ extern void syncpool_check_local_capacity(const SyncpoolSyncCheck *sync);
 /* target.c */
 extern void syncpool_check_target(SyncpoolSyncCheck *sync, const SyncpoolCheckedTable *table);
 
-/* The position of a column among the published ones, or -1. */
-static inline int
-syncpool_published_as(const SyncpoolSource *source, const char *name)
-{
-	for (int i = 0; i < source->natts; i++)
-	{
-		if (strcmp(source->attnames[i], name) == 0)
-			return i;
-	}
-	return -1;
-}
-
 /* columns.c.  For a table that is described. */
 extern void syncpool_check_columns(const SyncpoolSyncCheck *sync, const SyncpoolCheckedTable *table,
 								   Relation rel);

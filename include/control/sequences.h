@@ -20,7 +20,10 @@ typedef struct SyncpoolSequence
 	bool has_counterpart;
 	const char *problem; /* a sentence on why the publisher's value is unknown, or NULL */
 	SyncpoolSequenceValue remote;
-	SyncpoolSequenceValue local; /* set by syncpool_sequence_compare() */
+
+	/* Set by syncpool_sequence_compare(). */
+	SyncpoolSequenceValue local;
+	bool cycles;
 } SyncpoolSequence;
 
 typedef struct SyncpoolSequences

@@ -14,19 +14,27 @@ extern void syncpool_require_preload(void);
 /* May the current user read every row of the table? */
 extern bool syncpool_may_read(Oid relid);
 
-/* False if the subscription has password_required = false and we are no superuser. */
-extern bool syncpool_may_alter(const Subscription *sub);
+/* Raises an error if core syncs the subscription. */
+extern void syncpool_require_pooled(const Subscription *sub);
+
+/* An argument, with an error by this name if it is null. */
+extern Datum syncpool_arg_required(FunctionCallInfo fcinfo, int argno, const char *name);
 
 /*
  * The subscription named by the first argument, which the caller must be able
  * to alter.  Every function that changes anything, or that reads the
- * publisher's tables or catalog, starts with this.  sync_sequences() is the
- * exception: for other owners it keeps to what is published.
+ * publisher's tables or catalog, starts with this.
  *
  * It raises an error until the extension has been updated, so a function that
  * starts with it is never called through an older SQL definition.
  */
 extern Subscription *syncpool_arg_owned_subscription(FunctionCallInfo fcinfo);
+
+/*
+ * The same, but any owner will do even if the subscription has password_required = false.
+ * For sync_sequences(), which gives such an owner only what goes with published tables.
+ */
+extern Subscription *syncpool_arg_subscription_without_password(FunctionCallInfo fcinfo);
 
 /* For one that only reports progress: the caller owns it or is a member of pg_monitor. */
 extern Subscription *syncpool_arg_visible_subscription(FunctionCallInfo fcinfo);

@@ -57,7 +57,10 @@ typedef struct SyncpoolSubscriptionRel
 	XLogRecPtr lsn;
 } SyncpoolSubscriptionRel;
 
-/* Those for the tree and for its root's ancestors.  NULL is the catalog snapshot. */
+/* Those that have this OID in this column.  NULL is the catalog snapshot. */
+extern List *syncpool_subscription_rels(AttrNumber column, Oid value, Snapshot snapshot);
+
+/* Those for the tree and for its root's ancestors. */
 extern List *syncpool_tree_subscriptions(List *tree, Snapshot snapshot);
 
 /*

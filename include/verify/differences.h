@@ -39,7 +39,6 @@ extern bool syncpool_differences_find(SyncpoolVerifier *verifier, const Syncpool
 									  const SyncpoolSearch *search, SyncpoolPassStop *why);
 
 /* detail.c */
-extern bool syncpool_field_is_kept(SyncpoolCodec *codec, SyncpoolSourceField field, uint64 hash);
 extern void syncpool_compared_name_rows(SyncpoolVerifier *verifier, SyncpoolCompared *table,
 										const SyncpoolCut *cut, const SyncpoolDigest *digest);
 

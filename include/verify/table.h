@@ -110,8 +110,7 @@ extern void syncpool_compared_conclude(SyncpoolCompared *table, SyncpoolVerdict 
 /* Those that return false have given the table its detail. */
 
 /* target.c */
-extern bool syncpool_compared_inspect(SyncpoolCompared *table, Oid subid);
-extern bool syncpool_compared_inspect_storage(SyncpoolCompared *table, Oid subid);
+extern bool syncpool_compared_inspect(SyncpoolCompared *table, Oid subid, bool must_be_synced);
 extern bool syncpool_compared_unchanged(SyncpoolCompared *table, Oid subid);
 
 /* columns.c */

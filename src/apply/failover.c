@@ -19,6 +19,7 @@
 
 #include "apply/worker.h"
 #include "base/stop_point.h"
+#include "base/system.h"
 #include "catalog/records.h"
 #include "compat.h"
 #include "target/origin.h"
@@ -112,7 +113,6 @@ check_cutover(SyncpoolRecord *record, void *arg)
 {
 	Check *check = arg;
 	XLogRecPtr end;
-	XLogRecPtr lsn;
 
 	if (record->state != SYNCPOOL_SYNCED || record->publisher_id != check->now.publisher_id)
 		return;
@@ -129,7 +129,7 @@ check_cutover(SyncpoolRecord *record, void *arg)
 						 quote_qualified_identifier(get_namespace_name(
 														get_rel_namespace(record->relid)),
 													get_rel_name(record->relid)));
-	if (GetSubscriptionRelState(record->subid, record->relid, &lsn) == SUBREL_STATE_SYNCDONE)
+	if (syncpool_rel_state(record->subid, record->relid) == SUBREL_STATE_SYNCDONE)
 	{
 		check->any_unready = true;
 		check->lost_from = end;

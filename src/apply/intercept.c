@@ -29,6 +29,7 @@
 #include "apply/state.h"
 #include "apply/worker.h"
 #include "base/stop_point.h"
+#include "base/system.h"
 #include "base/xact.h"
 #include "catalog/watches.h"
 #include "compat.h"
@@ -182,8 +183,6 @@ end_streamed(TransactionId xid, bool aborted)
 		{
 			SyncpoolWatchRecord record = {.kind = SYNCPOOL_NOTE_PARTITION,
 										  .at = (int64) ((uint64) xid << 32 | root->partition)};
-			XLogRecPtr lsn;
-			char state;
 
 			if (!began)
 				syncpool_xact_begin();
@@ -191,8 +190,7 @@ end_streamed(TransactionId xid, bool aborted)
 			record.relid =
 				RangeVarGetRelid(makeRangeVar(NameStr(root->nspname), NameStr(root->relname), -1),
 								 NoLock, true);
-			state = GetSubscriptionRelState(MySubscription->oid, record.relid, &lsn);
-			if (state == SUBREL_STATE_READY || state == SUBREL_STATE_SYNCDONE)
+			if (syncpool_state_is_synced(syncpool_rel_state(MySubscription->oid, record.relid)))
 				syncpool_watch_record_add(MySubscription->oid, &record);
 		}
 		roots = foreach_delete_current(roots, root);

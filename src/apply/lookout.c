@@ -7,6 +7,7 @@
 #include "apply/lookout.h"
 #include "apply/state.h"
 #include "base/settings.h"
+#include "base/system.h"
 #include "base/wait.h"
 #include "catalog/watches.h"
 #include "compat.h"
@@ -18,15 +19,8 @@ BackgroundWorkerHandle *
 syncpool_lookout_launch(const Subscription *sub)
 {
 	SyncpoolWatcherArguments arguments = {sub->dbid, sub->oid, sub->owner};
-	BackgroundWorker worker = {
-		.bgw_name = "syncpool watcher",
-		.bgw_type = "syncpool watcher",
-		.bgw_flags = BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION,
-		.bgw_start_time = BgWorkerStart_RecoveryFinished,
-		.bgw_restart_time = BGW_NEVER_RESTART,
-		.bgw_library_name = "pg_syncpool",
-		.bgw_function_name = "syncpool_watcher_main",
-	};
+	BackgroundWorker worker = syncpool_background_worker("syncpool watcher",
+														 "syncpool_watcher_main");
 	BackgroundWorkerHandle *handle;
 
 	memcpy(worker.bgw_extra, &arguments, sizeof(arguments));

@@ -180,12 +180,7 @@ syncpool_record_get(Oid subid, Oid relid, SyncpoolRecord *record)
 void
 syncpool_record_put(const SyncpoolRecord *record)
 {
-	SyncpoolScan scan;
-
-	syncpool_scan_begin(&scan, &tables, record->subid, record->relid);
-	(void) syncpool_scan_next(&scan, NULL);
-	syncpool_scan_write(&scan, record);
-	syncpool_scan_end(&scan, true);
+	syncpool_store_put(&tables, record->subid, record->relid, record);
 }
 
 void

@@ -42,12 +42,7 @@ syncpool_repair_records_delete(Oid subid, Oid relid)
 void
 syncpool_repair_record_put(Oid subid, const SyncpoolRepairRecord *record)
 {
-	SyncpoolScan scan;
-
-	syncpool_scan_begin(&scan, &repairs, subid, record->relid);
-	(void) syncpool_scan_next(&scan, NULL);
-	syncpool_scan_write(&scan, record);
-	syncpool_scan_end(&scan, true);
+	syncpool_store_put(&repairs, subid, record->relid, record);
 }
 
 List *

@@ -242,6 +242,17 @@ syncpool_store_rows(SyncpoolStore *store, Oid subid, Oid relid)
 }
 
 void
+syncpool_store_put(SyncpoolStore *store, Oid subid, Oid relid, const void *row)
+{
+	SyncpoolScan scan;
+
+	syncpool_scan_begin(&scan, store, subid, relid);
+	(void) syncpool_scan_next(&scan, NULL);
+	syncpool_scan_write(&scan, row);
+	syncpool_scan_end(&scan, true);
+}
+
+void
 syncpool_store_add(SyncpoolStore *store, Oid subid, const void *row)
 {
 	SyncpoolScan scan = {.store = store, .subid = subid, .rel = open_store(store)};

@@ -17,10 +17,12 @@
 #include "utils/builtins.h"
 #include "utils/snapmgr.h"
 
+#include "base/system.h"
 #include "catalog/records.h"
 #include "catalog/workers.h"
-#include "compat.h"
 #include "check/check.h"
+#include "compat.h"
+#include "pool/launcher.h"
 
 /* One large table can be split among workers, so any number of tables counts. */
 static bool
@@ -128,19 +130,17 @@ origin_takes_room(const SyncpoolCheck *check, RepOriginId id, const char *name)
 static int
 origins_taken(const SyncpoolCheck *check)
 {
-	Relation rel = table_open(ReplicationOriginRelationId, AccessShareLock);
-	SysScanDesc scan = systable_beginscan(rel, InvalidOid, false, GetActiveSnapshot(), 0, NULL);
 	int count = 0;
-	HeapTuple tuple;
 
-	while ((tuple = systable_getnext(scan)) != NULL)
+	foreach_ptr(HeapTupleData, tuple,
+				syncpool_system_rows(ReplicationOriginRelationId, InvalidOid, 0, 0,
+									 GetActiveSnapshot()))
+
 	{
 		Form_pg_replication_origin origin = (Form_pg_replication_origin) GETSTRUCT(tuple);
 
 		count += origin_takes_room(check, origin->roident, text_to_cstring(&origin->roname));
 	}
-	systable_endscan(scan);
-	table_close(rel, AccessShareLock);
 	return count;
 }
 
@@ -167,19 +167,11 @@ static int
 apply_workers_taken(const SyncpoolCheck *check)
 {
 	int count = check->watched->apply_pid == 0;
-	List *subids = NIL;
-	Relation rel = table_open(SubscriptionRelationId, AccessShareLock);
-	SysScanDesc scan = systable_beginscan(rel, InvalidOid, false, GetActiveSnapshot(), 0, NULL);
-	HeapTuple tuple;
-
-	while ((tuple = systable_getnext(scan)) != NULL)
-		subids = lappend_oid(subids, ((Form_pg_subscription) GETSTRUCT(tuple))->oid);
-	systable_endscan(scan);
-	table_close(rel, AccessShareLock);
+	List *subscriptions = syncpool_subscriptions();
 
 	LWLockAcquire(LogicalRepWorkerLock, LW_SHARED);
-	foreach_oid(subid, subids)
-		count += logicalrep_worker_find(subid, InvalidOid, true) != NULL;
+	foreach_ptr(SyncpoolSubInfo, sub, subscriptions)
+		count += logicalrep_worker_find(sub->subid, InvalidOid, true) != NULL;
 	LWLockRelease(LogicalRepWorkerLock);
 	return count;
 }

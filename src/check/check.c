@@ -17,7 +17,6 @@
 #include "check/check.h"
 #include "compat.h"
 
-PGDLLEXPORT Datum syncpool_check(PG_FUNCTION_ARGS);
 PG_FUNCTION_INFO_V1(syncpool_check);
 
 static void

@@ -16,6 +16,7 @@
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
+#include "base/system.h"
 #include "catalog/records.h"
 #include "check/local.h"
 #include "check/switchover.h"
@@ -31,22 +32,14 @@ label(const SyncpoolRemoteTable *table)
 	return psprintf("%s.%s", table->nspname, table->relname);
 }
 
-static bool
-is_subscribed(const SyncpoolCheck *check, Oid relid)
-{
-	return OidIsValid(relid) && SearchSysCacheExists2(SUBSCRIPTIONRELMAP, ObjectIdGetDatum(relid),
-													  ObjectIdGetDatum(check->sub->oid));
-}
-
 void
 syncpool_check_unsubscribed(SyncpoolCheck *check)
 {
 	foreach_ptr(const SyncpoolRemoteTable, table, check->inventory->tables)
 	{
-		Oid relid = syncpool_remote_is_listed(table) ? syncpool_remote_counterpart(table) :
-													   InvalidOid;
+		Oid relid = syncpool_remote_counterpart(table);
 
-		if (!syncpool_remote_is_listed(table) || is_subscribed(check, relid))
+		if (!syncpool_remote_is_listed(table) || syncpool_is_subscribed(check->sub->oid, relid))
 			continue;
 		syncpool_check_report(
 			check, SYNCPOOL_ERROR, "unsubscribed", relid,
@@ -82,7 +75,8 @@ check_source(SyncpoolRecord *record, void *arg)
 
 	if (record->state == SYNCPOOL_SYNCED && OidIsValid(record->source_oid) && table &&
 		table->listings != NIL && table->oid != record->source_oid &&
-		is_subscribed(check, record->relid) && may_be_publisher(check, record->publisher_id))
+		syncpool_is_subscribed(check->sub->oid, record->relid) &&
+		may_be_publisher(check, record->publisher_id))
 		syncpool_check_report(check, SYNCPOOL_ERROR, "replaced", record->relid,
 							  "the publisher's table of this name is not the one that was copied",
 							  "Copy it again with syncpool.resync().");
@@ -304,17 +298,6 @@ syncpool_check_large_objects(SyncpoolCheck *check)
 		"--exclude-schema='*'.");
 }
 
-static bool
-cycles(Oid relid)
-{
-	HeapTuple tuple = SearchSysCache1(SEQRELID, ObjectIdGetDatum(relid));
-	bool result = HeapTupleIsValid(tuple) && ((Form_pg_sequence) GETSTRUCT(tuple))->seqcycle;
-
-	if (HeapTupleIsValid(tuple))
-		ReleaseSysCache(tuple);
-	return result;
-}
-
 static void
 compare_sequence(SyncpoolSequence *sequence, void *check)
 {
@@ -328,7 +311,7 @@ compare_sequence(SyncpoolSequence *sequence, void *check)
 					 (long long) sequence->remote.last_value),
 			"Stop writes, then call syncpool.sync_sequences() with "
 			"include_unsubscribed => true.");
-	else if (order == SYNCPOOL_SEQUENCE_AHEAD && cycles(sequence->relid))
+	else if (order == SYNCPOOL_SEQUENCE_AHEAD && sequence->cycles)
 		syncpool_check_report(check, SYNCPOOL_WARNING, "sequence", sequence->relid,
 							  psprintf("sequence \"%s\" cycles, and the publisher's is at an "
 									   "earlier value, %lld",

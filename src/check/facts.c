@@ -7,6 +7,7 @@
 #include "access/transam.h"
 #include "utils/lsyscache.h"
 
+#include "base/system.h"
 #include "check/facts.h"
 #include "common/tokens.h"
 #include "compat.h"
@@ -26,20 +27,10 @@ typedef struct Type
 } Type;
 
 static HTAB *
-create_index(Size entrysize)
-{
-	HASHCTL control = {.keysize = sizeof(Oid),
-					   .entrysize = entrysize,
-					   .hcxt = CurrentMemoryContext};
-
-	return hash_create("syncpool facts", 64, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
-}
-
-static HTAB *
 index_types(SyncpoolDb *db, const char *all_rules)
 {
 	SyncpoolResult *result = syncpool_query(db, "check/types", "all_rules", all_rules, NULL);
-	HTAB *types = create_index(sizeof(Type));
+	HTAB *types = syncpool_hash_table("syncpool facts", sizeof(Oid), sizeof(Type));
 
 	for (int row = 0; row < result->count; row++)
 	{
@@ -60,7 +51,7 @@ syncpool_facts_begin(SyncpoolConn *conn)
 	SyncpoolFacts *facts = palloc(sizeof(SyncpoolFacts));
 
 	facts->version = conn->version;
-	facts->tables = create_index(sizeof(SyncpoolTableFacts));
+	facts->tables = syncpool_hash_table("syncpool facts", sizeof(Oid), sizeof(SyncpoolTableFacts));
 	facts->remote_types = index_types(syncpool_publisher_db(conn), "false");
 	facts->local_types = index_types(syncpool_local_db(), "true");
 	return facts;

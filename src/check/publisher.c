@@ -8,6 +8,7 @@
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
+#include "base/system.h"
 #include "check/check.h"
 #include "compat.h"
 #include "load/legacy.h"
@@ -103,7 +104,6 @@ check_unsubscribed_tables(SyncpoolSyncCheck *sync)
 
 	foreach_ptr(const SyncpoolRemoteTable, table, check->inventory->tables)
 	{
-		XLogRecPtr lsn;
 		Oid relid;
 
 		if (!syncpool_remote_is_listed(table))
@@ -116,8 +116,8 @@ check_unsubscribed_tables(SyncpoolSyncCheck *sync)
 										   table->nspname, table->relname),
 								  "Create it, then run ALTER SUBSCRIPTION ... REFRESH "
 								  "PUBLICATION.");
-		else if (GetSubscriptionRelState(check->sub->oid, relid, &lsn) == SUBREL_STATE_UNKNOWN &&
-				 add_table(sync, relid) && count++ == 0)
+		else if (!syncpool_is_subscribed(check->sub->oid, relid) && add_table(sync, relid) &&
+				 count++ == 0)
 			first = relid;
 	}
 
@@ -342,7 +342,6 @@ examine_publisher(void *arg)
 										   "slot", check->sub->slotname, "ours",
 										   syncpool_check_own_names(check), NULL);
 	List *chunk = NIL;
-	ListCell *cell;
 
 	syncpool_check_rules(check, "publisher");
 	check_own_slot(check, state);
@@ -352,10 +351,10 @@ examine_publisher(void *arg)
 	syncpool_check_publisher_capacity(sync, state);
 
 	sync->facts = syncpool_facts_begin(check->conn);
-	foreach(cell, sync->tables)
+	foreach_ptr(SyncpoolCheckedTable, table, sync->tables)
 	{
-		chunk = lappend(chunk, lfirst(cell));
-		if (list_length(chunk) == CHUNK || !lnext(sync->tables, cell))
+		chunk = lappend(chunk, table);
+		if (list_length(chunk) == CHUNK || table == llast(sync->tables))
 		{
 			check_chunk(sync, chunk);
 			chunk = NIL;

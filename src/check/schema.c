@@ -10,7 +10,6 @@
 #include "check/schema.h"
 #include "compat.h"
 
-PGDLLEXPORT Datum syncpool_compare_schema(PG_FUNCTION_ARGS);
 PG_FUNCTION_INFO_V1(syncpool_compare_schema);
 
 static bool

@@ -36,6 +36,7 @@
 #include "utils/syscache.h"
 
 #include "base/error.h"
+#include "base/system.h"
 #include "check/check.h"
 #include "check/local.h"
 #include "common/tokens.h"
@@ -395,23 +396,16 @@ examine_type(Examination *exam, Oid type)
 						  NULL :
 						  SearchSysCacheCopy1(TYPEOID, ObjectIdGetDatum(type));
 	Form_pg_type form = tuple ? (Form_pg_type) GETSTRUCT(tuple) : NULL;
-	Relation rel;
-	ScanKeyData key;
-	SysScanDesc scan;
 
 	if (!form)
 		return;
 	examine_type(exam, form->typtype == TYPTYPE_DOMAIN ? form->typbasetype : form->typelem);
 
-	rel = table_open(ConstraintRelationId, AccessShareLock);
-	ScanKeyInit(&key, Anum_pg_constraint_contypid, BTEqualStrategyNumber, F_OIDEQ,
-				ObjectIdGetDatum(type));
-	scan = systable_beginscan(rel, ConstraintTypidIndexId, true, NULL, 1, &key);
-	while ((tuple = systable_getnext(scan)) != NULL)
-		examine_text(exam, text_attribute(CONSTROID, tuple, Anum_pg_constraint_conbin), "domain",
-					 NameStr(form->typname));
-	systable_endscan(scan);
-	table_close(rel, AccessShareLock);
+	foreach_ptr(HeapTupleData, constraint,
+				syncpool_system_rows(ConstraintRelationId, ConstraintTypidIndexId,
+									 Anum_pg_constraint_contypid, type, NULL))
+		examine_text(exam, text_attribute(CONSTROID, constraint, Anum_pg_constraint_conbin),
+					 "domain", NameStr(form->typname));
 }
 
 static void
@@ -434,7 +428,7 @@ examine_constraints(Examination *exam, const SyncpoolCheckedTable *table, Relati
 
 		if (column->attgenerated ||
 			(table->described &&
-			 syncpool_published_as(&table->source, NameStr(column->attname)) < 0))
+			 syncpool_source_column(&table->source, NameStr(column->attname)) < 0))
 			examine_text(exam, constraints->defval[i].adbin, "column", NameStr(column->attname));
 	}
 	for (int i = 0; i < desc->natts; i++)
@@ -467,14 +461,7 @@ syncpool_check_search_path(SyncpoolSyncCheck *sync, const SyncpoolCheckedTable *
 	Examination exam = {.sync = sync, .relid = table->relid};
 
 	if (sync->functions == NULL)
-	{
-		HASHCTL control = {.keysize = sizeof(Oid),
-						   .entrysize = sizeof(Verdict),
-						   .hcxt = CurrentMemoryContext};
-
-		sync->functions = hash_create("syncpool functions", 64, &control,
-									  HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
-	}
+		sync->functions = syncpool_hash_table("syncpool functions", sizeof(Oid), sizeof(Verdict));
 
 	examine_constraints(&exam, table, rel);
 	examine_indexes(&exam, rel);

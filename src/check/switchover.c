@@ -50,7 +50,6 @@ typedef struct Step
 	void (*function)(SyncpoolCheck *check);
 } Step;
 
-PGDLLEXPORT Datum syncpool_check_switchover(PG_FUNCTION_ARGS);
 PG_FUNCTION_INFO_V1(syncpool_check_switchover);
 
 static void

@@ -123,7 +123,7 @@ is_published(const SyncpoolSource *source, Relation root, int attnum)
 											NULL;
 
 	return column && !column->attgenerated &&
-		   syncpool_published_as(source, NameStr(column->attname)) >= 0;
+		   syncpool_source_column(source, NameStr(column->attname)) >= 0;
 }
 
 /*

@@ -9,17 +9,18 @@
 #include "tcop/utility.h"
 #include "utils/lsyscache.h"
 
-#include "catalog/workers.h"
+#include "base/system.h"
 #include "catalog/watches.h"
+#include "catalog/workers.h"
 #include "compat.h"
+#include "control/handover.h"
 #include "pool/request.h"
 #include "pool/state.h"
 #include "sql/access.h"
-#include "control/handover.h"
 #include "sync/state.h"
 #include "target/origin.h"
-#include "target/truncate.h"
 #include "target/table.h"
+#include "target/truncate.h"
 
 PG_FUNCTION_INFO_V1(syncpool_take_over);
 PG_FUNCTION_INFO_V1(syncpool_set_enabled);
@@ -38,15 +39,6 @@ lock_own_subscription(FunctionCallInfo fcinfo, const char *function)
 	PreventCommandIfReadOnly(function);
 	syncpool_lock_subscription(subid);
 	return GetSubscription(subid, false);
-}
-
-static void
-require_pooled(const Subscription *sub)
-{
-	if (!syncpool_is_pooled(sub->oid))
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("subscription \"%s\" is synced by core, not by the pool", sub->name),
-				errhint("Hand it to the pool with syncpool.set_enabled()."));
 }
 
 /* The last step of CREATE EXTENSION. */
@@ -73,19 +65,18 @@ Datum
 syncpool_set_enabled(PG_FUNCTION_ARGS)
 {
 	Oid subid = syncpool_arg_owned_subscription(fcinfo)->oid;
+	bool enabled;
 
 	PreventCommandIfReadOnly("syncpool.set_enabled()");
-	if (PG_ARGISNULL(1))
-		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED), errmsg("enabled must not be null"));
-
-	if (PG_GETARG_BOOL(1))
+	enabled = DatumGetBool(syncpool_arg_required(fcinfo, 1, "enabled"));
+	if (enabled)
 		syncpool_lock_subscription(subid);
 	else
 		syncpool_await_handover(subid);
 
-	if (PG_GETARG_BOOL(1) && !syncpool_is_pooled(subid))
+	if (enabled && !syncpool_is_pooled(subid))
 		syncpool_take_from_core(subid);
-	else if (!PG_GETARG_BOOL(1) && syncpool_is_pooled(subid))
+	else if (!enabled && syncpool_is_pooled(subid))
 		syncpool_hand_to_core(subid);
 	PG_RETURN_VOID();
 }
@@ -128,7 +119,7 @@ syncpool_resync(PG_FUNCTION_ARGS)
 	Subscription *sub = lock_own_subscription(fcinfo, "syncpool.resync()");
 	List *relids = syncpool_arg_tables(fcinfo, 1, sub);
 
-	require_pooled(sub);
+	syncpool_require_pooled(sub);
 	if (sub->twophasestate == LOGICALREP_TWOPHASE_STATE_ENABLED)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("cannot resync tables of subscription \"%s\" while two_phase is enabled",
@@ -166,17 +157,16 @@ syncpool_prioritize(PG_FUNCTION_ARGS)
 	List *relids = syncpool_arg_tables(fcinfo, 1, sub);
 	int64 highest = 0;
 
-	require_pooled(sub);
+	syncpool_require_pooled(sub);
 	syncpool_records_visit(sub->oid, note_priority, &highest);
 	foreach_oid(relid, relids)
 	{
 		SyncpoolRecord record;
-		XLogRecPtr lsn;
-		char state = GetSubscriptionRelState(sub->oid, relid, &lsn);
 
 		/* A table that core began gets its record when it is adopted. */
-		if (syncpool_record_get(sub->oid, relid, &record) ? record.state == SYNCPOOL_SYNCED :
-															state != SUBREL_STATE_INIT)
+		if (syncpool_record_get(sub->oid, relid, &record) ?
+				record.state == SYNCPOOL_SYNCED :
+				syncpool_rel_state(sub->oid, relid) != SUBREL_STATE_INIT)
 			continue;
 		record.priority = highest + 1;
 		syncpool_record_put(&record);
@@ -191,7 +181,7 @@ syncpool_retry(PG_FUNCTION_ARGS)
 	Subscription *sub = syncpool_arg_owned_subscription(fcinfo);
 
 	PreventCommandDuringRecovery("syncpool.retry()");
-	require_pooled(sub);
+	syncpool_require_pooled(sub);
 	foreach_ptr(const SyncpoolWatchRecord, record, syncpool_watch_records(sub->oid, InvalidOid))
 	{
 		if (record->kind == SYNCPOOL_WATCH_FAILING)
@@ -209,7 +199,7 @@ syncpool_accept(PG_FUNCTION_ARGS)
 {
 	Subscription *sub = lock_own_subscription(fcinfo, "syncpool.accept()");
 
-	require_pooled(sub);
+	syncpool_require_pooled(sub);
 	foreach_oid(relid, syncpool_arg_tables(fcinfo, 1, sub))
 	{
 		List *records = syncpool_watch_records(sub->oid, relid);
@@ -232,7 +222,7 @@ syncpool_set_workers(PG_FUNCTION_ARGS)
 	Subscription *sub = lock_own_subscription(fcinfo, "syncpool.set_workers()");
 	int32 workers = PG_ARGISNULL(1) ? 0 : PG_GETARG_INT32(1);
 
-	require_pooled(sub);
+	syncpool_require_pooled(sub);
 	if (!PG_ARGISNULL(1) && workers < 1)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("number of workers must be at least 1"),

@@ -130,6 +130,18 @@ note_copied(SyncpoolRecord *record, void *relid)
 		*(Oid *) relid = record->relid;
 }
 
+static void
+refuse_handover(Oid subid, const char *detail)
+{
+	ereport(
+		ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+		errmsg("cannot hand subscription \"%s\" back to core's table synchronization yet",
+			   get_subscription_name(subid, false)),
+		errdetail_internal("%s", detail),
+		errhint(
+			"Try again once syncpool.tables shows it as synced, or start it over with syncpool.resync()."));
+}
+
 /* Core would copy all the rows into a table that has them already. */
 static void
 refuse_during_repair(Oid subid)
@@ -141,13 +153,8 @@ refuse_during_repair(Oid subid)
 
 		(void) syncpool_record_get(subid, relid, &record);
 		if (record.state != SYNCPOOL_SYNCED)
-			ereport(
-				ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("cannot hand subscription \"%s\" back to core's table synchronization yet",
-					   get_subscription_name(subid, false)),
-				errdetail("Table \"%s\" is being repaired.", get_rel_name(relid)),
-				errhint(
-					"Try again once syncpool.tables shows it as synced, or start it over with syncpool.resync()."));
+			refuse_handover(subid,
+							psprintf("Table \"%s\" is being repaired.", get_rel_name(relid)));
 	}
 }
 
@@ -169,15 +176,11 @@ syncpool_await_handover(Oid subid)
 		if (!SYNCPOOL_GUARD("handover-limit"))
 			deadline = syncpool_after(HANDOVER_WAIT_MS);
 		if (syncpool_until(deadline) == 0)
-			ereport(
-				ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("cannot hand subscription \"%s\" back to core's table synchronization yet",
-					   get_subscription_name(subid, false)),
-				errdetail(
+			refuse_handover(
+				subid,
+				psprintf(
 					"Table \"%s\" has been copied but has not caught up, and core cannot resume that.",
-					get_rel_name(copied)),
-				errhint(
-					"Try again once syncpool.tables shows it as synced, or start it over with syncpool.resync()."));
+					get_rel_name(copied)));
 
 		syncpool_request_drain(subid, syncpool_until(deadline));
 

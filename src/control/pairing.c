@@ -19,6 +19,7 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
+#include "base/system.h"
 #include "compat.h"
 #include "control/sequences.h"
 #include "publisher/db.h"
@@ -304,13 +305,12 @@ owner_is_subscribed(const Listed *remote, Oid subid)
 {
 	Oid schema = get_namespace_oid(remote->table_schema, true);
 	Oid relid = OidIsValid(schema) ? get_relname_relid(remote->table_name, schema) : InvalidOid;
-	XLogRecPtr lsn;
 
 	if (!OidIsValid(relid))
 		return false;
 	foreach_oid(member, find_all_inheritors(relid, NoLock, NULL))
 	{
-		if (GetSubscriptionRelState(subid, member, &lsn) != SUBREL_STATE_UNKNOWN)
+		if (syncpool_is_subscribed(subid, member))
 			return true;
 	}
 	return false;

@@ -21,10 +21,11 @@
 #include "utils/lsyscache.h"
 
 #include "base/stop_point.h"
+#include "base/system.h"
 #include "compat.h"
+#include "control/handover.h"
 #include "control/hooks.h"
 #include "pool/state.h"
-#include "control/handover.h"
 #include "target/table.h"
 
 /* Tests the bit for the table's name, after setting it if asked. */
@@ -69,18 +70,11 @@ syncpool_reuse_note_table(Oid relid)
 void
 syncpool_reuse_note_schema(Oid nspid)
 {
-	Relation catalog = table_open(RelationRelationId, AccessShareLock);
-	ScanKeyData key;
-	SysScanDesc scan;
-	HeapTuple tuple;
+	foreach_ptr(HeapTupleData, tuple,
+				syncpool_system_rows(RelationRelationId, InvalidOid, Anum_pg_class_relnamespace,
+									 nspid, NULL))
 
-	ScanKeyInit(&key, Anum_pg_class_relnamespace, BTEqualStrategyNumber, F_OIDEQ,
-				ObjectIdGetDatum(nspid));
-	scan = systable_beginscan(catalog, InvalidOid, false, NULL, 1, &key);
-	while ((tuple = systable_getnext(scan)) != NULL)
 		(void) name_was_ready(((Form_pg_class) GETSTRUCT(tuple))->oid, true);
-	systable_endscan(scan);
-	table_close(catalog, AccessShareLock);
 }
 
 void
@@ -90,11 +84,8 @@ syncpool_reuse_after_refresh(Oid subid, List *before)
 
 	foreach_ptr(SubscriptionRelState, table, before)
 	{
-		Oid relid = table->relid;
-		XLogRecPtr lsn;
-
-		if (GetSubscriptionRelState(subid, relid, &lsn) == SUBREL_STATE_UNKNOWN)
-			(void) name_was_ready(relid, true);
+		if (!syncpool_is_subscribed(subid, table->relid))
+			(void) name_was_ready(table->relid, true);
 	}
 	foreach_ptr(const SubscriptionRelState, table, GetSubscriptionRelations(subid, true))
 		restart |= table->state == SUBREL_STATE_INIT && name_was_ready(table->relid, false);

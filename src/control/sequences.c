@@ -36,7 +36,6 @@ typedef struct Run
 	int count; /* of sequences that were set */
 } Run;
 
-PGDLLEXPORT Datum syncpool_sync_sequences(PG_FUNCTION_ARGS);
 PG_FUNCTION_INFO_V1(syncpool_sync_sequences);
 
 /* False if the sequence has been dropped. */
@@ -47,7 +46,7 @@ get_parameters(Oid relid, FormData_pg_sequence *parameters)
 
 	if (!HeapTupleIsValid(tuple))
 		return false;
-	memcpy(parameters, GETSTRUCT(tuple), offsetof(FormData_pg_sequence, seqcache));
+	memcpy(parameters, GETSTRUCT(tuple), offsetof(FormData_pg_sequence, seqcycle) + sizeof(bool));
 	ReleaseSysCache(tuple);
 	return true;
 }
@@ -109,6 +108,7 @@ syncpool_sequence_compare(SyncpoolSequence *sequence)
 	if (get_parameters(sequence->relid, &parameters))
 	{
 		sequence->local = read_value(rel);
+		sequence->cycles = parameters.seqcycle;
 		order = order_of(sequence->local, sequence->remote, parameters.seqincrement);
 	}
 	relation_close(rel, AccessShareLock);
@@ -240,37 +240,12 @@ put_sequence(ReturnSetInfo *result, const SyncpoolSequence *sequence)
 	tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
 }
 
-/*
- * Its owner may set sequences even with password_required = false, which keeps it
- * from other functions: it gets only those that go with what is published.
- */
-static Subscription *
-owned_subscription(FunctionCallInfo fcinfo)
-{
-	Subscription *sub = syncpool_arg_visible_subscription(fcinfo);
-
-	if (!object_ownercheck(SubscriptionRelationId, sub->oid, GetUserId()))
-		aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_SUBSCRIPTION, sub->name);
-	if (!syncpool_catalog_is_current())
-		syncpool_catalog_report_outdated(ERROR);
-	return sub;
-}
-
-static bool
-flag_argument(FunctionCallInfo fcinfo, int number, const char *name)
-{
-	if (PG_ARGISNULL(number))
-		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
-				errmsg("%s must not be null", name));
-	return PG_GETARG_BOOL(number);
-}
-
 Datum
 syncpool_sync_sequences(PG_FUNCTION_ARGS)
 {
-	Subscription *sub = owned_subscription(fcinfo);
-	Run run = {.allow_decrease = flag_argument(fcinfo, 1, "allow_decrease")};
-	bool all = flag_argument(fcinfo, 2, "include_unsubscribed");
+	Subscription *sub = syncpool_arg_subscription_without_password(fcinfo);
+	Run run = {.allow_decrease = DatumGetBool(syncpool_arg_required(fcinfo, 1, "allow_decrease"))};
+	bool all = DatumGetBool(syncpool_arg_required(fcinfo, 2, "include_unsubscribed"));
 	SyncpoolSequences sequences;
 
 	PreventCommandIfReadOnly("syncpool.sync_sequences()");

@@ -24,6 +24,7 @@
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
+#include "base/system.h"
 #include "compat.h"
 #include "control/handover.h"
 #include "pool/request.h"
@@ -48,14 +49,6 @@ require_apply_worker(void)
 	if (MySubscription == NULL || !in_remote_transaction || !superuser())
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("schema changes can be replayed only by a superuser's apply worker"));
-}
-
-static char
-state_of(Oid relid)
-{
-	XLogRecPtr lsn;
-
-	return GetSubscriptionRelState(MySubscription->oid, relid, &lsn);
 }
 
 /* The elements that are not null. */
@@ -218,7 +211,7 @@ syncpool_replay_statement(PG_FUNCTION_ARGS)
 
 	foreach_oid(relid, changed)
 	{
-		char state = state_of(relid);
+		char state = syncpool_rel_state(MySubscription->oid, relid);
 
 		if (state != SUBREL_STATE_UNKNOWN &&
 			(state != SUBREL_STATE_READY || PG_GETARG_BOOL(5) || list_member_oid(stale, relid)))
@@ -241,7 +234,7 @@ syncpool_replay_statement(PG_FUNCTION_ARGS)
 
 	foreach_oid(relid, restarted)
 	{
-		if (state_of(relid) != SUBREL_STATE_UNKNOWN)
+		if (syncpool_rel_state(MySubscription->oid, relid) != SUBREL_STATE_UNKNOWN)
 			requeue(relid);
 	}
 
@@ -261,7 +254,7 @@ syncpool_replay_table(PG_FUNCTION_ARGS)
 	char *action = text_to_cstring(PG_GETARG_TEXT_PP(1));
 
 	require_apply_worker();
-	if (state_of(relid) != SUBREL_STATE_UNKNOWN)
+	if (syncpool_rel_state(MySubscription->oid, relid) != SUBREL_STATE_UNKNOWN)
 		withdraw(list_make1_oid(relid));
 	else
 	{

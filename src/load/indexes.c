@@ -14,6 +14,7 @@
 #include "utils/syscache.h"
 
 #include "base/stop_point.h"
+#include "base/system.h"
 #include "base/xact.h"
 #include "compat.h"
 #include "load/job.h"
@@ -79,19 +80,13 @@ weight_of(Oid indexid)
 int64
 syncpool_indexes_cost(Oid relid, int64 bytes)
 {
-	Relation catalog = table_open(IndexRelationId, AccessShareLock);
 	double weight = 0;
-	SysScanDesc scan;
-	ScanKeyData key;
-	HeapTuple tuple;
 
-	ScanKeyInit(&key, Anum_pg_index_indrelid, BTEqualStrategyNumber, F_OIDEQ,
-				ObjectIdGetDatum(relid));
-	scan = systable_beginscan(catalog, IndexIndrelidIndexId, true, NULL, 1, &key);
-	while ((tuple = systable_getnext(scan)) != NULL)
+	foreach_ptr(HeapTupleData, tuple,
+				syncpool_system_rows(IndexRelationId, IndexIndrelidIndexId, Anum_pg_index_indrelid,
+									 relid, NULL))
+
 		weight += weight_of(((Form_pg_index) GETSTRUCT(tuple))->indexrelid);
-	systable_endscan(scan);
-	table_close(catalog, AccessShareLock);
 	return (int64) Min(weight * (double) bytes, 1e18);
 }
 

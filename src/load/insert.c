@@ -17,6 +17,7 @@
 #include "utils/hsearch.h"
 #include "utils/memutils.h"
 
+#include "base/system.h"
 #include "compat.h"
 #include "load/input.h"
 #include "load/insert.h"
@@ -169,11 +170,8 @@ flush(Insertion *insertion)
 int64
 syncpool_rows_insert(const SyncpoolLoad *load, CopyFromState copy, Relation rel)
 {
-	HASHCTL hash = {.keysize = sizeof(ResultRelInfo *),
-					.entrysize = sizeof(Leaf),
-					.hcxt = CurrentMemoryContext};
 	Insertion insertion = {
-		.leaves = hash_create("syncpool leaves", 1, &hash, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT),
+		.leaves = syncpool_hash_table("syncpool leaves", sizeof(ResultRelInfo *), sizeof(Leaf)),
 		.bulk = GetBulkInsertState(),
 		.collected = AllocSetContextCreate(CurrentMemoryContext, "syncpool rows",
 										   ALLOCSET_DEFAULT_SIZES),

@@ -15,6 +15,7 @@
 #include "storage/bufmgr.h"
 #include "utils/hsearch.h"
 
+#include "base/system.h"
 #include "load/input.h"
 #include "load/rows.h"
 #include "pool/member.h"
@@ -148,16 +149,12 @@ store_row(Sinks *sinks, Oid leaf, TupleTableSlot *row)
 static void
 open_sinks(Sinks *sinks, SyncpoolLoad *load)
 {
-	HASHCTL hash = {.keysize = sizeof(Oid),
-					.entrysize = sizeof(Sink),
-					.hcxt = CurrentMemoryContext};
 	int nleaves = list_length(load->stage->leaves);
 
 	*sinks = (Sinks){
 		.load = load,
 		.context = CurrentMemoryContext,
-		.by_leaf = hash_create("syncpool sinks", nleaves, &hash,
-							   HASH_ELEM | HASH_BLOBS | HASH_CONTEXT),
+		.by_leaf = syncpool_hash_table("syncpool sinks", sizeof(Oid), sizeof(Sink)),
 		.strategy = GetAccessStrategy(BAS_BULKWRITE),
 		.bulk = nleaves == 1 && !load->direct ? GetBulkInsertState() : NULL,
 		.max_slots = SLOTS_IN_ALL / nleaves + 1,

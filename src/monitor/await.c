@@ -19,10 +19,11 @@
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
+#include "base/system.h"
 #include "base/wait.h"
 #include "compat.h"
-#include "sql/access.h"
 #include "monitor/monitor.h"
+#include "sql/access.h"
 
 #define FIRST_REPORT_MS 1000
 #define REPORT_INTERVAL_MS 3000
@@ -31,7 +32,6 @@
 #define BAR_WIDTH 20
 #define MAX_FAILING_NAMED 5
 
-PGDLLEXPORT Datum syncpool_wait(PG_FUNCTION_ARGS);
 PG_FUNCTION_INFO_V1(syncpool_wait);
 
 /* In floating point, which no interval overflows, infinite or not. */
@@ -77,19 +77,11 @@ has_unready_table(Relation rel, Oid subid, Snapshot snapshot, bool *uncommitted)
 static bool
 still_exists(Oid subid, Snapshot snapshot, bool *uncommitted)
 {
-	Relation rel = table_open(SubscriptionRelationId, AccessShareLock);
-	ScanKeyData key;
-	SysScanDesc scan;
-	HeapTuple tuple;
+	List *rows = syncpool_system_rows(SubscriptionRelationId, SubscriptionObjectIndexId,
+									  Anum_pg_subscription_oid, subid, snapshot);
 
-	ScanKeyInit(&key, Anum_pg_subscription_oid, BTEqualStrategyNumber, F_OIDEQ,
-				ObjectIdGetDatum(subid));
-	scan = systable_beginscan(rel, SubscriptionObjectIndexId, true, snapshot, 1, &key);
-	if ((tuple = systable_getnext(scan)) != NULL)
-		*uncommitted |= is_uncommitted(tuple);
-	systable_endscan(scan);
-	table_close(rel, AccessShareLock);
-	return tuple != NULL;
+	*uncommitted |= rows != NIL && is_uncommitted(linitial(rows));
+	return rows != NIL;
 }
 
 /* A command keeps this lock even if it has written nothing, and workers wait for it. */

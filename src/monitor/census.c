@@ -22,6 +22,7 @@
 #include "load/stage.h"
 #include "monitor/monitor.h"
 #include "sql/access.h"
+#include "target/table.h"
 
 static int
 compare_tables(const void *a, const void *b)
@@ -64,44 +65,26 @@ resting_state(char substate)
 	}
 }
 
+/* Gives the census its tables, as pg_subscription_rel has them under the active snapshot. */
 static void
 list_tables(SyncpoolCensus *census, const SyncpoolWatched *sub)
 {
-	Relation rel = table_open(SubscriptionRelRelationId, AccessShareLock);
-	int room = 64;
-	ScanKeyData key;
-	SysScanDesc scan;
-	HeapTuple tuple;
+	List *rels = syncpool_subscription_rels(Anum_pg_subscription_rel_srsubid, sub->subid,
+											GetActiveSnapshot());
 
-	census->tables = palloc(room * sizeof(SyncpoolTableStatus));
-
-	ScanKeyInit(&key, Anum_pg_subscription_rel_srsubid, BTEqualStrategyNumber, F_OIDEQ,
-				ObjectIdGetDatum(sub->subid));
-	scan = systable_beginscan(rel, InvalidOid, false, GetActiveSnapshot(), 1, &key);
-	while ((tuple = systable_getnext(scan)) != NULL)
+	census->tables = palloc(list_length(rels) * sizeof(SyncpoolTableStatus));
+	foreach_ptr(SyncpoolSubscriptionRel, rel, rels)
 	{
-		Form_pg_subscription_rel form = (Form_pg_subscription_rel) GETSTRUCT(tuple);
-		SyncpoolTableStatus table = {.relid = form->srrelid,
-									 .state = resting_state(form->srsubstate),
-									 .source_bytes = -1};
-		bool isnull;
-		Datum lsn = heap_getattr(tuple, Anum_pg_subscription_rel_srsublsn, RelationGetDescr(rel),
-								 &isnull);
+		SyncpoolTableState state = resting_state(rel->state);
+		bool copied = state != SYNCPOOL_TABLE_QUEUED;
 
-		table.synced_at = isnull ? InvalidXLogRecPtr : DatumGetLSN(lsn);
-		table.copied = table.state != SYNCPOOL_TABLE_QUEUED;
-		table.counted = sub->pooled && !table.copied;
-
-		if (census->ntables == room)
-		{
-			room *= 2;
-			census->tables = repalloc(census->tables, room * sizeof(SyncpoolTableStatus));
-		}
-		census->tables[census->ntables++] = table;
+		census->tables[census->ntables++] = (SyncpoolTableStatus){.relid = rel->relid,
+																  .state = state,
+																  .synced_at = rel->lsn,
+																  .counted = sub->pooled && !copied,
+																  .copied = copied,
+																  .source_bytes = -1};
 	}
-	systable_endscan(scan);
-	table_close(rel, AccessShareLock);
-
 	qsort(census->tables, census->ntables, sizeof(SyncpoolTableStatus), compare_tables);
 }
 
@@ -109,7 +92,6 @@ typedef struct RecordMerge
 {
 	SyncpoolCensus *census;
 	bool pooled;
-	MemoryContext context;
 } RecordMerge;
 
 static void
@@ -136,14 +118,12 @@ merge_record(SyncpoolRecord *record, void *arg)
 	else if (record->state == SYNCPOOL_STAGED)
 		syncpool_stage_totals(record->subid, record->relid, &table->rows, &table->bytes);
 	if (NameStr(record->slot_name)[0] != '\0')
-		table->slot_name = MemoryContextStrdup(merge->context, NameStr(record->slot_name));
+		table->slot_name = pstrdup(NameStr(record->slot_name));
 
 	if (is_synced(table) || !record->last_error)
 		return;
-	table->last_error =
-		MemoryContextStrdup(merge->context,
-							syncpool_error_version(record->last_error,
-												   syncpool_may_read(record->relid)));
+	table->last_error = syncpool_error_version(record->last_error,
+											   syncpool_may_read(record->relid));
 	table->next_attempt_at = record->next_attempt_at;
 	if (table->next_attempt_at != 0)
 		table->state = SYNCPOOL_TABLE_FAILING;
@@ -222,7 +202,7 @@ SyncpoolCensus *
 syncpool_census_take(const SyncpoolWatched *sub)
 {
 	SyncpoolCensus *census = palloc0(sizeof(SyncpoolCensus));
-	RecordMerge merge = {census, sub->pooled, CurrentMemoryContext};
+	RecordMerge merge = {census, sub->pooled};
 
 	list_tables(census, sub);
 	syncpool_records_visit(sub->subid, merge_record, &merge);

@@ -18,10 +18,11 @@
 #include "utils/timestamp.h"
 
 #include "base/error.h"
+#include "base/system.h"
 #include "catalog/records.h"
 #include "compat.h"
-#include "sql/access.h"
 #include "monitor/monitor.h"
+#include "sql/access.h"
 
 static SyncpoolSeenWorker *
 copy_worker(SyncpoolWorker *worker)
@@ -210,12 +211,11 @@ watch(const SyncpoolSeen *seen, Form_pg_subscription form)
 List *
 syncpool_observe_subscriptions(const SyncpoolSeen *seen, Oid subid)
 {
-	Relation rel = table_open(SubscriptionRelationId, AccessShareLock);
-	SysScanDesc scan = systable_beginscan(rel, InvalidOid, false, GetActiveSnapshot(), 0, NULL);
 	List *subs = NIL;
-	HeapTuple tuple;
 
-	while ((tuple = systable_getnext(scan)) != NULL)
+	foreach_ptr(HeapTupleData, tuple,
+				syncpool_system_rows(SubscriptionRelationId, InvalidOid, 0, 0, GetActiveSnapshot()))
+
 	{
 		Form_pg_subscription form = (Form_pg_subscription) GETSTRUCT(tuple);
 
@@ -223,8 +223,6 @@ syncpool_observe_subscriptions(const SyncpoolSeen *seen, Oid subid)
 			may_observe_owner(form->subowner))
 			subs = lappend(subs, watch(seen, form));
 	}
-	systable_endscan(scan);
-	table_close(rel, AccessShareLock);
 	return subs;
 }
 

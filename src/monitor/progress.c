@@ -20,6 +20,7 @@
 #include "utils/fmgroids.h"
 #include "utils/timestamp.h"
 
+#include "base/system.h"
 #include "monitor/monitor.h"
 
 /* Syncing a table takes about as long as copying this many bytes. */
@@ -158,19 +159,8 @@ estimate_seconds(double bytes, int tables, Rate rate, uint32 max_rate)
 static int
 count_indexes(Oid relid)
 {
-	Relation catalog = table_open(IndexRelationId, AccessShareLock);
-	ScanKeyData key;
-	SysScanDesc scan;
-	int count = 0;
-
-	ScanKeyInit(&key, Anum_pg_index_indrelid, BTEqualStrategyNumber, F_OIDEQ,
-				ObjectIdGetDatum(relid));
-	scan = systable_beginscan(catalog, IndexIndrelidIndexId, true, NULL, 1, &key);
-	while (systable_getnext(scan) != NULL)
-		count++;
-	systable_endscan(scan);
-	table_close(catalog, AccessShareLock);
-	return count;
+	return list_length(syncpool_system_rows(IndexRelationId, IndexIndrelidIndexId,
+											Anum_pg_index_indrelid, relid, NULL));
 }
 
 /* For a table in a worker's hands, of whose builds this many can run at once. */

@@ -60,12 +60,6 @@ static const char *const worker_tasks[] = {
 	[SYNCPOOL_TASK_ANALYZE] = "analyze", [SYNCPOOL_TASK_CONNECT] = "survey",
 };
 
-PGDLLEXPORT Datum syncpool_get_workers(PG_FUNCTION_ARGS);
-PGDLLEXPORT Datum syncpool_get_slots(PG_FUNCTION_ARGS);
-PGDLLEXPORT Datum syncpool_get_tables(PG_FUNCTION_ARGS);
-PGDLLEXPORT Datum syncpool_get_progress(PG_FUNCTION_ARGS);
-PGDLLEXPORT Datum syncpool_get_status(PG_FUNCTION_ARGS);
-
 PG_FUNCTION_INFO_V1(syncpool_get_workers);
 PG_FUNCTION_INFO_V1(syncpool_get_slots);
 PG_FUNCTION_INFO_V1(syncpool_get_tables);

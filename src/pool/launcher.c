@@ -19,6 +19,7 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
+#include "base/system.h"
 #include "base/wait.h"
 #include "compat.h"
 #include "pool/pass.h"
@@ -29,12 +30,11 @@ static bool apply_room_made = false;
 List *
 syncpool_subscriptions(void)
 {
-	Relation rel = table_open(SubscriptionRelationId, AccessShareLock);
-	TableScanDesc scan = table_beginscan_catalog(rel, 0, NULL);
 	List *subscriptions = NIL;
-	HeapTuple tuple;
 
-	while ((tuple = heap_getnext(scan, ForwardScanDirection)) != NULL)
+	foreach_ptr(HeapTupleData, tuple,
+				syncpool_system_rows(SubscriptionRelationId, InvalidOid, 0, 0, NULL))
+
 	{
 		Form_pg_subscription form = (Form_pg_subscription) GETSTRUCT(tuple);
 		SyncpoolSubInfo *info = palloc(sizeof(SyncpoolSubInfo));
@@ -43,8 +43,6 @@ syncpool_subscriptions(void)
 								  form->subname};
 		subscriptions = lappend(subscriptions, info);
 	}
-	table_endscan(scan);
-	table_close(rel, AccessShareLock);
 	return subscriptions;
 }
 
@@ -159,18 +157,13 @@ syncpool_launcher_main(Datum arg)
 void
 syncpool_launcher_register(void)
 {
-	BackgroundWorker bgw = {0};
+	BackgroundWorker bgw = syncpool_background_worker("syncpool launcher",
+													  "syncpool_launcher_main");
 
 	/* That setting turns logical replication off, and pg_upgrade wants peace. */
 	if (max_logical_replication_workers == 0 || IsBinaryUpgrade)
 		return;
 
-	bgw.bgw_flags = BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION;
-	bgw.bgw_start_time = BgWorkerStart_RecoveryFinished;
 	bgw.bgw_restart_time = 1;
-	strlcpy(bgw.bgw_library_name, "pg_syncpool", sizeof(bgw.bgw_library_name));
-	strlcpy(bgw.bgw_function_name, "syncpool_launcher_main", BGW_MAXLEN);
-	strlcpy(bgw.bgw_type, "syncpool launcher", BGW_MAXLEN);
-	strlcpy(bgw.bgw_name, "syncpool launcher", BGW_MAXLEN);
 	RegisterBackgroundWorker(&bgw);
 }

@@ -12,6 +12,7 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
+#include "base/system.h"
 #include "compat.h"
 #include "pool/launcher.h"
 
@@ -81,7 +82,7 @@ syncpool_processes_spare(void)
 SyncpoolWorker *
 syncpool_process_start(SyncpoolSub *sub, Oid userid, int key)
 {
-	BackgroundWorker bgw = {0};
+	BackgroundWorker bgw = syncpool_background_worker("syncpool worker", "syncpool_worker_main");
 	SyncpoolWorker *worker;
 	MemoryContext caller;
 	bool registered;
@@ -92,15 +93,9 @@ syncpool_process_start(SyncpoolSub *sub, Oid userid, int key)
 	Assert(id < syncpool_max_workers);
 	worker = &syncpool_state->workers[id];
 
-	bgw.bgw_flags = BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION;
-	bgw.bgw_start_time = BgWorkerStart_RecoveryFinished;
-	bgw.bgw_restart_time = BGW_NEVER_RESTART;
 	bgw.bgw_notify_pid = MyProcPid;
 	bgw.bgw_main_arg = Int32GetDatum(id);
 	memcpy(bgw.bgw_extra, &worker->generation, sizeof(worker->generation));
-	strlcpy(bgw.bgw_library_name, "pg_syncpool", sizeof(bgw.bgw_library_name));
-	strlcpy(bgw.bgw_function_name, "syncpool_worker_main", BGW_MAXLEN);
-	strlcpy(bgw.bgw_type, "syncpool worker", BGW_MAXLEN);
 	snprintf(bgw.bgw_name, BGW_MAXLEN, "syncpool worker %d for subscription %u", id, sub->subid);
 
 	if (handles[id])

@@ -9,6 +9,7 @@
 #include "catalog/pg_class.h"
 #include "utils/lsyscache.h"
 
+#include "base/system.h"
 #include "common/tokens.h"
 #include "compat.h"
 #include "publisher/db.h"
@@ -25,14 +26,6 @@ typedef struct NameEntry
 	NameData names[2];
 	SyncpoolRemoteTable *table;
 } NameEntry;
-
-static HTAB *
-create_index(Size keysize, Size entrysize)
-{
-	HASHCTL control = {.keysize = keysize, .entrysize = entrysize, .hcxt = CurrentMemoryContext};
-
-	return hash_create("syncpool inventory", 256, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
-}
 
 static NameEntry *
 search_name(HTAB *index, const char *nspname, const char *relname, HASHACTION action)
@@ -133,8 +126,9 @@ syncpool_inventory_take(SyncpoolConn *conn, List *publications)
 	char *names = syncpool_text_array(publications);
 	SyncpoolResult *result;
 
-	inventory->by_oid = create_index(sizeof(Oid), sizeof(OidEntry));
-	inventory->by_name = create_index(2 * sizeof(NameData), sizeof(NameEntry));
+	inventory->by_oid = syncpool_hash_table("syncpool inventory", sizeof(Oid), sizeof(OidEntry));
+	inventory->by_name = syncpool_hash_table("syncpool inventory", 2 * sizeof(NameData),
+											 sizeof(NameEntry));
 
 	syncpool_conn_command(conn, "BEGIN ISOLATION LEVEL REPEATABLE READ");
 	read_tables(inventory, syncpool_query(db, "check/inventory", NULL));

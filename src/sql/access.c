@@ -12,6 +12,7 @@
 #include "utils/lsyscache.h"
 #include "utils/rls.h"
 
+#include "base/system.h"
 #include "catalog/records.h"
 #include "compat.h"
 #include "pool/state.h"
@@ -26,6 +27,25 @@ syncpool_require_preload(void)
 				errhint("Add pg_syncpool to \"shared_preload_libraries\" and restart the server."));
 }
 
+void
+syncpool_require_pooled(const Subscription *sub)
+{
+	if (!syncpool_is_pooled(sub->oid))
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("subscription \"%s\" is synced by core, not by the pool", sub->name),
+				errhint("Hand it to the pool with syncpool.set_enabled()."));
+}
+
+Datum
+syncpool_arg_required(FunctionCallInfo fcinfo, int argno, const char *name)
+{
+	if (PG_ARGISNULL(argno))
+		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
+				errmsg("%s must not be null", name));
+	return PG_GETARG_DATUM(argno);
+}
+
+/* The first argument's, which the caller must own unless it is a monitor and that will do. */
 static Subscription *
 subscription_argument(FunctionCallInfo fcinfo, bool monitors_too)
 {
@@ -33,11 +53,7 @@ subscription_argument(FunctionCallInfo fcinfo, bool monitors_too)
 	Oid subid;
 
 	syncpool_require_preload();
-	if (PG_ARGISNULL(0))
-		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
-				errmsg("subscription name must not be null"));
-
-	name = NameStr(*PG_GETARG_NAME(0));
+	name = NameStr(*DatumGetName(syncpool_arg_required(fcinfo, 0, "subscription name")));
 	subid = get_subscription_oid(name, false);
 	if (!object_ownercheck(SubscriptionRelationId, subid, GetUserId()) &&
 		!(monitors_too && has_privs_of_role(GetUserId(), ROLE_PG_MONITOR)))
@@ -56,23 +72,23 @@ syncpool_may_read(Oid relid)
 		   check_enable_rls(relid, InvalidOid, true) != RLS_ENABLED;
 }
 
-bool
-syncpool_may_alter(const Subscription *sub)
-{
-	/* The option is new in 16. */
-	return superuser() || PG_VERSION_NUM < 160000 || syncpool_sub_password_required(sub);
-}
-
 Subscription *
-syncpool_arg_owned_subscription(FunctionCallInfo fcinfo)
+syncpool_arg_subscription_without_password(FunctionCallInfo fcinfo)
 {
 	Subscription *sub = subscription_argument(fcinfo, false);
 
 	if (!syncpool_catalog_is_current())
 		syncpool_catalog_report_outdated(ERROR);
+	return sub;
+}
 
-	/* In the words of ALTER SUBSCRIPTION. */
-	if (!syncpool_may_alter(sub))
+Subscription *
+syncpool_arg_owned_subscription(FunctionCallInfo fcinfo)
+{
+	Subscription *sub = syncpool_arg_subscription_without_password(fcinfo);
+
+	/* In the words of ALTER SUBSCRIPTION.  The option is new in 16. */
+	if (PG_VERSION_NUM >= 160000 && !syncpool_sub_password_required(sub) && !superuser())
 		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 				errmsg("password_required=false is superuser-only"),
 				errdetail("Subscription \"%s\" may connect without a password.", sub->name),
@@ -89,12 +105,10 @@ syncpool_arg_visible_subscription(FunctionCallInfo fcinfo)
 static void
 check_subscribed(const Subscription *sub, Oid relid)
 {
-	XLogRecPtr lsn;
-
 	if (get_rel_name(relid) == NULL)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
 				errmsg("relation with OID %u does not exist", relid));
-	if (GetSubscriptionRelState(sub->oid, relid, &lsn) == SUBREL_STATE_UNKNOWN)
+	if (!syncpool_is_subscribed(sub->oid, relid))
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
 				errmsg("table \"%s\" is not in subscription \"%s\"", get_rel_name(relid),
 					   sub->name),
@@ -104,9 +118,7 @@ check_subscribed(const Subscription *sub, Oid relid)
 Oid
 syncpool_arg_table(FunctionCallInfo fcinfo, int argno, const Subscription *sub)
 {
-	if (PG_ARGISNULL(argno))
-		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED), errmsg("table must not be null"));
-	check_subscribed(sub, PG_GETARG_OID(argno));
+	check_subscribed(sub, DatumGetObjectId(syncpool_arg_required(fcinfo, argno, "table")));
 	return PG_GETARG_OID(argno);
 }
 

@@ -7,6 +7,7 @@
 #include "utils/lsyscache.h"
 
 #include "base/stop_point.h"
+#include "base/system.h"
 #include "base/xact.h"
 #include "compat.h"
 #include "sync/repair.h"
@@ -35,8 +36,7 @@ static void
 claim_table(SyncpoolBatch *batch, SyncpoolTable *table)
 {
 	SyncpoolRecord *record = &table->record;
-	XLogRecPtr lsn;
-	char substate = GetSubscriptionRelState(syncpool_session.subid, table->relid, &lsn);
+	char substate = syncpool_rel_state(syncpool_session.subid, table->relid);
 	MemoryContext caller = MemoryContextSwitchTo(batch->context);
 	bool ours;
 

@@ -39,6 +39,7 @@
 #include "utils/syscache.h"
 
 #include "base/stop_point.h"
+#include "base/system.h"
 #include "compat.h"
 #include "publisher/entries.h"
 #include "sync/fingerprint.h"
@@ -107,30 +108,22 @@ static uint32 type_version(Oid type);
 static char *
 local_columns(Oid relid)
 {
-	Relation catalog = table_open(AttributeRelationId, AccessShareLock);
 	StringInfoData text;
-	ScanKeyData keys[2];
-	SysScanDesc scan;
-	HeapTuple tuple;
 
 	initStringInfo(&text);
-	ScanKeyInit(&keys[0], Anum_pg_attribute_attrelid, BTEqualStrategyNumber, F_OIDEQ,
-				ObjectIdGetDatum(relid));
-	ScanKeyInit(&keys[1], Anum_pg_attribute_attnum, BTGreaterStrategyNumber, F_INT2GT,
-				Int16GetDatum(0));
-	scan = systable_beginscan(catalog, AttributeRelidNumIndexId, true, NULL, 2, keys);
-	while ((tuple = systable_getnext(scan)) != NULL)
+	foreach_ptr(HeapTupleData, tuple,
+				syncpool_system_rows(AttributeRelationId, AttributeRelidNumIndexId,
+									 Anum_pg_attribute_attrelid, relid, NULL))
+
 	{
 		Form_pg_attribute column = (Form_pg_attribute) GETSTRUCT(tuple);
 
-		if (!column->attisdropped)
+		if (column->attnum > 0 && !column->attisdropped)
 			appendStringInfo(&text, "%s%d:%s:%u:%u", text.len > 0 ? " " : "", column->attnum,
 							 syncpool_name_in_hex(NameStr(column->attname)),
 							 HeapTupleHeaderGetRawXmin(tuple->t_data),
 							 type_version(column->atttypid));
 	}
-	systable_endscan(scan);
-	table_close(catalog, AccessShareLock);
 	return text.data;
 }
 
@@ -178,20 +171,11 @@ type_version(Oid type)
 static TransactionId
 joined_at(Oid relid)
 {
-	Relation catalog = table_open(InheritsRelationId, AccessShareLock);
-	TransactionId xid = InvalidTransactionId;
-	ScanKeyData key;
-	SysScanDesc scan;
-	HeapTuple tuple;
+	List *rows = syncpool_system_rows(InheritsRelationId, InheritsRelidSeqnoIndexId,
+									  Anum_pg_inherits_inhrelid, relid, NULL);
 
-	ScanKeyInit(&key, Anum_pg_inherits_inhrelid, BTEqualStrategyNumber, F_OIDEQ,
-				ObjectIdGetDatum(relid));
-	scan = systable_beginscan(catalog, InheritsRelidSeqnoIndexId, true, NULL, 1, &key);
-	if ((tuple = systable_getnext(scan)) != NULL)
-		xid = HeapTupleHeaderGetRawXmin(tuple->t_data);
-	systable_endscan(scan);
-	table_close(catalog, AccessShareLock);
-	return xid;
+	return rows != NIL ? HeapTupleHeaderGetRawXmin(((HeapTuple) linitial(rows))->t_data) :
+						 InvalidTransactionId;
 }
 
 /* The member of that name, as it would be now. */

@@ -25,6 +25,7 @@
 #include "utils/builtins.h"
 #include "utils/memutils.h"
 
+#include "base/system.h"
 #include "compat.h"
 #include "sync/state.h"
 #include "target/origin.h"
@@ -129,13 +130,12 @@ store(SyncpoolTable *table, char old_substate)
 	const SyncpoolRecord *record = &table->record;
 	char substate = substate_of(record);
 	int timeout = LockTimeout;
-	XLogRecPtr lsn;
 
 	/* Another subscription's REFRESH can have pg_subscription_rel locked. */
 	LockTimeout = 0;
 
 	/* Shouldn't happen: commands stop us before they take a table away. */
-	if (GetSubscriptionRelState(record->subid, table->relid, &lsn) != old_substate)
+	if (syncpool_rel_state(record->subid, table->relid) != old_substate)
 		ereport(
 			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 			errmsg("the state of table \"%s.%s\" in the subscription was changed during its sync",

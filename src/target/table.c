@@ -25,6 +25,7 @@
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
+#include "base/system.h"
 #include "compat.h"
 #include "target/table.h"
 
@@ -79,16 +80,25 @@ any_in_tree(List *tree, bool (*test)(Relation))
 	return found;
 }
 
-bool
-syncpool_rel_has_rows(Relation rel, Snapshot snapshot)
+/* Stops counting at the limit. */
+static int64
+count_rows(Relation rel, Snapshot snapshot, int64 limit)
 {
 	TupleTableSlot *slot = table_slot_create(rel, NULL);
 	TableScanDesc scan = table_beginscan(rel, snapshot, 0, NULL);
-	bool found = table_scan_getnextslot(scan, ForwardScanDirection, slot);
+	int64 count = 0;
 
+	for (; count < limit && table_scan_getnextslot(scan, ForwardScanDirection, slot); count++)
+		CHECK_FOR_INTERRUPTS();
 	table_endscan(scan);
 	ExecDropSingleTupleTableSlot(slot);
-	return found;
+	return count;
+}
+
+bool
+syncpool_rel_has_rows(Relation rel, Snapshot snapshot)
+{
+	return count_rows(rel, snapshot, 1) > 0;
 }
 
 static bool
@@ -280,13 +290,8 @@ syncpool_tree_count(List *tree)
 	foreach_oid(leaf, syncpool_table_leaves(tree))
 	{
 		Relation rel = table_open(leaf, NoLock);
-		TupleTableSlot *slot = table_slot_create(rel, NULL);
-		TableScanDesc scan = table_beginscan(rel, snapshot, 0, NULL);
 
-		for (; table_scan_getnextslot(scan, ForwardScanDirection, slot); count++)
-			CHECK_FOR_INTERRUPTS();
-		table_endscan(scan);
-		ExecDropSingleTupleTableSlot(slot);
+		count += count_rows(rel, snapshot, PG_INT64_MAX);
 		table_close(rel, NoLock);
 	}
 	UnregisterSnapshot(snapshot);
@@ -294,40 +299,40 @@ syncpool_tree_count(List *tree)
 }
 
 List *
+syncpool_subscription_rels(AttrNumber column, Oid value, Snapshot snapshot)
+{
+	Oid index = column == Anum_pg_subscription_rel_srrelid ? SubscriptionRelSrrelidSrsubidIndexId :
+															 InvalidOid;
+	List *entries = NIL;
+
+	foreach_ptr(HeapTupleData, tuple,
+				syncpool_system_rows(SubscriptionRelRelationId, index, column, value, snapshot))
+	{
+		Form_pg_subscription_rel row = (Form_pg_subscription_rel) GETSTRUCT(tuple);
+		SyncpoolSubscriptionRel *entry = palloc(sizeof(SyncpoolSubscriptionRel));
+		bool isnull;
+		Datum lsn = SysCacheGetAttr(SUBSCRIPTIONRELMAP, tuple, Anum_pg_subscription_rel_srsublsn,
+									&isnull);
+
+		*entry = (SyncpoolSubscriptionRel){row->srsubid, row->srrelid, row->srsubstate,
+										   isnull ? InvalidXLogRecPtr : DatumGetLSN(lsn)};
+		entries = lappend(entries, entry);
+	}
+	return entries;
+}
+
+List *
 syncpool_tree_subscriptions(List *tree, Snapshot snapshot)
 {
 	Oid root = linitial_oid(tree);
-	Relation catalog = table_open(SubscriptionRelRelationId, AccessShareLock);
 	List *subscribed = NIL;
 
 	if (get_rel_relispartition(root))
 		tree = list_concat_copy(tree, get_partition_ancestors(root));
-
 	foreach_oid(relid, tree)
-	{
-		ScanKeyData key;
-		SysScanDesc scan;
-		HeapTuple tuple;
-
-		ScanKeyInit(&key, Anum_pg_subscription_rel_srrelid, BTEqualStrategyNumber, F_OIDEQ,
-					ObjectIdGetDatum(relid));
-		scan = systable_beginscan(catalog, SubscriptionRelSrrelidSrsubidIndexId, true, snapshot, 1,
-								  &key);
-		while ((tuple = systable_getnext(scan)) != NULL)
-		{
-			Form_pg_subscription_rel row = (Form_pg_subscription_rel) GETSTRUCT(tuple);
-			SyncpoolSubscriptionRel *entry = palloc(sizeof(SyncpoolSubscriptionRel));
-			bool isnull;
-			Datum lsn = heap_getattr(tuple, Anum_pg_subscription_rel_srsublsn,
-									 RelationGetDescr(catalog), &isnull);
-
-			*entry = (SyncpoolSubscriptionRel){row->srsubid, row->srrelid, row->srsubstate,
-											   isnull ? InvalidXLogRecPtr : DatumGetLSN(lsn)};
-			subscribed = lappend(subscribed, entry);
-		}
-		systable_endscan(scan);
-	}
-	table_close(catalog, AccessShareLock);
+		subscribed = list_concat(subscribed,
+								 syncpool_subscription_rels(Anum_pg_subscription_rel_srrelid, relid,
+															snapshot));
 	return subscribed;
 }
 

@@ -43,8 +43,8 @@ typedef struct Findings
 } Findings;
 
 /* False if the local column is known to round, cut or reject this value, of this hash. */
-bool
-syncpool_field_is_kept(SyncpoolCodec *codec, SyncpoolSourceField field, uint64 hash)
+static bool
+is_kept(SyncpoolCodec *codec, SyncpoolSourceField field, uint64 hash)
 {
 	const SyncpoolColumn *column = codec->column;
 	Datum value;
@@ -75,7 +75,7 @@ blame_columns(Findings *findings, const SyncpoolRow *theirs, const SyncpoolRow *
 
 		if (ours && ours->hashes[i] == theirs->hashes[i])
 			continue;
-		if (!syncpool_field_is_kept(&codecs[i], theirs->fields[i], theirs->hashes[i]))
+		if (!is_kept(&codecs[i], theirs->fields[i], theirs->hashes[i]))
 			blame = BLAME_LOSES;
 		else if (may_diverge(column) && (ours || column->in_key))
 			blame = ours ? BLAME_DIFFERS : BLAME_POSSIBLE;

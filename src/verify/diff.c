@@ -23,7 +23,6 @@
 /* Below this, another pass would cost more than the rows that it saves. */
 #define SPARE_BYTES (64 * 1024)
 
-PGDLLEXPORT Datum syncpool_diff(PG_FUNCTION_ARGS);
 PG_FUNCTION_INFO_V1(syncpool_diff);
 
 typedef struct Listing

@@ -78,7 +78,7 @@ plan_tables(SyncpoolVerifier *verifier, List *relids)
 	{
 		if (!OidIsValid(table->source.oid))
 			refuse(table, "the publisher has no such table");
-		if (!syncpool_compared_inspect_storage(table, verifier->sub->oid))
+		if (!syncpool_compared_inspect(table, verifier->sub->oid, false))
 			refuse(table, table->detail);
 		if (table->withheld || table->shared)
 			refuse(table, psprintf("its rows may rightly differ, as %s",

@@ -14,6 +14,7 @@
 #include "storage/lmgr.h"
 #include "utils/memutils.h"
 
+#include "base/system.h"
 #include "compat.h"
 #include "publisher/slot.h"
 #include "session/session.h"
@@ -156,11 +157,10 @@ syncpool_moves_read(const SyncpoolCompared *table, const SyncpoolBacklog *backlo
 	MemoryContext caller = CurrentMemoryContext;
 	MemoryContext context = AllocSetContextCreate(caller, "syncpool message",
 												  ALLOCSET_DEFAULT_SIZES);
-	HASHCTL hash = {.keysize = sizeof(uint64), .entrysize = sizeof(SyncpoolMove), .hcxt = caller};
 	Follower follower = {table, syncpool_codecs_create(table->layout),
 						 palloc(table->layout->ncolumns * sizeof(int)),
-						 hash_create("syncpool moves", 256, &hash,
-									 HASH_ELEM | HASH_BLOBS | HASH_CONTEXT)};
+						 syncpool_hash_table("syncpool moves", sizeof(uint64),
+											 sizeof(SyncpoolMove))};
 	SyncpoolSnapshot *snapshot = backlog->snapshot ? syncpool_snapshot_parse(backlog->snapshot) :
 													 NULL;
 	SyncpoolStream *stream;

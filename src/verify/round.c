@@ -56,7 +56,7 @@ comparable_tables(SyncpoolVerifier *verifier, List *tables)
 		if (!OidIsValid(table->source.oid))
 			syncpool_compared_conclude(table, SYNCPOOL_UNDECIDED,
 									   "the publisher has no such table");
-		else if (syncpool_compared_inspect(table, verifier->sub->oid))
+		else if (syncpool_compared_inspect(table, verifier->sub->oid, true))
 			kept = lappend(kept, table);
 	}
 	return kept;

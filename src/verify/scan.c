@@ -279,7 +279,10 @@ typedef struct KeyWalk
 	int64 next;
 	int64 last;
 	bool done;
-	bool (*visit)(int64 key, HeapTuple tuple, Buffer buffer, void *arg); /* false to stop */
+
+	/* The rows go to the scan, if there is one, or else their keys to the function. */
+	LeafScan *scan;
+	bool (*visit)(int64 key, void *arg); /* false to stop */
 	void *arg;
 } KeyWalk;
 
@@ -291,6 +294,21 @@ init_bound(ScanKey key, Relation index, StrategyNumber strategy, int64 value)
 
 	ScanKeyEntryInitialize(key, 0, index->rd_index->indkey.values[0], strategy, INT8OID, InvalidOid,
 						   get_opcode(comparison), Int64GetDatum(value));
+}
+
+/* Takes a row version that an index has led to, if it was there at the cut. */
+static void
+take_version(LeafScan *scan, HeapTuple tuple, Buffer buffer)
+{
+	bool in_doubt;
+	bool wanted;
+
+	LockBuffer(buffer, BUFFER_LOCK_SHARE);
+	wanted = was_there(scan->cut, tuple, buffer, &in_doubt);
+	LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
+	if (wanted)
+		take_row(scan, tuple, in_doubt);
+	ResetPerTupleExprContext(scan->estate);
 }
 
 /* Goes on for as long as the table may stay locked.  False if the index is gone. */
@@ -325,28 +343,13 @@ walk_keys(KeyWalk *walk, Relation rel)
 		if (key != walk->next && syncpool_until(deadline) == 0)
 			walk->done = false;
 		walk->next = key;
-		if (!walk->done ||
-			!walk->visit(key, tuple, ((BufferHeapTupleTableSlot *) scan->slot)->buffer, walk->arg))
+		if (!walk->done || (walk->visit && !walk->visit(key, walk->arg)))
 			break;
+		if (walk->scan)
+			take_version(walk->scan, tuple, ((BufferHeapTupleTableSlot *) scan->slot)->buffer);
 	}
 	systable_endscan_ordered(scan);
 	relation_close(index, AccessShareLock);
-	return true;
-}
-
-static bool
-take_version(int64 key, HeapTuple tuple, Buffer buffer, void *arg)
-{
-	LeafScan *scan = arg;
-	bool in_doubt;
-	bool wanted;
-
-	LockBuffer(buffer, BUFFER_LOCK_SHARE);
-	wanted = was_there(scan->cut, tuple, buffer, &in_doubt);
-	LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
-	if (wanted)
-		take_row(scan, tuple, in_doubt);
-	ResetPerTupleExprContext(scan->estate);
 	return true;
 }
 
@@ -356,7 +359,7 @@ syncpool_leaf_scan_keys(SyncpoolReader *reader, const SyncpoolLeaf *leaf, const 
 						Oid index, int64 first, int64 last)
 {
 	LeafScan scan = {.reader = reader, .cut = cut};
-	KeyWalk walk = {index, SnapshotAny, first, last, false, take_version, &scan};
+	KeyWalk walk = {index, SnapshotAny, first, last, .scan = &scan};
 	bool intact = true;
 
 	while (intact && !walk.done)
@@ -369,28 +372,14 @@ syncpool_leaf_scan_keys(SyncpoolReader *reader, const SyncpoolLeaf *leaf, const 
 	return intact;
 }
 
-typedef struct KeyVisitor
-{
-	bool (*visit)(int64 key, void *arg);
-	void *arg;
-} KeyVisitor;
-
-static bool
-visit_key(int64 key, HeapTuple tuple, Buffer buffer, void *visitor)
-{
-	return ((KeyVisitor *) visitor)->visit(key, ((KeyVisitor *) visitor)->arg);
-}
-
 /* Shows the present keys from the slice's first on, until told to stop.  False if altered. */
 bool
 syncpool_leaf_walk(const SyncpoolLeaf *leaf, const SyncpoolSlice *slice,
 				   bool (*visit)(int64 key, void *arg), void *arg)
 {
-	KeyVisitor visitor = {visit, arg};
-	KeyWalk walk = {slice->index, RegisterSnapshot(GetLatestSnapshot()),
-					slice->first, PG_INT64_MAX,
-					false,		  visit_key,
-					&visitor};
+	KeyWalk walk = {slice->index,	RegisterSnapshot(GetLatestSnapshot()),
+					slice->first,	PG_INT64_MAX,
+					.visit = visit, .arg = arg};
 	bool intact = true;
 
 	while (intact && !walk.done)

@@ -180,7 +180,8 @@ syncpool_verifier_decide_by_slices(SyncpoolVerifier *verifier, SyncpoolCompared 
 	int64 bytes_done = verifier->bytes_done;
 
 	table->pace = SYNCPOOL_BY_SLICES;
-	if (syncpool_compared_inspect(table, verifier->sub->oid) && list_length(table->leaves) == 1)
+	if (syncpool_compared_inspect(table, verifier->sub->oid, true) &&
+		list_length(table->leaves) == 1)
 	{
 		SyncpoolLeaf leaf = *(SyncpoolLeaf *) linitial(table->leaves);
 		SyncpoolVerdict verdict;

@@ -15,6 +15,7 @@
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
+#include "base/system.h"
 #include "compat.h"
 #include "target/table.h"
 #include "verify/table.h"
@@ -79,21 +80,19 @@ read_target(Oid subid, Oid relid)
 	return target;
 }
 
-static bool
-is_synced(const Target *target)
-{
-	return target->state == SUBREL_STATE_READY || target->state == SUBREL_STATE_SYNCDONE;
-}
-
-static bool
-inspect(SyncpoolCompared *table, Oid subid, bool must_be_synced)
+/*
+ * Notes the table's storage and what writes to it, if it can be compared.  Only a
+ * repair compares a table that the apply worker does not have.
+ */
+bool
+syncpool_compared_inspect(SyncpoolCompared *table, Oid subid, bool must_be_synced)
 {
 	Target target = read_target(subid, table->relid);
 	const char *obstacle = NULL;
 
 	if (target.state == SUBREL_STATE_UNKNOWN)
 		obstacle = "the table has left the subscription";
-	else if (must_be_synced && !is_synced(&target))
+	else if (must_be_synced && !syncpool_state_is_synced(target.state))
 		obstacle = "the table is not synced yet";
 	else if (!target.all_heap)
 		obstacle = "only tables with the access method \"heap\" can be verified";
@@ -109,20 +108,6 @@ inspect(SyncpoolCompared *table, Oid subid, bool must_be_synced)
 	table->synced_at = target.synced_at;
 	table->shared = target.shared;
 	return true;
-}
-
-/* Notes the table's storage and what writes to it, if it can be compared. */
-bool
-syncpool_compared_inspect(SyncpoolCompared *table, Oid subid)
-{
-	return inspect(table, subid, true);
-}
-
-/* The same for a table that the apply worker need not have. */
-bool
-syncpool_compared_inspect_storage(SyncpoolCompared *table, Oid subid)
-{
-	return inspect(table, subid, false);
 }
 
 static bool
@@ -147,7 +132,7 @@ syncpool_compared_unchanged(SyncpoolCompared *table, Oid subid)
 {
 	Target target = read_target(subid, table->relid);
 
-	if (is_synced(&target) && target.synced_at == table->synced_at &&
+	if (syncpool_state_is_synced(target.state) && target.synced_at == table->synced_at &&
 		(target.shared == NULL) == (table->shared == NULL) &&
 		same_leaves(table->leaves, target.leaves))
 		return true;

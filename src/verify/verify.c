@@ -22,7 +22,6 @@
 
 #define BATCH_TABLES 250
 
-PGDLLEXPORT Datum syncpool_verify(PG_FUNCTION_ARGS);
 PG_FUNCTION_INFO_V1(syncpool_verify);
 
 static int

@@ -8,6 +8,7 @@
 #include "utils/hsearch.h"
 #include "utils/lsyscache.h"
 
+#include "base/system.h"
 #include "base/wait.h"
 #include "compat.h"
 #include "publisher/db.h"
@@ -25,21 +26,11 @@ typedef struct Table
 	SyncpoolDefinition source;
 } Table;
 
-static bool
-is_watched(const SubscriptionRelState *state)
-{
-	return state->state == SUBREL_STATE_READY || state->state == SUBREL_STATE_SYNCDONE;
-}
-
 /* A list of Table, with all that is stored on them.  Notes must be read before the publisher. */
 static List *
 list_tables(Oid subid)
 {
-	HTAB *by_oid = hash_create("syncpool look", 128,
-							   &(HASHCTL){.keysize = sizeof(Oid),
-										  .entrysize = sizeof(Table),
-										  .hcxt = CurrentMemoryContext},
-							   HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	HTAB *by_oid = syncpool_hash_table("syncpool look", sizeof(Oid), sizeof(Table));
 	List *tables = NIL;
 
 	foreach_ptr(SubscriptionRelState, state, GetSubscriptionRelations(subid, false))
@@ -49,7 +40,8 @@ list_tables(Oid subid)
 									 .nspname = get_namespace_name(get_rel_namespace(relid))};
 		Table *table;
 
-		if (!is_watched(state) || source.relname == NULL || source.nspname == NULL)
+		if (!syncpool_state_is_synced(state->state) || source.relname == NULL ||
+			source.nspname == NULL)
 			continue;
 		table = hash_search(by_oid, &relid, HASH_ENTER, NULL);
 		*table = (Table){.relid = relid, .source = source};
@@ -223,7 +215,7 @@ syncpool_watch_digest(const Subscription *sub, int64 publishers)
 		digest += string_hash(strVal(publication), NAMEDATALEN);
 	foreach_ptr(const SubscriptionRelState, state, GetSubscriptionRelations(sub->oid, false))
 	{
-		if (is_watched(state))
+		if (syncpool_state_is_synced(state->state))
 			digest += hash_bytes_uint32_extended(state->relid, state->lsn);
 	}
 	return digest;

@@ -29,6 +29,7 @@
 #include "apply/lookout.h"
 #include "apply/state.h"
 #include "base/settings.h"
+#include "base/system.h"
 #include "base/xact.h"
 #include "catalog/records.h"
 #include "compat.h"
@@ -86,14 +87,11 @@ store(const SyncpoolSighting *sighting)
 {
 	Oid subid = MySubscription->oid;
 	Oid relid = sighting->standing.relid;
-	XLogRecPtr lsn;
-	char state;
 	bool current;
 
 	if (!ConditionalLockRelationOid(relid, AccessShareLock))
 		return false;
-	state = GetSubscriptionRelState(subid, relid, &lsn);
-	current = state == SUBREL_STATE_READY || state == SUBREL_STATE_SYNCDONE;
+	current = syncpool_state_is_synced(syncpool_rel_state(subid, relid));
 	foreach_ptr(SyncpoolWatchRecord, record, sighting->read)
 		current = current && syncpool_watch_record_remove(subid, record);
 	foreach_ptr(SyncpoolWatchRecord, record, syncpool_watch_records(subid, relid))

@@ -16,15 +16,16 @@
 #include "utils/timestamp.h"
 
 #include "base/stop_point.h"
+#include "base/system.h"
 #include "base/xact.h"
 #include "catalog/workers.h"
 #include "compat.h"
-#include "sync/state.h"
 #include "control/handover.h"
 #include "load/legacy.h"
 #include "load/stage.h"
-#include "worker/worker.h"
+#include "sync/state.h"
 #include "target/table.h"
+#include "worker/worker.h"
 
 /* While so many tables are sized, the other workers can start and connect. */
 #define WORTH_A_HEAD_START 100
@@ -117,7 +118,6 @@ static void
 survey_record(SyncpoolRecord *record, void *arg)
 {
 	Survey *survey = arg;
-	XLogRecPtr lsn;
 
 	if ((record->state == SYNCPOOL_SYNCED && !record->needs_analyze) ||
 		list_member_oid(survey->start.assigned, record->relid))
@@ -125,7 +125,7 @@ survey_record(SyncpoolRecord *record, void *arg)
 
 	if (record->state == SYNCPOOL_SYNCED)
 		add_item(survey, record);
-	else if (!is_unsynced(GetSubscriptionRelState(survey->subid, record->relid, &lsn)))
+	else if (!is_unsynced(syncpool_rel_state(survey->subid, record->relid)))
 		survey->outdated = lappend_oid(survey->outdated, record->relid);
 }
 
@@ -178,10 +178,8 @@ drop_unneeded_stages(const Survey *survey)
 	syncpool_subscription_lock();
 	foreach_oid(relid, syncpool_staged_tables(survey->subid))
 	{
-		XLogRecPtr lsn;
-
 		if (!list_member_oid(survey->start.assigned, relid) &&
-			GetSubscriptionRelState(survey->subid, relid, &lsn) != SUBREL_STATE_DATASYNC)
+			syncpool_rel_state(survey->subid, relid) != SUBREL_STATE_DATASYNC)
 			syncpool_stage_discard(survey->subid, relid);
 	}
 	syncpool_xact_commit();
@@ -322,9 +320,8 @@ record_sizes(const Survey *survey, const Round *round)
 	{
 		SyncpoolItem *item = list_nth(survey->unsized, round->first + i);
 		SyncpoolRecord record;
-		XLogRecPtr lsn;
 
-		if (!is_unsynced(GetSubscriptionRelState(survey->subid, item->relid, &lsn)))
+		if (!is_unsynced(syncpool_rel_state(survey->subid, item->relid)))
 			continue;
 		(void) syncpool_record_get(survey->subid, item->relid, &record);
 		record.source_bytes = round->sources[i].bytes;
