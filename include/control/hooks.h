@@ -5,13 +5,16 @@
 #ifndef SYNCPOOL_HOOKS_H
 #define SYNCPOOL_HOOKS_H
 
-#include "nodes/pg_list.h"
+#include "nodes/parsenodes.h"
 
 /* commands.c */
 extern void syncpool_commands_install(void);
 
 /* strays.c */
 extern void syncpool_strays_install(void);
+
+/* truncates.c */
+extern void syncpool_truncate_announce(const TruncateStmt *statement, bool done);
 
 /* confine.c */
 extern void syncpool_confine_install(void);

@@ -13,6 +13,9 @@
 /* After this long without progress, we ask why. */
 #define PATIENCE_SECONDS 0.5
 
+/* An apply worker takes less than this to notice that its WAL sender has gone. */
+#define SENDER_SECONDS 2
+
 /* Commits a mark, and sets the position and the xid. */
 void
 activity_mark(Server *server, Quiet *quiet)
@@ -82,6 +85,23 @@ activity_catch_up(Server *from, Server *to)
 	activity_mark(from, &mark);
 	activity_wait(to, mark.position);
 	return now() - started;
+}
+
+/* A copy of a server's files has its state and its slot, but the other still reads the original. */
+void
+activity_confirm_sender(Server *from, Server *to)
+{
+	for (double until = now() + SENDER_SECONDS;
+		 !holds(from, "SELECT active FROM pg_replication_slots WHERE slot_name = %s",
+				literal(from->publication)) &&
+		 activity_reached(to, "0/0");
+		 pause_ms(10))
+	{
+		if (now() > until)
+			refuse(psprintf("Check --%s.", from->db.label),
+				   "the %s is replicating from another server than this %s", to->db.label,
+				   from->db.label);
+	}
 }
 
 /* NULL if the server does not count. */

@@ -13,6 +13,7 @@
 #include "postgres_fe.h"
 
 #include "carry.h"
+#include "fence.h"
 
 /* Each stays locked until its transaction ends. */
 #define SEQUENCES_PER_TRANSACTION 250
@@ -141,7 +142,7 @@ carry_rows(const Carry *carry, const Carry *earlier)
 	}
 
 	set_activity("looking for changes of what is not replicated");
-	rows_read_versions(carry, suspects, nsuspects);
+	rows_read_versions(carry, suspects, nsuspects, READ_VERSION);
 	for (int i = 0; i < nsuspects; i++)
 	{
 		const Carried *before = find_earlier(earlier, suspects[i]);
@@ -158,8 +159,9 @@ carry_rows(const Carry *carry, const Carry *earlier)
 
 typedef struct Values
 {
-	char **next;
-	char **end;
+	Carried **next;
+	Carried **end;
+	int side;
 } Values;
 
 /* Keeps a row of sequences.sql as the arguments of setval(), or as NULL if it has no value. */
@@ -172,33 +174,35 @@ receive_sequence(void *arg, const char *row, int length)
 	long long last_value = strtoll(value, &end, 10);
 
 	if (values->next < values->end)
-		*values->next++ = end == value ? NULL :
-										 psprintf("%lld, %s", last_value,
-												  strncmp(end, "\tt", 2) == 0 ? "true" : "false");
+		(*values->next++)->version[values->side] =
+			end == value ?
+				NULL :
+				psprintf("%lld, %s", last_value, strncmp(end, "\tt", 2) == 0 ? "true" : "false");
 }
 
-/* The receiver's values become exactly the sender's, also where that is a step back. */
+static bool
+ends_batch(int number, int count)
+{
+	return (number + 1) % SEQUENCES_PER_TRANSACTION == 0 || number + 1 == count;
+}
+
+/* Sets the versions of the sequences to their values, on both sides or only on the sender's. */
 static void
-carry_sequences(const Carry *carry)
+read_sequences(const Carry *carry, Carried **sequences, int count, bool on_both)
 {
 	Server *servers[] = {carry->from, carry->to};
-	Carried **sequences;
-	int count = choose(carry, "S", &sequences);
-	char **values[SIDES];
+	int sides = count == 0 ? 0 : on_both ? SIDES : 1;
 	StringInfoData sql;
 	StringInfoData batch;
 
-	if (count == 0)
-		return;
-	set_activity("copying sequences");
 	initStringInfo(&sql);
 	initStringInfo(&batch);
-	for (int side = 0; side < SIDES; side++, resetStringInfo(&sql))
+	for (int side = 0; side < sides; side++, resetStringInfo(&sql))
 	{
 		for (int i = 0; i < count; i++)
 		{
 			appendStringInfo(&batch, ",%s", carried_text(sequences[i], side, "oid"));
-			if ((i + 1) % SEQUENCES_PER_TRANSACTION != 0 && i + 1 < count)
+			if (!ends_batch(i, count))
 				continue;
 			appendStringInfo(&sql, "BEGIN; COPY (%s) TO STDOUT; COMMIT;",
 							 sql_of(servers[side], "sequences", "oids",
@@ -207,23 +211,47 @@ carry_sequences(const Carry *carry)
 		}
 		send_query(servers[side], sql.data);
 	}
-	for (int side = 0; side < SIDES; side++)
-	{
-		values[side] = pg_malloc0(count * sizeof(char *));
+	for (int side = 0; side < sides; side++)
 		receive_copies(servers[side], receive_sequence,
-					   &(Values){values[side], values[side] + count});
-	}
+					   &(Values){sequences, sequences + count, side});
+}
 
+/*
+ * Gives the receiver exactly the sender's values, also where that is a step back.
+ * The sequences are those that carry_over() has listed.
+ */
+void
+carry_sequences(const Carry *carry)
+{
+	Carried **sequences;
+	int count = choose(carry, "S", &sequences);
+	StringInfoData sql;
+	StringInfoData batch;
+
+	set_activity("copying sequences");
+	read_sequences(carry, sequences, count, true);
+	initStringInfo(&sql);
+	initStringInfo(&batch);
 	for (int i = 0; i < count; i++)
 	{
-		if (!values[FROM][i])
+		char *const *values = sequences[i]->version;
+
+		if (!values[FROM])
 			refuse("Grant our role SELECT on it, and run the same command again.",
 				   "could not read sequence \"%s\" on the %s",
 				   carried_text(sequences[i], FROM, "label"), carry->from->db.label);
-		if (!is_same(values[FROM][i], values[TO][i]))
+
+		/* A session forgets the values that it has cached once the sequence has a new file. */
+		if (carry->from->state.fenced && carried_is(sequences[i], TO, "cached"))
+			appendStringInfo(&sql,
+							 BEGIN_UNFLUSHED
+							 "ALTER SEQUENCE %s RESTART; SELECT setval(%s, %s); COMMIT;",
+							 carried_text(sequences[i], TO, "name"),
+							 carried_text(sequences[i], TO, "oid"), values[FROM]);
+		else if (!is_same(values[FROM], values[TO]))
 			appendStringInfo(&batch, ", setval(%s, %s)", carried_text(sequences[i], TO, "oid"),
-							 values[FROM][i]);
-		if (batch.len == 0 || ((i + 1) % SEQUENCES_PER_TRANSACTION != 0 && i + 1 < count))
+							 values[FROM]);
+		if (batch.len == 0 || !ends_batch(i, count))
 			continue;
 		appendStringInfo(&sql, BEGIN_UNFLUSHED "SELECT %s; COMMIT;", batch.data + 1);
 		resetStringInfo(&batch);
@@ -232,13 +260,45 @@ carry_sequences(const Carry *carry)
 		run(carry->to, "%s", sql.data);
 }
 
+/*
+ * After the commit point, looks on the sender at all that has no guard, and notes each
+ * relation that has changed since the last pass as written to.  Returns whether a
+ * large object has changed.
+ */
+bool
+carry_audit(const Carry *carry)
+{
+	Carry later = *carry;
+	Carried **relations;
+	int count;
+
+	list_relations(&later, "[]", false);
+	count = choose(&later, "S", &relations);
+	read_sequences(&later, relations, count, false);
+	count = choose(&later, "Sm", &relations);
+	for (int i = 0; i < count; i++)
+	{
+		const Carried *copied = find_earlier(carry, relations[i]);
+
+		if (copied && !(carried_kind(copied, FROM) == 'S' ?
+							is_same(copied->version[FROM], relations[i]->version[FROM]) :
+							is_same(carried_text(copied, FROM, "refreshed"),
+									carried_text(relations[i], FROM, "refreshed"))))
+			guard_note_write(carry->from, carried_text(copied, FROM, "oid"));
+	}
+	return objects_have_changed(carry);
+}
+
 static bool
 is_unpublished(const Table *table)
 {
 	return !table->published;
 }
 
-/* One pass.  It is the last if the sender is fenced, and then the stream must have been drained. */
+/*
+ * One pass.  It is the last if the sender is fenced.  Then the stream must have been
+ * drained, and the caller is to call carry_sequences() as late as it can.
+ */
 void
 carry_over(Carry *carry)
 {
@@ -261,7 +321,10 @@ carry_over(Carry *carry)
 		if (!carry_large_objects(carry))
 			idle += now() - before;
 	}
-	carry_sequences(carry);
+	else if (!carried_is(objects, FROM, "populated"))
+		carry->nobjects = 0;
+	if (!carry->from->state.fenced)
+		carry_sequences(carry);
 
 	if (!carried_is(objects, FROM, "counts") || !carried_is(objects, TO, "counts"))
 		idle = 0;
@@ -274,9 +337,9 @@ carry_over(Carry *carry)
 }
 
 static void
-copy_tables(Server *from, Server *to, const char *names)
+copy_tables(Server *from, Server *to, const char *names, const Patch *patch)
 {
-	Carry carry = {.from = from, .to = to};
+	Carry carry = {.from = from, .to = to, .patch = patch};
 
 	if (strcmp(names, "[]") == 0)
 		return;
@@ -294,14 +357,31 @@ is_configuration(const Table *table)
 void
 carry_configuration(Server *from, Server *to, const Tables *tables)
 {
-	copy_tables(from, to, table_names(tables->items, tables->count, is_configuration));
+	copy_tables(from, to, table_names(tables->items, tables->count, is_configuration), NULL);
 }
 
-/* Replaces one table's rows, within the transactions that the caller has open on both servers. */
+/*
+ * Replaces one table's rows, or only applies a patch, within the transactions that the
+ * caller has open on both servers.
+ */
 void
-carry_replace_rows(Server *from, Server *to, const Table *table)
+carry_replace_rows(Server *from, Server *to, const Table *table, const Patch *patch)
 {
-	copy_tables(from, to, table_names(table, 1, NULL));
+	copy_tables(from, to, table_names(table, 1, NULL), patch);
+}
+
+/* Whether a table has the same rows in those transactions, by READ_EXACT or READ_PRINTED. */
+bool
+carry_compare_rows(Server *from, Server *to, const Table *table, ReadMode mode)
+{
+	Carry carry = {.from = from, .to = to};
+	Carried **relations;
+
+	list_relations(&carry, table_names(table, 1, NULL), true);
+	if (choose(&carry, "r", &relations) == 0)
+		return false;
+	rows_read_versions(&carry, relations, 1, mode);
+	return is_same(relations[0]->version[FROM], relations[0]->version[TO]);
 }
 
 /* The pool analyzes what it has synced, but not the parents of those tables, nor what we copy. */

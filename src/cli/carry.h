@@ -23,7 +23,7 @@ typedef struct Carried
 {
 	const SyncpoolResult *list[SIDES]; /* carry/relations.sql */
 	int row[SIDES];
-	char *version[SIDES]; /* of its rows, when they were last read; or NULL */
+	char *version[SIDES]; /* of its rows or its value, when last read; or NULL */
 } Carried;
 
 #define carried_text(carried, side, column) \
@@ -33,12 +33,29 @@ typedef struct Carried
 #define carried_kind(carried, side) \
 	(syncpool_get((carried)->list[side], (carried)->row[side], "kind")[0])
 
+/* Updates some rows of a table from the sender's; see program/inexact.sql. */
+typedef struct Patch
+{
+	const char *condition; /* the WHERE clause of the rows to send, or "" */
+	const char *statement;
+} Patch;
+
+/* What rows.c reads of a relation. */
+typedef enum ReadMode
+{
+	READ_VERSION, /* a text that differs after any change on that server */
+	READ_ROWS,	  /* that, and the rows */
+	READ_EXACT,	  /* as the version, a digest of all stored values that both servers give alike */
+	READ_PRINTED  /* likewise, with XML as replication sends it */
+} ReadMode;
+
 /* The passes of one move.  The caller sets the first three members, and zeroes the rest. */
 typedef struct Carry
 {
 	Server *from;
 	Server *to;
 	Tables *tables;
+	const Patch *patch; /* to apply in place of a copy, or NULL */
 
 	double seconds_expected; /* for the last pass, if it copies what has kept changing */
 
@@ -52,19 +69,24 @@ typedef struct Carry
 /* globals.c */
 extern void globals_check(Server *source, Server *target, SyncpoolFindings *findings);
 extern void globals_create_database(Server *source, Server *target);
+extern void globals_note(Server *from, Server *to);
 extern bool globals_copy(Server *from, Server *to);
 
 /* carry.c */
 extern void carry_over(Carry *carry);
+extern void carry_sequences(const Carry *carry);
+extern bool carry_audit(const Carry *carry);
 extern void carry_configuration(Server *from, Server *to, const Tables *tables);
-extern void carry_replace_rows(Server *from, Server *to, const Table *table);
+extern void carry_replace_rows(Server *from, Server *to, const Table *table, const Patch *patch);
+extern bool carry_compare_rows(Server *from, Server *to, const Table *table, ReadMode mode);
 extern void derived_gather_statistics(Server *target);
 
 /* rows.c */
-extern void rows_read_versions(const Carry *carry, Carried **relations, int count);
+extern void rows_read_versions(const Carry *carry, Carried **relations, int count, ReadMode mode);
 extern void rows_copy(const Carry *carry, Carried **relations, int count);
 
 /* objects.c */
 extern bool carry_large_objects(Carry *carry);
+extern bool objects_have_changed(const Carry *carry);
 
 #endif

@@ -60,6 +60,13 @@ shared_columns(const char *first, const char *second)
 	return pg_realloc(list.data, list.len + 1);
 }
 
+/* Whether the first array has all elements of the second. */
+static bool
+includes(const char *first, const char *second)
+{
+	return strcmp(shared_columns(second, first), shared_columns(second, second)) == 0;
+}
+
 /* The published tables that both servers have.  Ends with one that has no table. */
 static Comparison *
 list_comparisons(const Pair *pair, const Tables *tables)
@@ -74,15 +81,22 @@ list_comparisons(const Pair *pair, const Tables *tables)
 		int there = syncpool_find_row(theirs, "name", table->name);
 		int here = syncpool_find_row(ours, "name", table->name);
 		char *text;
+		bool by_query;
 
 		if (!table->published || there < 0 || here < 0)
 			continue;
-		text = psprintf("%s %s %s", table->name, syncpool_get(theirs, there, "signature"),
-						syncpool_get(ours, here, "signature"));
+		text = psprintf("%s %s %s%s", table->name, syncpool_get(theirs, there, "signature"),
+						syncpool_get(ours, here, "signature"), inexact_signature(pair, table));
+		by_query = (syncpool_get_bool(theirs, there, "has_xml") ||
+					syncpool_get_bool(theirs, there, "has_generated") ||
+					syncpool_get_bool(ours, here, "has_generated")) &&
+				   includes(syncpool_get(ours, here, "stored_columns"),
+							syncpool_get(theirs, there, "stored_columns"));
 		*next++ = (Comparison){.table = table,
 							   .columns = shared_columns(syncpool_get(theirs, there, "columns"),
 														 syncpool_get(ours, here, "columns")),
 							   .is_plain = syncpool_get_bool(ours, here, "is_plain"),
+							   .by_query = by_query,
 							   .has_xml = syncpool_get_bool(theirs, there, "has_xml"),
 							   .key = psprintf("%016llx",
 											   (unsigned long long) hash_bytes_extended(
@@ -160,10 +174,12 @@ repair(const Pair *pair, Comparison **tables, int count)
 
 	for (int i = 0; i < count; i++)
 	{
+		Patch patch = {"", inexact_statement(pair, tables[i]->table)};
+
 		pg_log_info("repairing table \"%s\"", tables[i]->table->label);
 		tables[i]->verdict = VERDICT_UNKNOWN;
 		if (to != pair->target)
-			cut_repair(pair, tables[i]);
+			(void) cut_repair(pair, tables[i], patch.statement ? &patch : NULL);
 	}
 	if (count == 0 || to != pair->target)
 		return;
@@ -176,9 +192,9 @@ repair(const Pair *pair, Comparison **tables, int count)
 }
 
 /*
- * Replication drops XML declarations, and the extension tells.  We put them back
- * where no local row is at stake.  A busy table has lost the next by the time that
- * we look again, so that is done as COPY prints the values.
+ * Replication drops XML declarations.  We put them back where no local row is at stake.
+ * A busy table has lost the next by the time that we look again, so that is done
+ * without them.  inexact.c sees to those.
  */
 static void
 restore_xml(const Pair *pair, Comparison *all, const SyncpoolResult *written, Comparison **chosen)
@@ -186,7 +202,7 @@ restore_xml(const Pair *pair, Comparison *all, const SyncpoolResult *written, Co
 	int different = choose(pair, all, VERDICT_DIFFERENT, chosen);
 	int count = 0;
 
-	for (int i = 0; i < different && pair->to == pair->target; i++)
+	for (int i = 0; i < different; i++)
 	{
 		if (chosen[i]->has_xml &&
 			(options.repair || syncpool_find_row(written, "name", chosen[i]->table->name) < 0))
@@ -195,6 +211,8 @@ restore_xml(const Pair *pair, Comparison *all, const SyncpoolResult *written, Co
 	if (count == 0)
 		return;
 	repair(pair, chosen, count);
+	for (int i = 0; i < count; i++)
+		chosen[i]->has_xml = false;
 	cut_compare(pair, chosen, count);
 }
 
@@ -232,19 +250,19 @@ contents_check_history(const Pair *pair, bool comparing, SyncpoolFindings *findi
 
 		if (!is_accepted(pair->target, "written", label))
 			add_finding(findings, true, undo_hint(label),
-						"table \"%s\" has been written to on the %s, which is closed", label,
-						to->db.label);
+						"%s \"%s\" has been written to on the %s, which is closed",
+						syncpool_get(written, row, "kind"), label, to->db.label);
 	}
 	if (!pair->from->state.fenced && !is_accepted(pair->target, "written", "large objects") &&
 		guard_objects_written(to))
 		add_finding(findings, true, undo_hint("large objects"),
-					"large objects have been created or removed on the %s, which is closed",
-					to->db.label);
+					"large objects have been written to on the %s, which is closed", to->db.label);
 	return written;
 }
 
-static void
-report(const Pair *pair, const Comparison *table, SyncpoolFindings *findings)
+/* Adds the error for a table that is not known to be equal. */
+void
+contents_report(const Pair *pair, const Comparison *table, SyncpoolFindings *findings)
 {
 	const char *label = table->table->label;
 	bool differs = table->verdict == VERDICT_DIFFERENT;
@@ -253,8 +271,8 @@ report(const Pair *pair, const Comparison *table, SyncpoolFindings *findings)
 
 	/* A repair cannot write such a column, and it may be the sender's that is out of date. */
 	if (differs && table->table->generated_column)
-		remedy = psprintf("%s, and a generated column by updating it to DEFAULT on the %s", remedy,
-						  pair->from->db.label);
+		remedy = psprintf("%s, and a generated column by updating a column that it reads on the %s",
+						  remedy, pair->from->db.label);
 
 	syncpool_add_finding(findings, SYNCPOOL_ERROR, "contents",
 						 psprintf("table %s %s%s%s", label,
@@ -308,13 +326,21 @@ contents_compare(const Pair *pair, const Tables *tables, VerifyLevel level,
 		decide(pair, all, chosen);
 	}
 
+	/* The extension leaves a row alone that differs only in a generated column. */
+	for (Comparison *each = all; each->table && options.repair && pair->to == pair->target; each++)
+	{
+		if (each->verdict == VERDICT_DIFFERENT && each->table->generated_column && each->is_plain &&
+			cut_repair(pair, each, NULL))
+			cut_compare(pair, &each, 1);
+	}
+
 	initStringInfo(&keys);
 	for (Comparison *each = all; each->table; each++)
 	{
 		if (each->verdict == VERDICT_EQUAL)
 			appendStringInfoString(&keys, each->key);
 		else if (!is_accepted(pair->target, "contents", each->table->label))
-			report(pair, each, findings);
+			contents_report(pair, each, findings);
 	}
 	qsort(keys.data, keys.len / KEY_LENGTH, KEY_LENGTH, compare_keys);
 	state->verified = keys.data;

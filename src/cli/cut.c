@@ -8,7 +8,8 @@
  * moment we let go first, and try again with fewer tables.
  *
  * The rows are then read with a plain COPY, which runs none of their owner's code,
- * and compared by their number and the sums of two hashes of each.
+ * and compared by their number and the sums of two hashes of each.  rows.c reads a
+ * table that has more than COPY shows: a generated column, or XML.
  */
 #include "postgres_fe.h"
 
@@ -30,6 +31,7 @@ typedef struct Cutter
 	const Pair *pair;
 	Server *marker; /* a second connection to "from" */
 	bool repairing;
+	const Patch *patch; /* for a repair, or NULL */
 	uint64 seed;
 } Cutter;
 
@@ -168,19 +170,37 @@ compare_tables(const Cutter *cutter, Comparison **tables, int count)
 
 		initStringInfo(&sql);
 		for (int i = 0; i < count; i++)
-			appendStringInfo(&sql, "COPY %s %s TO STDOUT;", tables[i]->table->name,
-							 tables[i]->columns[0] ? psprintf("(%s)", tables[i]->columns) : "");
+		{
+			if (!tables[i]->by_query)
+				appendStringInfo(&sql, "COPY %s %s TO STDOUT;", tables[i]->table->name,
+								 tables[i]->columns[0] ? psprintf("(%s)", tables[i]->columns) : "");
+		}
+		appendStringInfoString(&sql, "SELECT");
 		send_query(servers[side], sql.data);
 		pfree(sql.data);
 	}
 	for (int i = 0; i < count; i++)
-		compare_table(cutter, tables[i]);
+	{
+		if (!tables[i]->by_query)
+			compare_table(cutter, tables[i]);
+	}
 	for (int side = 0; side < 2; side++)
 		PQclear(require_success(servers[side], collect_result(servers[side])));
+
+	for (int i = 0; i < count; i++)
+	{
+		if (!tables[i]->by_query)
+			continue;
+		tables[i]->detail = NULL;
+		tables[i]->verdict = carry_compare_rows(servers[FROM], servers[TO], tables[i]->table,
+												tables[i]->has_xml ? READ_EXACT : READ_PRINTED) ?
+								 VERDICT_EQUAL :
+								 VERDICT_DIFFERENT;
+	}
 }
 
-/* A single table is tried until --timeout, and then stays undecided. */
-static void
+/* A single table is tried until --timeout, and then stays undecided, and false is returned. */
+static bool
 work_at_cut(const Cutter *cutter, Comparison **tables, int count)
 {
 	const Pair *pair = cutter->pair;
@@ -189,13 +209,17 @@ work_at_cut(const Cutter *cutter, Comparison **tables, int count)
 
 	do
 	{
+		double started;
+
 		taken = take_cut(cutter, tables, count);
+		started = now();
 		if (taken && !cutter->repairing)
 			compare_tables(cutter, tables, count);
 		for (int i = 0; taken && cutter->repairing && i < count; i++)
-			carry_replace_rows(pair->from, pair->to, tables[i]->table);
+			carry_replace_rows(pair->from, pair->to, tables[i]->table, cutter->patch);
 		run(pair->from, "ROLLBACK");
 		run(pair->to, "%s", taken ? "COMMIT" : "ROLLBACK");
+		tables[0]->seconds += now() - started;
 
 		/* Let the writers that we have held up pass. */
 		if (!taken)
@@ -204,15 +228,19 @@ work_at_cut(const Cutter *cutter, Comparison **tables, int count)
 
 	if (!taken && count > 1)
 	{
-		work_at_cut(cutter, tables, count / 2);
-		work_at_cut(cutter, tables + count / 2, count - count / 2);
+		(void) work_at_cut(cutter, tables, count / 2);
+		(void) work_at_cut(cutter, tables + count / 2, count - count / 2);
 	}
+	return taken;
 }
 
-static void
-work_in_batches(const Pair *pair, Comparison **tables, int count, bool repairing)
+static bool
+work_in_batches(const Pair *pair, Comparison **tables, int count, bool repairing,
+				const Patch *patch)
 {
-	Cutter cutter = {pair, server_connect_again(pair->from), repairing, (uint64) (now() * 1e9)};
+	Cutter cutter = {pair, server_connect_again(pair->from), repairing, patch,
+					 (uint64) (now() * 1e9)};
+	bool taken = false;
 
 	for (int first = 0; first < count; first += TABLES_PER_CUT)
 	{
@@ -223,9 +251,10 @@ work_in_batches(const Pair *pair, Comparison **tables, int count, bool repairing
 			(void) activity_catch_up(cutter.marker, pair->to);
 			set_deadline(0, NULL);
 		}
-		work_at_cut(&cutter, tables + first, Min(count - first, TABLES_PER_CUT));
+		taken = work_at_cut(&cutter, tables + first, Min(count - first, TABLES_PER_CUT));
 	}
 	server_disconnect(cutter.marker);
+	return taken;
 }
 
 /* Gives each table a verdict, or else a detail that says why not.  Overwrites the array. */
@@ -242,12 +271,12 @@ cut_compare(const Pair *pair, Comparison **tables, int count)
 		else if (!tables[i]->detail)
 			tables[i]->detail = psprintf("it is partitioned only on the %s", pair->to->db.label);
 	}
-	work_in_batches(pair, tables, plain, false);
+	(void) work_in_batches(pair, tables, plain, false, NULL);
 }
 
-/* Replaces all of the table's rows on "to". */
-void
-cut_repair(const Pair *pair, Comparison *table)
+/* Replaces all of the table's rows on "to", or applies a patch.  False if there was no cut. */
+bool
+cut_repair(const Pair *pair, Comparison *table, const Patch *patch)
 {
-	work_in_batches(pair, &table, 1, true);
+	return work_in_batches(pair, &table, 1, true, patch);
 }

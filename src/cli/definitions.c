@@ -103,12 +103,56 @@ remedy(const Pair *pair, const SyncpoolDifference *difference)
 	const char *accept = accept_option(difference->kind, difference->object);
 
 	if (pair->to == pair->target && !difference->to && !difference->is_property &&
-		!pair->target->state.own_schema && strcmp(difference->kind, "column") != 0)
+		!pair->target->state.own_schema && strcmp(difference->kind, "column") != 0 &&
+		difference->subject != SYNCPOOL_OF_ROLE)
 		return psprintf("Run \"pg_syncpool migrate\" again to create it, or do without by %s.",
 						accept);
 	return psprintf("Make the %s agree, as a superuser after SET default_transaction_read_only = "
 					"off, or let it stand with %s.",
 					pair->to->db.label, accept);
+}
+
+/* A role that only the receiver has is no difference, unless the sender has had it too. */
+static void
+check_dropped_roles(const Pair *pair, SyncpoolFindings *findings)
+{
+	SyncpoolResult *roles = fetch(pair->to, "globals/dropped", "ours", pair->to->state.made_roles,
+								  "theirs", pair->from->state.made_roles, "oids",
+								  ask(pair->from, "SELECT array_agg(oid) FROM pg_roles"));
+
+	for (int row = 0; row < roles->count; row++)
+	{
+		const char *name = syncpool_get(roles, row, "name");
+
+		if (!is_accepted(pair->target, "role", name))
+			add_finding(findings, options.command != COMMAND_STATUS,
+						psprintf("The move drops it, unless the %s needs it.  Otherwise drop it "
+								 "there, or let it stand with %s.",
+								 pair->to->db.label, accept_option("role", name)),
+						"role %s has been dropped on the %s, and not on the %s", name,
+						pair->from->db.label, pair->to->db.label);
+	}
+}
+
+/* A type of the user's own schema may fit all rows so far, and round the next. */
+static void
+check_rounding(const Pair *pair, SyncpoolFindings *findings)
+{
+	SyncpoolResult *columns = fetch(pair->to, "program/rounding", "facts",
+									syncpool_result_json(fetch(pair->from, "facts/rows")));
+
+	for (int row = 0; row < columns->count; row++)
+	{
+		const char *name = syncpool_get(columns, row, "name");
+
+		if (!is_accepted(pair->target, "column", name))
+			add_finding(findings, true,
+						psprintf("Make the two agree, or let it stand with %s.",
+								 accept_option("column", name)),
+						"column %s is %s on the %s, which may round the %s's values of type %s",
+						name, syncpool_get(columns, row, "ours"), pair->to->db.label,
+						pair->from->db.label, syncpool_get(columns, row, "theirs"));
+	}
 }
 
 /* Reports each difference that has not been accepted. */
@@ -119,6 +163,9 @@ definitions_compare(const Pair *pair, SyncpoolFindings *findings)
 	SyncpoolDifferences differences;
 
 	set_activity("comparing the definitions");
+	check_dropped_roles(pair, findings);
+	if (pair->to->state.own_schema)
+		check_rounding(pair, findings);
 	differences = find_differences(pair, &parked);
 	for (int i = 0; i < differences.count; i++)
 	{

@@ -17,9 +17,12 @@ extern void fence_end_sessions(Server *server, bool superusers_too);
 /* guard.c */
 extern void guard_prepare(Server *server);
 extern void guard_complete(Server *server);
+extern void guard_new_tables(Server *server);
+extern SyncpoolResult *guard_list_missing(Server *server);
 extern void guard_remove(Server *server, bool must);
 extern SyncpoolResult *guard_writes(Server *server, Json known);
 extern Json guard_count_writes(Server *server);
+extern void guard_note_write(Server *server, const char *relid);
 extern char *guard_objects_version(Server *server);
 extern bool guard_objects_written(Server *server);
 
@@ -36,6 +39,7 @@ extern void activity_mark(Server *server, Quiet *quiet);
 extern void activity_wait(Server *to, const char *position);
 extern bool activity_reached(Server *to, const char *position);
 extern double activity_catch_up(Server *from, Server *to);
+extern void activity_confirm_sender(Server *from, Server *to);
 extern void activity_note_quiet(Server *server, Quiet *quiet);
 extern const char *activity_resumed(Server *server, const Quiet *quiet);
 

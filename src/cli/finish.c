@@ -39,13 +39,36 @@ check_counterpart(Server *server, const Server *other)
 			   server->db.label, other->db.label, server->publication);
 }
 
+/* A table without a guard has been created by hand.  contents_check_history() names one that has
+ * rows. */
+static void
+check_new_tables(const Pair *pair, const SyncpoolResult *written, SyncpoolFindings *findings)
+{
+	SyncpoolResult *tables = guard_list_missing(pair->to);
+
+	for (int row = 0; tables && row < tables->count; row++)
+	{
+		const char *name = syncpool_get(tables, row, "name");
+		const char *label = syncpool_get(tables, row, "label");
+
+		if (syncpool_find_row(written, "name", name) < 0 &&
+			!is_accepted(pair->target, "written", label) &&
+			!holds(pair->from, "SELECT to_regclass(%s) IS NOT NULL", literal(name)))
+			add_finding(findings, true,
+						psprintf("Create it on the %s, or do without by %s.", pair->from->db.label,
+								 accept_option("written", label)),
+						"table \"%s\" has been created on the %s, which is closed", label,
+						pair->to->db.label);
+	}
+}
+
 static void
 check_stray_writes(const Pair *pair)
 {
 	SyncpoolFindings findings = {0};
 
 	accept_remember(pair->target);
-	(void) contents_check_history(pair, true, &findings);
+	check_new_tables(pair, contents_check_history(pair, true, &findings), &findings);
 	print_findings(&findings);
 	if (findings.errors > 0)
 		refuse("Nothing was changed.", "the %s has writes that the %s lacks", pair->to->db.label,
@@ -122,6 +145,11 @@ command_finish(Server *source, Server *target)
 		kept = has_the_turn(source, target) ? source : target;
 	retired = kept == source ? target : source;
 
+	if (paired && kept->state.phase == PHASE_STANDBY && !options.lift_fence)
+		refuse(psprintf("Check --%s.  If that database is gone for good, --lift-fence opens both.",
+						retired->db.label),
+			   "the application has left the %s, but has not arrived at this %s", kept->db.label,
+			   retired->db.label);
 	if (paired && !phase_is_finishing(retired) && retired->state.turn > 0)
 		check_stray_writes(&(Pair){kept, retired, target});
 

@@ -15,6 +15,9 @@
  *	[a, 0, 0]		 this server's own role, which does not go to the other
  *	[0, b, 0]		 a role that the user's own schema does without
  *	[0, b, 1]		 a role that we are about to create
+ *
+ * A server's databases share its roles.  Where another of them is open, a change of a role
+ * may have been made for its sake, so we undo none, and drop no role that it uses.
  */
 #include "postgres_fe.h"
 
@@ -34,6 +37,7 @@ typedef struct Role
 	Oid oid;
 	uint32 version;
 	bool vital;
+	bool elsewhere; /* see globals/roles.sql */
 	struct Role *twin;
 
 	/* On the sending server */
@@ -45,6 +49,8 @@ typedef struct Role
 	Oid lost_twin; /* it had one, which has been dropped */
 	bool differs;  /* from its namesake, in more than what it lacks */
 	bool stronger; /* by an attribute or a membership */
+	bool lacks;	   /* something that its namesake has */
+	uint32 kept;   /* if it has been changed here and is to stay so, its version before that */
 } Role;
 
 /* One server's roles and properties. */
@@ -185,7 +191,8 @@ read_globals(Globals read, const Globals *from, const Globals *to)
 		globals->roles[row] = (Role){syncpool_get(globals->names, row, "name"),
 									 (Oid) syncpool_get_int(globals->names, row, "oid"),
 									 (uint32) syncpool_get_int(globals->names, row, "version"),
-									 syncpool_get_bool(globals->names, row, "vital")};
+									 syncpool_get_bool(globals->names, row, "vital"),
+									 syncpool_get_bool(globals->names, row, "elsewhere")};
 		globals->by_oid[row] = &globals->roles[row];
 	}
 	qsort(globals->by_oid, globals->names->count, sizeof(Role *), compare_oids);
@@ -227,6 +234,8 @@ mark_differences(const Globals *from, const Globals *to)
 		if (role && (is_kind(from, row, "attribute") ||
 					 (is_kind(from, row, "password") && to->reads_passwords)))
 			role->differs |= !is_shared(from, row, to);
+		else if (role && !is_kind(from, row, "password"))
+			role->lacks |= !is_shared(from, row, to);
 	}
 }
 
@@ -242,6 +251,8 @@ static void
 recall(const Globals *from, const Globals *to, const Globals *keeper)
 {
 	char *next = keeper->server->state.made_roles;
+	const Role *everybody = role_named(to, "public");
+	bool is_shared_server = everybody && everybody->elsewhere;
 
 	while (next && (next = strpbrk(next, "0123456789")) != NULL)
 	{
@@ -264,6 +275,12 @@ recall(const Globals *from, const Globals *to, const Globals *keeper)
 			*(keeper == to && numbers[2] ? &sent->expected : &sent->left_out) = true;
 		if (sent && keeper == from)
 			sent->altered = sent->version != numbers[2];
+		if (!is_shared_server || !sent)
+			continue;
+		sent->left_out |= !received && numbers[keeper == from] != InvalidOid;
+		if (keeper == to && received && received->version != numbers[2] &&
+			(received->differs || received->lacks))
+			received->kept = numbers[2];
 	}
 }
 
@@ -286,6 +303,8 @@ recall_placeholders(const Globals *to)
 static void
 pair_roles(const Globals *from, Globals *to, bool own_schema)
 {
+	Globals earlier = *to;
+
 	*to = read_globals(*to, from, to);
 	foreach_role(from)
 		role->twin = NULL;
@@ -294,6 +313,14 @@ pair_roles(const Globals *from, Globals *to, bool own_schema)
 	recall(from, to, from);
 	if (syncpool_get_bool(to->about, 0, "has_placeholders"))
 		recall_placeholders(to);
+
+	/* Any change since the first reading is our own. */
+	for (int row = 0; earlier.names && row < to->names->count; row++)
+	{
+		const Role *before = role_numbered(&earlier, to->roles[row].oid);
+
+		to->roles[row].kept = before ? before->kept : 0;
+	}
 
 	foreach_role(from)
 	{
@@ -310,7 +337,7 @@ pair_roles(const Globals *from, Globals *to, bool own_schema)
 static bool
 is_to_be_dropped(const Role *role)
 {
-	return !role->twin && role->lost_twin && !role->vital;
+	return !role->twin && role->lost_twin && !role->vital && !role->elsewhere;
 }
 
 static bool
@@ -343,7 +370,8 @@ record_roles(const Globals *from, const Globals *to)
 	initStringInfo(&list);
 	foreach_role(to)
 		appendStringInfo(&list, ",[%u,%u,%u]", role->oid,
-						 role->twin ? role->twin->oid : role->lost_twin, role->version);
+						 role->twin ? role->twin->oid : role->lost_twin,
+						 role->kept ? role->kept : role->version);
 	foreach_role(from)
 	{
 		if (!role->twin && (role->left_out || is_to_be_created(role, to)))
@@ -402,7 +430,8 @@ plan_names(const Globals *from, const Globals *to, Changes *changes)
 static bool
 is_ours(const Role *role)
 {
-	return role && (role->twin ? strcmp(role->name, role->twin->name) == 0 : role->lost_twin);
+	return role && (role->twin ? strcmp(role->name, role->twin->name) == 0 :
+								 role->lost_twin && !role->elsewhere);
 }
 
 /* Whether we may give a property of either server to the receiving one, or take it away. */
@@ -412,6 +441,8 @@ may_change(const Globals *globals, int row, const Globals *to)
 	const Role *holder = role_named(to, property(globals, row, "holder"));
 	const Role *group = role_named(to, property(globals, row, "group"));
 
+	if (holder && holder->kept)
+		return false;
 	if (is_kind(globals, row, "attribute") || is_kind(globals, row, "password"))
 		return is_ours(holder) && !holder->vital;
 	if (!is_kind(globals, row, "membership"))
@@ -553,6 +584,20 @@ copy_open_access(Server *from, Server *to)
 {
 	fence_read_open(from, &to->state);
 	state_save(to);
+}
+
+/* Records on the server that the application has left how its roles are now. */
+void
+globals_note(Server *from_server, Server *to_server)
+{
+	Globals from = open_globals(from_server);
+	Globals to = open_globals(to_server);
+
+	from = read_globals(from, &from, &to);
+	pair_roles(&from, &to, from_server->state.own_schema || to_server->state.own_schema);
+	foreach_role(&to)
+		role->kept = 0;
+	record_roles(&from, &to);
 }
 
 /*

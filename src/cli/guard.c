@@ -23,7 +23,9 @@
 static void
 change_guards(Server *server, const char *query, const char *mode, double until)
 {
-	SyncpoolResult *tables = fetch(server, query);
+	bool noting = server->state.phase == PHASE_STANDBY;
+	SyncpoolResult *tables = fetch(server, query, "noting", noting ? "true" : "false", "is_source",
+								   server->is_source ? "true" : "false");
 	TableChange *changes = pg_malloc(tables->count * sizeof(TableChange));
 
 	for (int row = 0; row < tables->count; row++)
@@ -41,11 +43,34 @@ guard_prepare(Server *server)
 	change_guards(server, "program/guards_missing", "SHARE ROW EXCLUSIVE", 0);
 }
 
-/* Adds the rest. */
+static bool
+has_guards(Server *server)
+{
+	return holds(server, "SELECT to_regclass('" OWN_SCHEMA ".armed') IS NOT NULL");
+}
+
+/* Adds the rest, after guard_prepare(). */
 void
 guard_complete(Server *server)
 {
 	change_guards(server, "program/guards_missing", "SHARE ROW EXCLUSIVE", INFINITY);
+}
+
+/* Before we write to a closed server: the rows of a table without a guard count as stray ones. */
+void
+guard_new_tables(Server *server)
+{
+	if (server->state.turn > 0 && has_guards(server))
+		guard_complete(server);
+}
+
+/* The tables of a closed source that have no guard, or NULL if it has never had any. */
+SyncpoolResult *
+guard_list_missing(Server *server)
+{
+	return server->is_source && has_guards(server) ?
+			   fetch(server, "program/guards_missing", "noting", "false", "is_source", "true") :
+			   NULL;
 }
 
 /* Drops the triggers, which must be disarmed.  Unless it must, those on tables that stay busy
@@ -53,7 +78,7 @@ guard_complete(Server *server)
 void
 guard_remove(Server *server, bool must)
 {
-	if (!holds(server, "SELECT to_regclass('" OWN_SCHEMA ".armed') IS NOT NULL"))
+	if (!has_guards(server))
 		return;
 	change_guards(server, "program/guards_present", "ACCESS EXCLUSIVE",
 				  must ? INFINITY : now() + REMOVAL_SECONDS);
@@ -72,7 +97,8 @@ list_writes(Server *server, Json known, bool with_open)
 									psprintf("%d", server->spare_pid));
 
 	/* A transaction that commits between the two queries is seen by both. */
-	return fetch(server, "program/writes", "known", known, "guarded",
+	return fetch(server, "program/writes", "known", known, "is_source",
+				 server->is_source ? "true" : "false", "guarded",
 				 syncpool_get(writers, 0, "guarded"), "extension",
 				 syncpool_get(writers, 0, "extension"), "open",
 				 with_open ? syncpool_get(writers, 0, "open") : NULL);
@@ -94,17 +120,44 @@ guard_writes(Server *server, Json known)
 	return list_writes(server, known, true);
 }
 
-/* Large objects can have no trigger, so the state has a checksum of their list. */
+/* Notes a write that no guard has seen. */
+void
+guard_note_write(Server *server, const char *relid)
+{
+	run(server, "INSERT INTO " OWN_SCHEMA ".written VALUES (%s)", relid);
+}
+
+/*
+ * Large objects can have no trigger, so the state has a checksum of the row versions
+ * of their list, and then one of those of their contents, if we may see them.
+ */
+static char *
+objects_version(Server *server, bool with_contents)
+{
+	const char *contents = "SELECT concat(sum(hashoidextended(loid, xmin::text::bigint)), ';')"
+						   " FROM pg_largeobject";
+
+	return ask(server,
+			   "SELECT concat(sum(hashoidextended(oid, xmin::text::bigint)), ';', (%s))"
+			   " FROM pg_largeobject_metadata",
+			   with_contents && server->superuser ? contents : "NULL");
+}
+
 char *
 guard_objects_version(Server *server)
 {
-	return ask(server, "SELECT concat(count(*), ' ', sum(oid::bigint + xmin::text::bigint))"
-					   " FROM pg_largeobject_metadata");
+	return objects_version(server, true);
 }
 
+/* status does not take the time to read their contents. */
 bool
 guard_objects_written(Server *server)
 {
-	return server->state.objects && !server->locked_out &&
-		   strcmp(server->state.objects, guard_objects_version(server)) != 0;
+	const char *known = server->state.objects;
+	const char *version;
+
+	if (!known || server->locked_out)
+		return false;
+	version = objects_version(server, options.command != COMMAND_STATUS);
+	return strncmp(known, version, Min(strlen(known), strlen(version))) != 0;
 }

@@ -80,6 +80,36 @@ compare_oids(const void *a, const void *b)
 	return (first > second) - (first < second);
 }
 
+/* Begins a transaction, and asks for the rows that receive_version() takes. */
+static void
+ask_versions(Server *server)
+{
+	char *sees_rows = ask(server, "BEGIN ISOLATION LEVEL REPEATABLE READ;"
+								  "SELECT has_table_privilege('pg_largeobject', 'SELECT')");
+
+	send_query(server, psprintf("COPY (%s) TO STDOUT",
+								sql_of(server, "carry/object_versions", "sees_rows", sees_rows)));
+}
+
+/* Whether the sender's objects are not the ones that were last copied or compared. */
+bool
+objects_have_changed(const Carry *carry)
+{
+	Objects found = {0};
+	int next = 0;
+
+	ask_versions(carry->from);
+	receive_copies(carry->from, receive_version, &found);
+	run(carry->from, "COMMIT");
+	for (const Object *known = carry->objects; known < carry->objects + carry->nobjects; known++)
+	{
+		if (known->exists[FROM] && (next == found.count || found.items[next].oid != known->oid ||
+									found.items[next++].version[FROM] != known->version[FROM]))
+			return true;
+	}
+	return next < found.count;
+}
+
 /* Lists the objects of both servers, under snapshots that it leaves open. */
 static Objects
 list_objects(const Carry *carry)
@@ -90,15 +120,7 @@ list_objects(const Carry *carry)
 	int next[SIDES] = {0};
 
 	for (int side = 0; side < SIDES; side++)
-	{
-		char *sees_rows = ask(servers[side],
-							  "BEGIN ISOLATION LEVEL REPEATABLE READ;"
-							  "SELECT has_table_privilege('pg_largeobject', 'SELECT')");
-
-		send_query(servers[side],
-				   psprintf("COPY (%s) TO STDOUT", sql_of(servers[side], "carry/object_versions",
-														  "sees_rows", sees_rows)));
-	}
+		ask_versions(servers[side]);
 	for (int side = 0; side < SIDES; side++)
 		receive_copies(servers[side], receive_version, &lists[side]);
 

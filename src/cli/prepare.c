@@ -116,16 +116,27 @@ is_proof_current(Move *move)
 	return findings.errors == 0;
 }
 
+/* The comparison cannot tell of a privilege that only the target's version has. */
+static void
+revoke_surplus(const Pair *pair)
+{
+	if (pair->from->db.version < 170000 && pair->to->db.version >= 170000)
+		run(pair->to, "SELECT; %s",
+			join_column(fetch(pair->to, "program/surplus_maintain"), "sql", ";"));
+}
+
 /* False if a difference may be due to a change that was made meanwhile. */
 static bool
 prove(Move *move, VerifyLevel level, bool is_last_try)
 {
-	const Pair *pair = &move->pair;
+	Pair *pair = &move->pair;
 	SyncpoolFindings findings = {0};
 
 	(void) reduce_lag(pair);
-	globals_copy(pair->from, pair->to);
+	activity_confirm_sender(pair->from, pair->to);
 	park(pair->from, pair->to, PARKED_FOR_STREAM);
+	globals_copy(pair->from, pair->to);
+	guard_new_tables(pair->to);
 	move->versions = definitions_versions(pair);
 
 	/* This brings each schema change that the version covers. */
@@ -134,8 +145,11 @@ prove(Move *move, VerifyLevel level, bool is_last_try)
 	if (pair->to == pair->target)
 		run(pair->to, "SELECT syncpool.wait(%s, '%d ms')", literal(pair->to->subscription),
 			options.timeout_ms);
+	revoke_surplus(pair);
 	readiness_check(pair->from, pair->to, pair->to == pair->target, move->carry.tables, &findings);
 	definitions_compare(pair, &findings);
+	if (findings.errors == 0 && options.verify != VERIFY_NONE)
+		inexact_begin(pair, move->carry.tables, &findings);
 	if (findings.errors == 0)
 		contents_compare(pair, move->carry.tables, level, &findings);
 	if (findings.errors > 0 && !is_last_try &&
@@ -202,6 +216,7 @@ complete(Move *move)
 	const Pair *pair = &move->pair;
 
 	carry_over(&move->carry);
+	(void) inexact_pass(pair, false, NULL);
 	if (pair->to == pair->target)
 		derived_gather_statistics(pair->to);
 	if (options.reverse)
@@ -214,10 +229,12 @@ complete(Move *move)
 static double
 rehearse(Move *move)
 {
+	double seconds;
 	double started;
 
 	(void) reduce_lag(&move->pair);
 	carry_over(&move->carry);
+	seconds = move->carry.seconds_expected + inexact_pass(&move->pair, false, NULL);
 	advance_way_back(move);
 
 	move->proven = is_proof_current(move);
@@ -225,7 +242,7 @@ rehearse(Move *move)
 	started = now();
 	(void) definitions_versions(&move->pair);
 	(void) guard_writes(move->pair.to, NULL);
-	return 3 * (now() - started) + move->carry.seconds_expected + reduce_lag(&move->pair);
+	return 3 * (now() - started) + seconds + reduce_lag(&move->pair);
 }
 
 /* Prepares the moves that are not done, or refuses.  Returns how long writes are likely to stop. */

@@ -5,14 +5,17 @@
 #ifndef SYNCPOOL_CLI_PROOF_H
 #define SYNCPOOL_CLI_PROOF_H
 
-#include "tables.h"
+#include "carry.h"
+
+typedef struct Inexact Inexact;
 
 /* One direction of one migration. */
 typedef struct Pair
 {
 	Server *from;
 	Server *to;
-	Server *target; /* one of those; it remembers what is accepted */
+	Server *target;	  /* one of those; it remembers what is accepted */
+	Inexact *inexact; /* in a move; see inexact.c */
 } Pair;
 
 static inline Pair
@@ -61,14 +64,25 @@ typedef struct Comparison
 	const Table *table;
 	char *columns; /* those that both servers store, quoted */
 	bool is_plain; /* on "to", it is neither partitioned nor missing */
-	bool has_xml;
-	char *key; /* of its signatures */
+	bool by_query; /* COPY would not show all that it stores */
+	bool has_xml;  /* whose declarations count */
+	char *key;	   /* of its signatures */
 	Verdict verdict;
 	const char *detail;
+	double seconds; /* spent at cuts */
 } Comparison;
+
+/* contents.c */
+extern void contents_report(const Pair *pair, const Comparison *table, SyncpoolFindings *findings);
 
 /* cut.c */
 extern void cut_compare(const Pair *pair, Comparison **tables, int count);
-extern void cut_repair(const Pair *pair, Comparison *table);
+extern bool cut_repair(const Pair *pair, Comparison *table, const Patch *patch);
+
+/* inexact.c */
+extern void inexact_begin(Pair *pair, const Tables *tables, SyncpoolFindings *findings);
+extern const char *inexact_signature(const Pair *pair, const Table *table);
+extern const char *inexact_statement(const Pair *pair, const Table *table);
+extern double inexact_pass(const Pair *pair, bool is_last, SyncpoolFindings *findings);
 
 #endif

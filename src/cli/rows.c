@@ -45,23 +45,40 @@ is_in_transaction(const Server *server)
 }
 
 /*
- * Appends statements that send lines of the number and a text.  The first text is
- * a version, which differs after any change, since that makes a new row version.
+ * The query for a relation's lines.  That of its version begins with "v".  Any change
+ * makes a new row version.  A digest is of the text in the client's encoding.
  */
+static char *
+lines_query(const Carry *carry, const Carried *relation, int side, ReadMode mode)
+{
+	const char *table = table_of(relation, side);
+	const char *condition = carried_text(relation, FROM, "condition");
+	const char *values = carried_text(relation, FROM, "copied");
+	char *version = psprintf("SELECT concat('v', count(*), ' ',"
+							 " sum(hashtidextended(ctid, xmin::text::bigint))) FROM %s",
+							 table);
+
+	if (mode == READ_EXACT || mode == READ_PRINTED)
+		return psprintf("SELECT concat('v', count(*), ' ', sum(('x' || encode(sha256(textsend("
+						"ROW(%s)::text)), 'hex'))::bit(64)::bigint)) FROM %s %s",
+						carried_text(relation, FROM, mode == READ_EXACT ? "exact" : "printed"),
+						table, condition);
+	if (mode == READ_VERSION)
+		return version;
+	if (carry->patch)
+		return psprintf("SELECT ROW(%s)::text FROM %s %s", values, table, carry->patch->condition);
+	return psprintf("%s UNION ALL SELECT ROW(%s)::text FROM %s %s", version, values, table,
+					condition);
+}
+
+/* Appends statements that send the relation's lines, each after the number. */
 static void
 append_read(StringInfo sql, const Carry *carry, const Carried *relation, int number, int side,
-			bool with_rows, bool nested)
+			ReadMode mode, bool nested)
 {
 	const char *owner = carried_text(relation, side, "owner");
-	const char *table = table_of(relation, side);
-	char *lines = psprintf("SELECT concat('v', count(*), ' ',"
-						   " sum(hashtidextended(ctid, xmin::text::bigint))) FROM %s",
-						   table);
+	const char *lines = lines_query(carry, relation, side, mode);
 
-	if (with_rows)
-		lines = psprintf("%s UNION ALL SELECT ROW(%s)::text FROM %s %s", lines,
-						 carried_text(relation, FROM, "columns"), table,
-						 carried_text(relation, FROM, "condition"));
 	if (!carried_is(relation, nested ? FROM : side, "populated"))
 		lines = "SELECT text 'v'";
 
@@ -95,9 +112,9 @@ receive_line(void *arg, const char *line, int length)
 		send_copy_data(reading->receiver, line, length);
 }
 
-/* Sets the versions on both sides.  No transaction may be open. */
+/* Sets the versions on both sides, within the caller's transactions if there are any. */
 void
-rows_read_versions(const Carry *carry, Carried **relations, int count)
+rows_read_versions(const Carry *carry, Carried **relations, int count, ReadMode mode)
 {
 	Server *servers[] = {carry->from, carry->to};
 	StringInfoData sql;
@@ -107,7 +124,7 @@ rows_read_versions(const Carry *carry, Carried **relations, int count)
 	{
 		resetStringInfo(&sql);
 		for (int i = 0; i < count; i++)
-			append_read(&sql, carry, relations[i], i, side, false, false);
+			append_read(&sql, carry, relations[i], i, side, mode, is_in_transaction(servers[side]));
 		send_query(servers[side], sql.data);
 	}
 	for (int side = 0; side < SIDES && count > 0; side++)
@@ -115,19 +132,11 @@ rows_read_versions(const Carry *carry, Carried **relations, int count)
 	pfree(sql.data);
 }
 
-/* Inserts the lines of this number, after deleting the old rows if that is asked for. */
+/* Runs statements that take the lines of this number from syncpool_sent to syncpool_rows. */
 static void
-append_insert(StringInfo sql, const Carried *relation, int number, bool deleting)
+append_as_owner(StringInfo sql, const Carried *relation, int number, const char *statements)
 {
 	const char *owner = carried_text(relation, TO, "owner");
-
-	/* A view without columns takes no rows. */
-	char *statements = psprintf("%s INSERT INTO %s OVERRIDING SYSTEM VALUE"
-								" SELECT (sent).* FROM pg_temp.syncpool_sent",
-								deleting ? "DELETE FROM pg_temp.syncpool_rows;" : "",
-								carried_text(relation, FROM, "columns")[0] ?
-									"pg_temp.syncpool_rows" :
-									carried_text(relation, TO, "name"));
 
 	appendStringInfo(sql,
 					 "CREATE TEMP VIEW syncpool_rows AS SELECT %s FROM %s %s;"
@@ -136,30 +145,46 @@ append_insert(StringInfo sql, const Carried *relation, int number, bool deleting
 					 carried_text(relation, FROM, "columns"), table_of(relation, TO),
 					 carried_text(relation, FROM, "condition"), number);
 	if (owner)
-		appendStringInfo(
-			sql,
-			"GRANT SELECT, INSERT, DELETE ON pg_temp.syncpool_rows TO PUBLIC;"
-			"GRANT SELECT ON pg_temp.syncpool_sent TO PUBLIC;"
-			"CREATE TEMP TABLE syncpool_box (statement varchar(480)) USING heap;"
-			"INSERT INTO pg_temp.syncpool_box VALUES (%s);"
-			"ALTER TABLE pg_temp.syncpool_box OWNER TO %s;"
-			"CREATE INDEX ON pg_temp.syncpool_box (pg_temp.syncpool_run(statement::text));"
-			"DROP TABLE pg_temp.syncpool_box;",
-			literal(statements), owner);
+		appendStringInfo(sql,
+						 "GRANT SELECT, INSERT, UPDATE, DELETE ON pg_temp.syncpool_rows TO PUBLIC;"
+						 "GRANT SELECT ON pg_temp.syncpool_sent TO PUBLIC;"
+						 "SET LOCAL syncpool_migration.statements = %s;"
+						 "CREATE TEMP TABLE syncpool_box USING heap AS SELECT 0 AS n;"
+						 "ALTER TABLE pg_temp.syncpool_box OWNER TO %s;"
+						 "CREATE INDEX ON pg_temp.syncpool_box (pg_temp.syncpool_run(n));"
+						 "DROP TABLE pg_temp.syncpool_box;",
+						 literal(statements), owner);
 	else
 		appendStringInfo(sql, "%s;", statements);
 	appendStringInfoString(sql, "DROP VIEW pg_temp.syncpool_sent, pg_temp.syncpool_rows;");
 }
 
+/* Inserts the lines of this number, after deleting the old rows if that is asked for. */
 static void
-append_table(StringInfo sql, const Carried *table, int number)
+append_insert(StringInfo sql, const Carried *relation, int number, bool deleting)
 {
-	bool deleting = carried_text(table, FROM, "condition")[0] ||
-					carried_is(table, TO, "referenced");
+	/* A view without columns takes no rows. */
+	append_as_owner(sql, relation, number,
+					psprintf("%s INSERT INTO %s OVERRIDING SYSTEM VALUE"
+							 " SELECT (sent).* FROM pg_temp.syncpool_sent",
+							 deleting ? "DELETE FROM pg_temp.syncpool_rows;" : "",
+							 carried_text(relation, FROM, "columns")[0] ?
+								 "pg_temp.syncpool_rows" :
+								 carried_text(relation, TO, "name")));
+}
 
-	appendStringInfo(sql, deleting ? "LOCK %s IN EXCLUSIVE MODE; %s" : "TRUNCATE %s; %s",
+static void
+append_table(StringInfo sql, const Carried *table, int number, const Patch *patch)
+{
+	bool truncating = !patch && !carried_text(table, FROM, "condition")[0] &&
+					  !carried_is(table, TO, "referenced");
+
+	appendStringInfo(sql, truncating ? "TRUNCATE %s; %s" : "LOCK %s IN EXCLUSIVE MODE; %s",
 					 table_of(table, TO), carried_text(table, TO, "rules_off"));
-	append_insert(sql, table, number, deleting);
+	if (patch)
+		append_as_owner(sql, table, number, patch->statement);
+	else
+		append_insert(sql, table, number, !truncating);
 	appendStringInfoString(sql, carried_text(table, TO, "rules_on"));
 }
 
@@ -198,7 +223,7 @@ append_view_check(StringInfo sql, const Carried *view, int number)
 		"  REFRESH MATERIALIZED VIEW %s;"
 		"  SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL row_security = off; END IF;"
 		" END LOOP; RAISE SQLSTATE '" SQLSTATE_VIEW_DIFFERS "' USING MESSAGE = %s; END",
-		carried_text(view, TO, "oid"), number, carried_text(view, FROM, "columns"), name, name,
+		carried_text(view, TO, "oid"), number, carried_text(view, FROM, "copied"), name, name,
 		literal(carried_text(view, TO, "label")));
 
 	appendStringInfo(sql, "DO %s;", literal(body));
@@ -210,7 +235,7 @@ append_write(StringInfo sql, const Carry *carry, const Carried *relation, int nu
 	bool populated = carried_is(relation, FROM, "populated");
 
 	if (carried_kind(relation, FROM) != 'm')
-		append_table(sql, relation, number);
+		append_table(sql, relation, number, carry->patch);
 	else if (populated && !carry->to->superuser)
 	{
 		/* The receiver is the source, then. */
@@ -225,7 +250,8 @@ append_write(StringInfo sql, const Carry *carry, const Carried *relation, int nu
 		append_insert(sql, relation, number, false);
 		append_kind(sql, relation, 'm');
 	}
-	append_read(sql, carry, relation, number, TO, false, true);
+	if (!carry->patch)
+		append_read(sql, carry, relation, number, TO, READ_VERSION, true);
 }
 
 /*
@@ -322,7 +348,7 @@ rows_copy(const Carry *carry, Carried **relations, int count)
 
 	initStringInfo(&sql);
 	for (int i = 0; i < count; i++)
-		append_read(&sql, carry, relations[i], i, FROM, true, is_in_transaction(carry->from));
+		append_read(&sql, carry, relations[i], i, FROM, READ_ROWS, is_in_transaction(carry->from));
 	send_query(carry->from, sql.data);
 	run(carry->to,
 		"SET session_replication_role = replica; %s; COPY pg_temp.syncpool_lines FROM STDIN",

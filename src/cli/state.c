@@ -35,6 +35,7 @@ static const struct Key
 	KeyType type;
 	size_t offset;
 } keys[] = {{KEY(TEXT, id)},
+			{KEY(TEXT, database)},
 			{KEY(INT, turn)},
 			{KEY(BOOL, fenced)},
 			{KEY(INT, open_limit)},
@@ -179,6 +180,7 @@ state_load(Server *server)
 {
 	SyncpoolResult *stored;
 	const char *phase;
+	char *database;
 	PGresult *result;
 
 	server->state = (State){0};
@@ -189,6 +191,7 @@ state_load(Server *server)
 		damaged(server, error_text(server, result));
 	stored = syncpool_result_from(&server->db, require_success(server, result));
 	PQclear(result);
+	database = server->state.database = ask(server, "SELECT " THIS_DATABASE);
 	if (stored->count == 0)
 		return;
 	if (!syncpool_get_bool(stored, 0, "trusted") && options.command != COMMAND_STATUS)
@@ -209,6 +212,11 @@ state_load(Server *server)
 	}
 	if (!server->state.id || server->state.phase == PHASE_NONE)
 		damaged(server, "it lacks an ID or a known phase");
+	if (server->state.database && strcmp(server->state.database, database) != 0)
+		refuse(psprintf("Check --%s.  To use the copy, drop publication \"%s\" in it.",
+						server->db.label, server->publication),
+			   "the %s is only a copy of the database that the migration has begun with",
+			   server->db.label);
 }
 
 /* The statement that writes server->state. */

@@ -27,8 +27,9 @@ typedef char *Json;
 typedef struct State
 {
 	Phase phase;
-	char *id; /* the same on both servers */
-	int turn; /* the server with the higher number takes the writes */
+	char *id;		/* the same on both servers */
+	char *database; /* the OID of its own, since a dump takes the state along */
+	int turn;		/* the server with the higher number takes the writes */
 
 	bool fenced;
 	int open_limit;		  /* while fenced: the connection limit to go back to */
@@ -43,7 +44,7 @@ typedef struct State
 	char *verified;	 /* keys of the tables that were found equal; see contents.c */
 	int timeline;	 /* this server's at that time */
 	Json counters;	 /* the stray writes here that are accounted for; see guard.c */
-	char *objects;	 /* likewise, the version of the list of large objects */
+	char *objects;	 /* likewise, the version of the large objects */
 	bool following;	 /* the other server's schema changes are replayed here */
 
 	/* Target only */

@@ -11,7 +11,8 @@
  * 4. Confirm that nothing else has changed on either since the proof.
  * 5. In one transaction on "to": disable its subscription, lift its fence and
  *	  give it the higher turn.  This is the commit point.
- * 6. Drop the slot that is no longer needed, and start the way back.
+ * 6. Drop the slot that is no longer needed, report what a superuser has written
+ *	  to "from" in spite of the fence, and start the way back.
  *
  * A fence is lifted only on the server that has the higher turn, by a command
  * that holds the lock on both and so knows both turns.  Hence the two are never
@@ -25,6 +26,7 @@
 #include "postgres_fe.h"
 
 #include "follow.h"
+#include "migrate.h"
 #include "move.h"
 #include "replication.h"
 
@@ -188,7 +190,16 @@ drain(void)
 		activity_wait(move->pair.to, move->quiet.position);
 	stop_point("drained");
 	foreach_pending()
+	{
+		SyncpoolFindings findings = {0};
+
 		carry_over(&move->carry);
+		(void) inexact_pass(&move->pair, true, &findings);
+		print_findings(&findings);
+		if (findings.errors > 0)
+			refuse("Remove the cause, and run the same command again.",
+				   "not every table is known to be equal");
+	}
 	stop_point("carried");
 }
 
@@ -206,6 +217,7 @@ confirm(Move *move)
 			   "something has written to the %s after writes were stopped: %s",
 			   pair->from->db.label, written);
 	(void) contents_check_history(pair, false, &findings);
+	readiness_check_tables(pair->to, pair->to == pair->target, move->carry.tables, &findings);
 	print_findings(&findings);
 	if (findings.errors > 0)
 		refuse("Run the same command again.", "the %s has changed since the comparison",
@@ -213,6 +225,7 @@ confirm(Move *move)
 	if (!is_proof_current(move))
 		refuse("Run the same command again.",
 			   "a definition, role or setting has changed since the comparison");
+	carry_sequences(&move->carry);
 	advance_way_back(move);
 	confirm_synchronous_commit(pair->to);
 }
@@ -238,9 +251,9 @@ begin_commit(Move *move)
 	stop_point("way-back-positioned");
 
 	to->state.turn = move->pair.from->state.turn + 1;
-	run(to, "BEGIN; SET LOCAL synchronous_commit = local; ALTER SUBSCRIPTION %s DISABLE; %s %s %s",
-		identifier(to->subscription), move->unpark, move->follow_back ? follow_capture_sql(to) : "",
-		phase_sql(to, PHASE_SERVING));
+	run(to, "BEGIN; SET LOCAL synchronous_commit = local; ALTER SUBSCRIPTION %s DISABLE; %s; %s %s",
+		identifier(to->subscription), phase_sql(to, PHASE_SERVING), move->unpark,
+		move->follow_back ? follow_capture_sql(to) : "");
 	stop_point("before-commit");
 	check_interrupts();
 }
@@ -302,6 +315,30 @@ move_application(void)
 	stop_point("committed");
 }
 
+/*
+ * Nothing keeps a superuser from a sequence or a large object, and the last pass has
+ * relied on statistics.  So with the application running again we read all that once
+ * more, before the way back can change it.  What we find stays in the state.
+ */
+static void
+audit(Move *move)
+{
+	Server *from = move->pair.from;
+	char *objects = from->state.stopped_by ? guard_objects_version(from) : from->state.objects;
+	SyncpoolFindings findings = {0};
+
+	if (!move->done && carry_audit(&move->carry))
+		objects = from->state.objects = "changed";
+	(void) contents_check_history(&(Pair){move->pair.to, from, move->pair.target}, true, &findings);
+	from->state.objects = objects;
+	if (findings.errors == 0)
+		return;
+	print_findings(&findings);
+	pg_log_error("the application has moved, but the %s lacks those writes",
+				 move->pair.to->db.label);
+	exit_status = EXIT_FAILURE;
+}
+
 /* Step 6. */
 static void
 conclude(Move *move)
@@ -319,11 +356,15 @@ conclude(Move *move)
 
 	/* First, so that nothing that goes back can come here again. */
 	subscription_retire(to, from);
+	audit(move);
+
+	/* Before any other DDL there, which could fire the application's event triggers. */
+	if (way_back)
+		park(to, from, PARKED_FOR_STREAM);
 	if (from->state.stopped_by)
-	{
 		from->state.timeline = timeline_of(from);
-		from->state.objects = guard_objects_version(from);
-	}
+	if (from->state.stopped_by && way_back)
+		globals_note(to, from);
 	from->state.stopped_by = NULL;
 	phase_enter(from, PHASE_STANDBY);
 	follow_turn_round(from, to, way_back);
@@ -331,7 +372,6 @@ conclude(Move *move)
 
 	if (way_back)
 	{
-		park(to, from, PARKED_FOR_STREAM);
 		run(from, "ALTER SUBSCRIPTION %s ENABLE", identifier(from->subscription));
 		stop_point("way-back-enabled");
 
@@ -348,6 +388,9 @@ conclude(Move *move)
 	else
 		printf("The %s is closed to the application, and gets no more changes.\n", from->db.label);
 	guard_remove(to, false);
+	if (fence_stands(to))
+		pg_log_warning("the %s lets no client in, as the %s had a connection limit of 0",
+					   to->db.label, from->db.label);
 }
 
 /* The states must be open. */
@@ -378,6 +421,10 @@ hand_over(Migration *migrations, int count, bool forward)
 		if (!move->done)
 			confirm_synchronous_commit(move->pair.to);
 		set_deadline(0, NULL);
+
+		/* Before our first DDL there, which could fire the application's event triggers. */
+		if (!move->done && move->pair.to->state.phase == PHASE_STANDBY)
+			park(move->pair.from, move->pair.to, PARKED_FOR_STREAM);
 		accept_remember(target);
 	}
 
@@ -401,7 +448,7 @@ hand_over(Migration *migrations, int count, bool forward)
 }
 
 static void
-open_states(Migration *migrations, int count)
+open_all(Migration *migrations, int count)
 {
 	for (Migration *each = migrations; each < migrations + count; each++)
 	{
@@ -413,7 +460,7 @@ open_states(Migration *migrations, int count)
 void
 command_switchover(Migration *migrations, int count)
 {
-	open_states(migrations, count);
+	open_all(migrations, count);
 	hand_over(migrations, count, true);
 }
 
@@ -424,7 +471,7 @@ command_rollback(Migration *migrations, int count)
 	bool interrupted = false;
 	int moved = 0;
 
-	open_states(migrations, count);
+	open_all(migrations, count);
 	for (Migration *each = migrations; each < migrations + count; each++)
 	{
 		if (each->target.state.turn > 0)

@@ -24,14 +24,18 @@ command_verify(Server *source, Server *target)
 		refuse("There is nothing to compare with.", "the %s does not follow the %s",
 			   pair.to->db.label, pair.from->db.label);
 	accept_remember(target);
+	activity_confirm_sender(pair.from, pair.to);
 	forbid_refusal();
 	if (options.repair)
 	{
-		globals_copy(pair.from, pair.to);
 		park(pair.from, pair.to, PARKED_FOR_STREAM);
+		globals_copy(pair.from, pair.to);
+		guard_new_tables(pair.to);
 		if (guard_objects_written(pair.to))
 			(void) carry_large_objects(&(Carry){.from = pair.from, .to = pair.to});
 	}
+
+	apply_rules(pair.from, pair.to, SYNCPOOL_AT_STREAM, &findings);
 
 	/* The contents come first, since that waits for the schema changes that are under way. */
 	tables = tables_list(pair.from);

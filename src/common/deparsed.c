@@ -324,9 +324,23 @@ contents(Item *item)
 	return item->inner;
 }
 
+/* Whether a query joins relations itself, and not only in its subqueries. */
+static bool
+has_join(const Item *items)
+{
+	for (; items; items = items->next)
+	{
+		if (is(items, "JOIN") || (!contains(items->inner, "SELECT") && has_join(items->inner)))
+			return true;
+	}
+	return false;
+}
+
 static bool
 items_equal(Item *older, Item *newer, bool drops_qualifiers)
 {
+	/* There a column without a qualifier is one that USING has merged. */
+	drops_qualifiers = drops_qualifiers && !(contains(newer, "SELECT") && has_join(newer));
 	for (; older && newer; older = older->next, newer = newer->next)
 	{
 		if (drops_qualifiers && has_extra_qualifier(older, newer))

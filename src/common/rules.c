@@ -67,6 +67,7 @@ static const Rule rules[] = {
 	{"occupied", "not_empty", RECEIVER, AT(FIRST_RUN)},
 	{"locale", "setting", RECEIVER, 0, AT(FIRST_RUN), "facts/locale"},
 	{"dangling", "filter", SENDER, AT(MIGRATE), 0, "facts/excluded_roles"},
+	{"undumped", "undumped", SENDER, AT(MIGRATE) | AT(SWITCHOVER)},
 	{"left_behind", "left_behind", SENDER, 0, AT(MIGRATE)},
 	{"readers", "function", SENDER, AT(MIGRATE)},
 	{"partitions", "partition", RECEIVER, AT(SUBSCRIBE), 0, "facts/partitions"},
@@ -82,6 +83,7 @@ static const Rule rules[] = {
 	{"publication", "publication", SENDER, AT(STREAM)},
 	{"disabled", "disabled", RECEIVER, AT(STREAM)},
 	{"prepared", "prepared", SENDER, AT(SWITCHOVER) | AT(FUNCTION)},
+	{"prepared", "prepared", RECEIVER, AT(SWITCHOVER)},
 	{"other_streams", "consumer", SENDER, AT(SWITCHOVER)},
 };
 /* clang-format on */

@@ -308,6 +308,8 @@ process_utility(PlannedStmt *planned, const char *query, bool read_only_tree,
 							  GetSubscriptionRelations(get_subscription_oid(subname, true), false) :
 							  NIL;
 
+	if (IsA(statement, TruncateStmt))
+		syncpool_truncate_announce((TruncateStmt *) statement, false);
 	if (ours && IsA(statement, DropSubscriptionStmt))
 		drop_subscription(&utility, (DropSubscriptionStmt *) statement);
 	else if (ours && IsA(statement, DropStmt) && drops_us((DropStmt *) statement))
@@ -315,6 +317,8 @@ process_utility(PlannedStmt *planned, const char *query, bool read_only_tree,
 	else if (!(ours && IsA(statement, RefreshMatViewStmt) &&
 			   skip_refresh((RefreshMatViewStmt *) statement)))
 		run_statement(&utility);
+	if (IsA(statement, TruncateStmt))
+		syncpool_truncate_announce((TruncateStmt *) statement, true);
 
 	if (IsA(statement, RenameStmt) && ((RenameStmt *) statement)->renameType == OBJECT_SCHEMA)
 		syncpool_reuse_note_schema(get_namespace_oid(((RenameStmt *) statement)->newname, false));

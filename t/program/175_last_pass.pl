@@ -20,9 +20,10 @@ cli_ok($m, 'migrate', 0, qr/follows/, 'migrate');
 
 # Its copy takes a second, and it keeps changing.
 admin($m, $_, <<~'SQL') for qw(target source);
-	CREATE FUNCTION slowly() RETURNS bool LANGUAGE sql
+	CREATE FUNCTION slowly(int) RETURNS bool IMMUTABLE LANGUAGE sql
 	RETURN pg_sleep((current_setting('session_replication_role') = 'replica')::int) IS NOT NULL;
-	CREATE UNLOGGED TABLE slow (n int CHECK (slowly()));
+	CREATE UNLOGGED TABLE slow (n int);
+	CREATE INDEX ON slow (slowly(n));
 	SQL
 my $writer = $m->{source}->background_psql('shop');
 $writer->query_safe('INSERT INTO slow VALUES (0)');
@@ -33,7 +34,7 @@ cmp_ok($seconds, '>=', 1, 'counts on copying a busy table again');
 $writer->{run}->kill_kill;
 admin($m, $_, 'DROP TABLE slow') for qw(target source);
 
-# Returns what both servers were sent from the beginning of the last pass.
+# Returns what both servers were sent from the beginning of the last pass to the commit point.
 sub last_pass
 {
 	my ($command, $side, $sql) = @_;
@@ -43,8 +44,11 @@ sub last_pass
 	my %start = map { $_ => -s $m->{$_}->logfile } qw(source target);
 	$process->{harness}->signal('CONT');
 	is((finish_cli($process))[0], 0, $command);
-	my $log = join '',
-	  map { slurp_file($m->{$_}->logfile, $start{$_}) =~ /syncpool_migration\.quiet(.*)/s }
+
+	# The old server is next asked for the way back, and the new one for the commit point.
+	my $pass =
+	  qr/syncpool_migration\.quiet(.*?)(?:ALTER SUBSCRIPTION|SELECT true FROM pg_subscription WHERE)/s;
+	my $log = join '', map { slurp_file($m->{$_}->logfile, $start{$_}) =~ $pass }
 	  keys %start;
 	same_contents_ok($m, $command);
 	return $log;

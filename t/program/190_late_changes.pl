@@ -127,7 +127,7 @@ like(
 	qr/pg_syncpool has closed this database/,
 	"new table $_ is guarded") for qw(later later_0);
 admin($m, 'source', 'SELECT lo_create(6000)');
-cli_ok($m, $_, 2, qr/large objects have been created/, "$_ refuses") for qw(rollback finish);
+cli_ok($m, $_, 2, qr/large objects have been written/, "$_ refuses") for qw(rollback finish);
 cli_ok($m, 'verify --repair', 0, qr/has the same/, 'the remedy');
 cli_ok($m, 'rollback', 0, qr/writes now/, 'rollback');
 same_contents_ok($m, 'rollback');

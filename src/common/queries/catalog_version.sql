@@ -57,7 +57,8 @@ owners AS MATERIALIZED (
 publications AS (SELECT oid FROM objects WHERE class = 'pg_publication'::regclass),
 xmins (xmin) AS (
     SELECT xmin FROM objects
-    UNION ALL SELECT xmin FROM pg_attribute WHERE attnum > 0 AND (attrelid IN (TABLE classes)) IS TRUE
+    UNION ALL SELECT xmin FROM pg_attribute
+              WHERE (attnum > 0 OR attacl IS NOT NULL) AND (attrelid IN (TABLE classes)) IS TRUE
     UNION ALL SELECT xmin FROM pg_inherits WHERE (inhrelid IN (TABLE classes)) IS TRUE
     UNION ALL SELECT xmin FROM pg_sequence WHERE (seqrelid IN (TABLE rels)) IS TRUE
     UNION ALL SELECT xmin FROM pg_foreign_table WHERE (ftrelid IN (TABLE rels)) IS TRUE

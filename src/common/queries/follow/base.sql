@@ -70,6 +70,39 @@ CREATE FUNCTION syncpool_migration.replay_statement(statement text, role name, s
 RETURNS void STRICT LANGUAGE C AS '$libdir/pg_syncpool', 'syncpool_replay_statement';
 CREATE FUNCTION syncpool_migration.replay_table(rel regclass, action text)
 RETURNS void STRICT LANGUAGE C AS '$libdir/pg_syncpool', 'syncpool_replay_table';
+
+-- Has the other server drop the foreign keys that would stop a TRUNCATE of these tables, and add
+-- them again once it is done, and their tables are empty.  See src/control/truncates.c.
+CREATE FUNCTION syncpool_migration.around_truncate(named oid[], done boolean) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET quote_all_identifiers = on SET jit = off AS $$
+BEGIN
+    PERFORM syncpool_migration.send(false, jsonb_build_object(
+        'tag', 'TRUNCATE', 'role', pg_get_userbyid(relowner), 'statement', CASE WHEN done THEN
+            format('DELETE FROM %s %s; ALTER TABLE %2$s ADD CONSTRAINT %I %s; COMMENT ON CONSTRAINT %3$I ON %2$s IS %5$L',
+                   CASE relkind WHEN 'r' THEN 'ONLY' END, c.oid::regclass, conname,
+                   pg_get_constraintdef(k.oid), obj_description(k.oid, 'pg_constraint'))
+        ELSE format('ALTER TABLE %s DROP CONSTRAINT %I', c.oid::regclass, conname) END))
+    FROM (WITH RECURSIVE emptied (relid) AS (
+              SELECT unnest(named)
+              UNION SELECT conrelid FROM emptied JOIN pg_constraint ON contype = 'f'
+                    AND confrelid = ANY (relid || ARRAY(SELECT pg_partition_ancestors(relid)::oid)))
+          SELECT oid, conname, conrelid FROM pg_constraint
+          WHERE contype = 'f' AND conparentid = 0
+            AND confrelid IN (TABLE emptied UNION ALL SELECT pg_partition_ancestors(relid) FROM emptied)) k
+    JOIN pg_class c ON c.oid = conrelid JOIN pg_namespace n ON n.oid = relnamespace
+    WHERE syncpool_migration.changes_oid() = 'syncpool_migration.changes'::regclass
+      AND syncpool_migration.in_scope(nspname, relname)
+      AND NOT EXISTS (SELECT FROM syncpool_migration.link JOIN pg_publication p ON pubname = publication
+                      JOIN pg_publication_rel ON prpubid = p.oid WHERE prrelid = c.oid)
+      -- The other server's rows of such a table are its own.
+      AND NOT EXISTS (SELECT FROM syncpool_migration.exclusions x, pg_class p
+                      JOIN pg_namespace s ON s.oid = p.relnamespace
+                      WHERE kind = 'table-data' AND s.nspname ~ x.schema AND p.relname ~ x.name
+                        AND (p.oid = c.oid OR c.oid IN (SELECT pg_partition_ancestors(p.oid))));
+    RETURN FOUND;
+END
+$$;
 \endif
 
 -- Enough of an object's definition to tell whether a change has been made by hand.

@@ -310,6 +310,9 @@ BEGIN
         IF t.action IS NOT NULL AND link.is_target THEN
             PERFORM syncpool_migration.replay_table(t.rel, t.action);
         ELSIF t.action IN ('join', 'leave') THEN
+            IF NOT executed AND change->>'tag' ~ '^(CREATE|SELECT)' AND pg_relation_size(t.rel) > 0 THEN
+                RAISE 'table % has been made and filled by hand; save its rows and truncate it', t.rel;
+            END IF;
             EXECUTE format('DELETE FROM ONLY %s', t.rel);
             DELETE FROM pg_subscription_rel WHERE srsubid = link.subid AND srrelid = t.rel;
             INSERT INTO pg_subscription_rel SELECT link.subid, t.rel, 'r', '0/0' WHERE t.action = 'join';
@@ -334,7 +337,9 @@ BEGIN
     IF NOT link.is_target AND change->>'tag' ~ '^(CREATE (TABLE|SCHEMA)|SELECT INTO)'
        AND to_regclass('syncpool_migration.armed') IS NOT NULL THEN
         FOR t IN SELECT oid::regclass AS rel FROM pg_class
-            WHERE relkind IN ('r', 'p') AND relpersistence <> 't' AND oid >= 16384 AND age(xmin) <= 0
+            WHERE relkind IN ('r', 'p') AND relpersistence <> 't' AND oid >= 16384
+              AND (age(xmin) <= 0 OR oid IN (SELECT rel FROM syncpool_migration.tables(change)
+                                             WHERE action = 'join'))
               AND relnamespace <> 'syncpool_migration'::regnamespace
               AND oid NOT IN (SELECT tgrelid FROM pg_trigger WHERE tgname = 'syncpool_fence')
         LOOP

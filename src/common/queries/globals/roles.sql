@@ -1,16 +1,26 @@
 -- The roles that a migration copies, and two names that no role can have: "public" for what is
 -- set for everybody on the server, and "none" for the database.
 --
--- "version" changes with the password.  "vital" marks those that our own access rests on.
+-- "version" changes with the role's attributes, password, memberships and settings.  "vital" marks
+-- those that our own access rests on.  "elsewhere" marks those that another open database of this
+-- server uses; for "public" it says whether there is any such database but postgres.
 \ir ../setup.psql
 \if :{?reads_passwords} \else \set reads_passwords false \endif
+WITH RECURSIVE others AS MATERIALIZED (
+    SELECT oid, datname FROM pg_database WHERE oid <> :this_database AND NOT datistemplate AND datconnlimit <> 0),
+used (role) AS (
+    SELECT refobjid FROM pg_shdepend
+    WHERE refclassid = 'pg_authid'::regclass
+      AND CASE classid WHEN 'pg_database'::regclass THEN objid ELSE dbid END IN (SELECT oid FROM others)
+    UNION SELECT member FROM used, pg_auth_members WHERE roleid = role)
 SELECT rolname::text COLLATE "C" AS name, oid, oid = 10 OR rolname IN (session_user, current_user) AS vital,
-       rolsuper AS superuser,
+       rolsuper AS superuser, oid IN (TABLE used) AS elsewhere,
+       hashtext(concat(r,
 \if :reads_passwords
-       (SELECT xmin::text FROM pg_authid a WHERE a.oid = r.oid) AS version
-\else
-       '0' AS version
+           (SELECT xmin FROM pg_authid a WHERE a.oid = r.oid),
 \endif
+           (SELECT sum(xmin::text::bigint) FROM pg_auth_members WHERE member = r.oid)))::bigint & 2147483647 AS version
 FROM :roles r
-UNION ALL VALUES ('public', 1::oid, false, false, '0'), ('none', 2, false, false, '0')
+UNION ALL VALUES ('public', 1::oid, false, false, EXISTS (SELECT FROM others WHERE datname <> 'postgres'), 0),
+                 ('none', 2, false, false, false, 0)
 ORDER BY 1;

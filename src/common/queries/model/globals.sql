@@ -74,6 +74,15 @@ SELECT DISTINCT NULL, '1260/' || member, 'membership', roleid::regrole || ' to '
        roleid::regrole::text, NULL, 'optional'
 FROM memberships
 
+-- No dump has these.
+UNION ALL
+SELECT NULL, NULL, 'privileges', 'role ' || member::regrole,
+       string_agg(membership, ', ' ORDER BY replace(membership, '"', '') COLLATE "C"), NULL, NULL
+FROM memberships
+WHERE pg_get_userbyid(member) ~ '^pg_' AND (member <> 'pg_monitor'::regrole OR pg_get_userbyid(roleid)
+      NOT IN ('pg_read_all_settings', 'pg_read_all_stats', 'pg_stat_scan_tables'))
+GROUP BY member
+
 \if :reads_passwords
 UNION ALL
 SELECT NULL, '1260/' || oid, 'password', quote_ident(rolname),

@@ -14,8 +14,9 @@ WITH acls (class, oid, sub, acl, type, owner) AS (
     UNION ALL SELECT tableoid, oid, 0, spcacl, 't', spcowner FROM pg_tablespace
     UNION ALL SELECT tableoid, oid, 0, datacl, 'd', datdba FROM pg_database WHERE oid = :this_database),
 
--- The model has no row for an object of the server's or an extension's, so its privileges have a
--- name of their own.  They are measured against those that it was installed with.
+-- The model has no row for an object of the server's or an extension's, a system column, or a type
+-- that comes with another object, so its privileges have a name of their own.
+--  They are measured against those that it was installed with.
 privileges (parent, kind, object, acl, base, owner) AS (
     SELECT CASE WHEN NOT installed THEN concat_ws('/', class, oid, nullif(sub, 0)) END, 'privileges',
            CASE WHEN installed THEN
@@ -26,7 +27,11 @@ privileges (parent, kind, object, acl, base, owner) AS (
                               WHERE (objoid, classoid, objsubid) = (oid, class, sub)) END,
                          acldefault(type::"char", owner)), owner
     FROM acls, LATERAL (
-        SELECT CASE WHEN oid < 16384
+        SELECT CASE WHEN sub < 0 AND oid IN (SELECT r.oid FROM :relations r)
+                      OR type = 'T' AND oid >= 16384 AND ('pg_type'::regclass::oid, oid) NOT IN :left_out
+                         AND EXISTS (SELECT FROM pg_depend WHERE (classid, objid, deptype) = (class, oid, 'i'))
+                    THEN true
+                    WHEN oid < 16384
                     THEN type NOT IN ('d', 't', 'n') OR (type = 'n' AND oid = 'pg_catalog'::regnamespace)
                     ELSE (SELECT refobjid FROM pg_depend
                           WHERE (classid, objid, objsubid, deptype) = (class, oid, 0, 'e'))

@@ -40,9 +40,9 @@ SELECT id, NULL AS parent, CASE relkind WHEN 'f' THEN 'foreign table' ELSE 'tabl
             FROM pg_foreign_table f (relid, server, options), pg_foreign_server s
             WHERE relkind = 'f' AND relid = r.oid AND s.oid = server),
 
-           -- No dump shows that its foreign keys are not enforced.
+           -- No dump shows that its foreign keys and deferrable constraints are not enforced.
            CASE WHEN oid IN (SELECT tgrelid FROM pg_trigger
-                             WHERE tgname ~ '^RI_ConstraintTrigger_' AND tgenabled IN ('D', 'R'))
+                             WHERE tgname ~ '^(RI|PK|Unique)_ConstraintTrigger_' AND tgenabled IN ('D', 'R'))
                 THEN 'DISABLE TRIGGER ALL' END,
            CASE WHEN relrowsecurity THEN 'ENABLE ROW LEVEL SECURITY' END,
            CASE WHEN relforcerowsecurity THEN 'FORCE ROW LEVEL SECURITY' END) AS definition,

@@ -5,5 +5,5 @@
  FROM pg_stat_activity a JOIN pg_roles r ON r.oid = usesysid
  WHERE datname = current_database() AND pid <> pg_backend_pid()
    AND backend_type IS DISTINCT FROM 'autovacuum worker'
-   AND pid NOT IN (SELECT active_pid FROM pg_replication_slots WHERE active_pid IS NOT NULL
-                   AND active_pid IN (SELECT pid FROM pg_stat_replication)))
+   AND pid NOT IN (SELECT pid FROM pg_replication_slots JOIN pg_stat_replication ON pid = active_pid
+                   WHERE coalesce(state <> 'startup', NOT temporary)))

@@ -1,6 +1,7 @@
 -- The function of the triggers that guard a fenced database; see guard.c.
 --
--- It does nothing unless table armed has a row.  It lets pass the program, replication,
+-- Until table armed has a row, it only notes a write that the statistics will miss, as one to
+-- relation 0; see parts/write_counting.sql.  Then it lets pass the program, replication,
 -- and a scheduler's launcher, which keeps a log and may not survive an error.  A
 -- superuser can get past it with session_replication_role = replica, and then the write
 -- is noted.  So is any write after the fence has been lifted by hand.
@@ -10,9 +11,14 @@ CREATE TABLE IF NOT EXISTS syncpool_migration.armed ();
 CREATE OR REPLACE FUNCTION syncpool_migration.guard() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF NOT EXISTS (SELECT FROM syncpool_migration.armed)
-       OR current_setting('syncpool_migration.writer', true) = 'on'
-          AND pg_has_role(session_user, current_user, 'MEMBER')
+    IF NOT EXISTS (SELECT FROM syncpool_migration.armed) THEN
+        IF current_setting('track_counts') = 'off' THEN
+            INSERT INTO syncpool_migration.written VALUES (0);
+        END IF;
+        RETURN NULL;
+    END IF;
+    IF current_setting('syncpool_migration.writer', true) = 'on'
+       AND pg_has_role(session_user, current_user, 'MEMBER')
        OR pg_backend_pid() IN (SELECT pid FROM pg_stat_get_subscription(NULL))
        OR (SELECT backend_type ~* '^syncpool |launcher|scheduler'
            FROM pg_stat_get_activity(pg_backend_pid())) THEN

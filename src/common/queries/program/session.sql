@@ -18,6 +18,9 @@ SELECT pg_backend_pid() AS pid, superuser,
                      ('client_connection_check_interval',
                       CASE WHEN version() !~ 'Visual C|mingw' THEN '1s' ELSE '0' END),
 \endif
+\if :since_17
+                     ('event_triggers', CASE WHEN superuser THEN 'off' END),
+\endif
                      ('syncpool_migration.writer', 'on'),
                      ('session_replication_role', CASE WHEN superuser THEN 'replica' END))
              s (name, value)

@@ -1,14 +1,12 @@
 -- For each table, a text that changes with whatever could change its rows past
 -- replication, or the meaning of those that are sent: its name, files, columns
--- and their types, triggers, parents and place in our publication, and the stream itself.
+-- and their types and functions, triggers, parents and place in our publication, and the
+-- stream itself.  A server that has been down may have been restored from a copy of its files.
 \ir ../setup.psql
-SELECT name, r.oid, relkind = 'r' AS is_plain, 
-       EXISTS (SELECT FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
-               WHERE attrelid = r.oid AND 'xml'::regtype IN (t.oid, typelem, typbasetype)) AS has_xml,
-       ARRAY(SELECT '"' || replace(attname, '"', '""') || '"' FROM pg_attribute
-             WHERE attrelid = r.oid AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
-             ORDER BY attname) AS columns,
+SELECT name, r.oid, relkind = 'r' AS is_plain, a.*,
        concat_ws(' ', r.oid, relfilenode, (SELECT xmin FROM pg_type WHERE oid = reltype),
+           (SELECT xmin FROM pg_namespace WHERE oid = relnamespace),
+           CASE WHEN has_generated THEN (SELECT sum(xmin::text::bigint) FROM pg_proc WHERE oid >= 16384) END,
            (SELECT sum(xmin::text::bigint) FROM pg_attribute WHERE attrelid = r.oid AND attnum > 0),
            (SELECT sum(xmin::text::bigint) FROM pg_trigger
             WHERE tgrelid = r.oid AND tgname !~ '^syncpool_'),
@@ -17,8 +15,18 @@ SELECT name, r.oid, relkind = 'r' AS is_plain,
             AND prpubid = (SELECT oid FROM pg_publication WHERE pubname = :'publication')),
            :stream_version,
            (SELECT sum(xmin::text::bigint) FROM pg_enum),
-           (SELECT sum(a.xmin::text::bigint) FROM pg_class c JOIN pg_attribute a ON attrelid = c.oid
-            WHERE c.relkind = 'c'),
-           :timeline) AS signature
-FROM :relations r WHERE relkind IN ('r', 'p')
+           (SELECT sum(a.xmin::text::bigint) FROM pg_type t JOIN pg_attribute a ON attrelid = typrelid
+            WHERE typrelid >= 16384 AND ARRAY[t.oid, typarray] && ARRAY(
+                SELECT DISTINCT refobjid FROM pg_depend
+                WHERE refclassid = 'pg_type'::regclass AND deptype = 'n'
+                  AND classid IN ('pg_class'::regclass, 'pg_type'::regclass))),
+           pg_postmaster_start_time(), :timeline) AS signature
+FROM :relations r, LATERAL (
+    SELECT coalesce(array_agg(quoted ORDER BY attname) FILTER (WHERE attgenerated = ''), '{}') AS columns,
+           coalesce(array_agg(quoted ORDER BY attname), '{}') AS stored_columns,
+           bool_or(attgenerated = 's') IS TRUE AS has_generated,
+           bool_or(:xml_path IN ('', '[]')) IS TRUE AS has_xml
+    FROM pg_attribute a, LATERAL (SELECT '"' || replace(attname, '"', '""') || '"') q (quoted)
+    WHERE attrelid = r.oid AND attnum > 0 AND NOT attisdropped AND attgenerated <> 'v') a
+WHERE relkind IN ('r', 'p')
 ORDER BY name;

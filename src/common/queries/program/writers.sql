@@ -11,6 +11,7 @@ SELECT EXISTS (SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespac
                  AND has_table_privilege(c.oid, 'SELECT')) AS extension,
        ARRAY(SELECT relation FROM pg_locks l
              WHERE database = :this_database AND mode = 'RowExclusiveLock' AND relation >= 16384
+               AND (SELECT relkind IN ('r', 'p') FROM pg_class WHERE oid = relation)
                AND (l.pid IS NULL OR l.pid IN (
                     SELECT pid FROM :other_sessions s
                     WHERE backend_xid IS NOT NULL AND pid <> :'spare_pid'

@@ -1,17 +1,24 @@
--- The tables of a fenced database that something other than replication has
+-- The relations of a fenced database that something other than replication has
 -- written to, more often than is known.  The guards note that, and on the target
--- the extension does.  A guard that was switched off counts as a write, and so does
--- a transaction that has yet to commit.
+-- the extension does.  A guard that was switched off counts as a write, and so do
+-- a transaction that has yet to commit, and on the source the rows of a table that
+-- has been created by hand or has lost its guard.  No guard sees another subscription's
+-- worker, so while one runs, its tables count as written without end.
 \ir ../setup.psql
 \if :{?known} \else \set known [] \endif
 \if :{?guarded} \else \set guarded false \endif
 \if :{?extension} \else \set extension false \endif
+\if :{?is_source} \else \set is_source true \endif
 \if :{?open} \else \set open '{}' \endif
 WITH RECURSIVE noted (relid) AS (
     SELECT unnest(:'open'::oid[])
 \if :guarded
     UNION ALL SELECT relid FROM syncpool_migration.written
     UNION ALL SELECT tgrelid FROM pg_trigger WHERE tgname = 'syncpool_fence' AND tgenabled <> 'A'
+    UNION ALL SELECT oid FROM (SELECT oid FROM :guardable g
+                               WHERE guard IS NULL AND NOT in_extension AND :is_source
+                                 AND EXISTS (TABLE syncpool_migration.armed) OFFSET 0) u
+              WHERE pg_relation_size(oid) > 0
 \endif
 \if :extension
     -- An extension's tables are copied whole in any case, and its workers may keep a log.
@@ -20,11 +27,15 @@ WITH RECURSIVE noted (relid) AS (
 \endif
 ), counted (relid, writes) AS (
     SELECT relid, count(*) FROM noted GROUP BY 1
+    UNION ALL SELECT srrelid, (extract(epoch FROM clock_timestamp()) * 1e6)::bigint
+              FROM pg_subscription_rel JOIN pg_stat_subscription w ON subid = srsubid
+              WHERE subname <> :'subscription' AND pid IS NOT NULL AND :guarded
     UNION ALL SELECT inhrelid, writes FROM counted JOIN pg_inherits ON inhparent = relid
 ), summed AS MATERIALIZED (SELECT relid, sum(writes) AS writes FROM counted GROUP BY 1)
-SELECT name, label, relid, writes
+SELECT name, label, relid, writes,
+       CASE relkind WHEN 'r' THEN 'table' WHEN 'S' THEN 'sequence' ELSE 'materialized view' END AS kind
 FROM summed, LATERAL (SELECT * FROM :relations r WHERE r.oid = relid OFFSET 0) r
-WHERE relkind = 'r' AND has_data
+WHERE relkind IN ('r', 'S', 'm') AND has_data
   AND writes > coalesce((SELECT k.writes FROM json_to_recordset(:'known') k (relid oid, writes bigint)
                          WHERE k.relid = summed.relid), 0)
 ORDER BY name;

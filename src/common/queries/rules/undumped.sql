@@ -1,0 +1,37 @@
+-- What the application has made where pg_dump does not look, and neither does the model.
+--
+-- An object has been added to an extension by hand if it became a member later than it was
+-- created, and later than the extension last changed.  After pg_upgrade that is true of all members.
+\ir ../setup.psql
+WITH members AS MATERIALIZED (
+    SELECT classid, objid, extname, d.xmin, d.cmin, age(d.xmin) < age(e.xmin) AS is_later
+    FROM pg_extension e JOIN pg_depend d ON (refclassid, refobjid, deptype) = (e.tableoid, e.oid, 'e')
+    WHERE e.oid IN (SELECT oid FROM :extensions x) AND objid >= 16384),
+found (classid, objid, place, remedy) AS (
+    SELECT classid, objid, format('has been added to extension "%s"', extname),
+           format('Run ALTER EXTENSION %I DROP for it', extname)
+    FROM members m
+    WHERE is_later AND extname IN (SELECT extname FROM members WHERE NOT is_later)
+      AND NOT EXISTS (SELECT FROM pg_depend d WHERE (classid, objid) = (m.classid, m.objid) AND deptype <> 'e'
+                        AND d.xmin = m.xmin AND (d.cmin = m.cmin OR deptype = 'i'))
+      AND (classid <> 'pg_type'::regclass OR NOT EXISTS (
+           SELECT FROM pg_depend WHERE (classid, objid, deptype) = (m.classid, m.objid, 'i')))
+      AND (classid <> 'pg_class'::regclass OR objid IN (SELECT oid FROM :relations r))
+    UNION ALL
+    SELECT classid, objid, 'is in a schema of the system', 'Move it to another schema'
+    FROM (SELECT classid, objid FROM pg_depend
+          WHERE refclassid = 'pg_namespace'::regclass AND refobjid = to_regnamespace('information_schema')
+            AND refobjid < 16384
+          UNION SELECT tableoid, oid FROM pg_class
+          WHERE relkind NOT IN ('i', 'I', 'c') AND (relnamespace = 'pg_catalog'::regnamespace
+                OR relnamespace = to_regnamespace('information_schema') AND relnamespace < 16384)
+          UNION SELECT tableoid, oid FROM pg_proc
+          WHERE pronamespace = to_regnamespace('information_schema') AND pronamespace < 16384
+          UNION SELECT tableoid, oid FROM pg_class
+          WHERE relkind = 'r' AND relnamespace = to_regnamespace('information_schema') AND relname !~ '^sql_') o
+    WHERE objid >= 16384 AND classid <> 'pg_extension'::regclass
+      AND NOT EXISTS (SELECT FROM pg_depend d WHERE (d.classid, d.objid, deptype) = (o.classid, o.objid, 'e')))
+SELECT format('%s %s on the %s %s, and would be neither copied nor compared', type, identity, :'label', place)
+           AS problem,
+       remedy || ', or drop it.' AS hint
+FROM found, pg_identify_object(classid, objid, 0);

@@ -1,0 +1,61 @@
+# A copy of either database has the migration's state, and is not taken for it.
+
+use strict;
+use warnings FATAL => 'all';
+
+use SyncpoolTest;
+use SyncpoolTest::Command;
+use PostgreSQL::Test::Cluster;
+use Test::More;
+
+my $m = new_migration(version => undef);
+my ($source, $target) = @$m{qw(source target)};
+
+admin($m, 'source', 'CREATE TABLE prices (id int PRIMARY KEY, n numeric(12,6), at timestamp(3))');
+sql($target, 'CREATE ROLE app LOGIN; CREATE DATABASE shop OWNER app');
+admin($m, 'target',
+	'CREATE TABLE prices (id bigint PRIMARY KEY, n numeric(12,2), at timestamp(6))');
+cli_ok($m, 'migrate --no-schema', 0, qr/verified/, 'migrate');
+my $output =
+  cli_ok($m, 'switchover', 2, qr/prices.n .* may round/, 'a narrower column of our own schema');
+unlike($output, qr/prices\.(id|at)/, 'but not a wider one');
+
+$source->stop;
+$source->backup_fs_cold('files');
+$source->start;
+my $clone = PostgreSQL::Test::Cluster->new('clone');
+$clone->init_from_backup($source, 'files');
+$clone->start;
+wait_sql($target, 'SELECT count(received_lsn) FROM pg_stat_subscription', 1);
+sql($source, 'SELECT pg_switch_wal(); CREATE TABLE ahead ()');
+cli_ok(
+	{ %$m, source => $clone },
+	"$_ --accept=column:*",
+	2,
+	qr/from another server/,
+	"$_ from a copy of the source") for qw(verify switchover);
+$clone->stop;
+
+sql($target, 'CREATE DATABASE staging');
+admin({ %$m, db => 'staging' }, 'target', dump_of($m, 'target', qw(-s --no-subscriptions)));
+keep_standby($target);
+
+sql($source, 'ALTER DATABASE shop CONNECTION LIMIT 0');
+cli_ok(
+	$m, 'switchover --accept=column:*',
+	0,
+	qr/target lets no client in/,
+	'a source that was closed by hand');
+sql($target, 'ALTER DATABASE shop CONNECTION LIMIT -1');
+
+cli_ok(
+	{ %$m, options => [ '--target=' . $target->connstr('staging') ] },
+	'finish', 2,
+	qr/only a copy/,
+	'finish with a restored dump of the target');
+fail_over($target);
+cli_ok($m, 'finish', 2, qr/has not arrived/, 'or with a backup from before the switchover');
+ok(!takes_writes($m, 'source'), 'the source stays closed');
+cli_ok($m, 'finish --lift-fence', 0, qr/is removed/, 'the remedy');
+
+done_testing();
