@@ -21,8 +21,11 @@ my $schema = <<~'SQL';
 	INSERT INTO b SELECT g, 2 * g FROM generate_series(1, 50) g;
 	INSERT INTO dropped TABLE b; INSERT INTO quiet TABLE b;
 	ALTER TABLE b ADD CONSTRAINT small CHECK (x < 90) NOT VALID;
+	CREATE TABLE p (k int) PARTITION BY LIST (k); CREATE TABLE rest PARTITION OF p DEFAULT;
+	INSERT INTO p VALUES (1), (2);
 	SQL
 my @changes = (
+	'DELETE FROM p WHERE k = 1; CREATE TABLE p1 PARTITION OF p FOR VALUES IN (1)',
 	'UPDATE a SET gone = 1',
 	'ALTER TABLE a DROP gone',
 	'INSERT INTO dropped VALUES (0)',
@@ -52,7 +55,7 @@ sub round
 
 	cli($m, 'finish');
 	sql($target, 'DROP DATABASE shop WITH (FORCE)');
-	deploy($m, 'DROP TABLE a, b, c, quiet; DROP TYPE e');
+	deploy($m, 'DROP TABLE a, b, c, p, quiet; DROP TYPE e');
 	return;
 }
 

@@ -57,7 +57,7 @@ sub histories
 		CREATE POLICY mine ON t TO SESSION_USER USING (b = SESSION_USER)
 		SQL
 
-	followed_ok($m, "$way: temporary objects", $path, <<~'SQL');
+	followed_ok($m, "$way: temporary objects, in a long string", $path, ' ' x 1000 . <<~'SQL');
 		CREATE TEMP TABLE model (id int PRIMARY KEY, a int DEFAULT 1 CHECK (a > 0), b text);
 		CREATE INDEX ON model (b); CREATE STATISTICS s ON id, a FROM model;
 		CREATE TABLE plain (LIKE model); CREATE TABLE whole (x int, LIKE model INCLUDING ALL);
@@ -114,7 +114,12 @@ followed_ok($m, "a name that 18 gives to a NOT NULL", 'SET search_path = forward
 fails_ok('CREATE UNIQUE INDEX CONCURRENTLY last ON forward.p2 ((1))')
   if admin($m, 'source', q{INSERT INTO forward.p VALUES ('2000-01-01') RETURNING 1});
 deploy($m, q{DELETE FROM forward.p WHERE at = '2000-01-01'}, 'REINDEX INDEX forward.last');
+deploy($m, q{CREATE UNLOGGED TABLE u (a text, b int); INSERT INTO u VALUES ('x', 1), (NULL, 1)});
 cli_ok($m, 'switchover --reverse', 0, qr/writes now/, 'switchover');
+$m->{from} = 'target';
+deploy($m, 'DELETE FROM u', 'CREATE UNIQUE INDEX ON u (b)', 'ALTER TABLE u ALTER a SET NOT NULL');
+is_deeply([ await_replay($m) ],
+	[], 'the old rows of a table that is not replicated are no obstacle');
 histories('back', 'target', 'source');
 cli_ok($m, 'rollback', 0, qr/writes now/, 'rollback');
 same_definitions_ok($m, 'rollback');

@@ -105,6 +105,16 @@ END
 $$;
 \endif
 
+-- Whether a table's rows are the application's to move: not an extension's, and not left out.
+CREATE FUNCTION syncpool_migration.rows_move(rel regclass) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = rel AND deptype = 'e')
+        AND NOT EXISTS (
+            SELECT FROM syncpool_migration.exclusions x, pg_identify_object_as_address('pg_class'::regclass, rel, 0)
+            WHERE kind = 'table-data' AND object_names[1] ~ x.schema AND object_names[2] ~ x.name);
+END
+$$;
+
 -- Enough of an object's definition to tell whether a change has been made by hand.
 CREATE FUNCTION syncpool_migration.facts(class oid, object oid) RETURNS text[]
 LANGUAGE plpgsql AS $$

@@ -3,22 +3,28 @@
 -- They keep their state in settings that are local to the transaction, so that it is rolled
 -- back with the statement.  Any role can set those.  None of them decides as which role a
 -- statement is replayed unless it is set with no code of the application in between.
+--
+-- Each query costs the application some ten times as much as a plain expression, also for its
+-- parts that do not run.  Hence the many IFs, and assignments to "unused" in place of PERFORM.
 \ir ../setup.psql
 
 -- Fires just before capture(), as the application's role and under its search_path.
 CREATE FUNCTION syncpool_migration.note() RETURNS event_trigger LANGUAGE plpgsql AS $$
+DECLARE
+    settings pg_catalog.json;
+    unused pg_catalog.text;
 BEGIN
-    PERFORM pg_catalog.set_config('syncpool_migration.session', pg_catalog.concat(
-        pg_catalog.json_build_object(
-            'role', current_user,
-            'user', session_user,
-            'schemas', pg_catalog.current_schemas(true),
-            'settings', pg_catalog.json_object_agg(name, pg_catalog.current_setting(name)))), true)
-    FROM pg_catalog.unnest(ARRAY[
-        'search_path', 'standard_conforming_strings', 'backslash_quote', 'array_nulls',
-        'transform_null_equals', 'datestyle', 'intervalstyle', 'timezone', 'xmloption',
-        'timezone_abbreviations', 'extra_float_digits', 'bytea_output', 'lc_monetary',
-        'quote_all_identifiers', 'default_tablespace', 'default_table_access_method']) name;
+    IF TG_EVENT OPERATOR(pg_catalog.=) 'ddl_command_end' THEN
+        SELECT pg_catalog.json_object_agg(name, pg_catalog.current_setting(name)) INTO settings
+        FROM pg_catalog.unnest(ARRAY[
+            'search_path', 'standard_conforming_strings', 'backslash_quote', 'array_nulls',
+            'transform_null_equals', 'datestyle', 'intervalstyle', 'timezone', 'xmloption',
+            'timezone_abbreviations', 'extra_float_digits', 'bytea_output', 'lc_monetary',
+            'quote_all_identifiers', 'default_tablespace', 'default_table_access_method']) name;
+    END IF;
+    unused := pg_catalog.set_config('syncpool_migration.session', pg_catalog.concat(
+        pg_catalog.json_build_object('role', current_user, 'user', session_user, 'settings', settings,
+                                     'schemas', pg_catalog.current_schemas(true))), true);
 EXCEPTION WHEN OTHERS THEN
     SET LOCAL syncpool_migration.session = '{}';
 END
@@ -59,6 +65,7 @@ DECLARE
     stamp bigint;
     latest bigint;
     frame text[];
+    unused text;
 BEGIN
     framed := starts_with(context, 'SQL statement "');
     IF framed THEN
@@ -69,7 +76,7 @@ BEGIN
         stamp := hashtext(statement_timestamp() || context);
         frame := string_to_array(current_setting(counter, true), ' ');
         "position" := CASE frame[1] WHEN stamp::text THEN frame[2]::int + 1 ELSE 0 END;
-        PERFORM set_config(counter, stamp || ' ' || "position", true);
+        unused := set_config(counter, stamp || ' ' || "position", true);
     ELSIF context <> '' THEN
         frame := regexp_match(context, '^SQL function "([^\n]*)" statement (\d+)');
         "position" := -frame[2]::int;
@@ -86,9 +93,35 @@ BEGIN
             latest := nullif(current_setting('syncpool_migration.firings', true), '');
         END;
         "position" := CASE WHEN latest >> 22 = stamp THEN latest % (1 << 22) + 1 ELSE 0 END;
-        PERFORM set_config('syncpool_migration.firings',
+        unused := set_config('syncpool_migration.firings',
                            setval('syncpool_migration.firings', (stamp << 22) + "position")::text, false);
     END IF;
+END
+$$;
+
+-- All that the functions below look for in a text.  They are called for each of its statements, so
+-- a long one is searched only once.
+CREATE FUNCTION syncpool_migration.gist(source text) RETURNS text STRICT LANGUAGE plpgsql AS $$
+DECLARE
+    name text := '(?:(?:"[^"]+")+|\w+|\.)+';
+    key text;
+    gist text;
+BEGIN
+    IF octet_length(source) < 1000 THEN
+        RETURN source;
+    END IF;
+    key := concat(statement_timestamp(), ' ', hashtext(source), ';');
+    gist := current_setting('syncpool_migration.gist', true);
+    IF starts_with(gist, key) THEN
+        RETURN gist;
+    END IF;
+    SELECT concat(key, string_agg(DISTINCT m[1], ';'), ';') INTO gist FROM regexp_matches(source, concat_ws('|',
+        '\m(?:using|add|default|partition|concurrently|validate\s+constraint|standard_conforming_strings)\M',
+        '''\s*(?:now|today|tomorrow|yesterday)',
+        '[(,]\s*like\s+' || name,
+        'detach\s+partition\s+' || name || '\s+(?:concurrently|finalize)',
+        'alter\s+table\s[^;]*\m(?:set\s+unlogged|replica\s+identity\s+full)'), 'gi') m;
+    RETURN set_config('syncpool_migration.gist', gist, true);
 END
 $$;
 
@@ -151,17 +184,13 @@ BEGIN
            CASE WHEN relreplident = 'f' THEN coalesce(nullif(i.own, 'i'), 'f')
                 ELSE relreplident END::"char" AS own,
            relreplident = 'f' AS whole_row,
-           relpersistence = 'p' AND NOT EXISTS (
-               SELECT FROM pg_depend WHERE classid = c.tableoid AND objid = rel AND deptype = 'e')
-           AND NOT EXISTS (
-               SELECT FROM syncpool_migration.exclusions x
-               WHERE kind = 'table-data' AND nspname ~ x.schema AND relname ~ x.name) AS moves,
+           relpersistence = 'p' AND syncpool_migration.rows_move(rel) AS moves,
            EXISTS (SELECT FROM pg_publication_rel WHERE prrelid = rel AND prpubid =
                (SELECT oid FROM pg_publication WHERE pubname = publication)) AS published,
            ARRAY(SELECT attnum FROM pg_attribute
                  WHERE attrelid = rel AND attgenerated <> '' AND NOT attisdropped) AS generated
     INTO t
-    FROM syncpool_migration.link, pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+    FROM syncpool_migration.link, pg_class c
     LEFT JOIN syncpool_migration.identities i ON relid = rel WHERE c.oid = rel;
 
     -- The catalog does not show that the application has chosen the identity that we gave.
@@ -279,8 +308,8 @@ END
 $$;
 
 -- What parts of the ending statement have come to here, where they might come to something else on
--- the other server.  pick.c puts these values in their place.  "altered" has the tables that the
--- statement names, and "tables" what publish() has returned.
+-- the other server.  pick.c puts these values in their place.  "altered" has the tables that it may
+-- have changed, and "tables" what publish() has returned.
 CREATE FUNCTION syncpool_migration.known(tag text, source text, session jsonb, rewritten boolean,
                                          altered oid[], tables jsonb)
 RETURNS jsonb LANGUAGE plpgsql AS $$
@@ -288,13 +317,13 @@ DECLARE
     known jsonb := jsonb_build_object('session_user', quote_ident(session->>'user'));
     words text := lower(source COLLATE "C");
 BEGIN
-    IF altered = '{}' OR session->'settings'->>'standard_conforming_strings' = 'off' THEN
+    IF altered = '{}' IS NOT FALSE OR session->'settings'->>'standard_conforming_strings' = 'off' THEN
         RETURN known;
     END IF;
 
     IF rewritten AND NOT tables @? '$[*] ? (@.published == false && @.action != "leave")' THEN
         known := known || '{"emptied": ""}';
-    ELSIF NOT rewritten AND tag = 'ALTER TABLE' AND strpos(words, 'default') > 0 THEN
+    ELSIF NOT rewritten AND tag = 'ALTER TABLE' AND strpos(words, 'default') > 0 AND strpos(words, 'add') > 0 THEN
         SELECT known || coalesce(jsonb_object_agg('default ' || attname, value ORDER BY atthasmissing), '{}')
         INTO known
         FROM jsonb_to_recordset(tables) t (name regclass)
@@ -305,9 +334,7 @@ BEGIN
     IF strpos(words, 'partition') > 0 THEN
         SELECT known || coalesce(jsonb_object_agg('bound ' || relname, bound), '{}') INTO known FROM (
             SELECT relname, min(pg_get_expr(relpartbound, oid)) AS bound FROM pg_class
-            WHERE oid = ANY (CASE tag WHEN 'ALTER TABLE' THEN ARRAY(
-                SELECT syncpool_migration.tables_named(source, 'attach\s+partition\s+', '', session)::oid)
-                ELSE altered END) AND age(xmin) <= 0
+            WHERE oid = ANY (altered) AND relispartition
             GROUP BY relname HAVING count(*) = 1) b;
     END IF;
 
@@ -365,27 +392,31 @@ DECLARE
     concerns_us boolean := events ? 'dropped' OR tag = 'DROP OWNED';
     objects jsonb := '[]';
     relations oid[] := '{}';
-    altered oid[];
     tables jsonb;
     checks jsonb;
     defaults jsonb;
+    change jsonb;
     statement text;
 BEGIN
     FOR c IN
-        SELECT DISTINCT classid, objid, schema_name, in_extension, object_type, a.*,
-               coalesce(indrelid, (SELECT stxrelid FROM pg_statistic_ext
-                                   WHERE oid = objid AND tableoid = classid)) AS of_table,
-               NOT indisvalid AND (SELECT relkind FROM pg_class WHERE oid = objid) = 'i' AS unbuilt
+        SELECT DISTINCT classid, objid, schema_name, in_extension, object_type, a.*
         FROM pg_event_trigger_ddl_commands()
         LEFT JOIN LATERAL (SELECT * FROM pg_identify_object_as_address(classid, objid, 0)
                            WHERE classid IS NOT NULL OFFSET 0) a ON true
-        LEFT JOIN pg_index ON indexrelid = objid AND classid = 'pg_class'::regclass
     LOOP
         CONTINUE WHEN c.in_extension AND c.type IS DISTINCT FROM 'extension'
-                      OR c.object_type = 'LARGE OBJECT' OR c.unbuilt;
-        IF c.type IS NOT NULL AND NOT syncpool_migration.in_scope(c.schema_name, c.type, c.object_names)
-            OR (SELECT NOT syncpool_migration.in_scope(nspname, relname) FROM pg_class t
-                JOIN pg_namespace n ON n.oid = relnamespace WHERE t.oid = c.of_table) THEN
+                      OR c.object_type = 'LARGE OBJECT';
+
+        -- These go with their table.  The other server lacks an index whose build has failed.
+        IF c.type IN ('index', 'statistics object') THEN
+            CONTINUE WHEN NOT (
+                SELECT syncpool_migration.in_scope(nspname, relname) AND (valid OR relkind = 'p')
+                FROM (SELECT indrelid, indisvalid FROM pg_index WHERE indexrelid = c.objid AND c.type = 'index'
+                      UNION ALL SELECT stxrelid, true FROM pg_statistic_ext
+                      WHERE oid = c.objid AND c.type <> 'index') o (relid, valid)
+                JOIN pg_class t ON t.oid = relid JOIN pg_namespace n ON n.oid = relnamespace);
+        END IF;
+        IF c.type IS NOT NULL AND NOT syncpool_migration.in_scope(c.schema_name, c.type, c.object_names) THEN
             IF c.object_names[1] = 'syncpool_migration' AND c.type ~ '^(table|view|trigger)' THEN
                 PERFORM syncpool_migration.reclaim(format('%I.%I', VARIADIC c.object_names[1:2])::regclass);
             ELSIF c.type = 'table' AND tag = 'ALTER TABLE' THEN
@@ -399,8 +430,11 @@ BEGIN
         objects := objects || jsonb_build_object(
             'type', c.type, 'names', c.object_names, 'args', c.object_args,
             'facts', syncpool_migration.facts(c.classid, c.objid),
-            'parked', c.type ~ 'constraint$'
-                      AND NOT (SELECT convalidated FROM pg_constraint WHERE oid = c.objid));
+            'parked', false);
+        IF c.type ~ 'constraint$' THEN
+            objects := jsonb_set(objects, '{-1,parked}',
+                                 (SELECT to_jsonb(NOT convalidated) FROM pg_constraint WHERE oid = c.objid));
+        END IF;
         IF c.type = 'table' AND tag ~ '^(CREATE (TABLE|SCHEMA)|SELECT INTO|ALTER (TABLE|EXT))' THEN
             relations := relations || c.objid;
         END IF;
@@ -424,8 +458,6 @@ BEGIN
         END IF;
     END IF;
 
-    altered := relations;
-
     -- A table can also lose its key to a DROP ... CASCADE, and be rewritten by ALTER TYPE.
     IF events <> '{}' THEN
         relations := relations || ARRAY(
@@ -436,7 +468,8 @@ BEGIN
             WHERE events->'dropped' @> '[{"type": "index"}]' AND own = 'i'
               AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = relid AND indisreplident)
             UNION SELECT jsonb_object_keys(events->'rewritten')::oid);
-
+    END IF;
+    IF events ? 'rewritten' THEN
         -- A new type of a key validates the foreign keys to it again.  Their tables come last.
         relations := relations || ARRAY(
             SELECT conrelid FROM jsonb_object_keys(events->'rewritten') r (relid)
@@ -492,25 +525,31 @@ BEGIN
         WHERE contype = 'c' AND convalidated AND coninhcount = 0;
     END IF;
 
-    RETURN jsonb_build_object(
+    change := jsonb_build_object(
         'statement', statement, 'objects', objects, 'tables', tables,
         'dropped', jsonb_path_query_array(events,
             '$.dropped[*] ? (@.original == true || @.type == "table" || @.type == "table column")'),
         'checks', checks, 'defaults', defaults,
         'known', CASE WHEN statement IS NULL THEN
-            syncpool_migration.known(tag, source, session, events ? 'rewritten', altered, tables) END,
-        -- The other server's value is an old one, which new bounds may exclude.
-        'restart', (SELECT pg_sequence_last_value(objid) FROM pg_event_trigger_ddl_commands()
-                    WHERE tag = 'ALTER SEQUENCE' AND object_type = 'sequence' LIMIT 1),
-        -- REASSIGN OWNED fires no event trigger, and has left nothing to drop.
-        'owners', CASE WHEN tag = 'DROP OWNED'
-            AND NOT events @? '$.dropped[*] ? (@.type != "default acl" && @.type != "user mapping")'
-            THEN (SELECT coalesce(jsonb_object_agg(name, owner), '{}') FROM syncpool_migration.owners) END,
-        'custom_settings', CASE WHEN events ? 'rewritten' THEN syncpool_migration.custom_settings(
-            (SELECT string_agg(d->>'expression', ' ') FROM jsonb_array_elements(defaults) d)) END,
+            syncpool_migration.known(tag, source, session, events ? 'rewritten', relations, tables) END,
         'has_temporary', pg_my_temp_schema() <> 0,
-        'version', current_setting('server_version_num')::int)
-        || syncpool_migration.describe_roles((session->>'role')::name);
+        'version', current_setting('server_version_num')::int);
+
+    IF tag = 'ALTER SEQUENCE' THEN
+        -- The other server's value is an old one, which new bounds may exclude.
+        change := change || jsonb_build_object('restart', (
+            SELECT pg_sequence_last_value(objid) FROM pg_event_trigger_ddl_commands()
+            WHERE object_type = 'sequence' LIMIT 1));
+    ELSIF tag = 'DROP OWNED'
+          AND NOT events @? '$.dropped[*] ? (@.type != "default acl" && @.type != "user mapping")' THEN
+        -- REASSIGN OWNED fires no event trigger, and has left nothing to drop.
+        change := change || jsonb_build_object('owners', (
+            SELECT coalesce(jsonb_object_agg(name, owner), '{}') FROM syncpool_migration.owners));
+    ELSIF events ? 'rewritten' THEN
+        change := change || jsonb_build_object('custom_settings', syncpool_migration.custom_settings(
+            (SELECT string_agg(d->>'expression', ' ') FROM jsonb_array_elements(defaults) d)));
+    END IF;
+    RETURN change || syncpool_migration.describe_roles((session->>'role')::name);
 END
 $$;
 
@@ -519,6 +558,7 @@ CREATE FUNCTION syncpool_migration.send(is_nested boolean, what jsonb) RETURNS v
 LANGUAGE plpgsql AS $$
 DECLARE
     waiting tid[] := nullif(current_setting('syncpool_migration.nested', true), '');
+    unused text;
 BEGIN
     -- Deleting by position takes no predicate lock, which could fail a serializable transaction.
     INSERT INTO syncpool_migration.changes
@@ -527,7 +567,7 @@ BEGIN
     IF NOT is_nested THEN
         DELETE FROM syncpool_migration.changes WHERE ctid = ANY (waiting);
     END IF;
-    PERFORM set_config('syncpool_migration.nested', CASE WHEN is_nested THEN waiting::text ELSE '' END, true);
+    unused := set_config('syncpool_migration.nested', CASE WHEN is_nested THEN waiting::text ELSE '' END, true);
 END
 $$;
 
@@ -603,7 +643,9 @@ DECLARE
     context text;
     place record;
     change jsonb;
+    gist text;
     ignored boolean := current_setting('syncpool_migration.writer', true) IS NOT DISTINCT FROM 'on';
+    unused text;
 BEGIN
     IF TG_TAG = 'REINDEX' OR syncpool_migration.changes_oid() <> 'syncpool_migration.changes'::regclass::bigint THEN
         RETURN;
@@ -612,7 +654,7 @@ BEGIN
     IF TG_EVENT <> 'ddl_command_start' AND stack = '[]' THEN
         stack := '[{}]';
     END IF;
-    PERFORM set_config('syncpool_migration.stack', CASE TG_EVENT
+    unused := set_config('syncpool_migration.stack', CASE TG_EVENT
         WHEN 'ddl_command_start' THEN jsonb_build_array(jsonb_build_object('tag', TG_TAG)) || stack
         WHEN 'ddl_command_end' THEN stack - 0 ELSE stack END::text, true);
 
@@ -632,7 +674,7 @@ BEGIN
             RETURN;
         END IF;
     ELSIF TG_EVENT = 'table_rewrite' THEN
-        PERFORM set_config('syncpool_migration.stack', jsonb_set(stack, '{0,rewritten}',
+        unused := set_config('syncpool_migration.stack', jsonb_set(stack, '{0,rewritten}',
             coalesce(stack->0->'rewritten', '{}') || jsonb_build_object(
                 pg_event_trigger_table_rewrite_oid(),
                 pg_event_trigger_table_rewrite_reason()))::text, true);
@@ -652,9 +694,10 @@ BEGIN
     GET DIAGNOSTICS context = PG_CONTEXT;
     context := substr(context, strpos(context || E'\n', E'\n') + 1);
     session := current_setting('syncpool_migration.session');
+    gist := syncpool_migration.gist(coalesce(nullif(context, ''), current_query()));
 
     -- A concurrent build commits this row together with its index, before that is valid.
-    IF TG_TAG = 'CREATE INDEX' AND context = '' AND current_query() ~* 'concurrently' THEN
+    IF TG_TAG = 'CREATE INDEX' AND context = '' AND gist ~* 'concurrently' THEN
         IF TG_EVENT = 'ddl_command_start' THEN
             INSERT INTO syncpool_migration.index_builds
             SELECT rel, syncpool_migration.valid_indexes(rel), statement_timestamp()
@@ -666,12 +709,11 @@ BEGIN
     END IF;
 
     IF TG_EVENT = 'ddl_command_start' THEN
-        context := coalesce(nullif(context, ''), current_query());
-        IF TG_TAG = 'ALTER TABLE' AND strpos(lower(context COLLATE "C"), 'unlogged') > 0 THEN
-            PERFORM syncpool_migration.make_way_for_unlogged(context, session);
+        IF TG_TAG = 'ALTER TABLE' AND gist ~* 'unlogged' THEN
+            PERFORM syncpool_migration.make_way_for_unlogged(gist, session);
         END IF;
         RETURN;
-    ELSIF context = '' AND current_query() ~* 'standard_conforming_strings.*;' THEN
+    ELSIF context = '' AND gist ~* 'standard_conforming_strings.*;' THEN
         session := jsonb_set(session, '{settings,standard_conforming_strings}', to_jsonb(
             syncpool_migration.strings_at_start(session->'settings'->>'standard_conforming_strings')));
     END IF;
@@ -689,7 +731,8 @@ BEGIN
         IF session = '{}' THEN
             RAISE 'its role may not read the settings of its session';
         END IF;
-        change := syncpool_migration.describe(TG_TAG, place.source, session, (stack->0) - 'tag');
+        change := syncpool_migration.describe(
+            TG_TAG, CASE context WHEN '' THEN gist ELSE syncpool_migration.gist(place.source) END, session, (stack->0) - 'tag');
     EXCEPTION WHEN OTHERS THEN
         change := jsonb_build_object('failure', SQLERRM, 'source', place.source);
     END;
@@ -708,7 +751,7 @@ BEGIN
             change := change || jsonb_build_object('position', place.position, 'query', CASE
                 WHEN current_setting('syncpool_migration.sent', true)
                      IS DISTINCT FROM statement_timestamp()::text THEN place.source END);
-            PERFORM set_config('syncpool_migration.sent', statement_timestamp()::text, true);
+            unused := set_config('syncpool_migration.sent', statement_timestamp()::text, true);
         ELSE
             change := change || to_jsonb(place);
         END IF;

@@ -54,23 +54,77 @@ LANGUAGE sql AS $$
     WHERE to_regclass(name) IS NOT NULL
 $$;
 
+-- Whether a table's rows are not the other server's of this moment, and will be replaced anyway:
+-- by its sync, or by the switchover.  "named" means that the other server has this table.
+CREATE FUNCTION syncpool_migration.is_behind(rel regclass, named boolean) RETURNS boolean LANGUAGE sql AS $$
+    SELECT coalesce(
+        (SELECT srsubstate <> 'r' FROM pg_subscription_rel JOIN syncpool_migration.worker ON subid = srsubid
+         WHERE srrelid = rel),
+        named AND syncpool_migration.rows_move(rel))
+$$;
+
+-- Runs a statement.  A table that is to be copied is emptied first, and one that is behind if its
+-- rows make the statement fail.
+CREATE FUNCTION syncpool_migration.run_on_rows(change jsonb, statement text, settings text[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    is_target boolean := (SELECT is_target FROM syncpool_migration.link);
+    named regclass[] := ARRAY(SELECT rel FROM syncpool_migration.tables(change));
+    stale regclass[] := ARRAY(SELECT rel FROM syncpool_migration.tables(change) WHERE action IS NOT NULL);
+    losing regclass[] := ARRAY(
+        SELECT to_regclass(format('%I.%I', names[1], names[2]))
+        FROM jsonb_to_recordset(change->'dropped') d (type text, names text[])
+        WHERE type IN ('table', 'table column'));
+    copy_all boolean := false;
+    emptied regclass;
+    behind regclass[];
+    nsp text;
+    culprit text;
+BEGIN
+    LOOP
+        BEGIN
+            FOREACH emptied IN ARRAY stale LOOP
+                CONTINUE WHEN is_target AND emptied IN (SELECT srrelid FROM pg_subscription_rel);
+                EXECUTE format('DELETE FROM ONLY %s', emptied);
+            END LOOP;
+            IF is_target THEN
+                PERFORM syncpool_migration.replay_statement(statement, (change->>'role')::name, settings,
+                                                            losing, stale, copy_all);
+            ELSE
+                PERFORM syncpool_migration.run_as(statement, (change->>'role')::name, settings);
+            END IF;
+            RETURN;
+        EXCEPTION WHEN integrity_constraint_violation OR data_exception THEN
+            GET STACKED DIAGNOSTICS nsp = SCHEMA_NAME, culprit = TABLE_NAME;
+            behind := ARRAY(
+                SELECT rel FROM unnest(named || CASE WHEN culprit <> '' THEN
+                                                to_regclass(format('%I.%I', nsp, culprit)) END) rel
+                WHERE rel <> ALL (stale)
+                  AND syncpool_migration.is_behind(rel, rel = ANY (named) OR change->>'tag' = 'CREATE INDEX'));
+            IF behind <> '{}' THEN
+                stale := stale || behind;
+            ELSIF SQLSTATE = '23503' AND is_target AND NOT copy_all THEN
+                -- The table that a new foreign key references may be behind.  A copy checks no key.
+                copy_all := true;
+                stale := stale || ARRAY(SELECT unnest(named) INTERSECT SELECT srrelid FROM pg_subscription_rel);
+            ELSE
+                RAISE;
+            END IF;
+        END;
+    END LOOP;
+END
+$$;
+
 -- Runs the statement of a change.  Returns false if it had been made here by hand.
 CREATE FUNCTION syncpool_migration.execute(change jsonb, statement text) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
-    is_target boolean := (SELECT is_target FROM syncpool_migration.link);
     settings text[] := ARRAY(
         -- UTC0 needs no time zone database.
         SELECT ARRAY[key, CASE WHEN key = 'timezone' AND value ~ '^(Etc/)?UTC$' THEN 'UTC0' ELSE value END]
         FROM jsonb_each_text(coalesce(nullif(change->'custom_settings', 'null'), '{}') || (change->'settings'))
         WHERE NOT (key = 'lc_monetary' AND statement !~* 'money' OR key = 'default_tablespace'
                    AND EXISTS (SELECT FROM syncpool_migration.exclusions WHERE kind = 'tablespaces')));
-    stale regclass[] := ARRAY(SELECT rel FROM syncpool_migration.tables(change)
-                              WHERE action IS NOT NULL);
-    losing regclass[] := ARRAY(
-        SELECT to_regclass(format('%I.%I', names[1], names[2]))
-        FROM jsonb_to_recordset(change->'dropped') d (type text, names text[])
-        WHERE type IN ('table', 'table column'));
     looks_done boolean;
     before text[];
     absent text;
@@ -121,22 +175,7 @@ BEGIN
     END IF;
 
     BEGIN
-        IF is_target THEN
-            BEGIN
-                PERFORM syncpool_migration.replay_statement(statement, (change->>'role')::name, settings,
-                                                  losing, stale, false);
-            EXCEPTION WHEN foreign_key_violation THEN
-                -- The other table may be syncing, or not be replicated.  A copy checks no key.
-                PERFORM syncpool_migration.replay_statement(statement, (change->>'role')::name, settings,
-                                                  losing, ARRAY(SELECT t.rel FROM syncpool_migration.tables(change) t),
-                                                  true);
-            END;
-        ELSE
-            FOREACH rel IN ARRAY stale LOOP
-                EXECUTE format('DELETE FROM ONLY %s', rel);
-            END LOOP;
-            PERFORM syncpool_migration.run_as(statement, (change->>'role')::name, settings);
-        END IF;
+        PERFORM syncpool_migration.run_on_rows(change, statement, settings);
 
         -- An index or a constraint without a name can be created twice.
         IF looks_done AND EXISTS (
@@ -181,10 +220,8 @@ BEGIN
     JOIN pg_attribute ON (attrelid, attname) = (to_regclass(d.rel), attribute)
     LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
     WHERE pg_get_expr(adbin, adrelid) IS DISTINCT FROM expression;
-    IF defaults IS NOT NULL AND is_target THEN
-        PERFORM syncpool_migration.replay_statement(defaults, (change->>'role')::name, '{}', '{}', '{}', false);
-    ELSIF defaults IS NOT NULL THEN
-        PERFORM syncpool_migration.run_as(defaults, (change->>'role')::name, '{}');
+    IF defaults IS NOT NULL THEN
+        PERFORM syncpool_migration.run_on_rows(jsonb_build_object('role', change->'role'), defaults, '{}');
     END IF;
     RETURN true;
 END
