@@ -13,7 +13,7 @@ my $m = new_migration();
 
 deploy($m, <<~'SQL');
 	CREATE TABLE one AS SELECT 1 AS x; CREATE TABLE many (id int PRIMARY KEY, padding text);
-	CREATE FUNCTION slow() RETURNS boolean LANGUAGE sql
+	CREATE FUNCTION slow(int) RETURNS boolean IMMUTABLE LANGUAGE sql
 		AS $$SELECT true FROM pg_sleep(CASE session_user WHEN 'app' THEN 0 ELSE 3 END)$$
 	SQL
 cli_ok($m, 'migrate', 0, qr/2 of 2 tables ready/, 'migrate');
@@ -21,7 +21,7 @@ admin($m, 'source', q{ALTER SYSTEM SET wal_sender_timeout = '1s'; SELECT pg_relo
 
 # More follows in its transaction than the socket holds.
 followed_ok($m, 'a slow change', <<~'SQL');
-	ALTER TABLE one ADD CHECK (slow());
+	CREATE INDEX ON one (slow(x));
 	INSERT INTO many SELECT g, repeat('x', 1000) FROM generate_series(1, 5000) g
 	SQL
 unlike(

@@ -324,11 +324,11 @@ BEGIN
     IF rewritten AND NOT tables @? '$[*] ? (@.published == false && @.action != "leave")' THEN
         known := known || '{"emptied": ""}';
     ELSIF NOT rewritten AND tag = 'ALTER TABLE' AND strpos(words, 'default') > 0 AND strpos(words, 'add') > 0 THEN
-        SELECT known || coalesce(jsonb_object_agg('default ' || attname, value ORDER BY atthasmissing), '{}')
+        SELECT known || coalesce(jsonb_object_agg(
+                   'default ' || attname, quote_nullable(array_to_string(attmissingval, ''))
+                   ORDER BY atthasmissing), '{}')
         INTO known
-        FROM jsonb_to_recordset(tables) t (name regclass)
-        JOIN pg_attribute ON attrelid = t.name AND attnum > 0 AND age(xmin) <= 0,
-             quote_nullable(array_to_string(attmissingval, '')) value;
+        FROM pg_attribute WHERE attrelid = ANY (altered) AND attnum > 0 AND age(xmin) <= 0;
     END IF;
 
     IF strpos(words, 'partition') > 0 THEN
@@ -634,7 +634,8 @@ SET standard_conforming_strings = on SET transform_null_equals = off SET array_n
 SET datestyle = 'ISO' SET intervalstyle = 'postgres' SET extra_float_digits = 3
 SET timezone = 'UTC0' SET bytea_output = 'hex' SET client_min_messages = error
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_indexscan = on
-SET enable_tidscan = on SET jit = off
+SET enable_tidscan = on SET enable_bitmapscan = off SET enable_hashjoin = off
+SET enable_mergejoin = off SET enable_nestloop = on SET enable_hashagg = off SET jit = off
 AS $$
 DECLARE
     -- An element for each statement that is running, the innermost first.
