@@ -6,11 +6,12 @@ import os
 import re
 import subprocess
 import time
+from collections.abc import Callable
 
 from cluster import conninfo
 from trial import Result, Trial
 
-MEASURES = ("migrate", "commands", "stop", "switchover")
+MEASURES = ("migrate", "commands", "stop", "switchover", "proof")
 
 
 def stop_in(output: str) -> float:
@@ -84,6 +85,22 @@ class MigrationTrial(Trial):
         """The time that the program reports, with a way back, when nothing writes."""
         self.command("migrate", "--no-verify")
         return Result(stop_in(self.command("switchover", "--reverse")))
+
+    def measure_proof(self) -> Result:
+        """What --verify=all adds to a dry run, with the time of syncpool.verify() as a note."""
+        def timed(action: Callable[..., object], *arguments: str) -> float:
+            started = time.monotonic()
+            action(*arguments)
+            return time.monotonic() - started
+
+        # This leaves neither hint bits to set nor statistics to gather for what is timed.
+        self.command("migrate", "--no-schema", "--name=sub")
+        self.command("switchover", "--dry-run", "--name=sub")
+        without, with_all = (timed(self.command, "switchover", "--dry-run", "--name=sub", level)
+                             for level in ("--verify=none", "--verify=all"))
+        function = timed(self.subscriber.rows, "SELECT count(*) FROM syncpool.verify('sub')")
+        return Result(with_all - without,
+                      note=f"syncpool.verify() {function:.2f}, the rest of the run {without:.2f}")
 
     def measure_switchover(self) -> Result:
         """The time that the program reports, with a way back, under 200 inserts a second."""
