@@ -71,11 +71,14 @@ includes(const char *first, const char *second)
 static Comparison *
 list_comparisons(const Pair *pair, const Tables *tables)
 {
-	SyncpoolResult *theirs = fetch(pair->from, "program/signatures");
-	SyncpoolResult *ours = fetch(pair->to, "program/signatures");
+	SyncpoolResult *theirs;
+	SyncpoolResult *ours;
 	Comparison *all = pg_malloc0((tables->count + 1) * sizeof(Comparison));
 	Comparison *next = all;
 
+	send_query(pair->from, sql_of(pair->from, "program/signatures"));
+	ours = fetch(pair->to, "program/signatures");
+	theirs = collect_rows(pair->from);
 	for (const Table *table = tables->items; table < tables->items + tables->count; table++)
 	{
 		int there = syncpool_find_row(theirs, "name", table->name);

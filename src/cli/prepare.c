@@ -125,6 +125,22 @@ revoke_surplus(const Pair *pair)
 			join_column(fetch(pair->to, "program/surplus_maintain"), "sql", ";"));
 }
 
+/* Waits for the copies that are under way.  A ready table that is failing stays so. */
+static void
+await_tables(Server *target)
+{
+	char *name = literal(target->subscription);
+	double until = now() + options.timeout_ms / 1000.0;
+	bool settled = false;
+
+	while (!settled && now() < until)
+		settled = holds(target,
+						"SELECT syncpool.wait(%s, '100 ms') OR health = 'failing' AND NOT EXISTS"
+						" (SELECT FROM pg_subscription_rel WHERE srsubstate <> 'r')"
+						" FROM syncpool.get_status(%s)",
+						name, name);
+}
+
 /* False if a difference may be due to a change that was made meanwhile. */
 static bool
 prove(Move *move, VerifyLevel level, bool is_last_try)
@@ -143,8 +159,7 @@ prove(Move *move, VerifyLevel level, bool is_last_try)
 	(void) reduce_lag(pair);
 	move->carry = (Carry){.from = pair->from, .to = pair->to, .tables = tables_list(pair->from)};
 	if (pair->to == pair->target)
-		run(pair->to, "SELECT syncpool.wait(%s, '%d ms')", literal(pair->to->subscription),
-			options.timeout_ms);
+		await_tables(pair->to);
 	revoke_surplus(pair);
 	readiness_check(pair->from, pair->to, pair->to == pair->target, move->carry.tables, &findings);
 	definitions_compare(pair, &findings);
