@@ -63,7 +63,8 @@ sub histories
 		CREATE TABLE plain (LIKE model); CREATE TABLE whole (x int, LIKE model INCLUDING ALL);
 		CREATE FUNCTION pg_temp.f(text) RETURNS int LANGUAGE plpgsql AS 'BEGIN RETURN 7; END';
 		ALTER TABLE whole ALTER b TYPE int USING pg_temp.f(b); INSERT INTO whole (id) VALUES (1);
-		DROP TABLE model
+		CREATE TEMP SEQUENCE q; ALTER TABLE plain ADD n int DEFAULT nextval('q');
+		ALTER TABLE plain ALTER n DROP DEFAULT; DROP TABLE model
 		SQL
 
 	followed_ok($m, "$way: a string that changes its session", $path, <<~'SQL');

@@ -290,23 +290,6 @@ RETURNS SETOF regclass LANGUAGE sql AS $$
          parse_ident(m[1], false) names
 $$;
 
--- The application's own settings that a text reads, itself or through a function that it calls.
--- The server cannot list them.
-CREATE FUNCTION syncpool_migration.custom_settings(source text) RETURNS jsonb
-STRICT LANGUAGE plpgsql AS $$
-BEGIN
-    RETURN (WITH RECURSIVE texts (body) AS (
-        SELECT source COLLATE "C"
-        UNION SELECT prosrc FROM texts, regexp_matches(body, '(\w+)"?\s*\(', 'g') m
-        JOIN pg_proc p ON proname IN (m[1]::name, lower(m[1])::name) AND p.oid >= 16384)
-    SELECT jsonb_object_agg(m[1], value)
-    FROM texts, regexp_matches(body, 'current_setting"?\s*\(\s*''(\w+\.[\w.]+)''', 'gi') m,
-         LATERAL (SELECT CASE WHEN m[1] !~* '^(pg_)?syncpool' AND lower(m[1]) NOT IN (
-                      SELECT lower(name) FROM pg_settings) THEN current_setting(m[1], true) END) s (value)
-    WHERE value IS NOT NULL);
-END
-$$;
-
 -- What parts of the ending statement have come to here, where they might come to something else on
 -- the other server.  pick.c puts these values in their place.  "altered" has the tables that it may
 -- have changed, and "tables" what publish() has returned.
@@ -323,12 +306,17 @@ BEGIN
 
     IF rewritten AND NOT tables @? '$[*] ? (@.published == false && @.action != "leave")' THEN
         known := known || '{"emptied": ""}';
-    ELSIF NOT rewritten AND tag = 'ALTER TABLE' AND strpos(words, 'default') > 0 AND strpos(words, 'add') > 0 THEN
+    END IF;
+
+    -- A rewrite leaves no value for the old rows, and an empty table needs none.  A domain may reject NULL.
+    IF (known ? 'emptied' OR NOT rewritten) AND tag = 'ALTER TABLE'
+       AND strpos(words, 'default') > 0 AND strpos(words, 'add') > 0 THEN
         SELECT known || coalesce(jsonb_object_agg(
                    'default ' || attname, quote_nullable(array_to_string(attmissingval, ''))
                    ORDER BY atthasmissing), '{}')
         INTO known
-        FROM pg_attribute WHERE attrelid = ANY (altered) AND attnum > 0 AND age(xmin) <= 0;
+        FROM pg_attribute WHERE attrelid = ANY (altered) AND attnum > 0 AND age(xmin) <= 0
+          AND (NOT rewritten OR (SELECT typtype FROM pg_type WHERE oid = atttypid) <> 'd');
     END IF;
 
     IF strpos(words, 'partition') > 0 THEN
@@ -503,7 +491,10 @@ BEGIN
         SELECT jsonb_agg(jsonb_build_object('rel', adrelid::regclass, 'attribute', attname,
                                             'expression', pg_get_expr(adbin, adrelid)))
         INTO defaults FROM pg_attrdef d JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum)
-        WHERE adrelid = ANY (relations) AND age(d.xmin) <= 0 AND attgenerated = '';
+        WHERE adrelid = ANY (relations) AND age(d.xmin) <= 0 AND attgenerated = ''
+          AND (pg_my_temp_schema() = 0 OR NOT EXISTS (
+              SELECT FROM pg_depend, pg_identify_object_as_address(refclassid, refobjid, 0)
+              WHERE (classid, objid) = (d.tableoid, d.oid) AND object_names[1] ~ '^pg_temp'));
     END IF;
 
     -- Constraints that the other server may lack: it parks those that are NOT VALID, and only
@@ -545,9 +536,6 @@ BEGIN
         -- REASSIGN OWNED fires no event trigger, and has left nothing to drop.
         change := change || jsonb_build_object('owners', (
             SELECT coalesce(jsonb_object_agg(name, owner), '{}') FROM syncpool_migration.owners));
-    ELSIF events ? 'rewritten' THEN
-        change := change || jsonb_build_object('custom_settings', syncpool_migration.custom_settings(
-            (SELECT string_agg(d->>'expression', ' ') FROM jsonb_array_elements(defaults) d)));
     END IF;
     RETURN change || syncpool_migration.describe_roles((session->>'role')::name);
 END

@@ -122,7 +122,7 @@ DECLARE
     settings text[] := ARRAY(
         -- UTC0 needs no time zone database.
         SELECT ARRAY[key, CASE WHEN key = 'timezone' AND value ~ '^(Etc/)?UTC$' THEN 'UTC0' ELSE value END]
-        FROM jsonb_each_text(coalesce(nullif(change->'custom_settings', 'null'), '{}') || (change->'settings'))
+        FROM jsonb_each_text(change->'settings')
         WHERE NOT (key = 'lc_monetary' AND statement !~* 'money' OR key = 'default_tablespace'
                    AND EXISTS (SELECT FROM syncpool_migration.exclusions WHERE kind = 'tablespaces')));
     looks_done boolean;
