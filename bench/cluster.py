@@ -6,6 +6,7 @@ import os
 import shutil
 import socket
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -72,6 +73,10 @@ class Cluster:
     def configure(self, lines: str) -> None:
         with open(self.directory / "postgresql.conf", "a", encoding="utf-8") as conf:
             print(lines, file=conf)
+
+    def relayed(self) -> int:
+        """The bytes that have passed the relay in front of it."""
+        return int.from_bytes(self.relay_counter.read_bytes(), sys.byteorder)
 
     def has_setting(self, name: str) -> bool:
         return f"\n{name}\t" in self._run("postgres", "--describe-config")
@@ -143,10 +148,10 @@ def pgbench(cluster: Cluster, name: str, script: str, *options: str) -> Iterator
 
 
 @contextmanager
-def relay(program: Path, cluster: Cluster, round_trip_ms: int,
-          bytes_per_second: int) -> Iterator[int]:
+def relay(program: Path, cluster: Cluster, round_trip_ms: int, bytes_per_second: int,
+          counting: bool) -> Iterator[int]:
     """Yield the port on which to reach the cluster over such a link."""
-    if not round_trip_ms and not bytes_per_second:
+    if not (round_trip_ms or bytes_per_second or counting):
         yield cluster.port
         return
     cluster.relay_counter.write_bytes(bytes(8))

@@ -87,8 +87,8 @@ def run_once(workload: Workload, contender: str, loaded: list[Cluster],
     configure(workload, contender, publisher, subscriber)
     subscriber.configure(options.settings.replace(";", "\n"))
     with (publisher.running(), subscriber.running(),
-          relay(options.relay, publisher, workload.round_trip_ms,
-                workload.bytes_per_second) as port):
+          relay(options.relay, publisher, workload.round_trip_ms, workload.bytes_per_second,
+                counting=workload.measure == "commands") as port):
         if contender in POOLS and not workload.copies_schema:
             subscriber.execute("CREATE EXTENSION pg_syncpool")
         cap = options.cap if contender == "core" else LONG_CAP

@@ -54,32 +54,26 @@ class MigrationTrial(Trial):
         self.command("migrate", "--no-verify")
         return Result(time.monotonic() - started)
 
-    def heed_refusals(self) -> list[str]:
-        """Run the ALTER SYSTEM that each error of "check" asks for, and say which."""
-        errors = subprocess.run(self.command_line("check"), env=self.subscriber.environment(),
-                                capture_output=True, text=True, check=False).stderr
-        remedies = re.findall(r"error: the (source|target) .*\n.*Run ALTER SYSTEM SET (.*?) there",
-                              errors)
-        for side, setting in remedies:
-            cluster = self.publisher if side == "source" else self.subscriber
-            cluster.execute(f"ALTER SYSTEM SET {setting}")
-            cluster.restart("fast")
-        return [f"refused until the {side} had {setting}" for side, setting in remedies]
-
     def measure_commands(self) -> Result:
-        """A whole move.  The CPU time is that of the program, pg_dump and pg_restore."""
-        refusals = self.heed_refusals()
-        times = {}
-        outputs = ""
+        """A move there and back, with the bytes to and from the source during each command.
+
+        The CPU time is that of the program, pg_dump and pg_restore.
+        """
+        total = 0.0
+        notes = []
         cpu = -sum(os.times()[2:4])
-        for command, *options in ["check"], ["migrate", "--no-verify"], ["switchover"], ["finish"]:
-            started = time.monotonic()
-            outputs += self.command(command, *options)
-            times[command] = time.monotonic() - started
+        for line in ("check", "migrate --no-verify", "status", "verify", "switchover --reverse",
+                     "rollback", "finish"):
+            started, sent = time.monotonic(), self.publisher.relayed()
+            output = self.command(*line.split())
+            seconds = time.monotonic() - started
+            total += seconds
+            notes.append(f"{line.split()[0]} {seconds:.2f} s and "
+                         f"{(self.publisher.relayed() - sent) / 1e6:.1f} MB")
+            if line.startswith(("switchover", "rollback")):
+                notes.append(f"writes stopped {stop_in(output):.2f} s")
         cpu += sum(os.times()[2:4])
-        figures = {**times, "writes stopped": stop_in(outputs), "client CPU": cpu}
-        return Result(sum(times.values()), note=", ".join(
-            [*(f"{name} {seconds:.2f}" for name, seconds in figures.items()), *refusals]))
+        return Result(total, note=", ".join([*notes, f"client CPU {cpu:.2f} s"]))
 
     def measure_stop(self) -> Result:
         """The time that the program reports, with a way back, when nothing writes."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import time
 from dataclasses import replace
 
@@ -26,13 +25,10 @@ class RoundsTrial(Trial):
         self.require(f"{share:.0%} of the rows", lambda: self.subscriber.value(
             f"SELECT rows_copied > {share * self.workload.rows} FROM syncpool.progress"))
 
-    def relayed(self) -> int:
-        return int.from_bytes(self.publisher.relay_counter.read_bytes(), sys.byteorder)
-
     def measure_bytes_sent(self) -> Result:
         """As a multiple of what one binary COPY sends."""
         self.sync_nowhere()
-        once = self.relayed()
+        once = self.publisher.relayed()
         self.begin()
         for share, cluster, mode in ((0.35, self.publisher, "fast"),
                                      (0.60, self.subscriber, "immediate"),
@@ -40,7 +36,7 @@ class RoundsTrial(Trial):
             self.wait_for_share(share)
             cluster.restart(mode)
         sync = self.time_until(time.monotonic(), self.ready)
-        return replace(sync, value=(self.relayed() - once) / once)
+        return replace(sync, value=(self.publisher.relayed() - once) / once)
 
     def peak(self, query: str) -> Result:
         """The query's greatest result on the publisher, during a copy under steady updates.

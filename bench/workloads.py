@@ -92,6 +92,12 @@ TENANTS = Extras("CREATE SCHEMA IF NOT EXISTS s{group};"
                  "CREATE TABLE s{group}.t{member} (id int PRIMARY KEY, n int);"
                  "INSERT INTO s{group}.t{member} VALUES (1, {n})",
                  "SELECT count(*) FROM pg_tables WHERE schemaname ~ '^s[0-9]'")
+DEFINITIONS = Extras(
+    "CREATE SCHEMA IF NOT EXISTS s{group}; CREATE TYPE s{group}.e{member} AS ENUM ('a');"
+    "CREATE SEQUENCE s{group}.q{member}; GRANT USAGE ON s{group}.q{member} TO pg_monitor;"
+    "CREATE FUNCTION s{group}.f{member}() RETURNS int RETURN {n};"
+    "CREATE VIEW s{group}.v{member} AS SELECT s{group}.f{member}() FROM t1",
+    "SELECT count(*) FROM pg_views WHERE schemaname ~ '^s[0-9]'")
 ROLES = Extras("CREATE ROLE r{n} LOGIN IN ROLE pg_read_all_data; ALTER ROLE r{n} SET work_mem = 999",
                "SELECT count(*), count(rolconfig) FROM pg_roles")
 SMALL_OBJECTS = Extras("SELECT lo_from_bytea(0, 'object {n}')",
@@ -267,6 +273,11 @@ WORKLOADS = {
                         extras=replace(TENANTS, count=1999)),
     "move-20k": Workload("a whole move: 20,000 tables in 1,000 schemas", measure="commands",
                          extras=replace(TENANTS, count=19_999), relative_to="move-2k"),
+    "move-300-each": Workload("a whole move: 300 types, sequences, functions and views each",
+                              measure="commands", extras=replace(DEFINITIONS, count=300)),
+    "move-3k-each": Workload("a whole move: 3,000 types, sequences, functions and views each",
+                             measure="commands", extras=replace(DEFINITIONS, count=3000),
+                             relative_to="move-300-each"),
     "move-roles": Workload("a whole move: 15,000 roles", measure="commands",
                            extras=replace(ROLES, count=15_000)),
     "move-objects": Workload("a whole move: 100,000 large objects", measure="commands",
