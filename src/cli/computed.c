@@ -8,9 +8,11 @@
  */
 #include "postgres_fe.h"
 
+#include "catalog/pg_type_d.h"
+
 #include "common/settings.h"
 
-#include "migrate.h"
+#include "dump.h"
 
 #define SAMPLE_LIMIT_MS 5000
 
@@ -129,4 +131,25 @@ computed_resync(Server *source, Server *target, const Tables *tables)
 		any = true;
 	}
 	return any;
+}
+
+/*
+ * The hash of an enum's value is that of its label's OID.  If partitions depend on
+ * one, this has the restore keep those OIDs, as pg_upgrade does.
+ */
+void
+computed_keep_labels(Server *source, Dump *dump)
+{
+	SyncpoolResult *enums = dump ? fetch(source, "program/enum_labels") : NULL;
+
+	for (int i = 0; enums && enums->count > 0 && i < dump->count; i++)
+	{
+		Entry *entry = &dump->entries[i];
+		int row = entry->catalog == TypeRelationId && entry->sql ?
+					  syncpool_find_row(enums, "type", psprintf("%u", entry->oid)) :
+					  -1;
+
+		if (row >= 0)
+			entry->sql = psprintf("%s\n%s\n", entry->sql, syncpool_get(enums, row, "statements"));
+	}
 }

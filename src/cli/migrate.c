@@ -18,7 +18,8 @@
 
 #define SQLSTATE_CONFIGURATION_LIMIT_EXCEEDED "53400"
 
-/* An advisory lock holds only in its database.  This one is on a shared catalog, and stops no query. */
+/* An advisory lock holds only in its database.  This one is on a shared catalog, and stops no
+ * query. */
 #define LOCK_SERVER "BEGIN; LOCK pg_shseclabel IN SHARE UPDATE EXCLUSIVE MODE"
 
 /*
@@ -159,6 +160,7 @@ begin_following(Server *source, Server *target, char *version, Tables **tables, 
 			print_findings(&findings);
 			give_up(EXIT_FAILURE);
 		}
+		computed_keep_labels(source, *dump);
 	}
 
 	/* Before the restore, during which they may be renamed. */
@@ -285,6 +287,7 @@ command_migrate(Server *source, Server *target)
 	/* Listed before the dump is taken, so that the dump has them all. */
 	tables = tables_list(source);
 	dump = preflight(source, target, tables);
+	computed_keep_labels(source, dump);
 	stop_point("checked");
 
 	/* Does this run copy a table, or go on with one that did? */

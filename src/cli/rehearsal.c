@@ -176,8 +176,10 @@ create_chosen_roles(Rehearsal *rehearsal)
 
 		if (rehearsal->is_role_chosen[row] &&
 			syncpool_find_row(rehearsal->target_roles, "name", name) < 0)
-			appendStringInfo(&sql, "BEGIN CREATE ROLE %s %s;"
-							 " EXCEPTION WHEN duplicate_object OR unique_violation THEN END;", identifier(name),
+			appendStringInfo(&sql,
+							 "BEGIN CREATE ROLE %s %s;"
+							 " EXCEPTION WHEN duplicate_object OR unique_violation THEN END;",
+							 identifier(name),
 							 syncpool_get_bool(roles, row, "superuser") ? "SUPERUSER" : "");
 		rehearsal->is_role_chosen[row] = false;
 	}

@@ -43,24 +43,6 @@ refused_first_ok(
 admin($m, 'source', 'ALTER FUNCTION outer_test SET search_path = public');
 
 admin($m, 'source', <<~'SQL');
-	CREATE TYPE mood AS ENUM ('sad', 'glad');
-	CREATE DOMAIN moods AS mood[];
-	CREATE TABLE by_enum (m mood) PARTITION BY HASH (m);
-	CREATE TABLE by_enum_0 PARTITION OF by_enum FOR VALUES WITH (MODULUS 1, REMAINDER 0);
-	CREATE TABLE by_array (m moods) PARTITION BY HASH (m);
-	CREATE TABLE by_array_0 PARTITION OF by_array FOR VALUES WITH (MODULUS 1, REMAINDER 0);
-	CREATE TABLE by_class (c regclass) PARTITION BY HASH (c);
-	CREATE TABLE by_class_0 PARTITION OF by_class FOR VALUES WITH (MODULUS 1, REMAINDER 0);
-	SQL
-refused_first_ok(
-	$m,
-	'',
-	qr/by_array" .* type public.mood.*by_class" .* type regclass.*by_enum" is partitioned by a hash/s,
-	'partitions that hash an OID');
-cli_ok($m, 'check --exclude-table-data=by_*', 0, qr/can be migrated/, 'without their rows');
-admin($m, 'source', 'DROP TABLE by_enum, by_array, by_class');
-
-admin($m, 'source', <<~'SQL');
 	CREATE TABLE names (name text) PARTITION BY RANGE (name);
 	CREATE TABLE hashed (name text) PARTITION BY HASH (name);
 	CREATE TABLE hashed_0 PARTITION OF hashed FOR VALUES WITH (MODULUS 1, REMAINDER 0);
@@ -84,6 +66,9 @@ my $output = cli_ok($m, 'check', 0, qr/can be migrated/, 'other settings are no 
 like($output, qr/warning: $_/, "but get a warning: $_")
   for 'TimeZone is "Asia/Tokyo" on the source', 'default_text_search_config is',
   'synchronous_standby_names on the source', 'lc_monetary is';
+sql($source, "ALTER SYSTEM SET synchronous_standby_names = 'ANY 1 (east, west)'");
+$source->restart;
+cli_ok($m, 'check', 0, qr/\A(?!.*synchronous_standby_names)/s, 'standbys that are listed by name');
 sql($source, 'ALTER SYSTEM RESET synchronous_standby_names');
 admin($m, 'source', <<~'SQL');
 	CREATE TABLE prices (price money DEFAULT 1234.5::numeric::money CHECK (price > '1,25'));

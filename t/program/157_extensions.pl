@@ -34,7 +34,7 @@ sub load_cron
 
 load_cron($source);
 admin($m, 'source', <<~'SQL');
-	CREATE EXTENSION pg_cron;
+	CREATE EXTENSION pg_cron VERSION '1.2';
 	SELECT cron.schedule('0 0 1 1 *', 'SELECT 1');
 	CREATE SCHEMA partman;
 	CREATE EXTENSION pg_partman SCHEMA partman;
@@ -83,6 +83,14 @@ cli_ok(
 	qr/column "novel" of table "partman.part_config" does not exist on the source/,
 	'no way back is promised that rollback would refuse');
 admin($m, 'target', 'ALTER TABLE partman.part_config DROP COLUMN novel');
+
+$output = cli_ok(
+	$m, 'switchover --reverse',
+	2,
+	qr/column "jobname" of table "cron.job" does not exist on the source/,
+	'nor to an earlier version of an extension');
+admin($m, 'source',
+	'ALTER EXTENSION ' . ($output =~ /Bring extension (\S+) to the same version/)[0] . ' UPDATE');
 
 cli_ok($m, 'switchover --reverse', 0, qr/writes now/, 'switchover');
 admin($m, 'target', "INSERT INTO places VALUES (2, 'SRID=4326;POINT(11 51)')");

@@ -34,15 +34,22 @@ is_deeply([ map { (finish_cli($_))[0] } @checks ], [ 0, 0, 0, 0 ], 'four checks'
 my $creator = $target->background_psql('postgres');
 $creator->query_safe('BEGIN; CREATE ROLE reader7 LOGIN');
 my $check = start_cli($migrations[0], 'check');
-wait_until('the rehearsal to wait',
-	sub { sql($target, "SELECT count(*) FROM pg_locks WHERE locktype = 'transactionid' AND NOT granted") });
+wait_until(
+	'the rehearsal to wait',
+	sub {
+		sql($target,
+			"SELECT count(*) FROM pg_locks WHERE locktype = 'transactionid' AND NOT granted");
+	});
 $creator->query_safe('COMMIT');
 is((finish_cli($check))[0], 0, 'a role is created meanwhile');
 $creator->query_safe('DROP ROLE reader7');
 $creator->quit;
 
 my @results = map { [ finish_cli($_) ] } map { start_cli($_, 'migrate') } @migrations;
-is_deeply([ sort map { $_->[0] } @results ], [ 0, 0, 0, 2 ], 'of four runs, the three that fit go through');
+is_deeply(
+	[ sort map { $_->[0] } @results ],
+	[ 0, 0, 0, 2 ],
+	'of four runs, the three that fit go through');
 like(join('', map { $_->[1] } @results), qr/too few apply workers/, 'the last is told why');
 unlike(join('', map { $_->[1] } @results), qr/warning/, 'none trips over a role');
 is(sql($source, "SELECT count(*) FROM pg_replication_slots WHERE slot_name ~ '^migrate'"),
@@ -69,7 +76,8 @@ SKIP:
 							 current_setting('max_replication_slots')::int) n
 		SQL
 	$run->{harness}->signal('CONT');
-	$run->{harness}->pump while $run->{output} !~ /release a replication slot/ && $run->{harness}->pumpable;
+	$run->{harness}->pump
+	  while $run->{output} !~ /release a replication slot/ && $run->{harness}->pumpable;
 	like($run->{output}, qr/waiting for another sync/, 'a run waits for a slot of the pool');
 	sql($source, "SELECT pg_drop_replication_slot(slot_name) FROM ($slots) s");
 	is((finish_cli($run))[0], 0, 'and goes on');

@@ -80,7 +80,8 @@ for my $phase (sort keys %phases)
 
 	admin($m, $in_use, 'INSERT INTO keyed VALUES (9, 2); UPDATE keyless SET n = 3')
 	  if $phase !~ /stopped|finishing/;
-	admin($m, $in_use, q{UPDATE documents SET body = '[2]'}) if $phase !~ /stopped|committed|finishing/;
+	admin($m, $in_use, q{UPDATE documents SET body = '[2]'})
+	  if $phase !~ /stopped|committed|finishing/;
 	for my $command (split(/, /, $phases{$phase}[1]), 'finish --lift-fence')
 	{
 		cli_ok($m, $command, 0, qr/./, "$phase: $command");

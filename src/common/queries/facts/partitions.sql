@@ -1,28 +1,9 @@
--- The partitioned tables whose rows may belong in other partitions on another server: those
--- that hash an OID, as of an enum's label, and those with ranges or hashes of text.
+-- The partitioned tables whose rows may belong in other partitions on another server.  "labels"
+-- has the OIDs of a hashed enum's, which its copy can be given unless an extension creates it.
 \ir ../setup.psql
-WITH RECURSIVE keys AS (
-    SELECT partrelid, partstrat, collation_id, coalesce(atttypid, opcintype) AS type
-    FROM pg_partitioned_table,
-         unnest(partattrs::int2[], partclass::oid[], partcollation::oid[]) k (key, class, collation_id)
-         JOIN pg_opclass o ON o.oid = class
-         LEFT JOIN LATERAL (SELECT atttypid FROM pg_attribute
-                            WHERE attrelid = partrelid AND attnum = key) a ON true
-    WHERE partstrat = 'r' OR partstrat = 'h' AND o.oid < 16384),
-hashed (partrelid, type) AS (
-    SELECT partrelid, type FROM keys WHERE partstrat = 'h'
-    UNION
-    SELECT partrelid, part FROM hashed JOIN pg_type t ON t.oid = type, LATERAL (
-        VALUES (typbasetype), (typelem)
-        UNION ALL SELECT rngsubtype FROM pg_range WHERE rngtypid = type
-        UNION ALL SELECT atttypid FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0) p (part))
-SELECT DISTINCT name, label, strategy, hashed_type, o.*
-FROM (SELECT partrelid, 'h'::"char", format_type(type, NULL) FROM hashed JOIN pg_type t ON t.oid = type
-      WHERE typtype = 'e' OR typnamespace = 'pg_catalog'::regnamespace AND typname ~ '^(reg|anyenum$)'
-      UNION ALL
-      SELECT partrelid, partstrat, NULL FROM keys
-      WHERE collation_id = 100 OR partstrat = 'h' AND collation_id <> 0)
-    k (partrelid, strategy, hashed_type)
-JOIN :relations r ON r.oid = partrelid, :default_order o
+SELECT name, label, strategy, format_type(type, NULL) AS hashed_type, d.*,
+       (SELECT jsonb_object_agg(enumlabel, e.oid) FROM pg_enum e WHERE enumtypid = type) AS labels,
+       EXISTS (SELECT FROM pg_type o WHERE oid = type AND :is_own) AS is_dumped
+FROM :partition_keys k JOIN :relations r ON r.oid = partrelid, :default_order d
 WHERE EXISTS (SELECT FROM pg_inherits JOIN :relations l ON l.oid = inhrelid
               WHERE inhparent = partrelid AND has_data);

@@ -531,6 +531,10 @@ BEGIN
         change := change || jsonb_build_object('restart', (
             SELECT pg_sequence_last_value(objid) FROM pg_event_trigger_ddl_commands()
             WHERE object_type = 'sequence' LIMIT 1));
+    ELSIF tag IN ('CREATE TYPE', 'ALTER TYPE') THEN
+        change := change || jsonb_build_object('enum', (
+            SELECT jsonb_build_object('name', enumtypid::regtype, 'labels', jsonb_object_agg(enumlabel, oid))
+            FROM pg_event_trigger_ddl_commands() JOIN pg_enum ON enumtypid = objid GROUP BY enumtypid LIMIT 1));
     ELSIF tag = 'DROP OWNED'
           AND NOT events @? '$.dropped[*] ? (@.type != "default acl" && @.type != "user mapping")' THEN
         -- REASSIGN OWNED fires no event trigger, and has left nothing to drop.

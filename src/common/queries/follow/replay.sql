@@ -420,6 +420,23 @@ BEGIN
 END
 $$;
 
+-- Gives an enum's labels that are not among the "known" the other server's OIDs, on which hash
+-- partitions depend.  The order of OIDs has a meaning, so its known labels must have theirs.
+CREATE FUNCTION syncpool_migration.follow_labels(change jsonb, known oid[]) RETURNS void
+LANGUAGE sql AS $$
+    WITH labels AS (
+        SELECT e.*, value::oid AS theirs FROM pg_enum e
+        LEFT JOIN jsonb_each_text(change->'enum'->'labels') ON key = enumlabel
+        WHERE enumtypid = to_regtype(change->'enum'->>'name')),
+    removed AS (
+        DELETE FROM pg_enum WHERE oid IN (SELECT oid FROM labels) AND oid <> ALL (known)
+        AND NOT EXISTS (SELECT FROM labels WHERE theirs IS NULL OR CASE WHEN oid = ANY (known)
+                        THEN theirs <> oid ELSE theirs = ANY (known) END)
+        RETURNING oid)
+    INSERT INTO pg_enum SELECT theirs, enumtypid, enumsortorder, enumlabel FROM labels
+    WHERE oid = ANY (ARRAY(TABLE removed))
+$$;
+
 -- An error rolls back whatever else the worker could leave, so a rejected change is kept in a
 -- file of the directory for temporary statistics.  It counts until the worker has got further.
 CREATE VIEW syncpool_migration.worker AS
@@ -464,6 +481,7 @@ DECLARE
     statement text := c.change->>'statement';
     source text := CASE WHEN c.change ? 'query' THEN current_setting('syncpool_migration.query')
                         ELSE c.change->>'source' END;
+    known oid[] := ARRAY(SELECT oid FROM pg_enum WHERE c.change->>'enum' IS NOT NULL);
     executed boolean := false;
     undo text;
     message text;
@@ -484,6 +502,7 @@ BEGIN
     END IF;
     PERFORM syncpool_migration.follow_tables(c.change, executed);
     PERFORM syncpool_migration.park_new_checks();
+    PERFORM syncpool_migration.follow_labels(c.change, known) WHERE executed AND c.change->>'enum' IS NOT NULL;
 EXCEPTION WHEN deadlock_detected THEN
     RAISE;
 WHEN OTHERS THEN

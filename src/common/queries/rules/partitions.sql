@@ -4,13 +4,18 @@
 WITH theirs AS (
     SELECT * FROM json_to_recordset(:'facts')
         AS (name text, label text, strategy text, hashed_type text, locale text, version text,
-            encoding name))
+            encoding name, labels jsonb, is_dumped bool))
 SELECT format('table "%s" is partitioned by a hash of type %s, which differs between servers',
               label, hashed_type) AS problem,
        'Partition it by another key, or leave out the rows of its partitions with '
        '--exclude-table-data, and copy those with "pg_dump --load-via-partition-root".' AS hint,
        name AS "table", false AS is_warning
-FROM theirs WHERE hashed_type IS NOT NULL
+FROM theirs
+WHERE hashed_type IS NOT NULL AND CASE
+    WHEN labels IS NULL THEN true
+    WHEN :missing OR to_regtype(hashed_type) IS NULL THEN NOT is_dumped
+    ELSE EXISTS (SELECT FROM pg_enum WHERE enumtypid = to_regtype(hashed_type)
+                 AND (labels ->> enumlabel)::oid <> oid) END
 UNION ALL
 SELECT format('table "%s" is partitioned by ranges of text, which is ordered by %s on the %s, but '
               'by %s on the %s', label, concat_ws(' ', t.locale, t.version), :'other',
