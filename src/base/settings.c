@@ -125,4 +125,8 @@ syncpool_connect_as_worker(Oid dbid, Oid userid)
 	SetConfigOption("client_encoding", GetDatabaseEncodingName(), PGC_SUSET, PGC_S_OVERRIDE);
 	SetConfigOption("default_transaction_read_only", "off", PGC_SUSET, PGC_S_OVERRIDE);
 	syncpool_disable_timeouts();
+
+	/* Values are read as they were printed, whatever the database sets. */
+	SetConfigOption("array_nulls", "on", PGC_SUSET, PGC_S_OVERRIDE);
+	SetConfigOption("xmloption", "content", PGC_SUSET, PGC_S_OVERRIDE);
 }

@@ -4,7 +4,8 @@
  *	  and partition keys.
  *
  * Their functions are declared immutable, but nothing holds them to it.  One may have
- * been replaced, need the application's session, or read another table.
+ * been replaced, need the application's session, or read another table.  Built-in ones
+ * depend on the locale, and so does reading a value on the encoding and the catalogs.
  */
 #include "postgres_fe.h"
 
@@ -24,7 +25,7 @@
  * cannot leave that role.  The view lends it our right to read the table.
  */
 static PGresult *
-prepare_trial(Server *source, const char *query, const char *owner, int limit_ms)
+prepare_trial(Server *source, const SyncpoolResult *trials, int row)
 {
 	StringInfoData defaults;
 
@@ -37,15 +38,17 @@ prepare_trial(Server *source, const char *query, const char *owner, int limit_ms
 	}
 	return attempt(
 		source,
-		"BEGIN; SET LOCAL check_function_bodies = off;"
-		"CREATE TEMP VIEW syncpool_trial AS %s;"
+		"BEGIN; SET LOCAL check_function_bodies = off; SET LOCAL enable_seqscan = off;"
+		"%s CREATE TEMP VIEW syncpool_trial AS %s;"
 		"CREATE FUNCTION pg_temp.syncpool_trial() RETURNS boolean SECURITY DEFINER"
 		" LANGUAGE sql AS 'SELECT EXISTS (TABLE pg_temp.syncpool_trial)';"
 		"GRANT SELECT ON pg_temp.syncpool_trial TO PUBLIC;"
 		"GRANT EXECUTE ON FUNCTION pg_temp.syncpool_trial TO PUBLIC;"
 		"ALTER FUNCTION pg_temp.syncpool_trial OWNER TO %s; %s SET LOCAL search_path = '';"
 		"SET LOCAL statement_timeout = %d; SET TRANSACTION READ ONLY",
-		query, owner, defaults.data, limit_ms);
+		syncpool_get(trials, row, "setup"), syncpool_get(trials, row, "query"),
+		syncpool_get(trials, row, "owner"), defaults.data,
+		syncpool_get_bool(trials, row, "is_long") ? 0 : SAMPLE_LIMIT_MS);
 }
 
 /* A deadlock, a lack of resources or a cancel request says nothing about the function. */
@@ -59,28 +62,29 @@ is_inconclusive(const PGresult *result)
 }
 
 static void
-try_one(Server *source, const SyncpoolResult *trials, int row, SyncpoolFindings *findings)
+try_one(Server *source, const SyncpoolResult *trials, int row, const char *what,
+		SyncpoolFindings *findings)
 {
 	const char *owner = syncpool_get(trials, row, "owner");
+	const char *contradiction = syncpool_get_or_null(trials, row, "contradiction");
 	bool is_long = syncpool_get_bool(trials, row, "is_long");
-	char *what = psprintf("%s of table \"%s\"", syncpool_get(trials, row, "what"),
-						  syncpool_get(trials, row, "label"));
-	PGresult *result = prepare_trial(source, syncpool_get(trials, row, "query"), owner,
-									 is_long ? 0 : SAMPLE_LIMIT_MS);
+	PGresult *result = prepare_trial(source, trials, row);
 	bool prepared = !failed(result);
 
 	if (prepared)
 	{
 		if (is_long)
-			pg_log_info("reading all rows, as they may no longer fit %s", what);
+			pg_log_info("reading all rows, to try %s", what);
 		PQclear(result);
 		result = attempt(source, "SELECT WHERE pg_temp.syncpool_trial()");
 	}
 
 	if (!failed(result) && PQntuples(result) > 0)
 		add_finding(findings, true, syncpool_get(trials, row, "hint"),
-					"the target computes %s anew, and %s", what,
-					syncpool_get(trials, row, "contradiction"));
+					"the target computes %s anew, and %s", what, contradiction);
+	else if (failed(result) && prepared && !is_inconclusive(result) && !contradiction)
+		add_finding(findings, true, syncpool_get(trials, row, "hint"),
+					"the target could not read %s: %s", what, error_text(source, result));
 	else if (failed(result) && prepared && !is_inconclusive(result))
 		add_finding(
 			findings, true,
@@ -91,7 +95,7 @@ try_one(Server *source, const SyncpoolResult *trials, int row, SyncpoolFindings 
 			"%s cannot be computed outside the application's sessions: %s", what,
 			error_text(source, result));
 	else if (failed(result) && (is_long || !failed_with(result, SQLSTATE_QUERY_CANCELED)))
-		add_finding(findings, false, "If its function rejects a row, the sync will stop.",
+		add_finding(findings, false, "If the target rejects a row, the sync will stop.",
 					"could not try %s: %s", what, error_text(source, result));
 	PQclear(result);
 	run(source, "ROLLBACK");
@@ -99,12 +103,25 @@ try_one(Server *source, const SyncpoolResult *trials, int row, SyncpoolFindings 
 
 /* Has the source compute them as the target will, and reports what fails or differs. */
 void
-computed_check(Server *source, SyncpoolFindings *findings)
+computed_check(Server *source, Server *target, SyncpoolFindings *findings)
 {
-	SyncpoolResult *trials = fetch(source, "program/computed_trials");
+	SyncpoolResult *trials = fetch(
+		source, "program/computed_trials", "names",
+		options.no_schema ? syncpool_result_json(fetch(target, "program/computed_names")) : NULL,
+		"facts", target->missing ? "[]" : syncpool_result_json(fetch(target, "facts/locale")));
+	SimpleStringList refused = {0};
 
 	for (int row = 0; row < trials->count; row++)
-		try_one(source, trials, row, findings);
+	{
+		char *what = psprintf("%s of table \"%s\"", syncpool_get(trials, row, "what"),
+							  syncpool_get(trials, row, "label"));
+		int errors = findings->errors;
+
+		if (!simple_string_list_member(&refused, what))
+			try_one(source, trials, row, what, findings);
+		if (findings->errors > errors)
+			simple_string_list_append(&refused, what);
+	}
 }
 
 /*

@@ -83,6 +83,10 @@ copy_schema(Dump *dump, Server *source, Server *target)
 {
 	Plan *plan = schema_plan(dump, source, target);
 
+	/* A dump takes this schema for granted. */
+	if (!target->state.schema_copied &&
+		!holds(source, "SELECT to_regnamespace('public') IS NOT NULL"))
+		PQclear(attempt(target, "DROP SCHEMA public"));
 	if (!schema_has_work(plan))
 		return plan;
 	pg_log_info(target->state.schema_copied ? "creating the objects that the target lacks" :

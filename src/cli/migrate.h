@@ -33,7 +33,7 @@ extern void rehearse_migration(Dump *dump, Server *source, Server *target, const
 							   SyncpoolFindings *findings);
 
 /* computed.c */
-extern void computed_check(Server *source, SyncpoolFindings *findings);
+extern void computed_check(Server *source, Server *target, SyncpoolFindings *findings);
 extern void computed_keep_labels(Server *source, Dump *dump);
 extern bool computed_resync(Server *source, Server *target, const Tables *tables);
 

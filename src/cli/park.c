@@ -21,12 +21,16 @@
 
 #include "replication.h"
 
-/* What "server" has that "to" could do without.  Only a target is given a domain's NOT NULL. */
+/*
+ * What "server" has that "to" could do without.  A domain that is NOT NULL only in a
+ * schema of the user's own must not become so on the source.
+ */
 static SyncpoolResult *
 list_parkable(Server *server, const Server *to)
 {
-	return fetch(server, "program/parkable", "not_null",
-				 to->superuser && (server == to || !to->is_source) ? "true" : "false");
+	bool not_null = to->superuser && (server == to || !server->state.own_schema);
+
+	return fetch(server, "program/parkable", "not_null", not_null ? "true" : "false");
 }
 
 static bool

@@ -222,7 +222,7 @@ preflight(Server *source, Server *target, const Tables *tables)
 	if (dump || (options.no_schema && findings.errors == 0))
 		rehearse_migration(dump, source, target, tables, &findings);
 	if (findings.errors == 0)
-		computed_check(source, &findings);
+		computed_check(source, target, &findings);
 
 	print_findings(&findings);
 	if (findings.errors > 0)

@@ -44,7 +44,7 @@ extern void members_record(Server *subscriber, const Tables *tables, bool only_k
 /* park.c */
 typedef enum Parked
 {
-	PARKED_FOR_COPY = 0x1,	 /* NOT VALID constraints of tables, and NOT NULL of domains */
+	PARKED_FOR_COPY = 0x1,	 /* NOT VALID constraints of tables, and most domains' NOT NULL */
 	PARKED_FOR_STREAM = 0x2, /* all the rest */
 	PARKED_ALL = 0x3
 } Parked;

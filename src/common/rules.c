@@ -69,7 +69,7 @@ static const Rule rules[] = {
 	{"dangling", "filter", SENDER, AT(MIGRATE), 0, "facts/excluded_roles"},
 	{"undumped", "undumped", SENDER, AT(MIGRATE) | AT(SWITCHOVER)},
 	{"left_behind", "left_behind", SENDER, 0, AT(MIGRATE)},
-	{"readers", "function", SENDER, AT(MIGRATE)},
+	{"readers", "function", SENDER, AT(SCHEMA), AT(MIGRATE)},
 	{"partitions", "partition", RECEIVER, AT(SUBSCRIBE), 0, "facts/partitions"},
 	{"counterparts", "column", RECEIVER, AT(TABLES) | AT(REHEARSAL), 0, "facts/columns"},
 	{"rows_fit", "column", RECEIVER, AT(WAY_BACK), 0, "facts/rows"},

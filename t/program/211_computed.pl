@@ -60,7 +60,7 @@ admin($m, 'source', <<~'SQL');
 
 my $output = refused_first_ok($m, '', qr/cannot be migrated/, 'what the target could not compute');
 like($output, $_, "it says $_")
-  for qr/reading all rows, as they may no longer fit index "one_each"/,
+  for qr/reading all rows, to try index "one_each"/,
   qr/index "one_each" of table "public.large" anew, and it is no longer unique/,
   qr/column "g" of table "public.stored" anew, and that gives other values/,
   qr/partition key of table "public.high" anew, and some rows/,

@@ -11,6 +11,12 @@
                   (SELECT xmin FROM pg_attribute WHERE attrelid = indexrelid AND attnum = 1)
            FROM pg_index WHERE indisvalid AND (indexprs IS NOT NULL OR indpred IS NOT NULL)
            UNION ALL
+           -- The comparison function of a B-tree's operator class, unless it is in C.
+           SELECT 'index', indexrelid, indrelid, ' funcid ' || p.oid, i.xmin
+           FROM pg_opclass o JOIN pg_amproc ON amprocfamily = opcfamily AND amprocnum = 1
+           JOIN pg_proc p ON p.oid = amproc AND prolang >= 14 JOIN pg_index i ON o.oid = ANY (indclass)
+           WHERE o.oid >= 16384 AND opcmethod = 403 AND indisvalid
+           UNION ALL
            SELECT 'column', d.oid, adrelid, adbin::text, d.xmin FROM pg_attrdef d
            WHERE (SELECT attgenerated = 's' FROM pg_attribute WHERE attrelid = adrelid AND attnum = adnum)
            UNION ALL

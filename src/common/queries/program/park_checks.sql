@@ -47,9 +47,12 @@ END
 $$;
 
 -- Before a statement is replayed.  The server merges a constraint that it declares with an
--- inherited one only if the two are equal.
+-- inherited one only if the two are equal, and drops a domain's NOT NULL only if it is in force.
 CREATE FUNCTION syncpool_migration.unpark_named_checks(statement text) RETURNS void
 LANGUAGE sql AS $$
+    UPDATE pg_type SET typnotnull = true
+    WHERE statement ~* 'domain.*drop[[:space:]]+not' AND strpos(lower(statement), lower(typname)) > 0
+      AND oid IN (SELECT contypid FROM pg_constraint WHERE contype = 'n') AND NOT typnotnull;
     SELECT syncpool_migration.park_checks(ARRAY(
         SELECT oid FROM syncpool_migration.checks
         WHERE strpos(lower(statement), lower(conname)) > 0 AND is_parked), false)

@@ -36,7 +36,12 @@ SELECT key COLLATE "C", anchor, kind, object, for_copy, depth, park, put_back FR
     WHERE contype IN ('c', 'n')
   UNION ALL
     -- SET NOT NULL would test the rows.  From 17 on the flag goes with a constraint, which stays.
-    SELECT name || suffix, name || ' may be NOT NULL', 'type', label, true, 0,
+    -- The stream tests only a null within a value, such as a gap in an array.
+    SELECT name || suffix, name || ' may be NOT NULL', 'type', label,
+           NOT (typnotnull AND EXISTS (
+               SELECT FROM pg_depend d LEFT JOIN pg_class c ON (classid, objid) = (c.tableoid, c.oid)
+               WHERE refclassid = t.tableoid AND refobjid IN (t.oid, typarray) AND deptype = 'n'
+                 AND (refobjid = typarray OR relkind = 'c' OR classid = t.tableoid))), 0,
            CASE suffix WHEN ' NOT NULL' THEN format(statement, 'false', name_as_type) END,
            format(statement, 'true', name_as_type)
     FROM owners JOIN pg_type t ON t.oid = typid, substr(name, 8) name_as_type,
