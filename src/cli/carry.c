@@ -390,7 +390,13 @@ derived_gather_statistics(Server *target)
 {
 	SyncpoolResult *tables = fetch(target, "carry/unanalyzed");
 
+	/* Statistics on an expression may fail here, as they do for autovacuum on the source. */
 	if (tables->count > 0)
-		run(target, BEGIN_UNFLUSHED "ANALYZE %s; COMMIT",
-			join_column(tables, "name", "; COMMIT;" BEGIN_UNFLUSHED "ANALYZE "));
+		run(target, "DO %s",
+			literal(psprintf(
+				"DECLARE name text; BEGIN FOR name IN SELECT t->>'name' FROM json_array_elements(%s) t LOOP"
+				" SET LOCAL synchronous_commit = off;"
+				" BEGIN EXECUTE 'ANALYZE ' || name; EXCEPTION WHEN OTHERS THEN END;"
+				" COMMIT; END LOOP; END",
+				literal(syncpool_result_json(tables)))));
 }

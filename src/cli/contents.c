@@ -191,7 +191,7 @@ repair(const Pair *pair, Comparison **tables, int count)
 		literal(name_array(tables, count)));
 	run(to, "SELECT syncpool.wait(%s, '1min')", literal(to->subscription));
 	if (to->state.phase != PHASE_COPYING)
-		run(to, "%s", unpark_sql(pair->from, to, PARKED_FOR_COPY, NULL));
+		unpark_after_copy(pair->from, to);
 }
 
 /*

@@ -70,6 +70,29 @@ check_replication(Server *source, SyncpoolFindings *findings)
 					"could not open a replication connection to the source: %s", problem);
 }
 
+/* An event trigger may forbid schema changes, ours among them. */
+static void
+check_event_triggers(Server *source, SyncpoolFindings *findings)
+{
+	char *names = ask(source,
+					  "SELECT string_agg(quote_ident(evtname), ', ') FROM pg_event_trigger"
+					  " WHERE evtenabled IN ('A', upper(left(current_setting("
+					  "'session_replication_role'), 1))::\"char\") AND evtname !~ '^syncpool_'");
+	PGresult *result;
+
+	if (!names)
+		return;
+	if (failed(result = attempt(source, "BEGIN; %s", sql_of(source, "program/try_ddl"))))
+		add_finding(
+			findings, true,
+			psprintf("Have the event trigger let our role pass, or run ALTER EVENT TRIGGER ... "
+					 "DISABLE until the migration is finished.  These fire for us: %s.",
+					 names),
+			"the source rejects a statement that migrate needs: %s", error_text(source, result));
+	PQclear(result);
+	run(source, "ROLLBACK");
+}
+
 static void
 check_obstacles(Server *source, const Tables *tables, SyncpoolFindings *findings)
 {
@@ -212,6 +235,8 @@ preflight(Server *source, Server *target, const Tables *tables)
 		compare_definitions(source, target, &findings);
 
 	/* These would only repeat an earlier error in other words. */
+	if (findings.errors == 0 && !has_state(source))
+		check_event_triggers(source, &findings);
 	if (findings.errors == 0)
 		subscription_check_route(target, source, &findings);
 	wants_dump = findings.errors == 0 && !options.no_schema;
