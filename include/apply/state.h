@@ -11,13 +11,13 @@
 #define SYNCPOOL_APPLY_ERROR_SIZE 3072
 
 /* What the watcher's last look has left; see src/watch. */
-typedef struct SyncpoolLookout
+typedef struct SyncpoolLastLook
 {
 	TimestampTz looked_at; /* it has seen all that was committed before */
 	uint64 digest;
 	bool open;	/* a table was in doubt or failing */
 	long pause; /* in ms, before the next is worth its cost */
-} SyncpoolLookout;
+} SyncpoolLastLook;
 
 /* All zeroes if no apply worker has run since the server started. */
 typedef struct SyncpoolApplyState
@@ -36,7 +36,7 @@ typedef struct SyncpoolApplyState
 	Oid failed_table;
 
 	bool has_watcher;
-	SyncpoolLookout lookout;
+	SyncpoolLastLook last_look;
 } SyncpoolApplyState;
 
 extern void syncpool_apply_state_install(void);
@@ -55,7 +55,7 @@ extern bool syncpool_apply_state_wants_whole(XLogRecPtr start);
 
 /* Makes this process the subscription's watcher until it exits, unless there is one. */
 extern bool syncpool_apply_state_claim_watch(Oid subid);
-extern void syncpool_apply_state_set_lookout(Oid subid, const SyncpoolLookout *lookout);
+extern void syncpool_apply_state_set_last_look(Oid subid, const SyncpoolLastLook *last_look);
 
 /* Copies the subscription's state out of shared memory. */
 extern void syncpool_apply_state_read(Oid subid, SyncpoolApplyState *state);

@@ -19,7 +19,7 @@
 typedef struct SyncpoolCheck
 {
 	const Subscription *sub;
-	const SyncpoolWatched *watched;
+	const SyncpoolObserved *observed;
 	SyncpoolConn *conn;					/* use syncpool_check_conn() */
 	const SyncpoolInventory *inventory; /* NULL if the publisher could not be asked */
 	const SyncpoolTables *local_tables; /* use syncpool_check_local_table() */

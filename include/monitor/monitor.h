@@ -63,7 +63,7 @@ typedef struct SyncpoolSeen
 } SyncpoolSeen;
 
 /* A subscription that the current user may see. */
-typedef struct SyncpoolWatched
+typedef struct SyncpoolObserved
 {
 	Oid subid;
 	NameData name;
@@ -76,7 +76,7 @@ typedef struct SyncpoolWatched
 	List *core_pids;			   /* of core's table synchronization workers */
 	List *core_relids;			   /* and their tables */
 	SyncpoolApplyState apply;
-} SyncpoolWatched;
+} SyncpoolObserved;
 
 typedef enum SyncpoolTableState
 {
@@ -137,7 +137,7 @@ extern void syncpool_observe_end(void);
 /* May the current user see this subscription, of whichever database? */
 extern bool syncpool_may_observe(Oid subid);
 
-/* The SyncpoolWatched of this database, or only the one with a valid subid. */
+/* The SyncpoolObserved of this database, or only the one with a valid subid. */
 extern List *syncpool_observe_subscriptions(const SyncpoolSeen *seen, Oid subid);
 
 /* With as much of its error as the current user may see. */
@@ -147,14 +147,14 @@ extern void syncpool_observe_apply_worker(Oid subid, SyncpoolApplyState *state);
 extern char *syncpool_table_label(Oid relid);
 
 /* census.c */
-extern SyncpoolCensus *syncpool_census_take(const SyncpoolWatched *sub);
+extern SyncpoolCensus *syncpool_census_take(const SyncpoolObserved *sub);
 
 /* progress.c */
-extern SyncpoolProgress syncpool_progress_of(const SyncpoolWatched *sub,
+extern SyncpoolProgress syncpool_progress_of(const SyncpoolObserved *sub,
 											 const SyncpoolCensus *census);
 
 /* obstacles.c: text to follow the words "waiting for", or NULL. */
 extern char *syncpool_worker_obstacle(const SyncpoolSeenWorker *worker);
-extern char *syncpool_sub_obstacles(const SyncpoolWatched *sub, const SyncpoolCensus *census);
+extern char *syncpool_sub_obstacles(const SyncpoolObserved *sub, const SyncpoolCensus *census);
 
 #endif /* SYNCPOOL_MONITOR_H */

@@ -31,7 +31,7 @@ typedef struct SyncpoolCut
 	XLogRecPtr sees_all_to;	   /* the publisher's snapshot: commits up to here */
 	XLogRecPtr sees_none_past; /* and none that ends after this */
 	SyncpoolSnapshot *remote;  /* which of those between, by xid; NULL on a standby */
-	List *writers;			   /* SyncpoolWriters, exempt from sees_all_to */
+	List *writers;			   /* SyncpoolRemoteWriters, exempt from sees_all_to */
 
 	Snapshot horizon;		 /* keeps the rows that later transactions remove */
 	Snapshot snapshot;		 /* local */
@@ -42,12 +42,12 @@ typedef struct SyncpoolCut
 } SyncpoolCut;
 
 /* A publisher transaction that may have been in the middle of its commit. */
-typedef struct SyncpoolWriter
+typedef struct SyncpoolRemoteWriter
 {
 	Oid source_oid;
 	int pid; /* 0 if it is prepared */
 	char *vxid;
-} SyncpoolWriter;
+} SyncpoolRemoteWriter;
 
 /* cut.c */
 extern void syncpool_cut_prepare(SyncpoolVerifier *verifier);
@@ -56,7 +56,7 @@ extern void syncpool_cut_prepare(SyncpoolVerifier *verifier);
 extern SyncpoolCut *syncpool_cut_take(SyncpoolVerifier *verifier, List *sources);
 extern SyncpoolCut *syncpool_cut_take_exact(SyncpoolVerifier *verifier, long patience_ms);
 extern void syncpool_cut_release(SyncpoolVerifier *verifier, SyncpoolCut *cut);
-extern const SyncpoolWriter *syncpool_cut_writer(const SyncpoolCut *cut, Oid source_oid);
+extern const SyncpoolRemoteWriter *syncpool_cut_writer(const SyncpoolCut *cut, Oid source_oid);
 
 /* commits.c */
 extern void syncpool_cut_place_commits(SyncpoolCut *cut, Oid subid, XLogRecPtr local_start);

@@ -203,12 +203,12 @@ syncpool_apply_state_claim_watch(Oid subid)
 }
 
 void
-syncpool_apply_state_set_lookout(Oid subid, const SyncpoolLookout *lookout)
+syncpool_apply_state_set_last_look(Oid subid, const SyncpoolLastLook *last_look)
 {
 	TimestampTz now = GetCurrentTimestamp();
 
 	SpinLockAcquire(&shared->mutex);
-	enter_subscription(subid, now)->state.lookout = *lookout;
+	enter_subscription(subid, now)->state.last_look = *last_look;
 	SpinLockRelease(&shared->mutex);
 }
 

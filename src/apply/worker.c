@@ -24,7 +24,7 @@
 
 #include "apply/applier.h"
 #include "apply/keyless.h"
-#include "apply/lookout.h"
+#include "apply/watcher_launch.h"
 #include "apply/missed.h"
 #include "apply/notes.h"
 #include "apply/state.h"
@@ -85,7 +85,7 @@ start_streaming(WalReceiverConn *conn, const WalRcvStreamOptions *given)
 	syncpool_applier_announce_stream(
 		(SyncpoolStreamStart){options.startpoint,
 							  syncpool_failover_check(conn, options.startpoint)});
-	syncpool_lookout_begin();
+	syncpool_watcher_begin();
 	truncate_expected = syncpool_streaming_option(&options) &&
 						syncpool_intercept_expects_truncate();
 	syncpool_xact_commit();
@@ -165,7 +165,7 @@ consider_restart(void)
 		renew_relation_map();
 	if (!IsTransactionState() && syncpool_applier_must_restart(MyLogicalRepWorker->last_lsn))
 		restart_from_here();
-	syncpool_lookout_tick();
+	syncpool_watcher_tick();
 }
 
 /*

@@ -12,6 +12,7 @@
 
 #include "base/errand.h"
 #include "base/settings.h"
+#include "base/system.h"
 #include "base/wait.h"
 #include "base/xact.h"
 
@@ -61,19 +62,11 @@ static BackgroundWorkerHandle *
 start_worker(const char *what, const char *function, dsm_segment *segment)
 {
 	TimestampTz deadline = syncpool_after(PATIENCE_MS);
-	BackgroundWorker worker = {
-		.bgw_flags = BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION,
-		.bgw_start_time = BgWorkerStart_RecoveryFinished,
-		.bgw_restart_time = BGW_NEVER_RESTART,
-		.bgw_library_name = "pg_syncpool",
-		.bgw_main_arg = UInt32GetDatum(dsm_segment_handle(segment)),
-		.bgw_notify_pid = MyProcPid,
-	};
+	BackgroundWorker worker = syncpool_background_worker(psprintf("syncpool %s", what), function);
 	BackgroundWorkerHandle *handle;
 
-	snprintf(worker.bgw_name, BGW_MAXLEN, "syncpool %s", what);
-	strlcpy(worker.bgw_type, worker.bgw_name, BGW_MAXLEN);
-	strlcpy(worker.bgw_function_name, function, BGW_MAXLEN);
+	worker.bgw_main_arg = UInt32GetDatum(dsm_segment_handle(segment));
+	worker.bgw_notify_pid = MyProcPid;
 	while (!RegisterDynamicBackgroundWorker(&worker, &handle))
 	{
 		if (syncpool_until(deadline) == 0)

@@ -41,9 +41,9 @@ workers_wanted(const SyncpoolSyncCheck *sync)
 {
 	if (!has_work(sync))
 		return 0;
-	if (!sync->check->watched->pooled)
+	if (!sync->check->observed->pooled)
 		return max_sync_workers_per_subscription;
-	return Min(syncpool_subscription_workers(sync->check->watched->subid), syncpool_max_workers);
+	return Min(syncpool_subscription_workers(sync->check->observed->subid), syncpool_max_workers);
 }
 
 /* Given the limit, how much of it is not to be had by the sync's workers, and what each takes. */
@@ -90,7 +90,7 @@ number_in(const SyncpoolResult *state, const char *column)
 void
 syncpool_check_publisher_capacity(const SyncpoolSyncCheck *sync, const SyncpoolResult *state)
 {
-	bool pooled = sync->check->watched->pooled;
+	bool pooled = sync->check->observed->pooled;
 	const SyncpoolConn *conn = sync->check->conn;
 
 	/* One more keeps its slot from expiring.  Behind a pooler each takes a WAL sender. */
@@ -148,7 +148,7 @@ origins_taken(const SyncpoolCheck *check)
 static int
 worker_processes_taken(const SyncpoolCheck *check)
 {
-	const SyncpoolWatched *sub = check->watched;
+	const SyncpoolObserved *sub = check->observed;
 	int count = (sub->apply_pid == 0) + 1; /* our launcher, whether it runs yet or not */
 
 	for (uint32 i = 0; i < ProcGlobal->allProcCount; i++)
@@ -166,7 +166,7 @@ worker_processes_taken(const SyncpoolCheck *check)
 static int
 apply_workers_taken(const SyncpoolCheck *check)
 {
-	int count = check->watched->apply_pid == 0;
+	int count = check->observed->apply_pid == 0;
 	List *subscriptions = syncpool_subscriptions();
 
 	LWLockAcquire(LogicalRepWorkerLock, LW_SHARED);
@@ -183,7 +183,7 @@ check_apply_worker_room(const SyncpoolSyncCheck *sync)
 	int taken = apply_workers_taken(check);
 
 	/* Core's sync workers come out of this limit too; ours do not. */
-	if (!check->watched->pooled)
+	if (!check->observed->pooled)
 		require_room(sync, "logical replication workers", "max_logical_replication_workers", false,
 					 max_logical_replication_workers, taken, 1);
 	else if (taken > max_logical_replication_workers)
@@ -201,11 +201,11 @@ syncpool_check_local_capacity(const SyncpoolSyncCheck *sync)
 {
 	SyncpoolCheck *check = sync->check;
 
-	if (has_work(sync) && check->watched->pooled && syncpool_max_workers == 0)
+	if (has_work(sync) && check->observed->pooled && syncpool_max_workers == 0)
 		syncpool_check_report(check, SYNCPOOL_ERROR, "capacity", InvalidOid,
 							  "the pool has no workers (syncpool.max_workers is 0)",
 							  "Raise syncpool.max_workers on the subscriber, and restart it.");
-	if (has_work(sync) && syncpool_subscription_workers(check->watched->subid) == 0)
+	if (has_work(sync) && syncpool_subscription_workers(check->observed->subid) == 0)
 		syncpool_check_report(check, SYNCPOOL_ERROR, "capacity", InvalidOid,
 							  "the subscription may use no workers "
 							  "(max_sync_workers_per_subscription is 0)",

@@ -30,17 +30,17 @@ typedef struct Finding
 void
 syncpool_check_begin(SyncpoolCheck *check, FunctionCallInfo fcinfo)
 {
-	List *watched;
+	List *observed;
 
 	*check = (SyncpoolCheck){.sub = syncpool_arg_owned_subscription(fcinfo),
 							 .sees_unpublished = superuser()};
 	InitMaterializedSRF(fcinfo, 0);
 
-	watched = syncpool_observe_subscriptions(syncpool_observe_begin(), check->sub->oid);
-	if (watched == NIL)
+	observed = syncpool_observe_subscriptions(syncpool_observe_begin(), check->sub->oid);
+	if (observed == NIL)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
 				errmsg("subscription \"%s\" was dropped", check->sub->name));
-	check->watched = linitial(watched);
+	check->observed = linitial(observed);
 }
 
 static void

@@ -37,7 +37,7 @@ add_table(SyncpoolSyncCheck *sync, Oid relid)
 static void
 add_subscribed_tables(SyncpoolSyncCheck *sync)
 {
-	const SyncpoolCensus *census = syncpool_census_take(sync->check->watched);
+	const SyncpoolCensus *census = syncpool_census_take(sync->check->observed);
 	List *loading = syncpool_legacy_tables(sync->check->sub->oid);
 
 	for (int i = 0; i < census->ntables; i++)

@@ -55,7 +55,7 @@ PG_FUNCTION_INFO_V1(syncpool_check_switchover);
 static void
 check_disabled(SyncpoolCheck *check)
 {
-	if (!check->watched->enabled)
+	if (!check->observed->enabled)
 		syncpool_check_report(check, SYNCPOOL_ERROR, "disabled", InvalidOid,
 							  "the subscription is disabled", "Run ALTER SUBSCRIPTION ... ENABLE.");
 }
@@ -63,7 +63,7 @@ check_disabled(SyncpoolCheck *check)
 static void
 check_apply_worker(SyncpoolCheck *check)
 {
-	const SyncpoolWatched *sub = check->watched;
+	const SyncpoolObserved *sub = check->observed;
 
 	if (sub->apply.error_at != 0)
 		syncpool_check_report(check, SYNCPOOL_ERROR, "apply_worker", InvalidOid,
@@ -88,11 +88,11 @@ report_doubt(SyncpoolCheck *check, Oid relid, const char *cause)
 static void
 check_sources(SyncpoolCheck *check)
 {
-	const SyncpoolWatched *watched = check->watched;
+	const SyncpoolObserved *observed = check->observed;
 	SyncpoolConn *conn = syncpool_check_conn(check);
-	const Subscription *sub = GetSubscription(watched->subid, false);
+	const Subscription *sub = GetSubscription(observed->subid, false);
 
-	if (!watched->pooled || !watched->enabled ||
+	if (!observed->pooled || !observed->enabled ||
 		syncpool_watch_refresh(sub, syncpool_watch_read_digest(conn), true, COMPARISON_MS))
 		return;
 	foreach_ptr(SyncpoolSighting, sighting, syncpool_watch_look(sub, conn))
@@ -107,7 +107,7 @@ check_sources(SyncpoolCheck *check)
 static void
 check_not_ready(SyncpoolCheck *check)
 {
-	const SyncpoolCensus *census = syncpool_census_take(check->watched);
+	const SyncpoolCensus *census = syncpool_census_take(check->observed);
 
 	for (int i = 0; i < census->ntables; i++)
 	{
@@ -148,7 +148,7 @@ end_of_commits(SyncpoolCheck *check)
 static void
 check_lag(SyncpoolCheck *check)
 {
-	const SyncpoolWatched *sub = check->watched;
+	const SyncpoolObserved *sub = check->observed;
 	XLogRecPtr end = end_of_commits(check);
 	TimestampTz deadline = syncpool_after(CATCH_UP_MS);
 	XLogRecPtr applied;

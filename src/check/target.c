@@ -142,7 +142,7 @@ lookup_problem(SyncpoolCheck *check, const SyncpoolCheckedTable *table, Relation
 	const char *filled_in;
 
 	/* The pool finds a whole row by the bytes of what is published. */
-	if (old->is_whole && check->watched->pooled)
+	if (old->is_whole && check->observed->pooled)
 		return NULL;
 
 	foreach_node(String, column, key)
@@ -371,7 +371,7 @@ syncpool_check_target(SyncpoolSyncCheck *sync, const SyncpoolCheckedTable *table
 		syncpool_trial_run(target.tests, sync, table, root);
 	if (target.has_rows)
 		report_rows(&target, tree);
-	if (table->readable && sync->check->watched->pooled && is_long_copy(&table->source) &&
+	if (table->readable && sync->check->observed->pooled && is_long_copy(&table->source) &&
 		(error = syncpool_check_attempt(check_snapshots, &target)) != NULL)
 		syncpool_check_report_error(
 			sync->check, SYNCPOOL_WARNING, "snapshot", table->relid, error,

@@ -24,7 +24,7 @@ typedef void (*LeafCheck)(SyncpoolCheck *check, Relation rel);
 static void
 visit_leaves(SyncpoolCheck *check, const char *code, LeafCheck function)
 {
-	const SyncpoolCensus *census = syncpool_census_take(check->watched);
+	const SyncpoolCensus *census = syncpool_census_take(check->observed);
 
 	for (int i = 0; i < census->ntables; i++)
 	{

@@ -25,6 +25,7 @@
 #include "base/error.h"
 #include "base/settings.h"
 #include "base/stop_point.h"
+#include "base/system.h"
 #include "base/xact.h"
 #include "catalog/repairs.h"
 #include "compat.h"
@@ -59,10 +60,7 @@ typedef struct Request
 static void
 check_subscription(const Subscription *sub)
 {
-	if (!syncpool_is_pooled(sub->oid))
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("subscription \"%s\" is synced by core, not by the pool", sub->name),
-				errhint("Hand it to the pool with syncpool.set_enabled()."));
+	syncpool_require_pooled(sub);
 	if (syncpool_max_workers == 0)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("cannot repair tables while \"syncpool.max_workers\" is 0"),
@@ -132,7 +130,7 @@ plan_backlogs(const Request *request, SyncpoolConn *conn, const NameData *slot_n
 		XLogRecPtr synced_at;
 		char state = GetSubscriptionRelState(request->subid, request->relids[i], &synced_at);
 
-		if (state == SUBREL_STATE_READY || state == SUBREL_STATE_SYNCDONE)
+		if (syncpool_state_is_synced(state))
 			*record = (SyncpoolBacklogRecord){request->relids[i], *slot_name,
 											  Max(Max(applied, confirmed), synced_at)};
 		else if (earlier == NIL || !syncpool_slot_inspect(conn, NameStr(record->slot_name)).usable)
@@ -160,10 +158,7 @@ queue_tables(void *arg)
 		conn = create_backlog_slot(request->subid, &slot_name);
 	for (int i = 0; i < request->ntables; i++)
 	{
-		XLogRecPtr lsn;
-
-		if (GetSubscriptionRelState(request->subid, request->relids[i], &lsn) ==
-			SUBREL_STATE_UNKNOWN)
+		if (!syncpool_is_subscribed(request->subid, request->relids[i]))
 			ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
 					errmsg("a table has left the subscription"));
 		relids = lappend_oid(relids, request->relids[i]);

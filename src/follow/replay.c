@@ -29,19 +29,12 @@
 #include "control/handover.h"
 #include "pool/request.h"
 #include "sync/state.h"
+#include "target/scope.h"
 #include "target/table.h"
 #include "target/truncate.h"
 
 PG_FUNCTION_INFO_V1(syncpool_replay_statement);
 PG_FUNCTION_INFO_V1(syncpool_replay_table);
-
-/* What to go back to after acting as the application's role. */
-typedef struct Session
-{
-	Oid user;
-	int security;
-	int nest_level;
-} Session;
 
 static void
 require_apply_worker(void)
@@ -70,18 +63,17 @@ oid_list(ArrayType *array)
  * for the commit.  A superuser's needs no such bounds, which would keep the
  * script of an extension from creating temporary tables.
  */
-static Session
+static SyncpoolScope
 enter_session(Oid role, ArrayType *settings)
 {
 	ArrayIterator iterator = array_create_iterator(settings, 0, NULL);
-	Session saved;
+	SyncpoolScope saved;
 	Datum name;
 	Datum value;
 	bool isnull;
 
-	GetUserIdAndSecContext(&saved.user, &saved.security);
-	saved.nest_level = NewGUCNestLevel();
-	SetUserIdAndSecContext(role, saved.security | SECURITY_LOCAL_USERID_CHANGE |
+	syncpool_scope_enter(&saved);
+	SetUserIdAndSecContext(role, saved.security_context | SECURITY_LOCAL_USERID_CHANGE |
 									 (superuser_arg(role) ? 0 : SECURITY_RESTRICTED_OPERATION));
 
 	/* A body may name what exists only in the application's session. */
@@ -92,13 +84,6 @@ enter_session(Oid role, ArrayType *settings)
 		(void) set_config_option(TextDatumGetCString(name), TextDatumGetCString(value), PGC_USERSET,
 								 PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
 	return saved;
-}
-
-static void
-leave_session(Session saved)
-{
-	AtEOXact_GUC(false, saved.nest_level);
-	SetUserIdAndSecContext(saved.user, saved.security);
 }
 
 static List *
@@ -197,7 +182,7 @@ syncpool_replay_statement(PG_FUNCTION_ARGS)
 	List *stale = oid_list(PG_GETARG_ARRAYTYPE_P(4));
 	List *changed = list_concat_unique_oid(oid_list(PG_GETARG_ARRAYTYPE_P(3)), stale);
 	List *restarted = NIL;
-	Session saved;
+	SyncpoolScope saved;
 	ListCell *cell;
 	Oid role;
 
@@ -207,7 +192,7 @@ syncpool_replay_statement(PG_FUNCTION_ARGS)
 	foreach(cell, raw_parser(statement, RAW_PARSE_DEFAULT))
 		changed = list_concat_unique_oid(changed,
 										 tables_changed_by(lfirst_node(RawStmt, cell)->stmt));
-	leave_session(saved);
+	syncpool_scope_leave(&saved, false);
 
 	foreach_oid(relid, changed)
 	{
@@ -223,7 +208,7 @@ syncpool_replay_statement(PG_FUNCTION_ARGS)
 	saved = enter_session(role, PG_GETARG_ARRAYTYPE_P(2));
 	if (SPI_execute(statement, false, 0) < 0)
 		elog(ERROR, "could not run the statement of a schema change");
-	leave_session(saved);
+	syncpool_scope_leave(&saved, false);
 	SPI_finish();
 
 	/*

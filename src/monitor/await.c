@@ -174,7 +174,7 @@ append_failing(StringInfo line, const SyncpoolCensus *census)
 }
 
 static void
-report_subscription(const SyncpoolWatched *sub)
+report_subscription(const SyncpoolObserved *sub)
 {
 	const SyncpoolCensus *census = syncpool_census_take(sub);
 	SyncpoolProgress progress = syncpool_progress_of(sub, census);
@@ -201,7 +201,7 @@ report(Oid subid)
 	ResourceOwner owner = ResourceOwnerCreate(parent, "syncpool wait");
 
 	CurrentResourceOwner = owner;
-	foreach_ptr(SyncpoolWatched, sub,
+	foreach_ptr(SyncpoolObserved, sub,
 				syncpool_observe_subscriptions(syncpool_observe_begin(), subid))
 		report_subscription(sub);
 	syncpool_observe_end();

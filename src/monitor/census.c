@@ -67,7 +67,7 @@ resting_state(char substate)
 
 /* Gives the census its tables, as pg_subscription_rel has them under the active snapshot. */
 static void
-list_tables(SyncpoolCensus *census, const SyncpoolWatched *sub)
+list_tables(SyncpoolCensus *census, const SyncpoolObserved *sub)
 {
 	List *rels = syncpool_subscription_rels(Anum_pg_subscription_rel_srsubid, sub->subid,
 											GetActiveSnapshot());
@@ -199,7 +199,7 @@ merge_doubt(SyncpoolCensus *census, const SyncpoolWatchRecord *record)
 }
 
 SyncpoolCensus *
-syncpool_census_take(const SyncpoolWatched *sub)
+syncpool_census_take(const SyncpoolObserved *sub)
 {
 	SyncpoolCensus *census = palloc0(sizeof(SyncpoolCensus));
 	RecordMerge merge = {census, sub->pooled};

@@ -124,7 +124,7 @@ syncpool_may_observe(Oid subid)
 }
 
 static void
-find_core_workers(SyncpoolWatched *sub)
+find_core_workers(SyncpoolObserved *sub)
 {
 	LWLockAcquire(LogicalRepWorkerLock, LW_SHARED);
 	foreach_ptr(LogicalRepWorker, worker, logicalrep_workers_find(sub->subid, true, false))
@@ -180,11 +180,11 @@ syncpool_observe_apply_worker(Oid subid, SyncpoolApplyState *state)
 	}
 }
 
-static SyncpoolWatched *
-watch(const SyncpoolSeen *seen, Form_pg_subscription form)
+static SyncpoolObserved *
+observe(const SyncpoolSeen *seen, Form_pg_subscription form)
 {
 	static const SyncpoolSeenSub no_entry;
-	SyncpoolWatched *sub = palloc0(sizeof(SyncpoolWatched));
+	SyncpoolObserved *sub = palloc0(sizeof(SyncpoolObserved));
 
 	sub->subid = form->oid;
 	sub->name = form->subname;
@@ -221,7 +221,7 @@ syncpool_observe_subscriptions(const SyncpoolSeen *seen, Oid subid)
 
 		if (form->subdbid == MyDatabaseId && (!OidIsValid(subid) || form->oid == subid) &&
 			may_observe_owner(form->subowner))
-			subs = lappend(subs, watch(seen, form));
+			subs = lappend(subs, observe(seen, form));
 	}
 	return subs;
 }

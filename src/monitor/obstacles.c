@@ -114,7 +114,7 @@ add_reason(List **reasons, const char *reason)
 }
 
 static char *
-apply_worker_obstacle(const SyncpoolWatched *sub)
+apply_worker_obstacle(const SyncpoolObserved *sub)
 {
 	char *lock;
 
@@ -134,7 +134,7 @@ apply_worker_obstacle(const SyncpoolWatched *sub)
 
 /* Why no worker can be had at all, or NULL. */
 static char *
-settings_obstacle(const SyncpoolWatched *sub)
+settings_obstacle(const SyncpoolObserved *sub)
 {
 	if (sub->pooled && !syncpool_catalog_is_current())
 		return "ALTER EXTENSION pg_syncpool UPDATE to be run in this database";
@@ -149,7 +149,7 @@ settings_obstacle(const SyncpoolWatched *sub)
 }
 
 static bool
-has_busy_worker(const SyncpoolWatched *sub)
+has_busy_worker(const SyncpoolObserved *sub)
 {
 	foreach_ptr(const SyncpoolSeenWorker, worker, sub->workers)
 	{
@@ -211,7 +211,7 @@ worker_activity(const SyncpoolSeenWorker *worker)
 }
 
 static void
-add_worker_reasons(List **reasons, const SyncpoolWatched *sub)
+add_worker_reasons(List **reasons, const SyncpoolObserved *sub)
 {
 	bool moving = is_moving(sub->shared);
 
@@ -287,7 +287,7 @@ handover_obstacle(const SyncpoolCensus *census)
 }
 
 static void
-add_sync_reasons(List **reasons, const SyncpoolWatched *sub, const SyncpoolCensus *census)
+add_sync_reasons(List **reasons, const SyncpoolObserved *sub, const SyncpoolCensus *census)
 {
 	bool busy = has_busy_worker(sub);
 	char *setting = busy ? NULL : settings_obstacle(sub);
@@ -315,7 +315,7 @@ add_sync_reasons(List **reasons, const SyncpoolWatched *sub, const SyncpoolCensu
 }
 
 char *
-syncpool_sub_obstacles(const SyncpoolWatched *sub, const SyncpoolCensus *census)
+syncpool_sub_obstacles(const SyncpoolObserved *sub, const SyncpoolCensus *census)
 {
 	List *reasons = NIL;
 	StringInfoData text;

@@ -183,7 +183,7 @@ build_seconds(SyncpoolAssigned *table, double per_entry, int workers)
  * ones that wait.  That of smaller ones is part of the rate at which they pass.
  */
 static double
-estimate_index_seconds(const SyncpoolWatched *sub, const SyncpoolCensus *census, bool *building)
+estimate_index_seconds(const SyncpoolObserved *sub, const SyncpoolCensus *census, bool *building)
 {
 	int workers;
 	double per_entry = GUESSED_USECS_PER_ENTRY / USECS_PER_SEC;
@@ -224,7 +224,7 @@ estimate_index_seconds(const SyncpoolWatched *sub, const SyncpoolCensus *census,
 
 /* Negative if nothing moves. */
 static int64
-estimate_eta(const SyncpoolWatched *sub, const SyncpoolCensus *census, double bytes, Rate rate)
+estimate_eta(const SyncpoolObserved *sub, const SyncpoolCensus *census, double bytes, Rate rate)
 {
 	const SyncpoolSample *now = &sub->shared->samples[0];
 	bool building;
@@ -241,7 +241,7 @@ estimate_eta(const SyncpoolWatched *sub, const SyncpoolCensus *census, double by
 }
 
 SyncpoolProgress
-syncpool_progress_of(const SyncpoolWatched *sub, const SyncpoolCensus *census)
+syncpool_progress_of(const SyncpoolObserved *sub, const SyncpoolCensus *census)
 {
 	SyncpoolProgress progress = {.bytes_per_second = -1, .eta = -1};
 	int synced = census->ntables - census->unsynced;

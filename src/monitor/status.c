@@ -15,11 +15,12 @@
 #include "apply/missed.h"
 #include "base/xact.h"
 #include "catalog/records.h"
+#include "common/query.h"
 #include "compat.h"
 #include "monitor/monitor.h"
 #include "monitor/status.h"
-#include "publisher/quote.h"
 #include "publisher/connection.h"
+#include "publisher/quote.h"
 #include "publisher/slot.h"
 #include "target/origin.h"
 #include "watch/watch.h"
@@ -68,7 +69,7 @@ syncpool_applied_position(Oid subid)
 	return Max(committed, apply.applied);
 }
 
-/* The slots are the subscription's own, the pool's and those of core's sync. */
+/* It is the same for any version, so it can be made before there is a connection. */
 static char *
 status_query(const Subscription *sub)
 {
@@ -77,19 +78,10 @@ status_query(const Subscription *sub)
 	foreach_ptr(SyncpoolSlotRecord, slot, syncpool_slot_records(sub->oid))
 		names = lappend(names, makeString(NameStr(slot->slot_name)));
 
-	return psprintf(
-		"SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()"
-		"  ELSE pg_current_wal_flush_lsn() END,"
-		" (extract(epoch FROM clock_timestamp() - '2000-01-01 00:00+00') * 1000000)::int8,"
-		" (array_agg(confirmed_flush_lsn) FILTER (WHERE own))[1]," /* 12 has no min(pg_lsn) */
-		" (array_agg(restart_lsn ORDER BY restart_lsn))[1],"
-		" min(CASE WHEN wal_status = 'lost' OR safe_wal_size < 0 THEN 0 ELSE safe_wal_size END),"
-		" count(*) FILTER (WHERE own AND wal_status IS DISTINCT FROM 'lost') = 0"
-		" FROM " SYNCPOOL_SLOTS ", LATERAL (SELECT slot_name = %s) o(own)"
-		" WHERE database = current_database() AND (own OR slot_name::text = ANY (%s)"
-		"  OR slot_name ~ '^pg_%u_sync_[0-9]+_" UINT64_FORMAT "$')",
-		quote_literal_cstr(sub->slotname ? sub->slotname : ""), syncpool_quote_array(names),
-		sub->oid, GetSystemIdentifier());
+	return syncpool_sql(
+		&(SyncpoolDb){0}, "publisher/status", "slot", sub->slotname ? sub->slotname : "",
+		"pool_slots", syncpool_text_array(names), "core_slots",
+		psprintf("^pg_%u_sync_[0-9]+_" UINT64_FORMAT "$", sub->oid, GetSystemIdentifier()), NULL);
 }
 
 static void
@@ -198,7 +190,7 @@ measure_lag(Inquiry *inquiry)
 }
 
 static bool
-has_failing_table(const SyncpoolWatched *sub, const SyncpoolCensus *census)
+has_failing_table(const SyncpoolObserved *sub, const SyncpoolCensus *census)
 {
 	for (int i = 0; i < census->ntables; i++)
 	{
@@ -213,7 +205,7 @@ has_failing_table(const SyncpoolWatched *sub, const SyncpoolCensus *census)
 }
 
 static const char *
-health_of(const Inquiry *inquiry, const SyncpoolWatched *sub)
+health_of(const Inquiry *inquiry, const SyncpoolObserved *sub)
 {
 	const SyncpoolCensus *census;
 
@@ -246,7 +238,7 @@ complete(Inquiry *inquiry)
 	for (;;)
 	{
 		List *subs = syncpool_observe_subscriptions(syncpool_observe_begin(), status->sub->oid);
-		const SyncpoolWatched *sub = subs ? linitial(subs) : NULL;
+		const SyncpoolObserved *sub = subs ? linitial(subs) : NULL;
 
 		if (sub)
 		{
@@ -273,7 +265,7 @@ syncpool_status_collect(Oid subid)
 	List *inquiries = NIL;
 	List *statuses = NIL;
 
-	foreach_ptr(const SyncpoolWatched, seen,
+	foreach_ptr(const SyncpoolObserved, seen,
 				syncpool_observe_subscriptions(syncpool_observe_begin(), subid))
 	{
 		const Subscription *sub = GetSubscription(seen->subid, true);

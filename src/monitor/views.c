@@ -39,7 +39,7 @@ typedef struct SlotUse
 	int tables;
 } SlotUse;
 
-typedef void (*SubscriptionRows)(Row *row, const SyncpoolWatched *sub);
+typedef void (*SubscriptionRows)(Row *row, const SyncpoolObserved *sub);
 
 static const char *const table_states[] = {
 	[SYNCPOOL_TABLE_QUEUED] = "queued",		  [SYNCPOOL_TABLE_COPYING] = "copying",
@@ -151,7 +151,7 @@ rows_by_subscription(FunctionCallInfo fcinfo, SubscriptionRows put_rows)
 	Row row;
 
 	rows_begin(&row, fcinfo);
-	foreach_ptr(SyncpoolWatched, sub,
+	foreach_ptr(SyncpoolObserved, sub,
 				syncpool_observe_subscriptions(syncpool_observe_begin(), InvalidOid))
 		put_rows(&row, sub);
 	syncpool_observe_end();
@@ -203,7 +203,7 @@ count_slot_use(SyncpoolRecord *record, void *arg)
 }
 
 static pid_t
-slot_holder(const SyncpoolWatched *sub, const char *slot_name)
+slot_holder(const SyncpoolObserved *sub, const char *slot_name)
 {
 	foreach_ptr(const SyncpoolSeenWorker, worker, sub->workers)
 	{
@@ -216,7 +216,7 @@ slot_holder(const SyncpoolWatched *sub, const char *slot_name)
 }
 
 static void
-put_slots(Row *row, const SyncpoolWatched *sub)
+put_slots(Row *row, const SyncpoolObserved *sub)
 {
 	foreach_ptr(const SyncpoolSlotRecord, slot, syncpool_slot_records(sub->subid))
 	{
@@ -248,7 +248,7 @@ origin_of(List *slots, const char *slot_name)
 }
 
 static void
-put_tables(Row *row, const SyncpoolWatched *sub)
+put_tables(Row *row, const SyncpoolObserved *sub)
 {
 	const SyncpoolCensus *census = syncpool_census_take(sub);
 	List *slots = syncpool_slot_records(sub->subid);
@@ -278,7 +278,7 @@ put_tables(Row *row, const SyncpoolWatched *sub)
 }
 
 static void
-put_progress(Row *row, const SyncpoolWatched *sub)
+put_progress(Row *row, const SyncpoolObserved *sub)
 {
 	const SyncpoolCensus *census = syncpool_census_take(sub);
 	SyncpoolProgress progress = syncpool_progress_of(sub, census);

@@ -8,6 +8,7 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
+#include "common/query.h"
 #include "publisher/setup.h"
 #include "publisher/slot.h"
 
@@ -37,8 +38,8 @@ state_sql(const char *name)
 		" AND confirmed_flush_lsn IS NOT NULL AND wal_status IS DISTINCT FROM 'lost'"
 		" AND conflicting IS NOT TRUE AND invalidation_reason IS NULL, failover IS TRUE,"
 		" active_pid, confirmed_flush_lsn, two_phase IS TRUE, " SYNCPOOL_EXPIRES_SLOTS
-		", catalog_xmin FROM " SYNCPOOL_SLOTS " WHERE slot_name = %s",
-		quote_literal_cstr(name));
+		", catalog_xmin FROM %s s WHERE slot_name = %s",
+		syncpool_sql(&(SyncpoolDb){0}, "parts/slots", NULL), quote_literal_cstr(name));
 }
 
 static SyncpoolSlotState

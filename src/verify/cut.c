@@ -241,7 +241,7 @@ read_writers(const PGresult *result)
 
 	for (int row = 0; row < PQntuples(result); row++)
 	{
-		SyncpoolWriter *writer = palloc(sizeof(SyncpoolWriter));
+		SyncpoolRemoteWriter *writer = palloc(sizeof(SyncpoolRemoteWriter));
 
 		writer->source_oid = (Oid) syncpool_result_int(result, row, 0);
 		writer->pid = (int) syncpool_result_int(result, row, 1);
@@ -255,7 +255,7 @@ read_writers(const PGresult *result)
 static List *
 still_writing(List *writers, const PGresult *result)
 {
-	foreach_ptr(SyncpoolWriter, writer, writers)
+	foreach_ptr(SyncpoolRemoteWriter, writer, writers)
 	{
 		bool found = false;
 
@@ -335,7 +335,7 @@ may_await_standby(SyncpoolVerifier *verifier, List *writers)
 			  "  (SELECT FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND (false");
 
 	/* Any session can commit a prepared transaction. */
-	foreach_ptr(SyncpoolWriter, writer, writers)
+	foreach_ptr(SyncpoolRemoteWriter, writer, writers)
 		appendStringInfo(&sql, " OR %d IN (0, pid)", writer->pid);
 	appendStringInfoString(&sql, ")))");
 	return syncpool_result_bool(syncpool_conn_query(verifier->conn, sql.data, "1 b"), 0, 0);
@@ -485,10 +485,10 @@ syncpool_cut_release(SyncpoolVerifier *verifier, SyncpoolCut *cut)
 }
 
 /* A writer of this table that step 3 could not rule out, or NULL. */
-const SyncpoolWriter *
+const SyncpoolRemoteWriter *
 syncpool_cut_writer(const SyncpoolCut *cut, Oid source_oid)
 {
-	foreach_ptr(SyncpoolWriter, writer, cut->writers)
+	foreach_ptr(SyncpoolRemoteWriter, writer, cut->writers)
 	{
 		if (writer->source_oid == source_oid)
 			return writer;

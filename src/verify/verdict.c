@@ -55,7 +55,7 @@ bool
 syncpool_compared_is_clear(SyncpoolCompared *table, const SyncpoolCut *cut,
 						   const SyncpoolDigest *digest)
 {
-	const SyncpoolWriter *writer = syncpool_cut_writer(cut, table->source.oid);
+	const SyncpoolRemoteWriter *writer = syncpool_cut_writer(cut, table->source.oid);
 
 	table->in_doubt = (writer || syncpool_digest_total(digest).in_doubt) &&
 					  SYNCPOOL_GUARD("verify-doubt");

@@ -26,7 +26,7 @@
 #include "utils/timestamp.h"
 
 #include "apply/applier.h"
-#include "apply/lookout.h"
+#include "apply/watcher_launch.h"
 #include "apply/state.h"
 #include "base/settings.h"
 #include "base/system.h"
@@ -165,7 +165,7 @@ begin_in_caller_context(void)
 static List *
 look(SyncpoolConn *conn, TimestampTz began)
 {
-	SyncpoolLookout lookout = {.looked_at = began};
+	SyncpoolLastLook last_look = {.looked_at = began};
 	TimestampTz start = GetCurrentTimestamp();
 	int64 digest = syncpool_watch_read_digest(conn);
 	List *sightings;
@@ -173,9 +173,9 @@ look(SyncpoolConn *conn, TimestampTz began)
 	bool complete = true;
 
 	begin_in_caller_context();
-	lookout.digest = syncpool_watch_digest(MySubscription, digest);
+	last_look.digest = syncpool_watch_digest(MySubscription, digest);
 	sightings = syncpool_watch_look(MySubscription, conn);
-	lookout.pause = DUTY * syncpool_since(start);
+	last_look.pause = DUTY * syncpool_since(start);
 
 	foreach_ptr(SyncpoolSighting, sighting, sightings)
 	{
@@ -187,12 +187,12 @@ look(SyncpoolConn *conn, TimestampTz began)
 		}
 		complete &= store(sighting);
 	}
-	doubts = doubts_of(MySubscription->oid, &lookout.open);
+	doubts = doubts_of(MySubscription->oid, &last_look.open);
 	if (!complete)
-		lookout = (SyncpoolLookout){.open = true, .pause = lookout.pause};
+		last_look = (SyncpoolLastLook){.open = true, .pause = last_look.pause};
 	syncpool_xact_commit();
 
-	syncpool_apply_state_set_lookout(MySubscription->oid, &lookout);
+	syncpool_apply_state_set_last_look(MySubscription->oid, &last_look);
 	return doubts;
 }
 
@@ -392,17 +392,18 @@ syncpool_watch_refresh(const Subscription *sub, int64 publishers_digest, bool se
 
 		syncpool_apply_state_read(sub->oid, &state);
 		running |= state.has_watcher;
-		looked = state.lookout.looked_at >= asked_at || (state.lookout.digest == digest && !open);
-		if ((looked && !(settle && running && state.lookout.open)) || (!running && launches == 2) ||
-			syncpool_since(asked_at) >= milliseconds)
+		looked = state.last_look.looked_at >= asked_at ||
+				 (state.last_look.digest == digest && !open);
+		if ((looked && !(settle && running && state.last_look.open)) ||
+			(!running && launches == 2) || syncpool_since(asked_at) >= milliseconds)
 			return looked;
 
 		/* Another's watcher that is comparing has left a table in doubt, which says enough. */
-		if (running && handle == NULL && !settle && state.lookout.open)
+		if (running && handle == NULL && !settle && state.last_look.open)
 			return looked;
 
 		/* The first may have given way to one that had begun too early. */
-		if (!running && (handle = syncpool_lookout_launch(sub)) == NULL)
+		if (!running && (handle = syncpool_watcher_launch(sub)) == NULL)
 			return false;
 		launches += !running;
 		syncpool_sleep(SYNCPOOL_WAIT_SYNC, POLL_MS);

@@ -1,9 +1,9 @@
 /*
- * lookout.h
+ * watcher_launch.h
  *	  Starting the watcher of a subscription's ready tables, which src/watch has.
  */
-#ifndef SYNCPOOL_LOOKOUT_H
-#define SYNCPOOL_LOOKOUT_H
+#ifndef SYNCPOOL_WATCHER_LAUNCH_H
+#define SYNCPOOL_WATCHER_LAUNCH_H
 
 #include "catalog/pg_subscription.h"
 #include "postmaster/bgworker.h"
@@ -17,10 +17,10 @@ typedef struct SyncpoolWatcherArguments
 } SyncpoolWatcherArguments;
 
 /* Returns NULL if max_worker_processes leaves no room. */
-extern BackgroundWorkerHandle *syncpool_lookout_launch(const Subscription *sub);
+extern BackgroundWorkerHandle *syncpool_watcher_launch(const Subscription *sub);
 
 /* For the apply worker: in a transaction before it streams, and between the publisher's. */
-extern void syncpool_lookout_begin(void);
-extern void syncpool_lookout_tick(void);
+extern void syncpool_watcher_begin(void);
+extern void syncpool_watcher_tick(void);
 
-#endif /* SYNCPOOL_LOOKOUT_H */
+#endif /* SYNCPOOL_WATCHER_LAUNCH_H */

@@ -1,10 +1,10 @@
 /*
- * lookout.c
+ * watcher_launch.c
  *	  Starting the watcher of a subscription's ready tables, which src/watch has.
  */
 #include "postgres.h"
 
-#include "apply/lookout.h"
+#include "apply/watcher_launch.h"
 #include "apply/state.h"
 #include "base/settings.h"
 #include "base/system.h"
@@ -16,7 +16,7 @@ static TimestampTz launched_at; /* or 0, if a look is due at once */
 static XLogRecPtr launched_at_lsn;
 
 BackgroundWorkerHandle *
-syncpool_lookout_launch(const Subscription *sub)
+syncpool_watcher_launch(const Subscription *sub)
 {
 	SyncpoolWatcherArguments arguments = {sub->dbid, sub->oid, sub->owner};
 	BackgroundWorker worker = syncpool_background_worker("syncpool watcher",
@@ -29,7 +29,7 @@ syncpool_lookout_launch(const Subscription *sub)
 
 /* A table that has come to us without a cutover is only watched from its first look on. */
 void
-syncpool_lookout_begin(void)
+syncpool_watcher_begin(void)
 {
 	Oid subid = MySubscription->oid;
 	int ready = list_length(GetSubscriptionRelations(subid, false)) -
@@ -40,7 +40,7 @@ syncpool_lookout_begin(void)
 }
 
 void
-syncpool_lookout_tick(void)
+syncpool_watcher_tick(void)
 {
 	SyncpoolApplyState state;
 	BackgroundWorkerHandle *handle;
@@ -49,12 +49,12 @@ syncpool_lookout_tick(void)
 		return;
 
 	syncpool_apply_state_read(MySubscription->oid, &state);
-	if (state.has_watcher || syncpool_since(launched_at) < state.lookout.pause ||
-		(MyLogicalRepWorker->last_lsn == launched_at_lsn && !state.lookout.open))
+	if (state.has_watcher || syncpool_since(launched_at) < state.last_look.pause ||
+		(MyLogicalRepWorker->last_lsn == launched_at_lsn && !state.last_look.open))
 		return;
 
 	launched_at = syncpool_after(0);
-	if ((handle = syncpool_lookout_launch(MySubscription)) != NULL)
+	if ((handle = syncpool_watcher_launch(MySubscription)) != NULL)
 	{
 		launched_at_lsn = MyLogicalRepWorker->last_lsn;
 		pfree(handle);
