@@ -39,7 +39,7 @@ extern void syncpool_repair_records_delete(Oid subid, Oid relid);
 
 extern void syncpool_repair_record_put(Oid subid, const SyncpoolRepairRecord *record);
 
-/* Likewise.  Deleting a table's repair record deletes this one too. */
+/* An invalid OID matches any.  Deleting a table's repair record deletes this one too. */
 extern List *syncpool_backlog_records(Oid subid, Oid relid);
 extern void syncpool_backlog_records_delete(Oid subid, Oid relid);
 extern void syncpool_backlog_record_add(Oid subid, const SyncpoolBacklogRecord *record);

@@ -60,8 +60,10 @@ extern SyncpoolConn *syncpool_session_conn(void);
 /* Opens both connections early, if it can.  A failure is reported when they are needed. */
 extern void syncpool_session_connect_ahead(void);
 
-/* Records the names, in the caller's transaction; then call the next. */
+/* Records the names of our slot and origin, in the caller's transaction. */
 extern void syncpool_session_record_names(void);
+
+/* Once that has committed: creates the origin if need be, and tags our writes with it. */
 extern void syncpool_session_open_origin(void);
 extern void syncpool_session_close_origin(void);
 
@@ -81,8 +83,8 @@ extern void syncpool_session_report(SyncpoolPhase phase, Oid relid, const char *
 extern SyncpoolStream *syncpool_session_stream(const char *slot_name, XLogRecPtr position);
 
 /*
- * Likewise from our own slot, but with changes of any origin, and values as text.
- * The caller must close it.
+ * A new stream of our own slot from this position, with changes of any origin, and values
+ * as text.  The caller must close it.
  */
 extern SyncpoolStream *syncpool_session_key_stream(XLogRecPtr position);
 
@@ -109,7 +111,7 @@ extern char *syncpool_session_export_snapshot(void);
 /* Lets the publisher recycle what no table needs, every few seconds. */
 extern void syncpool_session_advance(void);
 
-/* Likewise at once, and only as far as the stream has been read. */
+/* Advances the slot at once, but only as far as the stream has been read. */
 extern void syncpool_session_advance_now(void);
 
 /* Drops the slot and origin, unless a copied table needs them. */

@@ -12,7 +12,7 @@
 extern bool syncpool_lock_all(List *relids, LOCKMODE mode);
 extern void syncpool_unlock_all(List *relids, LOCKMODE mode);
 
-/* Likewise for the table's tree, which it returns, or NIL. */
+/* Locks the table and its partitions without waiting, and returns them; or none, and NIL. */
 extern List *syncpool_lock_tree(Oid relid, LOCKMODE mode);
 
 /* Waits in the lock manager, but only for so long. */

@@ -108,6 +108,10 @@ end_of_timeline(Check *check, int32 timeline)
 	return InvalidXLogRecPtr;
 }
 
+/*
+ * Visits a table's record.  Notes the table if its cutover lies in WAL that the publisher
+ * has lost.
+ */
 static void
 check_cutover(SyncpoolRecord *record, void *arg)
 {

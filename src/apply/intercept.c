@@ -141,6 +141,10 @@ read_relation(StringInfo message)
 	return remoteid;
 }
 
+/*
+ * For a change in a streamed transaction.  Notes its partition, and says whether we would
+ * have to apply it.
+ */
 static SyncpoolInterest
 inspect_streamed_row(int type, StringInfo message)
 {
@@ -226,6 +230,10 @@ inspect_streamed(int type, StringInfo message)
 	return SYNCPOOL_NOT_WANTED;
 }
 
+/*
+ * For a change in a whole transaction.  Returns whether syncpool_intercept_apply() has to
+ * see it, and sets the variables that tell why.
+ */
 static bool
 inspect_row(int type, StringInfo message)
 {

@@ -171,6 +171,7 @@ has_one_image(Form_pg_attribute attribute)
 		   type == UUIDOID || type == JSONOID || type == INTERVALOID;
 }
 
+/* Lists the published columns, and how each is compared.  The caller sets the slots. */
 static Search
 prepare_search(const LogicalRepRelMapEntry *leaf)
 {
@@ -248,6 +249,7 @@ has_loose_collation(const Column *column)
 		   !get_collation_isdeterministic(column->attribute->attcollation);
 }
 
+/* Does search->stored have the values of search->wanted in all published columns? */
 static bool
 stored_is_wanted(Search *search)
 {

@@ -147,6 +147,10 @@ syncpool_missed_forget(Oid subid)
 	syncpool_store_delete(&counts, subid, InvalidOid);
 }
 
+/*
+ * Logs this transaction's count, and adds a row for it.  With "merge", that row replaces
+ * all earlier ones.
+ */
 static void
 store_count(bool merge)
 {

@@ -262,6 +262,7 @@ is_cores_worker(void)
 		   OidIsValid(MyLogicalRepWorker->subid);
 }
 
+/* The log hook: records the first error of one of core's replication workers. */
 static void
 at_log_message(ErrorData *error)
 {
@@ -317,6 +318,7 @@ set_current_as_of(TimestampTz time)
 	SpinLockRelease(&shared->mutex);
 }
 
+/* Takes an XLogData message, and notes the place in the stream that it stands for. */
 static void
 note_data(const char *message, int length)
 {
@@ -379,6 +381,7 @@ note_keepalive(const char *message, int length)
 		set_current_as_of((TimestampTz) read_int64(message, length, KEEPALIVE_TIME_AT));
 }
 
+/* Has the worker got past the place of an error?  See PROBATION_MS for the last argument. */
 static bool
 is_past(const Place *place, XLogRecPtr applied, bool had_probation)
 {

@@ -58,6 +58,7 @@ connect_for_transaction(void)
 	MemoryContextSwitchTo(caller);
 }
 
+/* The text of a value in the stream, which may have come in binary. */
 static char *
 value_text(const LogicalRepRelMapEntry *entry, const LogicalRepTupleData *data, int column)
 {

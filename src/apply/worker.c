@@ -230,6 +230,7 @@ ask_for_keepalive(WalReceiverConn *conn)
 	(core_functions.walrcv_send)(conn, status, STATUS_SIZE);
 }
 
+/* Stands in for walrcv_receive().  Returns the message that was held back, or else the next. */
 static int
 receive(WalReceiverConn *conn, char **buffer, pgsocket *socket)
 {

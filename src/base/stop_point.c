@@ -3,10 +3,9 @@
  *	  Named places at which a test can pause or fail a process.
  *
  * A test arms a point by creating syncpool_stop/<point> in the data directory,
-  * holding an action and, optionally, a table's name.  Files need no reload and
+ * holding an action and, optionally, a table's name.  Files need no reload and
  * outlast a crash.  A second line counts how often the point has been cleared,
  * so that a waiter is released even if it never sees the file missing.
-
  */
 #include "postgres.h"
 
@@ -44,6 +43,7 @@ in_scope(const char *table)
 	return false;
 }
 
+/* Has a test armed the point for this table or, given NULL, for one in scope?  Fills *armed. */
 static bool
 is_armed(const char *name, const char *table, Armed *armed)
 {
@@ -100,7 +100,6 @@ syncpool_stop_point(const char *name, const char *table)
 	}
 
 	/* The test has replaced the wait with a failure. */
-
 	syncpool_stop_point(name, table);
 }
 

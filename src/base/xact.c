@@ -80,6 +80,10 @@ syncpool_attempt(void (*function)(void *), void *arg)
 	return error;
 }
 
+/*
+ * Returns the function's error, or NULL.  After success, commits the subtransaction only
+ * if "keep" is set.
+ */
 static ErrorData *
 attempt_in_subtransaction(void (*function)(void *), void *arg, bool keep)
 {

@@ -84,6 +84,7 @@ open_store(SyncpoolStore *store)
 	return rel;
 }
 
+/* An invalid OID matches any.  "last" is a further key, or NULL. */
 static void
 begin_scan(SyncpoolScan *scan, SyncpoolStore *store, Oid subid, Oid relid, const ScanKeyData *last)
 {

@@ -176,6 +176,7 @@ apply_workers_taken(const SyncpoolCheck *check)
 	return count;
 }
 
+/* Reports if max_logical_replication_workers leaves no room for the subscription. */
 static void
 check_apply_worker_room(const SyncpoolSyncCheck *sync)
 {

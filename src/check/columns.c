@@ -100,6 +100,7 @@ interval_fields(int32 typmod)
 	return (int) lengthof(fields) - dropped;
 }
 
+/* As loss(), for two numeric types. */
 static const char *
 number_loss(SyncpoolBaseType theirs, SyncpoolBaseType ours)
 {
@@ -184,6 +185,7 @@ is_built_in(Oid type)
 	return type < FirstGenbkiObjectId && SearchSysCacheExists1(TYPEOID, ObjectIdGetDatum(type));
 }
 
+/* Reports a column whose local type may change the publisher's values, or cannot read them. */
 static void
 check_type(const SyncpoolSyncCheck *sync, Form_pg_attribute column,
 		   const SyncpoolColumnFacts *remote)

@@ -65,6 +65,7 @@ check_excess(int64 bytes, void *arg)
 		elog(ERROR, "the publisher has many more rows");
 }
 
+/* Sums the rows of both sides into comparison->total.  Runs under syncpool_check_attempt(). */
 static void
 compare(void *arg)
 {

@@ -298,6 +298,7 @@ syncpool_check_large_objects(SyncpoolCheck *check)
 		"--exclude-schema='*'.");
 }
 
+/* The visitor for syncpool_sequences_fetch(): reports a local sequence that would repeat values. */
 static void
 compare_sequence(SyncpoolSequence *sequence, void *check)
 {

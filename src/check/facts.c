@@ -57,6 +57,7 @@ syncpool_facts_begin(SyncpoolConn *conn)
 	return facts;
 }
 
+/* Adds a row of check/guarantees.sql to the facts of its table. */
 static void
 add_fact(SyncpoolTableFacts *table, const SyncpoolResult *result, int row)
 {

@@ -23,6 +23,7 @@ typedef struct Flaw
 	const char *hint;
 } Flaw;
 
+/* The flaw that one publication gives a table with storage, on a publisher of this version. */
 static Flaw
 listing_flaw(const SyncpoolRemoteTable *leaf, const SyncpoolListing *listing, int version)
 {
@@ -79,6 +80,7 @@ for_leaf(const char *problem, const SyncpoolRemoteTable *leaf, const SyncpoolRem
 	return psprintf("%s (partition \"%s.%s\")", problem, leaf->nspname, leaf->relname);
 }
 
+/* Leaves in *old only the columns that are in the table's replica identity too. */
 static void
 narrow(SyncpoolOldRow *old, const SyncpoolRemoteTable *table)
 {

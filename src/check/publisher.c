@@ -60,6 +60,10 @@ connect_for_replication(void *arg)
 	syncpool_conn_close(syncpool_conn_open(check->conn->address, SYNCPOOL_CHECK_APPLICATION, true));
 }
 
+/*
+ * Reports a slot from which the apply worker cannot stream.  Takes the row of
+ * check/publisher.sql.
+ */
 static void
 check_own_slot(SyncpoolCheck *check, const SyncpoolResult *state)
 {
@@ -217,6 +221,10 @@ may_read(SyncpoolConn *conn, const SyncpoolSource *source)
 	return syncpool_get_bool(result, 0, "may_read");
 }
 
+/*
+ * Reports what the publisher's side has against a described table, and sets its "readable"
+ * and "old_row".
+ */
 static void
 check_source(SyncpoolCheck *check, SyncpoolCheckedTable *table)
 {
@@ -291,6 +299,7 @@ published_source(SyncpoolCheck *check, const SyncpoolCheckedTable *table)
 	return NULL;
 }
 
+/* Describes and checks those of the tables that are published, and not locked on the publisher. */
 static void
 check_chunk(SyncpoolSyncCheck *sync, List *tables)
 {
@@ -333,6 +342,7 @@ check_chunk(SyncpoolSyncCheck *sync, List *tables)
 	}
 }
 
+/* All the checks that need the inventory.  Runs under syncpool_check_attempt(). */
 static void
 examine_publisher(void *arg)
 {

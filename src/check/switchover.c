@@ -22,8 +22,10 @@
 #include "publisher/wal.h"
 #include "watch/watch.h"
 
-/* How long the apply worker gets to reach the publisher's position. */
+/* How long the watcher gets to compare the tables that are in doubt. */
 #define COMPARISON_MS 30000
+
+/* How long the apply worker gets to reach the publisher's position. */
 #define CATCH_UP_MS 1000
 #define POLL_MS 2
 
@@ -84,7 +86,10 @@ report_doubt(SyncpoolCheck *check, Oid relid, const char *cause)
 		"Wait for its comparison with syncpool.wait(). That needs one of max_worker_processes.");
 }
 
-/* Has the census brought up to date.  If the watcher cannot, reports what it would find. */
+/*
+ * Has the watcher look at the publisher, so that check_not_ready() sees the present
+ * doubts.  If it cannot, reports the doubts that it would find.
+ */
 static void
 check_sources(SyncpoolCheck *check)
 {
@@ -145,6 +150,10 @@ end_of_commits(SyncpoolCheck *check)
 	return inserted;
 }
 
+/*
+ * Gives the apply worker a moment to apply all that the publisher has committed, and
+ * reports if it has not.
+ */
 static void
 check_lag(SyncpoolCheck *check)
 {
@@ -255,6 +264,7 @@ report_difference(SyncpoolCheck *check, const char *code, const SyncpoolDifferen
 						  syncpool_difference_problem(difference, "publisher", "subscriber"), hint);
 }
 
+/* Runs the present step.  The schemas are compared once, by the first step that needs that. */
 static void
 run_step(void *arg)
 {
@@ -280,6 +290,7 @@ run_step(void *arg)
 	}
 }
 
+/* The codes in the argument "skip", as String nodes.  An unknown one is an error. */
 static List *
 skip_argument(FunctionCallInfo fcinfo)
 {

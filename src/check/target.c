@@ -165,6 +165,7 @@ lookup_problem(SyncpoolCheck *check, const SyncpoolCheckedTable *table, Relation
 	return NULL;
 }
 
+/* Reports if updates and deletes could not be applied to rel, which is the table or a partition. */
 static void
 check_identity(Target *target, Relation rel)
 {
@@ -207,6 +208,7 @@ is_key_implied(const SyncpoolTableFacts *remote, Relation rel, Form_pg_index ind
 	return false;
 }
 
+/* Warns of each local unique or exclusion index that no key of the publisher's implies. */
 static void
 check_keys(const Target *target)
 {
@@ -316,6 +318,7 @@ check_part(Target *target, Relation rel)
 		check_identity(target, rel);
 }
 
+/* Reports that a table which is yet to be copied has rows already. */
 static void
 report_rows(const Target *target, List *tree)
 {

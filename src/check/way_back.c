@@ -87,6 +87,7 @@ describe_obstacle(const SyncpoolCheck *check, const SyncpoolTable *table)
 	return table->obstacle_kind == SYNCPOOL_UNLOGGED ? table->obstacle : NULL;
 }
 
+/* Warns if this server could not publish the table to one without the pool. */
 static void
 check_reversible(SyncpoolCheck *check, Relation rel)
 {

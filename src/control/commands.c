@@ -19,13 +19,14 @@
 #include "utils/timestamp.h"
 
 #include "apply/missed.h"
+#include "base/system.h"
 #include "catalog/watches.h"
 #include "compat.h"
-#include "control/hooks.h"
-#include "pool/request.h"
 #include "control/handover.h"
+#include "control/hooks.h"
 #include "load/legacy.h"
 #include "load/stage.h"
+#include "pool/request.h"
 
 /* The arguments of ProcessUtility(). */
 typedef struct Utility
@@ -58,9 +59,7 @@ run_statement(const Utility *u)
 static void
 note_if_removed(SyncpoolRecord *record, void *removed)
 {
-	XLogRecPtr lsn;
-
-	if (GetSubscriptionRelState(record->subid, record->relid, &lsn) == SUBREL_STATE_UNKNOWN)
+	if (!syncpool_is_subscribed(record->subid, record->relid))
 		*(List **) removed = lappend_oid(*(List **) removed, record->relid);
 }
 
@@ -73,18 +72,24 @@ changes_tables(Node *statement)
 		   (alter->kind == ALTER_SUBSCRIPTION_REFRESH || alter->publication != NIL);
 }
 
+/* A boolean option of a subscription command that is true by default. */
+static bool
+option_is_on(List *options, const char *name)
+{
+	foreach_node(DefElem, option, options)
+	{
+		if (strcmp(option->defname, name) == 0)
+			return defGetBoolean(option);
+	}
+	return true;
+}
+
 /* Has it listed the tables and then created the subscription's slot? */
 static bool
 creates_slot(Node *statement)
 {
-	if (!IsA(statement, CreateSubscriptionStmt))
-		return false;
-	foreach_node(DefElem, option, ((CreateSubscriptionStmt *) statement)->options)
-	{
-		if (strcmp(option->defname, "create_slot") == 0)
-			return defGetBoolean(option);
-	}
-	return true;
+	return IsA(statement, CreateSubscriptionStmt) &&
+		   option_is_on(((CreateSubscriptionStmt *) statement)->options, "create_slot");
 }
 
 /*
@@ -95,20 +100,14 @@ static void
 doubt_after_removal(Node *statement, Oid subid)
 {
 	const AlterSubscriptionStmt *alter = (AlterSubscriptionStmt *) statement;
-	bool refresh = true;
 
-	if (alter->kind != ALTER_SUBSCRIPTION_SET_PUBLICATION &&
-		alter->kind != ALTER_SUBSCRIPTION_DROP_PUBLICATION)
+	if ((alter->kind != ALTER_SUBSCRIPTION_SET_PUBLICATION &&
+		 alter->kind != ALTER_SUBSCRIPTION_DROP_PUBLICATION) ||
+		option_is_on(alter->options, "refresh"))
 		return;
-	foreach_node(DefElem, option, alter->options)
+	foreach_ptr(const SubscriptionRelState, table, GetSubscriptionRelations(subid, false))
 	{
-		if (strcmp(option->defname, "refresh") == 0)
-			refresh = defGetBoolean(option);
-	}
-	foreach_ptr(const SubscriptionRelState, table,
-				refresh ? NIL : GetSubscriptionRelations(subid, false))
-	{
-		if (table->state == SUBREL_STATE_READY || table->state == SUBREL_STATE_SYNCDONE)
+		if (syncpool_state_is_synced(table->state))
 			syncpool_watch_record_add(
 				subid,
 				&(SyncpoolWatchRecord){
@@ -151,6 +150,7 @@ after_subscription_command(Node *statement, const char *name, List *tables_befor
 	syncpool_request_at_commit(sub->oid, flags);
 }
 
+/* Runs DROP SUBSCRIPTION, and then removes the pool's workers, records, origins and slots. */
 static void
 drop_subscription(const Utility *utility, const DropSubscriptionStmt *statement)
 {
@@ -167,7 +167,8 @@ drop_subscription(const Utility *utility, const DropSubscriptionStmt *statement)
 	}
 
 	/*
-	 * This alone comes first.  It can take long or fail, and after the statement
+	 * Undoing a split copy of release 1.0 comes before the statement.  It can take long or
+	 * fail, and after the statement
 	 * the subscription's own slot would be gone for good.
 	 */
 	if (syncpool_legacy_tables(subid) != NIL && !XactReadOnly &&
@@ -223,8 +224,8 @@ drops_us(const DropStmt *statement)
 }
 
 /*
- * This alone comes before the statement, which takes the catalog with it.  If
- * that then fails, all that is lost is the copies that were under way.
+ * Hands all subscriptions back to core before the statement, which takes the catalog
+ * with it.  If that then fails, all that is lost is the copies that were under way.
  */
 static void
 drop_extension(const Utility *utility)
@@ -341,6 +342,10 @@ is_lasting_table(Oid relid)
 		   get_rel_persistence(relid) != RELPERSISTENCE_TEMP;
 }
 
+/*
+ * The object access hook: notes altered and dropped tables, and refuses a drop of the
+ * extension that has not come through drop_extension().
+ */
 static void
 object_access(ObjectAccessType access, Oid class, Oid object, int sub_id, void *arg)
 {

@@ -81,6 +81,7 @@ syncpool_set_enabled(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
+/* Raises an error if the user may not empty the table, or if that would lose other rows too. */
 static void
 check_resync(const Subscription *sub, Oid relid)
 {

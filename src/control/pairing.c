@@ -67,6 +67,7 @@ typedef struct Entry
 	Listed *remote;
 } Entry;
 
+/* Makes a List of Listed from the rows of check/sequences.sql. */
 static List *
 read_list(const SyncpoolResult *result)
 {

@@ -140,6 +140,10 @@ plan_backlogs(const Request *request, SyncpoolConn *conn, const NameData *slot_n
 	return backlogs;
 }
 
+/*
+ * The background worker's job: takes the tables from the apply worker, and commits them as
+ * queued for repair.
+ */
 static void
 queue_tables(void *arg)
 {

@@ -94,6 +94,7 @@ typedef struct RecordMerge
 	bool pooled;
 } RecordMerge;
 
+/* Adds what the pool's catalog has on a table, unless that is out of date. */
 static void
 merge_record(SyncpoolRecord *record, void *arg)
 {
@@ -129,6 +130,7 @@ merge_record(SyncpoolRecord *record, void *arg)
 		table->state = SYNCPOOL_TABLE_FAILING;
 }
 
+/* Adds the state and counts of the tables in a worker's batch. */
 static void
 merge_batch(SyncpoolCensus *census, const SyncpoolSeenWorker *worker)
 {
@@ -171,6 +173,10 @@ merge_core_worker(SyncpoolCensus *census, Oid relid, pid_t pid)
 		table->state = SYNCPOOL_TABLE_COPYING;
 }
 
+/*
+ * Makes a synced table verifying or failing, by a row of syncpool.watch_catalog.  Keeps
+ * in_state up to date.
+ */
 static void
 merge_doubt(SyncpoolCensus *census, const SyncpoolWatchRecord *record)
 {

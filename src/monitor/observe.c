@@ -24,6 +24,7 @@
 #include "monitor/monitor.h"
 #include "sql/access.h"
 
+/* This and copy_sub() need the pool's lock. */
 static SyncpoolSeenWorker *
 copy_worker(SyncpoolWorker *worker)
 {
@@ -180,6 +181,7 @@ syncpool_observe_apply_worker(Oid subid, SyncpoolApplyState *state)
 	}
 }
 
+/* Gathers what is known of one subscription and its workers. */
 static SyncpoolObserved *
 observe(const SyncpoolSeen *seen, Form_pg_subscription form)
 {

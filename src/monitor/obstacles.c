@@ -113,6 +113,7 @@ add_reason(List **reasons, const char *reason)
 		*reasons = list_append_unique(*reasons, makeString(pstrdup(reason)));
 }
 
+/* What keeps the apply worker from going on, or NULL. */
 static char *
 apply_worker_obstacle(const SyncpoolObserved *sub)
 {
@@ -159,6 +160,7 @@ has_busy_worker(const SyncpoolObserved *sub)
 	return sub->core_pids != NIL;
 }
 
+/* Have bytes or tables been counted within the last STANDSTILL_MS? */
 static bool
 is_moving(const SyncpoolSeenSub *shared)
 {
@@ -286,6 +288,7 @@ handover_obstacle(const SyncpoolCensus *census)
 					LSN_FORMAT_ARGS(last), count, count == 1 ? "table" : "tables");
 }
 
+/* Adds what the tables that are not synced yet are waiting for. */
 static void
 add_sync_reasons(List **reasons, const SyncpoolObserved *sub, const SyncpoolCensus *census)
 {

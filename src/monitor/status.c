@@ -84,6 +84,7 @@ status_query(const Subscription *sub)
 		psprintf("^pg_%u_sync_[0-9]+_" UINT64_FORMAT "$", sub->oid, GetSystemIdentifier()), NULL);
 }
 
+/* Lets the next statement take no more than what is left of TOTAL_LIMIT_MS. */
 static void
 limit_silence(Inquiry *inquiry)
 {
@@ -92,6 +93,7 @@ limit_silence(Inquiry *inquiry)
 	inquiry->address->timeout = (int) Max(Min(left, SILENCE_LIMIT_MS), 1);
 }
 
+/* Fills in the publisher's answer, over a connection that it has just accepted. */
 static void
 ask(Inquiry *inquiry)
 {
@@ -141,6 +143,7 @@ advance(void *arg)
 				errmsg("could not connect to the publisher: it did not answer in time"));
 }
 
+/* Advances the inquiries in turn, until each has its answer or its publisher_error. */
 static void
 ask_publishers(List *inquiries)
 {
@@ -169,6 +172,7 @@ ask_publishers(List *inquiries)
 	}
 }
 
+/* Sets the lag in bytes and in time, as far as they are known. */
 static void
 measure_lag(Inquiry *inquiry)
 {

@@ -16,6 +16,10 @@
 
 static SyncpoolSession *const session = &syncpool_session;
 
+/*
+ * Starts a new stream with the options in "sub".  Raises an error if the slot has passed
+ * the position.
+ */
 static SyncpoolStream *
 start_stream(const char *slot_name, XLogRecPtr position, const Subscription *sub)
 {

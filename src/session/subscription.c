@@ -42,6 +42,7 @@ needs_new_worker(const Subscription *old, const Subscription *new)
 		   syncpool_session.address->needs_password != syncpool_sub_needs_password(new);
 }
 
+/* Brings MySubscription up to date, and notes whether it needs a new worker.  Needs its lock. */
 static void
 reread(void)
 {

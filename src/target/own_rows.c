@@ -112,6 +112,7 @@ local_column(const Tally *tally, Relation rel, HeapTuple tuple)
 	return NULL;
 }
 
+/* Adds a visible row to the tally, as ours or as another's. */
 static void
 count_row(Tally *tally, Relation rel, HeapTuple tuple)
 {

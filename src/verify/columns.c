@@ -195,6 +195,10 @@ may_read(Oid relid, AttrNumber attnum)
 			pg_attribute_aclcheck(relid, attnum, GetUserId(), ACL_SELECT) == ACLCHECK_OK);
 }
 
+/*
+ * Appends a column to the table's layout.  Returns false, and gives the table its verdict,
+ * if the local table lacks the column or the user may not read it.
+ */
 static bool
 add_column(SyncpoolCompared *table, const SyncpoolVerifier *verifier, Relation rel,
 		   const SyncpoolAttribute *theirs, bool in_key)

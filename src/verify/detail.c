@@ -64,6 +64,7 @@ may_diverge(const SyncpoolColumn *column)
 		   (column->base >= FirstGenbkiObjectId && !type_is_enum(column->base));
 }
 
+/* Notes the columns that explain why the publisher's row differs from ours, which may be NULL. */
 static void
 blame_columns(Findings *findings, const SyncpoolRow *theirs, const SyncpoolRow *ours,
 			  SyncpoolCodec *codecs)
@@ -123,6 +124,7 @@ label_of(const SyncpoolLayout *layout, const SyncpoolRow *row, SyncpoolCodec *co
 	return label.data;
 }
 
+/* The visitor: notes the label of a differing row, and the columns to blame. */
 static bool
 note_difference(const SyncpoolRow *theirs, const SyncpoolRow *ours, SyncpoolCodec *codecs,
 				void *arg)
@@ -154,6 +156,7 @@ compare_labels(const ListCell *a, const ListCell *b)
 	return longer != 0 ? longer : strcmp(left, right);
 }
 
+/* Appends the first few distinct labels as "(columns)=(values)".  Sorts the list. */
 static void
 append_labels(StringInfo detail, const SyncpoolLayout *layout, List *labels)
 {
@@ -182,6 +185,7 @@ append_labels(StringInfo detail, const SyncpoolLayout *layout, List *labels)
 	}
 }
 
+/* Appends a clause on each of the first few columns to blame, the surest first. */
 static void
 append_blames(StringInfo detail, const Findings *findings)
 {

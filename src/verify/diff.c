@@ -79,6 +79,7 @@ column_to_json(const Listing *listing, SyncpoolCodec *codec, const SyncpoolRow *
 	return to_json_value(listing, TEXTOID, CStringGetTextDatum(text));
 }
 
+/* The row's key as a jsonb object, by column name. */
 static Datum
 key_of(const Listing *listing, const SyncpoolRow *row, SyncpoolCodec *codecs)
 {

@@ -78,6 +78,7 @@ pack_value(StringInfo packed, const SyncpoolColumn *column, Datum value, bool is
 	packed->len = (int) (end - packed->data);
 }
 
+/* Serializes a row into a bytea for the sort.  Of a local row's values it keeps only the key's. */
 static Datum
 pack_row(const SyncpoolLayout *layout, const SyncpoolRow *row)
 {
@@ -205,6 +206,7 @@ end_hash(Merge *merge)
 	}
 }
 
+/* Visits the rows that are left over with the present key, in pairs as far as they go. */
 static void
 end_key(Merge *merge)
 {
@@ -237,6 +239,7 @@ merge_row(Merge *merge, const Datum *sorted)
 	}
 }
 
+/* Sorts the rows of both sides, and visits those that have no equal on the other. */
 static void
 merge_rows(Merge *merge)
 {

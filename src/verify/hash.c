@@ -137,6 +137,7 @@ syncpool_hash_field(SyncpoolCodec *codec, SyncpoolSourceField field)
 	return hash_data(column, field.data, field.length);
 }
 
+/* Hashes a value as the type's send function would give it. */
 static uint64
 hash_sent(const SyncpoolColumn *column, SyncpoolTypeIO *io, Datum value)
 {
@@ -252,6 +253,7 @@ bytes_expression(const SyncpoolColumn *column, const char *value)
 	}
 }
 
+/* SQL for the hash of one column, which equals syncpool_hash_value() of the same value. */
 static char *
 value_expression(const SyncpoolColumn *column)
 {

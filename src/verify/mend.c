@@ -204,6 +204,10 @@ tid_of(Spool *spool)
 	return *(ItemPointer) DatumGetPointer(spool->out->tts_values[1]);
 }
 
+/*
+ * Spools a row of the publisher's, converted to the local types and checked against their
+ * domains.
+ */
 static void
 put_values(Spool *spool, const SyncpoolRow *row, SyncpoolCodec *codecs)
 {

@@ -175,6 +175,7 @@ pay(Lane *lane, int64 bytes)
 	}
 }
 
+/* Stops the pass if it is less than half done and would outlast its patience at this rate. */
 static void
 check_pace(Lane *lane)
 {
@@ -442,6 +443,7 @@ run_lanes(Lane *lane, int nworkers)
 	PopActiveSnapshot();
 }
 
+/* Cuts the local leaves into ranges of blocks.  Stops the pass if one has been altered. */
 static void
 divide_local(Lane *lane, const SyncpoolCompared *table)
 {
@@ -463,6 +465,7 @@ divide_local(Lane *lane, const SyncpoolCompared *table)
 	}
 }
 
+/* Sets the size of the publisher's ranges, so that there are about as many as wanted. */
 static void
 divide_remote(Pass *pass, const SyncpoolCompared *table, int wanted_ranges)
 {
@@ -473,6 +476,10 @@ divide_remote(Pass *pass, const SyncpoolCompared *table, int wanted_ranges)
 	pass->step = (pass->blocks + ranges - 1) / ranges;
 }
 
+/*
+ * Reads the table on both sides, with parallel workers if it is large and only sums are
+ * wanted.  Returns false, and fills *why, if the pass was stopped.
+ */
 static bool
 run_pass(Lane *lane, const SyncpoolCompared *table, SyncpoolPassStop *why)
 {

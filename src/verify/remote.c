@@ -205,7 +205,7 @@ split_binary(char *next, const char *end, SyncpoolSourceField *fields, int count
 	return next == end;
 }
 
-/* Likewise, undoing in place the escapes that COPY TO writes. */
+/* As split_binary(), for the text format.  Undoes in place the escapes that COPY TO writes. */
 static bool
 split_text(char *next, const char *end, SyncpoolSourceField *fields, int count)
 {

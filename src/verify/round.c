@@ -96,6 +96,7 @@ take_cut(SyncpoolVerifier *verifier, List *tables, int round)
 	return cut;
 }
 
+/* Gives the table what follows from a stopped pass: slices, another round, or no verdict. */
 static void
 note_stop(Turn *turn, const SyncpoolPassStop *why)
 {
@@ -124,6 +125,7 @@ note_stop(Turn *turn, const SyncpoolPassStop *why)
 	table->query_failure = MemoryContextStrdup(GetMemoryChunkContext(table), why->refusal);
 }
 
+/* The first step of a turn: sums both sides, and judges the sums. */
 static void
 sum_table(void *arg)
 {
@@ -139,6 +141,7 @@ sum_table(void *arg)
 		turn->wants_rows = syncpool_compared_judge(table, turn->cut, turn->digest);
 }
 
+/* The second step, if the first wants it: finds the single rows that differ. */
 static void
 find_rows(void *arg)
 {
@@ -218,6 +221,7 @@ send_ahead(SyncpoolConn *conn, Turn *turns, int first, int count)
 	return next;
 }
 
+/* Compares planned tables at the cut.  All are summed before any is searched for rows. */
 static void
 compare_tables(SyncpoolVerifier *verifier, List *tables, const SyncpoolCut *cut)
 {

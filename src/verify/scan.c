@@ -141,6 +141,7 @@ key_was_changed(HeapTuple tuple, Snapshot since)
 		   XidInMVCCSnapshot(HeapTupleHeaderGetUpdateXid(header), since);
 }
 
+/* Passes a heap tuple to the reader, with the values of its virtual generated columns. */
 static void
 take_row(LeafScan *scan, HeapTuple tuple, bool in_doubt)
 {

@@ -50,6 +50,7 @@ add_leaf(Target *target, Oid relid)
 	ReleaseSysCache(tuple);
 }
 
+/* Reads the table's storage and subscriptions as they are now, without locking it. */
 static Target
 read_target(Oid subid, Oid relid)
 {

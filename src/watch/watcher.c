@@ -286,6 +286,10 @@ conclude(SyncpoolWatchRecord *doubt, const SyncpoolCompared *table, long took)
 	syncpool_xact_commit();
 }
 
+/*
+ * Compares the tables that are in doubt once the apply worker has passed the position,
+ * inserts the rows that they lack, and stores their new standings.
+ */
 static void
 settle(List *doubts, XLogRecPtr position)
 {
@@ -323,6 +327,7 @@ settle(List *doubts, XLogRecPtr position)
 	}
 }
 
+/* The watcher's whole job: one look at the publisher, and settling the doubts that it leaves. */
 static void
 watch(void *subid)
 {
