@@ -16,7 +16,6 @@
 #include "apply/applier.h"
 #include "base/stop_point.h"
 #include "compat.h"
-#include "pool/state.h"
 
 /* In the apply worker. */
 static volatile SyncpoolApplier *my_entry = NULL;

@@ -13,7 +13,6 @@
 #include "replication/logicalrelation.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
-#include "utils/rel.h"
 
 #include "apply/change.h"
 #include "apply/missed.h"

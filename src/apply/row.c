@@ -16,7 +16,6 @@
 #include "executor/executor.h"
 #include "libpq/pqformat.h"
 #include "optimizer/optimizer.h"
-#include "replication/logicalrelation.h"
 #include "rewrite/rewriteHandler.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"

@@ -20,7 +20,6 @@
 #include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
-#include "utils/timestamp.h"
 
 #include "apply/applier.h"
 #include "apply/keyless.h"

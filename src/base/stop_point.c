@@ -18,7 +18,6 @@
 #include <unistd.h>
 
 #include "nodes/pg_list.h"
-#include "nodes/value.h"
 #include "utils/memutils.h"
 
 #include "base/wait.h"

@@ -8,7 +8,6 @@
 #include "miscadmin.h"
 #include "storage/lock.h"
 #include "storage/lwlock.h"
-#include "utils/memutils.h"
 #include "utils/resowner.h"
 #include "utils/snapmgr.h"
 

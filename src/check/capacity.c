@@ -9,9 +9,7 @@
  */
 #include "postgres.h"
 
-#include "access/genam.h"
 #include "access/htup_details.h"
-#include "access/table.h"
 #include "postmaster/bgworker.h"
 #include "storage/proc.h"
 #include "utils/builtins.h"

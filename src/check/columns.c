@@ -17,7 +17,6 @@
 #include "utils/timestamp.h"
 
 #include "check/check.h"
-#include "compat.h"
 
 #define UNLIMITED PG_INT32_MAX
 

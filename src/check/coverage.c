@@ -9,12 +9,9 @@
 #include "postgres.h"
 
 #include "access/relation.h"
-#include "catalog/pg_sequence.h"
-#include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
-#include "utils/syscache.h"
 
 #include "base/system.h"
 #include "catalog/records.h"

@@ -14,7 +14,6 @@
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
-#include "check/local.h"
 #include "check/schema.h"
 #include "check/switchover.h"
 #include "compat.h"

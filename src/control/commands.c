@@ -14,7 +14,6 @@
 #include "commands/defrem.h"
 #include "commands/extension.h"
 #include "tcop/utility.h"
-#include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/timestamp.h"
 
@@ -168,8 +167,7 @@ drop_subscription(const Utility *utility, const DropSubscriptionStmt *statement)
 
 	/*
 	 * Undoing a split copy of release 1.0 comes before the statement.  It can take long or
-	 * fail, and after the statement
-	 * the subscription's own slot would be gone for good.
+	 * fail, and after the statement the subscription's own slot would be gone for good.
 	 */
 	if (syncpool_legacy_tables(subid) != NIL && !XactReadOnly &&
 		object_ownercheck(SubscriptionRelationId, subid, GetUserId()))

@@ -6,7 +6,6 @@
 
 #include "access/xact.h"
 #include "catalog/namespace.h"
-#include "tcop/utility.h"
 #include "utils/lsyscache.h"
 
 #include "base/system.h"
@@ -15,7 +14,6 @@
 #include "compat.h"
 #include "control/handover.h"
 #include "pool/request.h"
-#include "pool/state.h"
 #include "sql/access.h"
 #include "sync/state.h"
 #include "target/origin.h"

@@ -9,11 +9,8 @@
 #include "postgres.h"
 
 #include "catalog/pg_extension.h"
-#include "replication/slot.h"
 #include "storage/lmgr.h"
-#include "utils/builtins.h"
 #include "utils/lsyscache.h"
-#include "utils/timestamp.h"
 
 #include "base/stop_point.h"
 #include "catalog/repairs.h"

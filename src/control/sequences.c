@@ -15,13 +15,11 @@
 #include "funcapi.h"
 #include "storage/bufmgr.h"
 #include "storage/lmgr.h"
-#include "tcop/utility.h"
 #include "utils/fmgrprotos.h"
 #include "utils/rel.h"
 #include "utils/resowner.h"
 #include "utils/syscache.h"
 
-#include "catalog/records.h"
 #include "compat.h"
 #include "control/sequences.h"
 #include "sql/access.h"

@@ -26,7 +26,6 @@
 #include "storage/lock.h"
 #include "utils/guc.h"
 #include "utils/inval.h"
-#include "utils/rel.h"
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 

@@ -18,7 +18,6 @@
 #include "utils/jsonb.h"
 #include "utils/memutils.h"
 
-#include "compat.h"
 #include "follow/follow.h"
 
 PG_FUNCTION_INFO_V1(syncpool_pick_statement);

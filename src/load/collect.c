@@ -9,7 +9,6 @@
 
 #include "libpq/pqformat.h"
 #include "utils/memutils.h"
-#include "utils/timestamp.h"
 
 #include "base/stop_point.h"
 #include "base/xact.h"

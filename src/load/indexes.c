@@ -4,12 +4,8 @@
  */
 #include "postgres.h"
 
-#include "access/genam.h"
-#include "access/table.h"
 #include "catalog/pg_am.h"
-#include "nodes/makefuncs.h"
 #include "storage/lmgr.h"
-#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
@@ -22,7 +18,6 @@
 #include "server/index.h"
 #include "server/swap.h"
 #include "session/session.h"
-#include "target/table.h"
 
 enum
 {

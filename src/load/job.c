@@ -9,7 +9,6 @@
 #include "postgres.h"
 
 #include "storage/lmgr.h"
-#include "utils/timestamp.h"
 
 #include "base/stop_point.h"
 #include "base/xact.h"

@@ -12,7 +12,6 @@
 #include "access/xact.h"
 #include "storage/lmgr.h"
 #include "utils/lsyscache.h"
-#include "utils/rel.h"
 #include "utils/syscache.h"
 
 #include "catalog/store.h"

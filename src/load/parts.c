@@ -8,7 +8,6 @@
 #include "postgres.h"
 
 #include "catalog/pg_am.h"
-#include "nodes/makefuncs.h"
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
 

@@ -34,7 +34,6 @@
 #include "utils/timestamp.h"
 
 #include "base/stop_point.h"
-#include "catalog/store.h"
 #include "compat.h"
 #include "load/stage.h"
 #include "server/pages.h"

@@ -8,12 +8,6 @@
  */
 #include "postgres.h"
 
-#include "access/genam.h"
-#include "access/htup_details.h"
-#include "access/table.h"
-#include "utils/fmgroids.h"
-#include "utils/pg_lsn.h"
-#include "utils/rel.h"
 #include "utils/snapmgr.h"
 
 #include "base/error.h"

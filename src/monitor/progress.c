@@ -14,10 +14,7 @@
 
 #include <math.h>
 
-#include "access/genam.h"
-#include "access/table.h"
 #include "catalog/pg_index.h"
-#include "utils/fmgroids.h"
 #include "utils/timestamp.h"
 
 #include "base/system.h"

@@ -9,7 +9,6 @@
 #include "postgres.h"
 
 #include "access/xlog.h"
-#include "utils/builtins.h"
 #include "utils/timestamp.h"
 
 #include "apply/missed.h"
@@ -21,7 +20,6 @@
 #include "monitor/status.h"
 #include "publisher/connection.h"
 #include "publisher/quote.h"
-#include "publisher/slot.h"
 #include "target/origin.h"
 #include "watch/watch.h"
 

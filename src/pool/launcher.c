@@ -9,8 +9,6 @@
  */
 #include "postgres.h"
 
-#include "access/heapam.h"
-#include "access/tableam.h"
 #include "access/xact.h"
 #include "postmaster/bgworker.h"
 #include "postmaster/interrupt.h"

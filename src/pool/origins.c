@@ -12,11 +12,8 @@
 #include "postgres.h"
 
 #include "executor/executor.h"
-#include "funcapi.h"
-#include "replication/origin.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
-#include "utils/timestamp.h"
 
 #include "base/wait.h"
 #include "compat.h"

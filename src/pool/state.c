@@ -10,7 +10,6 @@
 #include "access/xlog.h"
 #include "miscadmin.h"
 #include "replication/logicallauncher.h"
-#include "replication/walreceiver.h"
 #include "mb/pg_wchar.h"
 #include "storage/ipc.h"
 #include "storage/shmem.h"

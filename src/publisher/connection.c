@@ -19,9 +19,7 @@
 #include "mb/pg_wchar.h"
 #include "replication/walreceiver.h"
 #include "storage/fd.h"
-#include "utils/builtins.h"
 #include "utils/memutils.h"
-#include "utils/timestamp.h"
 
 #include "compat.h"
 #include "publisher/connection.h"

@@ -18,11 +18,9 @@
  */
 #include "postgres.h"
 
-#include "access/transam.h"
 #include "nodes/value.h"
 
 #include "base/stop_point.h"
-#include "compat.h"
 #include "publisher/db.h"
 #include "publisher/planning.h"
 #include "publisher/quote.h"

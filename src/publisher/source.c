@@ -8,7 +8,6 @@
 
 #include "access/htup_details.h"
 #include "catalog/pg_class.h"
-#include "utils/builtins.h"
 
 #include "compat.h"
 #include "publisher/db.h"

@@ -13,10 +13,8 @@
 #include "executor/executor.h"
 #include "mb/pg_wchar.h"
 #include "port/pg_bswap.h"
-#include "utils/date.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
-#include "utils/timestamp.h"
 #include "utils/uuid.h"
 
 #include "compat.h"

@@ -8,9 +8,7 @@
 #include "storage/proc.h"
 #include "utils/lsyscache.h"
 
-#include "base/stop_point.h"
 #include "base/xact.h"
-#include "compat.h"
 #include "sync/state.h"
 #include "target/lock.h"
 #include "target/table.h"

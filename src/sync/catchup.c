@@ -27,7 +27,6 @@
 #include "sync/state.h"
 #include "target/lock.h"
 #include "target/truncate.h"
-#include "target/scope.h"
 #include "target/table.h"
 
 /* Versions of a hot row cannot be pruned before their transaction commits. */

@@ -9,7 +9,6 @@
 #include "base/stop_point.h"
 #include "base/system.h"
 #include "base/xact.h"
-#include "compat.h"
 #include "sync/repair.h"
 #include "sync/state.h"
 

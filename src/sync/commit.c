@@ -5,12 +5,10 @@
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "storage/proc.h"
 #include "utils/timestamp.h"
 
 #include "base/stop_point.h"
 #include "base/xact.h"
-#include "compat.h"
 #include "sync/state.h"
 #include "target/scope.h"
 #include "target/table.h"

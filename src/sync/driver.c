@@ -10,7 +10,6 @@
 
 #include "base/stop_point.h"
 #include "base/xact.h"
-#include "compat.h"
 #include "sync/cutover.h"
 #include "sync/repair.h"
 #include "sync/rounds.h"

@@ -7,11 +7,9 @@
 #include "apply/applier.h"
 #include "base/stop_point.h"
 #include "base/xact.h"
-#include "compat.h"
 #include "publisher/slot.h"
 #include "sync/state.h"
 #include "target/origin.h"
-#include "target/table.h"
 
 /*
  * The cutover takes the publisher's position to be past all that the apply

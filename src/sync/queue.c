@@ -5,7 +5,6 @@
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "replication/walreceiver.h"
 
 #include "load/parts.h"
 #include "sync/batch.h"

@@ -11,7 +11,6 @@
 
 #include "base/error.h"
 #include "base/xact.h"
-#include "compat.h"
 #include "load/stage.h"
 #include "sync/errors.h"
 #include "sync/state.h"

@@ -12,7 +12,6 @@
 #include "base/stop_point.h"
 #include "base/xact.h"
 #include "catalog/repairs.h"
-#include "compat.h"
 #include "load/legacy.h"
 #include "load/load.h"
 #include "sync/state.h"

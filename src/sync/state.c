@@ -23,7 +23,6 @@
 
 #include "storage/proc.h"
 #include "utils/builtins.h"
-#include "utils/memutils.h"
 
 #include "base/system.h"
 #include "compat.h"

@@ -13,7 +13,6 @@
 #include "miscadmin.h"
 #include "storage/bufmgr.h"
 #include "utils/array.h"
-#include "utils/rel.h"
 
 #include "server/presort.h"
 

@@ -21,7 +21,6 @@
 #include "utils/bytea.h"
 #include "utils/lsyscache.h"
 
-#include "compat.h"
 #include "verify/column.h"
 
 /* One conversion, for attempt(). */

@@ -40,7 +40,6 @@
 
 #include "access/xlog.h"
 #include "storage/lwlock.h"
-#include "storage/proc.h"
 #include "utils/builtins.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"

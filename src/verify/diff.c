@@ -16,7 +16,6 @@
 #include "utils/jsonb.h"
 #include "utils/lsyscache.h"
 
-#include "compat.h"
 #include "sql/access.h"
 #include "verify/differences.h"
 

@@ -20,7 +20,6 @@
 
 #include "common/hashfn.h"
 #include "port/pg_bswap.h"
-#include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/uuid.h"
 

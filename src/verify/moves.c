@@ -15,7 +15,6 @@
 #include "utils/memutils.h"
 
 #include "base/system.h"
-#include "compat.h"
 #include "publisher/slot.h"
 #include "session/session.h"
 #include "verify/moves.h"

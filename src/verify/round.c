@@ -9,7 +9,6 @@
 #include "postgres.h"
 
 #include "utils/memutils.h"
-#include "utils/timestamp.h"
 
 #include "base/xact.h"
 #include "compat.h"

@@ -21,7 +21,6 @@
 #include "storage/proc.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
-#include "utils/timestamp.h"
 
 #include "compat.h"
 #include "verify/pass.h"

@@ -22,7 +22,6 @@
 
 #include "base/settings.h"
 #include "base/stop_point.h"
-#include "compat.h"
 #include "publisher/planning.h"
 #include "publisher/quote.h"
 #include "verify/pass.h"

@@ -21,9 +21,6 @@
 #include "catalog/pg_class.h"
 #include "common/hashfn.h"
 #include "nodes/value.h"
-#include "pgstat.h"
-#include "utils/builtins.h"
-#include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
 #include "base/stop_point.h"

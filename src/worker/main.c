@@ -4,7 +4,6 @@
  */
 #include "postgres.h"
 
-#include "mb/pg_wchar.h"
 #include "pgstat.h"
 #include "postmaster/bgworker.h"
 #include "postmaster/interrupt.h"
@@ -16,7 +15,6 @@
 
 #include "base/stop_point.h"
 #include "base/xact.h"
-#include "compat.h"
 #include "load/job.h"
 #include "load/parts.h"
 #include "sync/batch.h"
