@@ -5,7 +5,8 @@
  * The model has what pg_dump and pg_dumpall --globals-only would print, within
  * the scope, in a form that a dump and restore or another version leaves alone.
  * It does not have contents: rows, values of sequences, or large objects.  An
- * extension stands for its objects, apart from their privileges.
+ * extension stands for its objects, apart from their privileges and what has been
+ * altered by hand.
  *
  * The queries in queries/model return one row for each object, with these columns:
  *

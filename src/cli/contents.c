@@ -6,9 +6,9 @@
  * and for what the extension cannot decide.
  *
  * A table that was found equal stays so as long as only replication writes to it,
- * and neither its signature (program/signatures.sql) nor the receiving server's
- * timeline changes.  That server's state has a key of both signatures for each
- * such table, by which --verify=changed passes over it.
+ * and its signature (program/signatures.sql) changes on neither server.  The
+ * receiver's state has a key of both signatures for each such table, by which
+ * --verify=changed passes over it.
  */
 #include "postgres_fe.h"
 

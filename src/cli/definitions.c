@@ -219,22 +219,24 @@ definitions_accept_first(Server *source, Server *target)
 	state_save(target);
 }
 
-static void
-ask_version(Server *server, bool sends)
+/* The version is of the moment at which the server gets this, and not of when it has a plan. */
+void
+definitions_ask_version(Server *server, bool sends)
 {
-	send_query(server, psprintf("SELECT concat_ws(' ', (%s), (%s)) AS version",
+	send_query(server, psprintf("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ;"
+								"SELECT concat_ws(' ', (%s), (%s)) AS version",
 								sql_of(server, "catalog_version"),
 								sql_of(server, "program/proof_version", "sends",
 									   sends ? "true" : "false")));
 }
 
-static char *
-collect_version(Server *server)
+char *
+definitions_collect_version(Server *server)
 {
 	return syncpool_get(collect_rows(server), 0, "version");
 }
 
-/* Both servers work at the same time.  The sender's includes what its fence replaces. */
+/* Both servers work at the same time. */
 Versions
 definitions_versions(const Pair *pair)
 {
@@ -242,11 +244,12 @@ definitions_versions(const Pair *pair)
 	State open;
 
 	fence_read_open(pair->from, &open);
-	ask_version(pair->from, true);
-	ask_version(pair->to, false);
-	versions.from = psprintf("%s %d %s", collect_version(pair->from), open.open_limit,
-							 open.open_read_only ? open.open_read_only : "");
-	versions.to = collect_version(pair->to);
-	versions.fence = ask(pair->to, "SELECT xmin FROM pg_database WHERE oid = " THIS_DATABASE);
+	definitions_ask_version(pair->from, true);
+	definitions_ask_version(pair->to, false);
+	versions.from = definitions_collect_version(pair->from);
+	versions.to = definitions_collect_version(pair->to);
+	versions.fences =
+		psprintf("%d %s %s", open.open_limit, open.open_read_only ? open.open_read_only : "",
+				 ask(pair->to, "SELECT xmin FROM pg_database WHERE oid = " THIS_DATABASE));
 	return versions;
 }

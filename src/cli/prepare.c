@@ -104,7 +104,7 @@ is_proof_current(Move *move)
 	SyncpoolFindings findings = {0};
 
 	if (strcmp(versions.from, move->versions.from) != 0 ||
-		strcmp(versions.fence, move->versions.fence) != 0)
+		strcmp(versions.fences, move->versions.fences) != 0)
 		return false;
 	if (strcmp(versions.to, move->versions.to) == 0)
 		return true;
@@ -113,6 +113,8 @@ is_proof_current(Move *move)
 	if (findings.errors == 0)
 		contents_compare(&move->pair, move->carry.tables, Max(options.verify, VERIFY_CHANGED),
 						 &findings);
+	if (findings.errors > 0 && move->pair.from->state.fenced)
+		print_findings(&findings);
 	return findings.errors == 0;
 }
 

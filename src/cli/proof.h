@@ -36,12 +36,14 @@ typedef struct Versions
 {
 	const char *from;
 	const char *to;
-	const char *fence; /* of "to", whose writers are not noted while it is lifted */
+	const char *fences; /* what that of "from" replaces; and that of "to" has stood throughout */
 } Versions;
 
 /* definitions.c */
 extern void definitions_compare(const Pair *pair, SyncpoolFindings *findings);
 extern void definitions_accept_first(Server *source, Server *target);
+extern void definitions_ask_version(Server *server, bool sends);
+extern char *definitions_collect_version(Server *server);
 extern Versions definitions_versions(const Pair *pair);
 
 /* contents.c */

@@ -203,6 +203,15 @@ drain(void)
 	stop_point("carried");
 }
 
+static void
+refuse_on_changes(const Server *to, const SyncpoolFindings *findings)
+{
+	print_findings(findings);
+	if (findings->errors > 0)
+		refuse("Run the same command again.", "the %s has changed since the comparison",
+			   to->db.label);
+}
+
 /* Step 4. */
 static void
 confirm(Move *move)
@@ -216,17 +225,17 @@ confirm(Move *move)
 		refuse("Only a superuser or a background worker can do that.  Stop it, and try again.",
 			   "something has written to the %s after writes were stopped: %s",
 			   pair->from->db.label, written);
-	(void) contents_check_history(pair, false, &findings);
 	readiness_check_tables(pair->to, pair->to == pair->target, move->carry.tables, &findings);
-	print_findings(&findings);
-	if (findings.errors > 0)
-		refuse("Run the same command again.", "the %s has changed since the comparison",
-			   pair->to->db.label);
+	refuse_on_changes(pair->to, &findings);
 	if (!is_proof_current(move))
 		refuse("Run the same command again.",
 			   "a definition, role or setting has changed since the comparison");
 	carry_sequences(&move->carry);
 	advance_way_back(move);
+
+	/* Only now, since the way back has just passed over any stray write. */
+	(void) contents_check_history(pair, false, &findings);
+	refuse_on_changes(pair->to, &findings);
 	confirm_synchronous_commit(pair->to);
 }
 
@@ -312,16 +321,20 @@ move_application(void)
 			   run_state.count > 1 ? psprintf(" in database \"%s\"", move->pair.to->dbname) : "",
 			   now() - started);
 	fflush(stdout);
+
+	/* For conclude().  The hook need not wait for this, and may change roles there. */
+	foreach_pending()
+		definitions_ask_version(move->pair.from, true);
 	stop_point("committed");
 }
 
 /*
- * Nothing keeps a superuser from a sequence or a large object, and the last pass has
+ * Nothing keeps a superuser from a sequence, a large object or DDL, and the last pass has
  * relied on statistics.  So with the application running again we read all that once
- * more, before the way back can change it.  What we find stays in the state.
+ * more, before the way back can change it.  The writes that we find stay in the state.
  */
 static void
-audit(Move *move)
+audit(Move *move, bool redefined)
 {
 	Server *from = move->pair.from;
 	char *objects = from->state.stopped_by ? guard_objects_version(from) : from->state.objects;
@@ -331,6 +344,8 @@ audit(Move *move)
 		objects = from->state.objects = "changed";
 	(void) contents_check_history(&(Pair){move->pair.to, from, move->pair.target}, true, &findings);
 	from->state.objects = objects;
+	if (redefined)
+		definitions_compare(&move->pair, &findings);
 	if (findings.errors == 0)
 		return;
 	print_findings(&findings);
@@ -345,6 +360,8 @@ conclude(Move *move)
 {
 	Server *from = move->pair.from;
 	Server *to = move->pair.to;
+	bool redefined = !move->done &&
+					 strcmp(definitions_collect_version(from), move->versions.from) != 0;
 	bool way_back = subscription_exists(from) && slot_exists(to);
 
 	/* A failover must not take back the commit point once the slot is gone. */
@@ -356,7 +373,7 @@ conclude(Move *move)
 
 	/* First, so that nothing that goes back can come here again. */
 	subscription_retire(to, from);
-	audit(move);
+	audit(move, redefined);
 
 	/* Before any other DDL there, which could fire the application's event triggers. */
 	if (way_back)

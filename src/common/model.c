@@ -24,6 +24,7 @@
 static const SyncpoolKind kinds[] = {
 	{"access method"},
 	{"aggregate"},
+	{"alteration", PROPERTY},
 	{"attribute"},
 	{"cast"},
 	{"collation"},
@@ -83,8 +84,9 @@ static const char *const notes[] = {
 	[SYNCPOOL_NOTE_CONNECTED] = "connected",
 };
 
-static const char *const queries[] = {"model/tables",  "model/indexes", "model/types",
-									  "model/objects", "model/globals", "model/properties"};
+static const char *const queries[] = {"model/tables",	  "model/indexes", "model/types",
+									  "model/objects",	  "model/globals", "model/properties",
+									  "model/alterations"};
 
 /* An object, until it has been linked to its parent. */
 typedef struct Row

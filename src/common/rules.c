@@ -81,6 +81,7 @@ static const Rule rules[] = {
 	/* The stream */
 	{"slot", "slot", SENDER, AT(STREAM) | AT(LATER_RUN)},
 	{"publication", "publication", SENDER, AT(STREAM)},
+	{"subscription", "publication", RECEIVER, AT(STREAM)},
 	{"disabled", "disabled", RECEIVER, AT(STREAM)},
 	{"prepared", "prepared", SENDER, AT(SWITCHOVER) | AT(FUNCTION)},
 	{"prepared", "prepared", RECEIVER, AT(SWITCHOVER)},

@@ -92,6 +92,17 @@ $output = cli_ok(
 admin($m, 'source',
 	'ALTER EXTENSION ' . ($output =~ /Bring extension (\S+) to the same version/)[0] . ' UPDATE');
 
+my $protect = <<~'SQL';
+	ALTER TABLE spatial_ref_sys ENABLE ROW LEVEL SECURITY;
+	CREATE POLICY own ON spatial_ref_sys USING (srid > 0);
+	CREATE INDEX by_name ON spatial_ref_sys (auth_name);
+	SQL
+admin($m, 'target', $protect);
+cli_ok(
+	$m, 'switchover', 2,
+	qr/alteration of index.*by_name.*alteration of policy own.*ENABLE ROW LEVEL/s,
+	"what was added to an extension's table");
+admin($m, 'source', $protect);
 cli_ok($m, 'switchover --reverse', 0, qr/writes now/, 'switchover');
 admin($m, 'target', "INSERT INTO places VALUES (2, 'SRID=4326;POINT(11 51)')");
 is( admin($m, 'target', 'SELECT count(*) FROM cron.job; SELECT count(*) FROM partman.part_config'),

@@ -31,6 +31,10 @@ $writer->query_until(qr/1/, "UPDATE slow SET n = 1 RETURNING n \\watch 0.1\n");
 my ($seconds) =
   cli_ok($m, 'switchover --dry-run', 0, qr/would stop/, 'a dry run') =~ /about ([\d.]+) s/;
 cmp_ok($seconds, '>=', 1, 'counts on copying a busy table again');
+like(
+	cli_ok($m, 'switchover --timeout=900ms', 2, qr/longer than --timeout/, 'too long a copy'),
+	qr/\A(?!.*stopping writes)/s,
+	'stops no writes');
 $writer->{run}->kill_kill;
 admin($m, $_, 'DROP TABLE slow') for qw(target source);
 

@@ -84,6 +84,13 @@ like(
 	'a silent connection');
 only_open_ok($m, 'source', 'a silent connection');
 thaw_process($frozen);
+like(
+	disturbed($m, 'fenced', sub { $freeze->(); $_[0]{harness}->signal('INT') }, '--timeout=1h'),
+	qr/\A1 .*interrupted.*takes writes again/s,
+	'Ctrl-C with a silent connection');
+only_open_ok($m, 'source', 'Ctrl-C');
+thaw_process($frozen);
+cli_ok($m, 'rollback', 2, qr/no switchover to roll back/, 'which leaves no lock behind');
 
 # An apply worker that fails is named as the cause.
 admin($m, 'target', "ALTER TABLE journal ADD CONSTRAINT objection CHECK (token <> 'bad')");

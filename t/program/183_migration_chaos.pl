@@ -5,7 +5,7 @@
 # changes are followed and nobody writes to the closed server, it must end equal.
 #
 # SYNCPOOL_CHAOS_EVENTS is the number of events in each of the two modes, and
-# SYNCPOOL_CHAOS_SEED chooses them.
+# SYNCPOOL_CHAOS_SEED chooses them.  SYNCPOOL_CHAOS_FOLLOW, 0 or 1, runs only that mode.
 #
 # Needs servers: 15
 # Slow
@@ -168,12 +168,12 @@ sub view_rows
 		SQL
 }
 
-srand $seed;
-for my $following (0, 1)
+for my $following (defined $ENV{SYNCPOOL_CHAOS_FOLLOW} ? $ENV{SYNCPOOL_CHAOS_FOLLOW} : (0, 1))
 {
 	my @options = $following ? () : '--no-follow-schema';
 	my $mode = $following ? 'following' : 'not following';
 
+	srand 2 * $seed + $following;
 	begin_migration(@options);
 	for (my $left = $events; $left > 0;)
 	{
@@ -181,6 +181,7 @@ for my $following (0, 1)
 		my $disturbed = grep { happen($following) } 1 .. $count;
 
 		$left -= $count;
+		note "$mode: $left events are left";
 
 		# A crash or a change may have left replication or a table's sync to be caught up.
 		my $tries = 0;

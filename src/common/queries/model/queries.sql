@@ -27,14 +27,7 @@ WHERE rulename <> '_RETURN' AND abs(hashoid(o.oid) % :'slices') = :'slice'
 
 UNION ALL
 SELECT o.tableoid || '/' || o.oid, '1259/' || polrelid, 'policy',
-       format('%I on %s', polname, polrelid::regclass),
-       concat_ws(' ', CASE WHEN polpermissive THEN 'AS PERMISSIVE' ELSE 'AS RESTRICTIVE' END, 'FOR',
-           CASE polcmd WHEN 'r' THEN 'SELECT' WHEN 'a' THEN 'INSERT' WHEN 'w' THEN 'UPDATE'
-                       WHEN 'd' THEN 'DELETE' ELSE 'ALL' END, 'TO',
-           (SELECT string_agg(CASE x WHEN 0 THEN 'PUBLIC' ELSE x::regrole::text END, ', '
-                              ORDER BY pg_get_userbyid(x)) FROM unnest(polroles) x),
-           'USING (' || pg_get_expr(polqual, polrelid) || ')',
-           'WITH CHECK (' || pg_get_expr(polwithcheck, polrelid) || ')'), NULL, NULL
+       format('%I on %s', polname, polrelid::regclass), :policy, NULL, NULL
 FROM pg_policy o,
      LATERAL (SELECT FROM :relations r WHERE oid = polrelid AND NOT in_extension OFFSET 0) r
 WHERE abs(hashoid(o.oid) % :'slices') = :'slice'

@@ -1,7 +1,7 @@
 -- For each table, a text that changes with whatever could change its rows past
 -- replication, or the meaning of those that are sent: its name, files, columns
 -- and their types and functions, triggers, parents and place in our publication, and the
--- stream itself.  A server that has been down may have been restored from a copy of its files.
+-- stream itself.
 \ir ../setup.psql
 SELECT name, r.oid, relkind = 'r' AS is_plain, a.*,
        concat_ws(' ', r.oid, relfilenode, (SELECT xmin FROM pg_type WHERE oid = reltype),
@@ -19,8 +19,7 @@ SELECT name, r.oid, relkind = 'r' AS is_plain, a.*,
             WHERE typrelid >= 16384 AND ARRAY[t.oid, typarray] && ARRAY(
                 SELECT DISTINCT refobjid FROM pg_depend
                 WHERE refclassid = 'pg_type'::regclass AND deptype = 'n'
-                  AND classid IN ('pg_class'::regclass, 'pg_type'::regclass))),
-           pg_postmaster_start_time(), :timeline) AS signature
+                  AND classid IN ('pg_class'::regclass, 'pg_type'::regclass)))) AS signature
 FROM :relations r, LATERAL (
     SELECT coalesce(array_agg(quoted ORDER BY attname) FILTER (WHERE attgenerated = ''), '{}') AS columns,
            coalesce(array_agg(quoted ORDER BY attname), '{}') AS stored_columns,

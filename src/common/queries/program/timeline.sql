@@ -1,3 +1,3 @@
 -- The timeline that this server is writing.
 \ir ../setup.psql
-SELECT :timeline AS timeline;
+SELECT ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::int AS timeline;

@@ -1,21 +1,12 @@
 -- What the application has made where pg_dump does not look, and neither does the model.
---
--- An object has been added to an extension by hand if it became a member later than it was
--- created, and later than the extension last changed.  After pg_upgrade that is true of all members.
 \ir ../setup.psql
-WITH members AS MATERIALIZED (
-    SELECT classid, objid, extname, d.xmin, d.cmin, age(d.xmin) < age(e.xmin) AS is_later
-    FROM pg_extension e JOIN pg_depend d ON (refclassid, refobjid, deptype) = (e.tableoid, e.oid, 'e')
-    WHERE e.oid IN (SELECT oid FROM :extensions x) AND objid >= 16384),
-found (classid, objid, place, remedy) AS (
+WITH found (classid, objid, place, remedy) AS (
     SELECT classid, objid, format('has been added to extension "%s"', extname),
            format('Run ALTER EXTENSION %I DROP for it', extname)
-    FROM members m
-    WHERE is_later AND extname IN (SELECT extname FROM members WHERE NOT is_later)
-      AND NOT EXISTS (SELECT FROM pg_depend d WHERE (classid, objid) = (m.classid, m.objid) AND deptype <> 'e'
-                        AND d.xmin = m.xmin AND (d.cmin = m.cmin OR deptype = 'i'))
-      AND (classid <> 'pg_type'::regclass OR NOT EXISTS (
-           SELECT FROM pg_depend WHERE (classid, objid, deptype) = (m.classid, m.objid, 'i')))
+    FROM :members m
+    WHERE age(xmin) < extension_age AND NOT is_native
+      AND NOT EXISTS (SELECT FROM pg_depend d WHERE (classid, objid, deptype) = (m.classid, m.objid, 'i')
+                        AND (d.xmin = m.xmin OR classid = 'pg_type'::regclass))
       AND (classid <> 'pg_class'::regclass OR objid IN (SELECT oid FROM :relations r))
     UNION ALL
     SELECT classid, objid, 'is in a schema of the system', 'Move it to another schema'
