@@ -33,14 +33,14 @@ admin($m, 'source', <<~'SQL');
 	CREATE TABLE replaced AS SELECT 'old' AS name;
 	CREATE TABLE left_hand AS SELECT 'left' AS name;
 	CREATE TABLE right_hand AS SELECT 'right' AS name;
-	CREATE FUNCTION object() RETURNS bool LANGUAGE plpgsql AS $$BEGIN
+	CREATE FUNCTION object(text) RETURNS bool IMMUTABLE LANGUAGE plpgsql AS $$BEGIN
 		IF pg_replication_origin_session_is_setup() THEN RAISE 'objection'; END IF;
 		RETURN true;
 	END$$;
-	ALTER TABLE replaced ADD CONSTRAINT object CHECK (object());
+	CREATE INDEX object ON replaced (object(name));
 	SQL
 cli_ok($m, 'migrate', 1, qr/table public.replaced: .*objection/, 'a table that keeps failing');
-admin($m, $_, 'ALTER TABLE replaced DROP CONSTRAINT object') for qw(source target);
+admin($m, $_, 'DROP INDEX object') for qw(source target);
 cli_ok($m, 'migrate', 0, qr/verified/, 'is synced once the cause is gone');
 
 admin($m, 'source', <<~'SQL');

@@ -126,7 +126,7 @@ admin($m, 'target', <<~'SQL');
 	ALTER TABLE places DROP CONSTRAINT places_pkey, ADD PRIMARY KEY (id);
 	ALTER TABLE log DROP CONSTRAINT log_note_check;
 	SQL
-cli_ok($m, 'migrate --no-schema', 0, qr/verified/, 'a schema of its own');
+cli_ok($m, 'migrate --no-schema --no-follow-schema', 0, qr/verified/, 'a schema of its own');
 $output = cli_ok(
 	$m, 'switchover --reverse',
 	2,

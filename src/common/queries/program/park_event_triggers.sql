@@ -1,5 +1,6 @@
 -- Parks the event triggers that this transaction has restored, before its next
 -- statement can fire them.  They come back like those of parkable.sql.
+\ir ../setup.psql
 DO $$
 DECLARE
     statement text;
