@@ -5,8 +5,9 @@
 \if :{?given} \else \set given [] \endif
 WITH given AS (
     SELECT c.oid AS relid, was, by_capture
-    FROM json_to_recordset(:'given') g (name text, was text, by_capture text)
-    JOIN pg_class c ON c.oid = to_regclass(name) AND relreplident = 'f'),
+    FROM json_to_recordset(:'given') g (name text, was text, by_capture text),
+         LATERAL (SELECT oid, relreplident FROM pg_class WHERE oid = to_regclass(name) OFFSET 0) c
+    WHERE relreplident = 'f'),
 captured AS (
     INSERT INTO syncpool_migration.identities SELECT relid, was::"char" FROM given WHERE by_capture::bool
     ON CONFLICT DO NOTHING)

@@ -3,5 +3,6 @@
 \if :{?identities} \else \set identities [] \endif
 SELECT name, was, by_capture
 FROM (SELECT relid, was, false FROM json_to_recordset(:'identities') i (relid oid, was text)
-      UNION SELECT relid, own::text, true FROM syncpool_migration.identities) i (relid, was, by_capture)
-JOIN :relations c ON c.oid = relid AND relreplident = 'f';
+      UNION SELECT relid, own::text, true FROM syncpool_migration.identities) i (relid, was, by_capture),
+     LATERAL (SELECT * FROM :relations r WHERE r.oid = relid OFFSET 0) c
+WHERE relreplident = 'f';
