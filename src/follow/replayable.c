@@ -11,6 +11,7 @@
 #include "nodes/parsenodes.h"
 #include "parser/parser.h"
 #include "parser/scanner.h"
+#include "utils/builtins.h"
 
 #include "follow/follow.h"
 
@@ -142,18 +143,129 @@ replace(Token *first, const Token *end, const char *text)
 		token->instead = token == first ? text : "";
 }
 
+/* Would the statement be valid with this text in place of the token? */
+static bool
+may_replace(const Statement *s, Token *token, const char *text)
+{
+	bool valid;
+
+	token->instead = text;
+	valid = syncpool_parse_or_nil(edited_text(s)) != NIL;
+	token->instead = NULL;
+	return valid;
+}
+
 /* SESSION_USER names a role, and is no expression, where CURRENT_DATE cannot take its place. */
 static void
 name_session_user(const Statement *s)
 {
 	for (Token *token = s->tokens; token < s->end; token++)
 	{
-		if (!is_keyword(token, "session_user"))
-			continue;
-		token->instead = "CURRENT_DATE";
-		token->instead = syncpool_parse_or_nil(edited_text(s)) ? NULL :
-																 known_value(s, "session_user", "");
+		if (is_keyword(token, "session_user") && !may_replace(s, token, "CURRENT_DATE"))
+			token->instead = known_value(s, "session_user", "");
 	}
+}
+
+/*
+ * Removes each choice of a tablespace; elsewhere the word is a name, and another can take
+ * its place.  Returns false if the statement does nothing else.
+ */
+static bool
+omit_tablespaces(const Statement *s)
+{
+	for (Token *token = s->tokens + 2; token < s->end; token++)
+	{
+		Token *first = token;
+		Token *end = token + 2;
+
+		if (!is_keyword(token, "tablespace") || token->instead || may_replace(s, token, "x"))
+			continue;
+		if (is_keyword(token - 2, "using") && is_keyword(token - 1, "index"))
+			first -= 2;
+		else if (is_keyword(token - 1, "set"))
+			first -= token[-2].kind == ',' ? 2 : 1;
+		if (is_keyword(first, "set") && end->kind == ',')
+			end++;
+		replace(first, end, "");
+		first->instead = " ";
+		if (syncpool_parse_or_nil(edited_text(s)) == NIL)
+			return false;
+	}
+	return true;
+}
+
+/* The first token of the name, perhaps with arguments, that ends before this token. */
+static Token *
+start_of_name(const Statement *s, Token *end)
+{
+	Token *first = end - 1;
+
+	if (first->kind == ')')
+	{
+		for (first = s->tokens; skip(first + 1) != end; first = skip(first))
+			;
+	}
+	while (first[-1].kind == '.')
+		first -= 2;
+	return first;
+}
+
+/*
+ * Has privileges set for each of a list of objects by itself, and passes over those
+ * that do not exist.  The list is the first from the token on, and has "count" elements.
+ */
+static char *
+each_that_exists(const Statement *s, Token *from, int count, const char *absent)
+{
+	Token **starts = palloc((count + 1) * sizeof(Token *));
+	StringInfoData block;
+	Token *next = from;
+
+	for (int i = 1; i < count; i++)
+	{
+		while (next->kind != ',')
+			next = skip(next);
+		starts[i] = ++next;
+	}
+	if (count > 1)
+	{
+		starts[0] = start_of_name(s, starts[1] - 1);
+		for (next++; next->kind == '.' || next->kind == '(';)
+			next = next->kind == '.' ? next + 2 : skip(next);
+		starts[count] = next + 1;
+	}
+
+	initStringInfo(&block);
+	for (int i = 0; i < count; i++)
+	{
+		if (count > 1)
+			replace(starts[0], next,
+					pnstrdup(s->text + starts[i]->offset,
+							 starts[i + 1][-1].offset - starts[i]->offset));
+		appendStringInfo(&block, "BEGIN EXECUTE %s; EXCEPTION WHEN %s THEN END;",
+						 quote_literal_cstr(edited_text(s)), absent);
+	}
+	return psprintf("DO %s", quote_literal_cstr(psprintf("BEGIN %s END", block.data)));
+}
+
+/* For a GRANT, REVOKE or ALTER DEFAULT PRIVILEGES that may name objects which do not move. */
+static char *
+limit_privileges(const Statement *s, const Node *statement)
+{
+	ListCell *cell;
+	int count = 1;
+
+	if (IsA(statement, GrantStmt))
+		return each_that_exists(s, find_keyword(s, "on", 0),
+								list_length(((const GrantStmt *) statement)->objects),
+								"undefined_table OR invalid_schema_name OR undefined_function");
+	foreach(cell, ((const AlterDefaultPrivilegesStmt *) statement)->options)
+	{
+		if (strcmp(lfirst_node(DefElem, cell)->defname, "schemas") == 0)
+			count = list_length((List *) lfirst_node(DefElem, cell)->arg);
+	}
+	return each_that_exists(s, find_keyword(s, "in", 0), count,
+							"invalid_schema_name OR undefined_object");
 }
 
 /* A bound is evaluated once, and may depend on the time or on rows. */
@@ -272,6 +384,10 @@ syncpool_make_replayable(const char *text, Jsonb *known)
 	Statement s = scan(text, known);
 
 	name_session_user(&s);
+	if (known_value(&s, "no tablespaces", "") && !omit_tablespaces(&s))
+		return "";
+	if (known_value(&s, "partial", ""))
+		return limit_privileges(&s, statement);
 	if (IsA(statement, IndexStmt) && ((IndexStmt *) statement)->concurrent)
 		find_keyword(&s, "concurrently", 0)->instead = " ";
 	else if (IsA(statement, AlterTableStmt))

@@ -45,11 +45,13 @@ CREATE FUNCTION syncpool_migration.in_scope(nsp text, type text, names text[]) R
 LANGUAGE plpgsql AS $$
 BEGIN
     RETURN CASE
-        WHEN type ~ '^((foreign )?table|(materialized )?view|sequence|trigger|rule|policy|default v)'
+        WHEN type ~ '^((foreign )?table|(materialized )?view|sequence|trigger|rule|policy|default v|publication rel)'
             THEN syncpool_migration.in_scope(names[1], names[2])
         WHEN type = 'schema' THEN syncpool_migration.in_scope(names[1], NULL)
         WHEN type = 'extension' THEN names[1] <> 'pg_syncpool' AND NOT EXISTS (
             SELECT FROM syncpool_migration.exclusions WHERE kind = type AND names[1] ~ name)
+            AND syncpool_migration.in_scope((SELECT nspname FROM pg_extension JOIN pg_namespace n
+                                             ON n.oid = extnamespace WHERE extname = names[1]::name), NULL)
         ELSE type NOT IN ('subscription', 'large object') AND syncpool_migration.in_scope(nsp, NULL) END;
 END
 $$;
@@ -116,7 +118,7 @@ BEGIN
         RETURN gist;
     END IF;
     SELECT concat(key, string_agg(DISTINCT m[1], ';'), ';') INTO gist FROM regexp_matches(source, concat_ws('|',
-        '\m(?:using|add|default|partition|concurrently|validate\s+constraint|standard_conforming_strings)\M',
+        '\m(?:using|add|default|partition|concurrently|tablespace|validate\s+constraint|standard_conforming_strings)\M',
         '''\s*(?:now|today|tomorrow|yesterday)',
         '[(,]\s*like\s+' || name,
         'detach\s+partition\s+' || name || '\s+(?:concurrently|finalize)',
@@ -300,6 +302,19 @@ DECLARE
     known jsonb := jsonb_build_object('session_user', quote_ident(session->>'user'));
     words text := lower(source COLLATE "C");
 BEGIN
+    IF strpos(words, 'tablespace') > 0 THEN
+        known := known || coalesce((SELECT '{"no tablespaces": ""}'::jsonb FROM syncpool_migration.exclusions
+                                    WHERE kind = 'tablespaces' LIMIT 1), '{}');
+    END IF;
+
+    -- The server does not tell which objects these are about, and some may not move.
+    IF tag IN ('GRANT', 'REVOKE', 'ALTER DEFAULT PRIVILEGES') THEN
+        IF pg_my_temp_schema() <> 0
+           OR EXISTS (SELECT FROM syncpool_migration.exclusions WHERE kind !~ '^table(-data|spaces)') THEN
+            known := known || '{"partial": ""}';
+        END IF;
+    END IF;
+
     IF altered = '{}' IS NOT FALSE OR session->'settings'->>'standard_conforming_strings' = 'off' THEN
         RETURN known;
     END IF;
@@ -396,12 +411,15 @@ BEGIN
                       OR c.object_type = 'LARGE OBJECT';
 
         -- These go with their table.  The other server lacks an index whose build has failed.
-        IF c.type IN ('index', 'statistics object') THEN
+        IF c.type IN ('index', 'statistics object', 'sequence') THEN
             CONTINUE WHEN NOT (
                 SELECT syncpool_migration.in_scope(nspname, relname) AND (valid OR relkind = 'p')
                 FROM (SELECT indrelid, indisvalid FROM pg_index WHERE indexrelid = c.objid AND c.type = 'index'
                       UNION ALL SELECT stxrelid, true FROM pg_statistic_ext
-                      WHERE oid = c.objid AND c.type <> 'index') o (relid, valid)
+                      WHERE oid = c.objid AND c.type = 'statistics object'
+                      UNION ALL SELECT refobjid, true FROM pg_depend
+                      WHERE classid = c.classid AND objid = c.objid AND c.type = 'sequence'
+                        AND refclassid = classid AND deptype IN ('a', 'i')) o (relid, valid)
                 JOIN pg_class t ON t.oid = relid JOIN pg_namespace n ON n.oid = relnamespace);
         END IF;
         IF c.type IS NOT NULL AND NOT syncpool_migration.in_scope(c.schema_name, c.type, c.object_names) THEN
@@ -427,16 +445,17 @@ BEGIN
             relations := relations || c.objid;
         END IF;
     END LOOP;
-    IF NOT concerns_us THEN
+    IF NOT concerns_us OR tag = 'DROP EXTENSION' AND NOT events @> '{"dropped": [{"original": true}]}' THEN
         RETURN NULL;
     END IF;
 
     IF tag IN ('CREATE TABLE AS', 'SELECT INTO') THEN
         statement := syncpool_migration.table_definition(relations[1]);
-    ELSIF tag ~ '^DROP ((FOREIGN )?TABLE|(MATERIALIZED )?VIEW|SEQUENCE|INDEX)$' THEN
-        -- Without CONCURRENTLY, and without the relations that do not move.
+    ELSIF tag ~ '^DROP ((FOREIGN )?TABLE|(MATERIALIZED )?VIEW|SEQUENCE|INDEX|SCHEMA)$' THEN
+        -- Without CONCURRENTLY, and without the objects that do not move.
         SELECT format('%s IF EXISTS %s %s', tag,
-                      string_agg(format('%I.%I', names[1], names[2]), ', ') FILTER (WHERE original),
+                      string_agg(concat_ws('.', quote_ident(names[1]), quote_ident(names[2])), ', ')
+                          FILTER (WHERE original),
                       CASE WHEN bool_or(normal AND NOT original) THEN 'CASCADE' END)
         INTO statement
         FROM jsonb_to_recordset(events->'dropped') d (names text[], original bool, normal bool)
@@ -523,7 +542,6 @@ BEGIN
         'checks', checks, 'defaults', defaults,
         'known', CASE WHEN statement IS NULL THEN
             syncpool_migration.known(tag, source, session, events ? 'rewritten', relations, tables) END,
-        'has_temporary', pg_my_temp_schema() <> 0,
         'version', current_setting('server_version_num')::int);
 
     IF tag = 'ALTER SEQUENCE' THEN

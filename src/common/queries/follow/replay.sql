@@ -196,14 +196,6 @@ BEGIN
         IF SQLSTATE = '42704' AND statement ~* '(^alter|\mon)\s+large\s+object\s+\d' THEN
             RETURN false;
         END IF;
-
-        -- The capture cannot tell that a GRANT is about a relation that does not move.
-        IF SQLSTATE IN ('42P01', '3F000') AND change->>'tag' IN ('GRANT', 'REVOKE')
-            AND statement !~* '\mon\M.*,.*\m(to|from)\M' AND ((change->'has_temporary')::boolean
-                OR EXISTS (SELECT FROM syncpool_migration.exclusions WHERE kind IN ('schema', 'table')))
-        THEN
-            RETURN false;
-        END IF;
         RAISE;
     END;
 
@@ -486,7 +478,11 @@ DECLARE
     undo text;
     message text;
 BEGIN
-    IF NOT EXISTS (SELECT FROM syncpool_migration.skipped WHERE id = c.id) THEN
+    -- A role that is left out, and is not here, is taken to set the privileges of what is left out.
+    IF NOT EXISTS (SELECT FROM syncpool_migration.skipped WHERE id = c.id) AND NOT EXISTS (
+        SELECT FROM syncpool_migration.exclusions WHERE kind = 'role' AND c.change->>'role' ~ name
+           AND c.change->'known' ? 'partial' AND to_regrole(quote_ident(c.change->>'role')) IS NULL)
+    THEN
         IF c.change ? 'failure' THEN
             RAISE 'the other server could not record it: %', c.change->>'failure';
         ELSIF statement IS NULL THEN
