@@ -76,14 +76,14 @@ typedef struct SyncpoolModel
 } SyncpoolModel;
 
 /*
- * Reads the model, for comparison with that of a server of the other version.
+ * Reads the model, for comparison with that of the other database.
  * The variable "publication", if there is one, names a publication to leave out.
  *
  * It takes several statements, so compare queries/catalog_version.sql from before
  * and after to know that it is consistent.  They wait for tables that are locked
  * exclusively, and keep no lock.
  */
-extern SyncpoolModel *syncpool_model_read(SyncpoolDb *db, int other_version);
+extern SyncpoolModel *syncpool_model_read(SyncpoolDb *db, SyncpoolDb *other);
 
 /* By kind and key. */
 extern int syncpool_object_order(const SyncpoolObject *a, const SyncpoolObject *b);

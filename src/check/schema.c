@@ -33,9 +33,8 @@ syncpool_schema_compare(SyncpoolCheck *check)
 {
 	SyncpoolDb *publisher = syncpool_check_publisher_db(check);
 	SyncpoolDb *local = syncpool_local_db();
-	SyncpoolModel *remote = syncpool_model_read(publisher, local->version);
-	SyncpoolDifferences all = syncpool_diff_models(remote,
-												   syncpool_model_read(local, publisher->version));
+	SyncpoolModel *remote = syncpool_model_read(publisher, local);
+	SyncpoolDifferences all = syncpool_diff_models(remote, syncpool_model_read(local, publisher));
 	SyncpoolDifferences kept = {0, all.items};
 	SyncpoolResult *subscribed = syncpool_query(local, "check/subscribed", NULL);
 

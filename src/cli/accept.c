@@ -12,11 +12,14 @@
 
 #include "proof.h"
 
+/* Those of a dry run, which stay out of the state since that is saved for other reasons too. */
+static char *for_this_run;
+
 /* A line break in a name is matched by "?", as it would end the line. */
 static void
-remember(Server *target, const char *text, bool is_pattern)
+remember(char **patterns, const char *text, bool is_pattern)
 {
-	const char *known = target->state.accepted ? target->state.accepted : "\n";
+	const char *known = *patterns ? *patterns : "\n";
 	StringInfoData line;
 
 	initStringInfo(&line);
@@ -29,15 +32,15 @@ remember(Server *target, const char *text, bool is_pattern)
 	}
 	appendStringInfoChar(&line, '\n');
 	if (!strstr(known, line.data))
-		target->state.accepted = psprintf("%s%s", known, line.data + 1);
+		*patterns = psprintf("%s%s", known, line.data + 1);
 }
 
-/* Adds those of --accept to the target's state, and saves it unless this is a dry run. */
+/* Adds those of --accept to the target's state and saves it, unless this is a dry run. */
 void
 accept_remember(Server *target)
 {
 	for (SimpleStringListCell *cell = options.accept.head; cell; cell = cell->next)
-		remember(target, cell->val, true);
+		remember(options.dry_run ? &for_this_run : &target->state.accepted, cell->val, true);
 	if (options.accept.head && !options.dry_run)
 		state_save(target);
 }
@@ -46,13 +49,14 @@ accept_remember(Server *target)
 void
 accept_always(Server *target, const char *token)
 {
-	remember(target, token, false);
+	remember(&target->state.accepted, token, false);
 }
 
 bool
 is_accepted(const Server *target, const char *kind, const char *object)
 {
-	char *patterns = pg_strdup(target->state.accepted ? target->state.accepted : "");
+	char *patterns = psprintf("%s%s", target->state.accepted ? target->state.accepted : "",
+							  for_this_run ? for_this_run : "");
 	char *token = psprintf("%s:%s", kind, object);
 	char *position;
 	char *pattern = strtok_r(patterns, "\n", &position);

@@ -69,6 +69,7 @@ typedef struct Carry
 /* globals.c */
 extern void globals_check(Server *source, Server *target, SyncpoolFindings *findings);
 extern void globals_create_database(Server *source, Server *target);
+extern void globals_give_extensions(Server *from, Server *to);
 extern void globals_note(Server *from, Server *to);
 extern bool globals_copy(Server *from, Server *to);
 

@@ -100,6 +100,10 @@ extern void server_disconnect(Server *server);
 extern char *replication_problem(Server *server);
 extern char *conninfo_for_peer(const Server *server);
 
+/* databases.c */
+extern void databases_list(Server *source, Server *target);
+extern void databases_confirm(Server *from);
+
 /* query.c.  These take the name of a file in src/common/queries, as syncpool_sql() does. */
 #define sql_of(server, ...) syncpool_sql(&(server)->db, __VA_ARGS__, NULL)
 #define fetch(server, ...) (server)->db.run(&(server)->db, sql_of(server, __VA_ARGS__))
@@ -133,13 +137,13 @@ extern PGresult *attempt_copies(Server *server, RowReceiver receive, void *arg);
 #define receive_copies(server, ...) \
 	PQclear(require_success(server, attempt_copies(server, __VA_ARGS__)))
 
-/* The subcommands.  Those that take a list move all of its databases, or none. */
+/* The subcommands.  Those that take a list refuse before they change any of its databases. */
 extern void command_check(Server *source, Server *target);
 extern void command_migrate(Server *source, Server *target);
 extern void command_status(Server *source, Server *target);
 extern void command_verify(Server *source, Server *target);
 extern void command_switchover(Migration *migrations, int count);
 extern void command_rollback(Migration *migrations, int count);
-extern void command_finish(Server *source, Server *target);
+extern void command_finish(Migration *migrations, int count);
 
 #endif

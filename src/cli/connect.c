@@ -41,7 +41,7 @@ static const struct
 	const char *options;
 	bool replication;
 } routes[ROUTE_COUNT] = {
-	[ROUTE_NO_TRIGGERS] = {WRITABLE " -c session_replication_role=replica", false},
+	[ROUTE_NO_TRIGGERS] = {WRITABLE " -c session_replication_role=replica -c role=none", false},
 	[ROUTE_WRITABLE] = {WRITABLE, false},
 	[ROUTE_WAL_SENDER] = {NULL, true},
 	[ROUTE_WRITABLE_WAL_SENDER] = {WRITABLE, true},
@@ -160,6 +160,15 @@ set_up_session(Server *server, const char *dbname)
 			   "REPLICATION.",
 			   "the %s is behind a connection pooler that gives us no session of our own: %s",
 			   server->db.label, PQerrorMessage(server->conn));
+
+	/* The database or the role may set a lesser role, which RESET ROLE would go back to. */
+	if (server->route == ROUTE_PLAIN &&
+		strcmp(PQparameterStatus(server->conn, "is_superuser"), "on") != 0 &&
+		holds(
+			server,
+			"SELECT rolsuper FROM pg_catalog.pg_roles WHERE rolname OPERATOR(pg_catalog.=) session_user") &&
+		!try_route(server, dbname, ROUTE_NO_TRIGGERS))
+		fail("could not connect to the %s: %s", server->db.label, PQerrorMessage(server->conn));
 
 	server->db.version = PQserverVersion(server->conn);
 	if (server->db.version < SYNCPOOL_OLDEST_PUBLISHER)

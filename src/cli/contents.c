@@ -194,6 +194,14 @@ repair(const Pair *pair, Comparison **tables, int count)
 		unpark_after_copy(pair->from, to);
 }
 
+/* Writes are noted for partitions, so any may concern a table that is partitioned only there. */
+static bool
+is_written(const Comparison *table, const SyncpoolResult *written)
+{
+	return table->is_plain ? syncpool_find_row(written, "name", table->table->name) >= 0 :
+							 written->count > 0;
+}
+
 /*
  * Replication drops XML declarations.  We put them back where no local row is at stake.
  * A busy table has lost the next by the time that we look again, so that is done
@@ -207,8 +215,7 @@ restore_xml(const Pair *pair, Comparison *all, const SyncpoolResult *written, Co
 
 	for (int i = 0; i < different; i++)
 	{
-		if (chosen[i]->has_xml &&
-			(options.repair || syncpool_find_row(written, "name", chosen[i]->table->name) < 0))
+		if (chosen[i]->has_xml && (options.repair || !is_written(chosen[i], written)))
 			chosen[count++] = chosen[i];
 	}
 	if (count == 0)
@@ -219,12 +226,28 @@ restore_xml(const Pair *pair, Comparison *all, const SyncpoolResult *written, Co
 	cut_compare(pair, chosen, count);
 }
 
+/* A repair needs replication. */
 static char *
-undo_hint(const char *object)
+undo_hint(const Pair *pair, const char *object)
 {
-	return psprintf("Save what you need of that.  Then \"pg_syncpool verify --repair\" undoes the "
-					"writes, or %s lets them stand.",
+	return psprintf("Save what you need of that.  Then %s%s lets the writes stand.",
+					subscription_enabled(pair->to) ?
+						"\"pg_syncpool verify --repair\" undoes it, or " :
+						"",
 					accept_option("written", object));
+}
+
+/* Reports writes to large objects, which can have no guard.  Returns whether there were any. */
+bool
+contents_check_objects(const Pair *pair, SyncpoolFindings *findings)
+{
+	bool written = guard_objects_written(pair->to);
+
+	if (written && !is_accepted(pair->target, "written", "large objects"))
+		add_finding(findings, true, undo_hint(pair, "large objects"),
+					"large objects have been written to on the %s, which is closed",
+					pair->to->db.label);
+	return written;
 }
 
 /*
@@ -247,19 +270,24 @@ contents_check_history(const Pair *pair, bool comparing, SyncpoolFindings *findi
 					"the %s has failed over or been restored, and may have lost rows",
 					to->db.label);
 
+	if (!to->state.fenced && !is_accepted(pair->target, "written", "database"))
+		add_finding(
+			findings, true,
+			"Save what you need of its writes.  Then \"pg_syncpool finish --accept=written:database\" closes it.",
+			"the %s has been restored to a time before the application left it, and is open",
+			to->db.label);
+
 	for (int row = 0; row < written->count && (was_in_use || !comparing); row++)
 	{
 		const char *label = syncpool_get(written, row, "label");
 
 		if (!is_accepted(pair->target, "written", label))
-			add_finding(findings, true, undo_hint(label),
+			add_finding(findings, true, undo_hint(pair, label),
 						"%s \"%s\" has been written to on the %s, which is closed",
 						syncpool_get(written, row, "kind"), label, to->db.label);
 	}
-	if (!pair->from->state.fenced && !is_accepted(pair->target, "written", "large objects") &&
-		guard_objects_written(to))
-		add_finding(findings, true, undo_hint("large objects"),
-					"large objects have been written to on the %s, which is closed", to->db.label);
+	if (!pair->from->state.fenced)
+		(void) contents_check_objects(pair, findings);
 	return written;
 }
 
@@ -317,7 +345,7 @@ contents_compare(const Pair *pair, const Tables *tables, VerifyLevel level,
 	for (Comparison *each = all; each->table && level == VERIFY_CHANGED; each++)
 	{
 		if (bsearch(each->key, known, strlen(known) / KEY_LENGTH, KEY_LENGTH, compare_keys) &&
-			syncpool_find_row(written, "name", each->table->name) < 0)
+			!is_written(each, written))
 			each->verdict = VERDICT_EQUAL;
 	}
 	decide(pair, all, chosen);

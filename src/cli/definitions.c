@@ -17,9 +17,9 @@
 
 /* Puts the replica identities that we have given back as they were, in the model. */
 static SyncpoolModel *
-read_model(Server *server, const Server *other)
+read_model(Server *server, Server *other)
 {
-	SyncpoolModel *model = syncpool_model_read(&server->db, other->db.version);
+	SyncpoolModel *model = syncpool_model_read(&server->db, &other->db);
 	SyncpoolResult *given = server->state.identities ?
 								fetch(server, "program/identities_given", "identities",
 									  server->state.identities) :
@@ -37,6 +37,18 @@ read_model(Server *server, const Server *other)
 	return model;
 }
 
+/* What the fence replaces, and so the model does not have. */
+static char *
+access_of(Server *server)
+{
+	State open;
+
+	fence_read_open(server, &open);
+	return psprintf("CONNECTION LIMIT %d%s%s", open.open_limit,
+					open.open_read_only ? ", default_transaction_read_only = " : "",
+					open.open_read_only ? open.open_read_only : "");
+}
+
 /*
  * What is parked counts as present.  status may not write, so it is given their
  * names instead, and the rest must wait for the switchover.
@@ -48,6 +60,9 @@ find_differences(const Pair *pair, SimpleStringList *parked)
 	char *unpark = unpark_sql(pair->from, to, PARKED_ALL, parked);
 	bool trying = unpark[0] && options.command != COMMAND_STATUS;
 	SyncpoolModel *theirs = read_model(pair->from, to);
+	SyncpoolDifference access = {"database", "access", access_of(pair->from), access_of(to),
+								 .subject = SYNCPOOL_OF_DATABASE};
+	SyncpoolDifferences differences;
 	SyncpoolModel *ours;
 
 	if (trying)
@@ -58,33 +73,53 @@ find_differences(const Pair *pair, SimpleStringList *parked)
 	ours = read_model(to, pair->from);
 	if (trying)
 		run(to, "ROLLBACK");
-	return syncpool_diff_models(theirs, ours);
+	differences = syncpool_diff_models(theirs, ours);
+	differences.items = pg_realloc(differences.items, (differences.count + 1) * sizeof(access));
+	if (strcmp(access.from, access.to) != 0)
+		differences.items[differences.count++] = access;
+	return differences;
 }
 
-/* The same whichever way round the two are compared. */
+/* The same in both directions, but not if the two servers have exchanged their definitions. */
 static char *
-digest_of(const SyncpoolDifference *difference)
+digest_of(const Pair *pair, const SyncpoolDifference *difference)
 {
-	const char *sides[] = {difference->from, difference->to};
-	uint64 sum = 0;
+	const char *source = pair->from->is_source ? difference->from : difference->to;
+	const char *target = pair->from->is_source ? difference->to : difference->from;
+	char *text = psprintf("%s:%s:%s\n%s", difference->kind, difference->object,
+						  source ? source : "", target ? target : "");
 
-	for (size_t i = 0; i < lengthof(sides); i++)
-	{
-		char *text = psprintf("%s:%s:%s", difference->kind, difference->object,
-							  sides[i] ? sides[i] : "");
-
-		sum += hash_bytes_extended((unsigned char *) text, (int) strlen(text), 0);
-	}
-	return psprintf("%016llx", (unsigned long long) sum);
+	return psprintf("%016llx", (unsigned long long) hash_bytes_extended((unsigned char *) text,
+																		(int) strlen(text), 0));
 }
 
-/* Whether stored values would have nowhere to go. */
+/* What decides how a type reads a value.  The labels of an enum and a constraint only reject one.
+ */
+static char *
+shape_of(const char *type)
+{
+	static const char *const rest[] = {"ENUM (", " DEFAULT ", " NOT NULL", " CONSTRAINT "};
+	char *shape = pg_strdup(type);
+
+	for (size_t i = 0; i < lengthof(rest); i++)
+	{
+		char *end = strstr(shape, rest[i]);
+
+		if (end)
+			*end = '\0';
+	}
+	return shape;
+}
+
+/* Whether stored values would have nowhere to go, or be read as other ones. */
 static bool
 loses_data(const SyncpoolDifference *difference)
 {
-	return !difference->to &&
-		   (strcmp(difference->kind, "table") == 0 || strcmp(difference->kind, "column") == 0 ||
-			strcmp(difference->kind, "sequence") == 0);
+	if (difference->to)
+		return difference->from && strcmp(difference->kind, "type") == 0 &&
+			   strcmp(shape_of(difference->from), shape_of(difference->to)) != 0;
+	return strcmp(difference->kind, "table") == 0 || strcmp(difference->kind, "column") == 0 ||
+		   strcmp(difference->kind, "sequence") == 0;
 }
 
 /* A role that the server has had of its own, whose grants would be differences by themselves. */
@@ -102,6 +137,10 @@ remedy(const Pair *pair, const SyncpoolDifference *difference)
 {
 	const char *accept = accept_option(difference->kind, difference->object);
 
+	if (strcmp(difference->kind, "database") == 0 && strcmp(difference->object, "access") == 0)
+		return psprintf(
+			"The move copies this, unless the database has settings of its own on the %s.  Then set it there after the move, and pass %s.",
+			pair->to->db.label, accept);
 	if (pair->to == pair->target && !difference->to && !difference->is_property &&
 		!pair->target->state.own_schema && strcmp(difference->kind, "column") != 0 &&
 		difference->subject != SYNCPOOL_OF_ROLE)
@@ -146,12 +185,13 @@ check_rounding(const Pair *pair, SyncpoolFindings *findings)
 		const char *name = syncpool_get(columns, row, "name");
 
 		if (!is_accepted(pair->target, "column", name))
-			add_finding(findings, true,
-						psprintf("Make the two agree, or let it stand with %s.",
-								 accept_option("column", name)),
-						"column %s is %s on the %s, which may round the %s's values of type %s",
-						name, syncpool_get(columns, row, "ours"), pair->to->db.label,
-						pair->from->db.label, syncpool_get(columns, row, "theirs"));
+			add_finding(
+				findings, true,
+				psprintf("Make the two agree, or let it stand with %s.",
+						 accept_option("column", name)),
+				"column %s is %s on the %s, which may round or change the %s's values of type %s",
+				name, syncpool_get(columns, row, "ours"), pair->to->db.label, pair->from->db.label,
+				syncpool_get(columns, row, "theirs"));
 	}
 }
 
@@ -175,7 +215,7 @@ definitions_compare(const Pair *pair, SyncpoolFindings *findings)
 		if (is_accepted(pair->target, difference->kind, difference->object) ||
 			stays_behind(pair->from, difference) ||
 			(!loses_data(difference) &&
-			 is_accepted(pair->target, AS_FOUND, digest_of(difference))) ||
+			 is_accepted(pair->target, AS_FOUND, digest_of(pair, difference))) ||
 			simple_string_list_member(&parked,
 									  psprintf("%s:%s", difference->kind, difference->object)))
 			continue;
@@ -200,6 +240,7 @@ definitions_compare(const Pair *pair, SyncpoolFindings *findings)
 void
 definitions_accept_first(Server *source, Server *target)
 {
+	Pair pair = {source, target, target};
 	SimpleStringList parked = {0};
 	SyncpoolFindings findings = {0};
 	SyncpoolDifferences differences;
@@ -207,13 +248,15 @@ definitions_accept_first(Server *source, Server *target)
 	if (target->state.accepted || !target->state.own_schema)
 		return;
 	target->state.accepted = "\n";
-	differences = find_differences(&(Pair){source, target, target}, &parked);
+	differences = find_differences(&pair, &parked);
 	for (int i = 0; i < differences.count; i++)
 	{
-		accept_always(target, psprintf(AS_FOUND ":%s", digest_of(&differences.items[i])));
+		accept_always(target, psprintf(AS_FOUND ":%s", digest_of(&pair, &differences.items[i])));
 		add_finding(&findings, false,
-					"The switchover lets this stand, as long as it stays as it is.", "%s",
-					syncpool_difference_problem(&differences.items[i], "source", "target"));
+					loses_data(&differences.items[i]) ?
+						remedy(&pair, &differences.items[i]) :
+						"The switchover lets this stand, as long as it stays as it is.",
+					"%s", syncpool_difference_problem(&differences.items[i], "source", "target"));
 	}
 	print_findings(&findings);
 	state_save(target);
@@ -241,15 +284,13 @@ Versions
 definitions_versions(const Pair *pair)
 {
 	Versions versions;
-	State open;
 
-	fence_read_open(pair->from, &open);
 	definitions_ask_version(pair->from, true);
 	definitions_ask_version(pair->to, false);
 	versions.from = definitions_collect_version(pair->from);
 	versions.to = definitions_collect_version(pair->to);
 	versions.fences =
-		psprintf("%d %s %s", open.open_limit, open.open_read_only ? open.open_read_only : "",
+		psprintf("%s %s", access_of(pair->from),
 				 ask(pair->to, "SELECT xmin FROM pg_database WHERE oid = " THIS_DATABASE));
 	return versions;
 }

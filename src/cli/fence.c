@@ -64,10 +64,10 @@ fence_lift_sql(Server *server)
 										   ".armed; DELETE FROM " OWN_SCHEMA ".written") :
 								"";
 
-	state->fenced = state->together = false;
+	state->fenced = false;
 	state->open_limit = state->timeline = 0;
 	state->open_read_only = state->stopped_by = state->verified = state->counters = NULL;
-	state->objects = NULL;
+	state->objects = state->leader = NULL;
 	return sql;
 }
 

@@ -119,8 +119,9 @@ clean_up(Server *server)
 	stop_point("server-cleaned");
 }
 
-void
-command_finish(Server *source, Server *target)
+/* Returns the server that stays in use, or NULL if there is no migration; or refuses. */
+static Server *
+choose_kept(Server *source, Server *target)
 {
 	Server *kept;
 	Server *retired;
@@ -130,7 +131,7 @@ command_finish(Server *source, Server *target)
 	if (!has_state(source) && !has_state(target))
 	{
 		printf("There is no migration \"%s\" on either server.\n", source->publication);
-		return;
+		return NULL;
 	}
 	check_counterpart(source, target);
 	check_counterpart(target, source);
@@ -152,12 +153,22 @@ command_finish(Server *source, Server *target)
 			   retired->db.label);
 	if (paired && !phase_is_finishing(retired) && retired->state.turn > 0)
 		check_stray_writes(&(Pair){kept, retired, target});
+	return kept;
+}
+
+static void
+remove_migration(Server *source, Server *target, Server *kept)
+{
+	Server *retired = kept == source ? target : source;
+	bool paired = has_state(source) && has_state(target);
 
 	forbid_refusal();
 	if (has_state(kept))
 		phase_enter(kept, PHASE_KEPT);
 	if (has_state(retired))
 		phase_enter(retired, PHASE_RETIRED);
+	if (has_state(retired) && !options.lift_fence)
+		fence_end_sessions(retired, false);
 	stop_point("finishing");
 
 	subscription_drop(target, source);
@@ -175,4 +186,18 @@ command_finish(Server *source, Server *target)
 	else if (!retired->missing)
 		pg_log_warning("the %s accepts connections, and what is written there stays there",
 					   retired->db.label);
+}
+
+void
+command_finish(Migration *migrations, int count)
+{
+	Server **kept = pg_malloc(count * sizeof(Server *));
+
+	for (int i = 0; i < count; i++)
+		kept[i] = choose_kept(&migrations[i].source, &migrations[i].target);
+	for (int i = 0; i < count; i++)
+	{
+		if (kept[i])
+			remove_migration(&migrations[i].source, &migrations[i].target, kept[i]);
+	}
 }

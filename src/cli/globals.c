@@ -239,6 +239,15 @@ mark_differences(const Globals *from, const Globals *to)
 	}
 }
 
+/* Whether the server has another database that is open. */
+static bool
+is_shared_server(const Globals *globals)
+{
+	const Role *everybody = role_named(globals, "public");
+
+	return everybody && everybody->elsewhere;
+}
+
 static void
 make_twins(Role *sent, Role *received)
 {
@@ -251,8 +260,6 @@ static void
 recall(const Globals *from, const Globals *to, const Globals *keeper)
 {
 	char *next = keeper->server->state.made_roles;
-	const Role *everybody = role_named(to, "public");
-	bool is_shared_server = everybody && everybody->elsewhere;
 
 	while (next && (next = strpbrk(next, "0123456789")) != NULL)
 	{
@@ -275,7 +282,7 @@ recall(const Globals *from, const Globals *to, const Globals *keeper)
 			*(keeper == to && numbers[2] ? &sent->expected : &sent->left_out) = true;
 		if (sent && keeper == from)
 			sent->altered = sent->version != numbers[2];
-		if (!is_shared_server || !sent)
+		if (!is_shared_server(to) || !sent)
 			continue;
 		sent->left_out |= !received && numbers[keeper == from] != InvalidOid;
 		if (keeper == to && received && received->version != numbers[2] &&
@@ -447,6 +454,8 @@ may_change(const Globals *globals, int row, const Globals *to)
 		return is_ours(holder) && !holder->vital;
 	if (!is_kind(globals, row, "membership"))
 		return is_ours(holder);
+	if (globals == to && is_shared_server(to) && !is_ours(holder))
+		return false;
 
 	/* Our own memberships may be what lets us work here. */
 	if (globals == to && holder && holder->vital && !to->server->superuser)
@@ -576,6 +585,16 @@ report_failures(const Server *server, const Changes *changes)
 	if (count > MAX_WARNINGS)
 		pg_log_warning("%d more changes of roles or of the database have failed",
 					   count - MAX_WARNINGS);
+}
+
+/* A dump has no owner of an extension, who could then neither update nor drop it. */
+void
+globals_give_extensions(Server *from, Server *to)
+{
+	SyncpoolResult *owners = fetch(from, "globals/extension_owners");
+
+	if (owners->count > 0 && to->superuser)
+		run(to, "%s", sql_of(to, "globals/give_extensions", "facts", syncpool_result_json(owners)));
 }
 
 /* The connection limit and the read-only default take effect when the fence is lifted. */

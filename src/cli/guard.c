@@ -64,11 +64,11 @@ guard_new_tables(Server *server)
 		guard_complete(server);
 }
 
-/* The tables of a closed source that have no guard, or NULL if it has never had any. */
+/* The tables of a closed server that have no guard, or NULL if it has never had any. */
 SyncpoolResult *
 guard_list_missing(Server *server)
 {
-	return server->is_source && has_guards(server) ?
+	return has_guards(server) ?
 			   fetch(server, "program/guards_missing", "noting", "false", "is_source", "true") :
 			   NULL;
 }
@@ -147,6 +147,17 @@ char *
 guard_objects_version(Server *server)
 {
 	return objects_version(server, true);
+}
+
+/* Without such a version, we can tell of those that were written to after the fence was raised. */
+bool
+guard_objects_are_newer(Server *server)
+{
+	return holds(
+		server,
+		"SELECT true FROM (SELECT xmin FROM pg_largeobject_metadata %s) o WHERE age(xmin) BETWEEN 0 AND"
+		" (SELECT age(xmin) FROM pg_database WHERE oid = " THIS_DATABASE ") LIMIT 1",
+		server->superuser ? "UNION ALL SELECT xmin FROM pg_largeobject" : "");
 }
 
 /* status does not take the time to read their contents. */

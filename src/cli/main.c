@@ -10,9 +10,10 @@
 
 /* Those that take one database after the other. */
 static void (*const commands[])(Server *, Server *) = {
-	[COMMAND_CHECK] = command_check,   [COMMAND_MIGRATE] = command_migrate,
-	[COMMAND_STATUS] = command_status, [COMMAND_VERIFY] = command_verify,
-	[COMMAND_FINISH] = command_finish,
+	[COMMAND_CHECK] = command_check,
+	[COMMAND_MIGRATE] = command_migrate,
+	[COMMAND_STATUS] = command_status,
+	[COMMAND_VERIFY] = command_verify,
 };
 
 /* What is known of the servers before a database is chosen. */
@@ -76,41 +77,6 @@ open_migration(Migration *migration, const char *dbname)
 }
 
 static void
-list_databases(void)
-{
-	Server *source = &blank.source;
-	SyncpoolResult *databases;
-	StringInfoData excluded;
-
-	source->dbname = names_database(source->conninfo) ? NULL : "postgres";
-	server_connect(source, false);
-
-	initStringInfo(&excluded);
-	for (SimpleStringListCell *cell = options.exclude_database.head; cell; cell = cell->next)
-	{
-		char *regex = pattern_to_regex(cell->val);
-
-		if (!holds(source, "SELECT true FROM pg_database WHERE datname ~ %s", literal(regex)))
-			refuse("Correct the pattern, or leave it out.",
-				   "--exclude-database=%s matches no database", cell->val);
-		appendStringInfo(&excluded, "%s%s", excluded.len > 0 ? "|" : "", regex);
-	}
-
-	databases = fetch(source, "program/databases", "excluded",
-					  excluded.len > 0 ? excluded.data : NULL);
-	for (int row = 0; row < databases->count; row++)
-	{
-		const char *name = syncpool_get(databases, row, "name");
-
-		if (syncpool_get_bool(databases, row, "may_connect"))
-			simple_string_list_append(&all_databases, name);
-		else
-			pg_log_warning("leaving out database \"%s\", for lack of the CONNECT privilege", name);
-	}
-	server_disconnect(source);
-}
-
-static void
 run_for_each(Command command, const char **dbnames, int count)
 {
 	for (int i = 0; i < count; i++)
@@ -137,8 +103,10 @@ run_for_all(Command command, const char **dbnames, int count)
 		open_migration(&migrations[i], dbnames[i]);
 	if (command == COMMAND_SWITCHOVER)
 		command_switchover(migrations, count);
-	else
+	else if (command == COMMAND_ROLLBACK)
 		command_rollback(migrations, count);
+	else
+		command_finish(migrations, count);
 }
 
 int
@@ -159,7 +127,7 @@ main(int argc, char **argv)
 	blank.target.conninfo = options.target;
 	blank.target.address = options.target_from_source;
 	if (options.all_databases)
-		list_databases();
+		databases_list(&blank.source, &blank.target);
 	else
 		count = 1;
 	for (SimpleStringListCell *cell = all_databases.head; cell; cell = cell->next)
@@ -173,7 +141,7 @@ main(int argc, char **argv)
 	/* migrate changes nothing unless it accepts them all. */
 	if (options.command == COMMAND_MIGRATE && options.all_databases)
 		run_for_each(COMMAND_CHECK, dbnames, count);
-	if (commands[options.command])
+	if (options.command < lengthof(commands) && commands[options.command])
 		run_for_each(options.command, dbnames, count);
 	else
 		run_for_all(options.command, dbnames, count);

@@ -95,6 +95,7 @@ copy_schema(Dump *dump, Server *source, Server *target)
 	/* A new partition must have its parent's constraints, and the dump omits these. */
 	park(source, target, PARKED_ALL);
 	schema_restore(plan, target);
+	globals_give_extensions(source, target);
 	return plan;
 }
 

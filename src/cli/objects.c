@@ -11,6 +11,7 @@
 
 #include "carry.h"
 #include "fence.h"
+#include "proof.h"
 
 /* Each is locked on the receiver until its transaction ends. */
 #define OBJECTS_PER_TRANSACTION 200
@@ -180,6 +181,13 @@ finish_message(Writer *writer)
 static void
 send_message(Writer *writer)
 {
+	/* Our own writes must not count as a stray one's, even if we are interrupted. */
+	if (writer->to->state.objects)
+	{
+		writer->to->state.objects = NULL;
+		state_save(writer->to);
+	}
+
 	/* These statements are the application's data. */
 	if (!writer->busy && writer->to->superuser)
 		run(writer->to, "SET log_statement = none; SET log_min_duration_statement = -1");
@@ -252,6 +260,21 @@ agree(SyncpoolResult *const *described, const int *rows, const char *column)
 				  syncpool_get(described[TO], rows[TO], column)) == 0;
 }
 
+/* Whether somebody has written to those of a closed server.  Refuses unless we may undo that. */
+static bool
+has_stray_writes(const Carry *carry)
+{
+	Pair pair = {carry->from, carry->to, carry->to->is_source ? carry->from : carry->to};
+	SyncpoolFindings findings = {0};
+	bool written = contents_check_objects(&pair, &findings);
+
+	if (findings.errors == 0 || options.repair)
+		return written;
+	print_findings(&findings);
+	refuse("Run the same command again afterwards.",
+		   "copying the large objects would undo those writes");
+}
+
 /* Makes the receiver's large objects equal to the sender's.  Returns whether any was not. */
 bool
 carry_large_objects(Carry *carry)
@@ -262,13 +285,11 @@ carry_large_objects(Carry *carry)
 	int rows[SIDES] = {0};
 	Objects objects;
 	bool watched = carry->to->state.objects != NULL;
+	bool strayed;
 
-	/* Our own writes must not count as a stray one's, even if we are interrupted. */
 	set_activity("copying large objects");
-	carry->to->state.objects = NULL;
-	if (watched)
-		state_save(carry->to);
 	objects = list_objects(carry);
+	strayed = has_stray_writes(carry);
 	for (int side = 0; side < SIDES; side++)
 		send_query(servers[side], sql_of(servers[side], "large_objects", "oids",
 										 suspects(&objects, true, side == FROM), "unread",
@@ -311,7 +332,7 @@ carry_large_objects(Carry *carry)
 	finish_message(&writer);
 	if (writer.objects > 0 && carry->to->superuser)
 		run(carry->to, "RESET log_statement; RESET log_min_duration_statement");
-	if (watched)
+	if (watched && (strayed || writer.objects > 0))
 	{
 		carry->to->state.objects = guard_objects_version(carry->to);
 		state_save(carry->to);

@@ -38,7 +38,7 @@ static const struct
 	[PHASE_STOPPED] = {FENCED, TO(SERVING) | TO(STANDBY) | FINISH},
 	[PHASE_STANDBY] = {FENCED, TO(COPYING) | TO(SERVING) | FINISH},
 	[PHASE_KEPT] = {OPEN, TO(NONE)},
-	[PHASE_RETIRED] = {AS_BEFORE, TO(NONE)},
+	[PHASE_RETIRED] = {FENCED, TO(NONE)},
 };
 
 /*
@@ -55,7 +55,7 @@ phase_sql(Server *server, Phase phase)
 	if (phase != former && !(phases[former].next & 1 << phase))
 		fail("the %s cannot go from phase \"%s\" to \"%s\"", server->db.label, phase_name(former),
 			 phase_name(phase));
-	if (phases[phase].access == FENCED)
+	if (phases[phase].access == FENCED && !(phase == PHASE_RETIRED && options.lift_fence))
 		fence = fence_raise_sql(server);
 	else if (phases[phase].access == OPEN || (phase == PHASE_NONE && options.lift_fence))
 		fence = fence_lift_sql(server);
@@ -91,6 +91,24 @@ phase_begin_migration(Server *source, Server *target)
 	target->state.id = source->state.id;
 	phase_enter(target, PHASE_COPYING);
 	phase_enter(source, PHASE_SUPPLYING);
+}
+
+/*
+ * Whether writes were stopped here together with those of a database that has since moved.
+ * That is still fenced on this server, and its commit point has disabled its subscription.
+ */
+bool
+phase_must_go_on(Server *server, Server *other)
+{
+	const char *leader = server->state.leader;
+
+	return server->state.phase == PHASE_STOPPED && leader && has_state(other) &&
+		   holds(server, "SELECT datconnlimit = 0 FROM pg_database WHERE datname = %s",
+				 literal(leader)) &&
+		   !holds(other,
+				  "SELECT true FROM pg_subscription JOIN pg_database d ON d.oid = subdbid"
+				  " WHERE datname = %s AND subenabled AND subname ~ '^migrate_'",
+				  literal(leader));
 }
 
 /*

@@ -180,8 +180,8 @@ static void
 compare_definitions(Server *source, Server *target, SyncpoolFindings *findings)
 {
 	SyncpoolDifferences differences =
-		syncpool_diff_models(syncpool_model_read(&source->db, target->db.version),
-							 syncpool_model_read(&target->db, source->db.version));
+		syncpool_diff_models(syncpool_model_read(&source->db, &target->db),
+							 syncpool_model_read(&target->db, &source->db));
 
 	for (int i = 0; i < differences.count; i++)
 	{

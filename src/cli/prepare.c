@@ -154,6 +154,7 @@ prove(Move *move, VerifyLevel level, bool is_last_try)
 	activity_confirm_sender(pair->from, pair->to);
 	park(pair->from, pair->to, PARKED_FOR_STREAM);
 	globals_copy(pair->from, pair->to);
+	globals_give_extensions(pair->from, pair->to);
 	guard_new_tables(pair->to);
 	move->versions = definitions_versions(pair);
 

@@ -50,6 +50,7 @@ extern Versions definitions_versions(const Pair *pair);
 extern int timeline_of(Server *server);
 extern void contents_compare(const Pair *pair, const Tables *tables, VerifyLevel level,
 							 SyncpoolFindings *findings);
+extern bool contents_check_objects(const Pair *pair, SyncpoolFindings *findings);
 extern SyncpoolResult *contents_check_history(const Pair *pair, bool comparing,
 											  SyncpoolFindings *findings);
 

@@ -41,7 +41,7 @@ static const struct Key
 			{KEY(INT, open_limit)},
 			{KEY(TEXT, open_read_only)},
 			{KEY(TEXT, stopped_by)},
-			{KEY(BOOL, together)},
+			{KEY(TEXT, leader)},
 			{KEY(JSON, scope)},
 			{KEY(JSON, identities)},
 			{KEY(TEXT, members)},
@@ -285,6 +285,19 @@ note_lost_turn(Server *server, const Server *other)
 		server->state.phase = PHASE_STANDBY;
 }
 
+/* Any other command would open it again, and leave the databases on different servers. */
+static void
+require_completion(Server *server, Server *other)
+{
+	Command move = server->is_source ? COMMAND_SWITCHOVER : COMMAND_ROLLBACK;
+
+	if (options.command != move && options.command != COMMAND_VERIFY && !options.lift_fence &&
+		phase_must_go_on(server, other))
+		refuse(psprintf("Run \"pg_syncpool %s\" again first.", command_names[move]),
+			   "database \"%s\" has moved to the %s, and \"%s\" has yet to follow",
+			   server->state.leader, other->db.label, server->dbname);
+}
+
 /*
  * Reads both states, and makes sure that they belong together.  It also brings up to
  * date what an earlier release has left and, with the lock, the subscriptions' passwords.
@@ -307,6 +320,11 @@ state_open(Server *source, Server *target, bool lock)
 			   source->publication);
 	note_lost_turn(source, target);
 	note_lost_turn(target, source);
+	if (lock)
+	{
+		require_completion(source, target);
+		require_completion(target, source);
+	}
 	source->db.scope = target->db.scope = (has_state(target) ? target : source)->state.scope;
 
 	if (options.command == COMMAND_CHECK || !has_state(target) || !target->superuser)

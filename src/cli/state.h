@@ -35,7 +35,7 @@ typedef struct State
 	int open_limit;		  /* while fenced: the connection limit to go back to */
 	char *open_read_only; /* likewise default_transaction_read_only, or NULL */
 	char *stopped_by;	  /* identifies the run that made it PHASE_STOPPED */
-	bool together;		  /* that run moves other databases too */
+	char *leader;		  /* if that run moves several databases, the first to commit */
 
 	Json scope;		 /* see parts/exclusions.sql */
 	Json identities; /* replica identities to put back: [{"relid", "was"}] */
@@ -80,6 +80,7 @@ extern void state_save(Server *server);
 extern char *phase_sql(Server *server, Phase phase);
 extern void phase_enter(Server *server, Phase phase);
 extern void phase_begin_migration(Server *source, Server *target);
+extern bool phase_must_go_on(Server *server, Server *other);
 extern void phase_recover(Server *server);
 
 #endif

@@ -151,12 +151,16 @@ undo(void)
 static void
 stop_writes(void)
 {
+	const char *leader = NULL;
+
 	foreach_pending()
 	{
 		Server *from = move->pair.from;
 
+		leader = leader ? leader : from->dbname;
 		from->state.stopped_by = psprintf("%d %f", from->pid, now());
-		from->state.together = run_state.count > 1;
+		if (!run_state.committed)
+			from->state.leader = run_state.count > 1 ? pg_strdup(leader) : NULL;
 		phase_enter(from, PHASE_STOPPED);
 	}
 	stop_point("fenced");
@@ -274,6 +278,7 @@ move_application(void)
 	double expected;
 	double started;
 
+	databases_confirm(run_state.moves->pair.from);
 	on_failure(undo);
 	expected = prepare_moves(run_state.moves, run_state.count);
 	if (expected * 1000 > options.timeout_ms)
@@ -303,6 +308,7 @@ move_application(void)
 	drain();
 	foreach_pending()
 		confirm(move);
+	databases_confirm(run_state.moves->pair.from);
 
 	foreach_pending()
 	{
@@ -340,7 +346,8 @@ audit(Move *move, bool redefined)
 	char *objects = from->state.stopped_by ? guard_objects_version(from) : from->state.objects;
 	SyncpoolFindings findings = {0};
 
-	if (!move->done && carry_audit(&move->carry))
+	if (move->done ? from->state.stopped_by && guard_objects_are_newer(from) :
+					 carry_audit(&move->carry))
 		objects = from->state.objects = "changed";
 	(void) contents_check_history(&(Pair){move->pair.to, from, move->pair.target}, true, &findings);
 	from->state.objects = objects;
@@ -430,8 +437,7 @@ hand_over(Migration *migrations, int count, bool forward)
 		move->done = has_the_turn(move->pair.to, move->pair.from);
 		pending |= !move->done;
 		hook_due |= !move->done || move->pair.from->state.stopped_by;
-		run_state.committed |= move->done && move->pair.from->state.stopped_by &&
-							   move->pair.from->state.together;
+		run_state.committed |= phase_must_go_on(move->pair.from, move->pair.to);
 
 		/* Before our first commit there, which would wait without end. */
 		set_deadline(options.timeout_ms, NULL);

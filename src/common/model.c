@@ -251,12 +251,13 @@ link_rows(Reader *reader, SyncpoolModel *model)
 }
 
 SyncpoolModel *
-syncpool_model_read(SyncpoolDb *db, int other_version)
+syncpool_model_read(SyncpoolDb *db, SyncpoolDb *other)
 {
+	SyncpoolResult *theirs = syncpool_query(other, "model/other", NULL);
 	SyncpoolResult *server = syncpool_query(db, "model/server", NULL);
 	SyncpoolModel *model = palloc0(sizeof(SyncpoolModel));
-	char *older = psprintf("%d", Min(db->version, other_version));
-	char *newer = psprintf("%d", Max(db->version, other_version));
+	char *older = psprintf("%d", Min(db->version, other->version));
+	char *newer = psprintf("%d", Max(db->version, other->version));
 	const char *publication = NULL;
 	Reader reader = {db};
 
@@ -270,9 +271,12 @@ syncpool_model_read(SyncpoolDb *db, int other_version)
 	model->parameters = syncpool_get_or_null(server, 0, "parameters");
 
 	for (size_t i = 0; i < lengthof(queries); i++)
-		add_rows(&reader, syncpool_query(db, queries[i], "older", older, "newer", newer,
-										 "publication", publication, "reads_passwords",
-										 syncpool_get(server, 0, "reads_passwords"), NULL));
+		add_rows(&reader,
+				 syncpool_query(db, queries[i], "older", older, "newer", newer, "publication",
+								publication, "reads_passwords",
+								syncpool_get(server, 0, "reads_passwords"), "other_roles",
+								syncpool_get(theirs, 0, "excluded_roles"), "other_extensions",
+								syncpool_get(theirs, 0, "extensions"), NULL));
 	read_slices(&reader, syncpool_get_int(server, 0, "locks"));
 	link_rows(&reader, model);
 	return model;

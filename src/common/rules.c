@@ -68,6 +68,8 @@ static const Rule rules[] = {
 	{"locale", "setting", RECEIVER, 0, AT(FIRST_RUN), "facts/locale"},
 	{"dangling", "filter", SENDER, AT(MIGRATE), 0, "facts/excluded_roles"},
 	{"undumped", "undumped", SENDER, AT(MIGRATE) | AT(SWITCHOVER)},
+	{"detaching", "partition", SENDER, AT(MIGRATE) | AT(SWITCHOVER)},
+	{"field_order", "column", SENDER, AT(SCHEMA)},
 	{"left_behind", "left_behind", SENDER, 0, AT(MIGRATE)},
 	{"readers", "function", SENDER, AT(SCHEMA), AT(MIGRATE)},
 	{"partitions", "partition", RECEIVER, AT(SUBSCRIBE), 0, "facts/partitions"},
@@ -75,7 +77,7 @@ static const Rule rules[] = {
 	{"rows_fit", "column", RECEIVER, AT(WAY_BACK), 0, "facts/rows"},
 	{"search_path", "search_path", RECEIVER, AT(WAY_BACK), 0, "program/varying_checks"},
 	{"session_checks", "function", RECEIVER, AT(WAY_BACK)},
-	{"array_nulls", "setting", RECEIVER, AT(WAY_BACK)},
+	{"array_nulls", "setting", RECEIVER, AT(WAY_BACK) | AT(SWITCHOVER)},
 	{"truncate", "truncate", RECEIVER, 0, AT(WAY_BACK)},
 
 	/* The stream */

@@ -23,6 +23,7 @@
 #include "postmaster/bgworker.h"
 #include "replication/logicalworker.h"
 #include "replication/worker_internal.h"
+#include "storage/bufmgr.h"
 #include "storage/lock.h"
 #include "utils/guc.h"
 #include "utils/inval.h"
@@ -125,11 +126,13 @@ was_written(Oid relid, LOCKMASK held)
 				  LOCKBIT_ON(AccessExclusiveLock))) ||
 		(rel = try_relation_open(relid, NoLock)) == NULL)
 		return false;
-	written = rel->rd_rel->relkind == RELKIND_RELATION &&
-			  rel->rd_rel->relpersistence != RELPERSISTENCE_TEMP &&
-			  ((held & LOCKBIT_ON(RowExclusiveLock)) ||
-			   rel->rd_firstRelfilelocatorSubid != InvalidSubTransactionId ||
-			   has_replica_trigger(rel));
+	written =
+		rel->rd_rel->relkind == RELKIND_RELATION &&
+		rel->rd_rel->relpersistence != RELPERSISTENCE_TEMP &&
+		((held & LOCKBIT_ON(RowExclusiveLock)) ||
+		 rel->rd_firstRelfilelocatorSubid != InvalidSubTransactionId ||
+		 (rel->rd_createSubid != InvalidSubTransactionId && RelationGetNumberOfBlocks(rel) > 0) ||
+		 has_replica_trigger(rel));
 	relation_close(rel, NoLock);
 	return written;
 }

@@ -59,8 +59,8 @@ for my $version (@versions ? @versions : undef)
 		my $errors = '';
 
 		# On 12, only a superuser can subscribe, or see which tables a subscription has.
-		# Statistics are gathered only on the target.  The trial of DDL needs its privileges.
-		my $privileged = $query =~ /unanalyzed|try_ddl/
+		# Statistics are gathered only on the target.  Two more need their privileges.
+		my $privileged = $query =~ /unanalyzed|try_ddl|give_extensions/
 		  || ($query =~ /subscribed_tables/ && major_version($node) < 13);
 		my @user = $privileged ? () : qw(-U plain);
 

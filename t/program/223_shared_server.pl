@@ -72,14 +72,19 @@ cli_ok(
 admin($m, 'source', "SET session_replication_role = replica; $unsubscribe; TRUNCATE orders");
 
 sql($source, "ALTER ROLE cashier PASSWORD 'third'; REVOKE admins FROM cashier; DROP ROLE fired");
+sql($source, <<~'SQL');
+	CREATE ROLE newcomer IN ROLE admins;
+	ALTER ROLE ALL SET work_mem = '5MB';
+	GRANT SET ON PARAMETER log_statement TO app;
+	SQL
 sql($target, 'DROP ROLE biller');
 my $before = sql($source, $roles);
 my $output = cli_ok($m, 'rollback', 2, qr/still takes the writes/,
 	'roles have changed for the other database');
 like($output, $_, "$_")
-  for qr/password of role cashier/, qr/role fired is missing/, qr/role biller has been dropped/;
-cli_ok($m, 'rollback --accept=role:* --accept=password:cashier --accept=written:*',
-	0, qr/writes now/, 'rollback');
+  for qr/password of role cashier/, qr/role fired is missing/, qr/role biller has been dropped/,
+  qr/admins to newcomer/, qr/work_mem in all databases/, qr/parameter log_statement/;
+cli_ok($m, 'rollback --accept=*', 0, qr/writes now/, 'rollback');
 is(sql($source, $roles), $before, 'they are as that database needs them');
 
 done_testing();

@@ -58,4 +58,15 @@ cli_ok($m, 'finish', 2, qr/has not arrived/, 'or with a backup from before the s
 ok(!takes_writes($m, 'source'), 'the source stays closed');
 cli_ok($m, 'finish --lift-fence', 0, qr/is removed/, 'the remedy');
 
+# The old server comes back from a time when it was open.
+sql($_, 'DROP DATABASE shop') for $source, $target;
+sql($source, 'CREATE DATABASE shop OWNER app');
+cli_ok($m, 'migrate', 0, qr/verified/, 'another migration');
+keep_standby($source);
+cli_ok($m, 'switchover', 0, qr/writes now/, 'switchover');
+fail_over($source);
+cli_ok($m, 'finish', 2, qr/source has been restored.*--accept=written:database/s, 'both are open');
+cli_ok($m, 'finish --accept=written:database', 0, qr/source stays closed/, 'the remedy');
+ok(takes_writes($m, 'target') && !takes_writes($m, 'source'), 'leaves one');
+
 done_testing();

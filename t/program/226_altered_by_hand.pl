@@ -71,6 +71,20 @@ for my $side (sort keys %skips)
 	cli_ok($m, 'verify --repair', 0, qr/repairing/, 'mended');
 }
 
+# The stream has a regclass by its name.
+admin($m, 'source', 'CREATE TABLE jobs (rel regclass)');
+cli_ok($m, 'migrate', 0, qr/verified/, 'a regclass');
+admin($m, 'source', <<~'SQL');
+	ALTER TABLE strict RENAME TO earlier;
+	CREATE TABLE strict (n int);
+	INSERT INTO jobs VALUES ('strict');
+	SQL
+wait_sql($m->{target}, 'SELECT count(*) FROM jobs', 1, db => 'shop');
+admin($m, 'target', 'ALTER TABLE strict RENAME TO earlier');
+cli_ok($m, 'migrate --no-verify', 0, qr/copied/, 'a table is rotated later on the target');
+cli_ok($m, 'switchover --verify=changed', 2, qr/jobs differs/, 'which changes a regclass');
+cli_ok($m, 'verify --repair', 0, qr/repairing/, 'mended');
+
 my @clauses = ('PUBLICATION inserts WITH (refresh = false)');
 push @clauses, '(origin = none)' if $m->{target}->pg_version >= 16;
 admin($m, $_, "CREATE PUBLICATION inserts FOR TABLE orders, strict WITH (publish = 'insert')")
@@ -89,6 +103,9 @@ my $psql = $m->{source}->installed_command('psql');
 my $lock_out = sprintf '%s -d "%s" -c "ALTER ROLE app NOLOGIN"', $psql, $m->{source}->connstr;
 is((cli($m, 'switchover', '--reverse', "--after-switch=$lock_out"))[0], 0, 'a hook changes a role');
 admin($m, 'source', 'ALTER ROLE app LOGIN');
+
+# From 16 on, a role's creator becomes a member that may only administer it.
+admin($m, 'target', 'ALTER ROLE app CREATEROLE; SET ROLE app; CREATE ROLE tenant');
 
 my $process = suspend_cli($m, 'before-commit', 'rollback');
 admin($m, 'target', 'GRANT SELECT ON orders TO app');

@@ -3,7 +3,7 @@
 --
 -- Another version installs other definitions, so only the age of a catalog row tells that it has been
 -- changed.  A new owner does not count, unless the function runs as that role.  New privileges hide
--- the age, so such a function is compared with its namesake of the same version.
+-- the age, so such a function is compared if the other server has the same version.
 \ir ../setup.psql
 WITH members AS MATERIALIZED :members,
 rewritten (class, oid, xmin, acl) AS (
@@ -16,19 +16,19 @@ rewritten (class, oid, xmin, acl) AS (
     UNION ALL SELECT 'pg_ts_config'::regclass, mapcfg, xmin, NULL FROM pg_ts_config_map),
 installed AS (
     -- PL/pgSQL is the last thing that initdb installs.
-    SELECT r.*, (current_setting('server_version_num')::int / 10000)::text AS version, true AS is_later
+    SELECT r.*, :'older'::int / 10000 = :'newer'::int / 10000 AS same_version, true AS is_later
     FROM rewritten r
     WHERE oid < 16384 AND xmin::text::bigint > (SELECT xmin::text::bigint FROM pg_proc
                                                 WHERE oid = to_regproc('pg_catalog.plpgsql_call_handler'))
     UNION ALL
-    SELECT r.*, extversion, age(r.xmin) < extension_age
+    SELECT r.*, extname || ' ' || extversion = ANY (:'other_extensions'), age(r.xmin) < extension_age
     FROM rewritten r JOIN members ON (classid, objid) = (class, oid)),
-altered (class, oid, version) AS (
-    SELECT class, oid, CASE WHEN is_granted THEN version END
+altered (class, oid, note) AS (
+    SELECT class, oid, CASE WHEN is_granted THEN 'optional' END
     FROM installed, LATERAL (
         SELECT acl IS NOT NULL AND acl IS DISTINCT FROM (
             SELECT initprivs FROM pg_init_privs WHERE (objoid, classoid, objsubid) = (oid, class, 0))) g (is_granted)
-    WHERE is_later OR is_granted
+    WHERE CASE WHEN is_granted THEN same_version ELSE is_later END
 
     -- initdb maps 19 types of token in each configuration.
     UNION SELECT tableoid, oid, NULL FROM pg_ts_config c
@@ -38,9 +38,8 @@ altered (class, oid, version) AS (
     UNION SELECT d.classid, d.objid, NULL
           FROM members m JOIN pg_depend d ON (refclassid, refobjid) = (m.classid, m.objid)
           WHERE deptype IN ('a', 'i') AND age(d.xmin) < extension_age)
-SELECT NULL AS id, NULL AS parent, 'alteration' AS kind,
-       concat(type, ' ', identity, ' in version ' || version) AS object, definition, NULL AS owner,
-       CASE WHEN version IS NOT NULL THEN 'optional' END AS note
+SELECT NULL AS id, NULL AS parent, 'alteration' AS kind, type || ' ' || identity AS object, definition,
+       NULL AS owner, note
 FROM altered a, LATERAL (
     SELECT CASE class::regclass::name
         WHEN 'pg_proc' THEN pg_get_functiondef(a.oid)

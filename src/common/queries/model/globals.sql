@@ -14,6 +14,7 @@ WITH RECURSIVE used (role) AS (
 roles AS MATERIALIZED (SELECT '1260/' || oid AS id, * FROM :roles r),
 
 -- From 16 on, each grantor has a grant of its own, which goes with the grantor's ADMIN OPTION.
+-- A role's creator gets one that only lets it administer the role, as CREATEROLE did before.
 memberships AS MATERIALIZED (
     SELECT member, roleid, concat_ws(' ', roleid::regrole,
                CASE WHEN bool_or(admin_option) THEN 'ADMIN' END,
@@ -22,10 +23,11 @@ memberships AS MATERIALIZED (
                CASE WHEN NOT bool_or((j -> 'set_option')::bool) THEN 'NOSET' END,
                'GRANTED BY ' || by::regrole) AS membership
     FROM pg_auth_members m, to_jsonb(m) j,
-         LATERAL (SELECT rolinherit FROM pg_roles WHERE oid = member OFFSET 0) r,
+         LATERAL (SELECT rolinherit, rolcreaterole FROM pg_roles WHERE oid = member OFFSET 0) r,
          LATERAL (SELECT CASE WHEN :'older'::int >= 160000 AND grantor >= 16384
                                AND grantor IN (SELECT oid FROM roles) THEN grantor END) g (by)
     WHERE (roleid IN (SELECT oid FROM roles) OR pg_get_userbyid(roleid) ~ '^pg_') IS TRUE
+      AND (:'older'::int < 160000 AND rolcreaterole AND j @> '{"inherit_option": false, "set_option": false}') IS FALSE
     GROUP BY member, roleid, by)
 
 -- The two databases need not have the same name.

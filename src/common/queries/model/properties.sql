@@ -16,16 +16,21 @@ WITH acls (class, oid, sub, acl, type, owner) AS (
 
 -- The model has no row for an object of the server's or an extension's, a system column, or a type
 -- that comes with another object, so its privileges have a name of their own.
---  They are measured against those that it was installed with.
-privileges (parent, kind, object, acl, base, owner) AS (
+-- They are measured against those that it was installed with, but for what users' roles got then:
+-- that comes from the default privileges of the day, and no dump has it.
+--
+-- Privileges of a role that is left out count where a dump restores them, if the other server has it.
+privileges (parent, kind, object, acl, base, owner, restored) AS (
     SELECT CASE WHEN NOT installed THEN concat_ws('/', class, oid, nullif(sub, 0)) END, 'privileges',
            CASE WHEN installed THEN
                (SELECT i.type || ' ' || identity FROM pg_identify_object(class, oid, sub) i
                 WHERE schema IS NULL OR to_regnamespace(schema) IN :namespaces) END,
            acl, coalesce(CASE WHEN installed THEN
-                             (SELECT initprivs FROM pg_init_privs
-                              WHERE (objoid, classoid, objsubid) = (oid, class, sub)) END,
-                         acldefault(type::"char", owner)), owner
+                             (SELECT ARRAY(SELECT item FROM unnest(initprivs) item WHERE NOT EXISTS (
+                                         SELECT FROM aclexplode(ARRAY[item])
+                                         WHERE grantee >= 16384 AND grantee <> grantor))
+                              FROM pg_init_privs WHERE (objoid, classoid, objsubid) = (oid, class, sub)) END,
+                         acldefault(type::"char", owner)), owner, NOT installed AND type NOT IN ('d', 't')
     FROM acls, LATERAL (
         SELECT CASE WHEN sub < 0 AND oid IN (SELECT r.oid FROM :relations r)
                       OR type = 'T' AND oid >= 16384 AND ('pg_type'::regclass::oid, oid) NOT IN :left_out
@@ -41,15 +46,16 @@ privileges (parent, kind, object, acl, base, owner) AS (
     -- No dump has these.  What initdb has granted there, it has granted to everybody.
     UNION ALL
     SELECT NULL, 'privileges', 'table ' || oid::regclass, relacl,
-           acldefault('r', relowner) || makeaclitem(0, relowner, 'SELECT', false), relowner
+           acldefault('r', relowner) || makeaclitem(0, relowner, 'SELECT', false), relowner, false
     FROM pg_class WHERE relnamespace = to_regnamespace('information_schema') AND relacl IS NOT NULL
     UNION ALL
     SELECT NULL, 'privileges', 'schema information_schema', nspacl,
-           acldefault('n', nspowner) || makeaclitem(0, nspowner, 'USAGE', false), nspowner
+           acldefault('n', nspowner) || makeaclitem(0, nspowner, 'USAGE', false), nspowner, false
     FROM pg_namespace WHERE nspname = 'information_schema'
 \if :since_15
     UNION ALL
-    SELECT NULL, 'privileges', 'parameter ' || parname, paracl, acldefault('p', 10), 10 FROM pg_parameter_acl
+    SELECT NULL, 'privileges', 'parameter ' || parname, paracl, acldefault('p', 10), 10, false
+    FROM pg_parameter_acl
 \endif
     UNION ALL
     SELECT NULL, 'default privileges',
@@ -57,7 +63,7 @@ privileges (parent, kind, object, acl, base, owner) AS (
                               WHEN 'f' THEN 'functions' WHEN 'T' THEN 'types' WHEN 'n' THEN 'schemas'
                               ELSE 'large objects' END,
                      'of', defaclrole::regrole, 'in ' || nullif(defaclnamespace, 0)::regnamespace),
-           defaclacl, NULL, defaclrole
+           defaclacl, NULL, defaclrole, true
     FROM pg_default_acl
     WHERE (defaclnamespace = 0 OR defaclnamespace IN :namespaces)
       AND (defaclrole < 16384 OR defaclrole IN (SELECT oid FROM :roles r)))
@@ -77,7 +83,8 @@ SELECT NULL AS id, parent, kind, object,
                     FROM (VALUES (true, acl), (false, base)) v (granted, items),
                          aclexplode(nullif(items, '{}'))
                     WHERE (privilege_type <> 'MAINTAIN' OR :'older'::int >= 170000)
-                      AND (grantee < 16384 OR grantee IN (SELECT oid FROM :roles r))
+                      AND (grantee < 16384 OR grantee IN (SELECT oid FROM :roles r)
+                           OR restored AND pg_get_userbyid(grantee) = ANY (:'other_roles'))
                     GROUP BY grantor, grantee, privilege_type, is_grantable
                     HAVING bool_or(granted) = bool_and(granted)) e
               GROUP BY granted, grantee, grantor) l (line)) AS definition,

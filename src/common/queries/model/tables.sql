@@ -30,7 +30,11 @@ SELECT id, NULL AS parent, CASE relkind WHEN 'f' THEN 'foreign table' ELSE 'tabl
        concat_ws(' ', CASE WHEN relpersistence = 'u' AND relkind = 'r' THEN 'UNLOGGED' END, 'TABLE',
            'OF ' || nullif(reloftype, 0)::regtype,
            CASE WHEN relispartition THEN 'PARTITION OF ' ELSE 'INHERITS ' END ||
-               (SELECT string_agg(inhparent::regclass::text, ', ' ORDER BY inhseqno)
+               (SELECT string_agg(concat(inhparent::regclass
+\if :since_14
+                                  , CASE WHEN inhdetachpending THEN ' DETACH PENDING' END
+\endif
+                                  ), ', ' ORDER BY inhseqno)
                 FROM pg_inherits WHERE inhrelid = r.oid),
            bound, CASE WHEN relkind = 'p' THEN 'PARTITION BY ' || pg_get_partkeydef(oid) END,
            (SELECT 'USING ' || quote_ident(amname) FROM pg_am WHERE oid = relam AND amname <> 'heap'),
@@ -56,6 +60,13 @@ SELECT NULL, id, 'column order', name,
         WHERE attrelid = r.oid AND attnum > 0 AND NOT attisdropped
           AND (relispartition OR attinhcount = 0)), NULL, NULL
 FROM rels r WHERE relkind IN ('r', 'p', 'f')
+
+UNION ALL
+SELECT NULL, id, 'type', name,
+       (SELECT format('(%s)', string_agg(quote_ident(attname) || ' ' || format_type(atttypid, atttypmod), ', '
+                                         ORDER BY attnum))
+        FROM pg_attribute WHERE attrelid = r.oid AND attnum > 0 AND NOT attisdropped), NULL, 'optional'
+FROM rels r WHERE (oid IN :stored_rows) IS TRUE
 
 UNION ALL
 SELECT NULL, id, 'replica identity', name,

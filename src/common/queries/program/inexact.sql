@@ -2,7 +2,7 @@
 --
 --   has_xml     in a column, or in an array; "deep_xml" within another type
 --   has_twins   it has no key, and a type of which two values can be equal and not the same
---   computes    a stored generated column calls a function that is not the server's own
+--   computes    a stored generated column calls a function that is not the server's own, or text search
 --   patch       gives rows that were sent their XML back, if it has a key to find them by
 --   counter     differs after any write that matters, or is null
 --   recent      selects the rows that are written from now on, and some more
@@ -23,7 +23,7 @@ LATERAL (
                   AND (SELECT collisdeterministic FROM pg_collation WHERE oid = attcollation)) AS has_twins,
            bool_or(attgenerated = 's' AND EXISTS (
                SELECT FROM pg_attrdef WHERE (adrelid, adnum) = (attrelid, attnum)
-                 AND adbin::text ~ 'funcid [0-9]{5}')) AS computes,
+                 AND adbin::text ~ 'funcid [0-9]{5}|consttype 3734 ')) AS computes,
 
            -- The equality of an extension's type is not in pg_catalog.
            CASE WHEN bool_and(atttypid < 10000 OR (SELECT typcategory IN ('E', 'N', 'S') FROM pg_type

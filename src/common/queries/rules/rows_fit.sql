@@ -14,9 +14,7 @@ SELECT format('column "%s" of table "%s" is %s on the %s, but %s on the %s, whic
        'Make the two agree, or do without --reverse.' AS hint, name AS "table"
 FROM pairs JOIN pg_attribute ON attrelid = oid AND attnum > 0,
      format_type(atttypid, atttypmod) ours, json_extract_path_text(types, attname) theirs
-WHERE theirs IS NOT NULL AND ours NOT IN (theirs, 'text', 'character varying', regexp_replace(theirs, '\(.*\)', ''))
-  AND (array_position('{smallint,integer,bigint,numeric}'::text[], ours)
-       > array_position('{smallint,integer,bigint,numeric}'::text[], theirs)) IS NOT TRUE
+WHERE theirs IS NOT NULL AND NOT :keeps_values
 UNION ALL
 SELECT format('the %s could not find the rows of table "%s" by the key that the %s has', :'label',
               label, :'other'),
