@@ -122,14 +122,32 @@ loses_data(const SyncpoolDifference *difference)
 		   strcmp(difference->kind, "sequence") == 0;
 }
 
+/* A column of globals/is_own.sql, for the role that the difference is about. */
+static bool
+role_is(Server *server, const SyncpoolDifference *difference, const char *column)
+{
+	return syncpool_get_bool(fetch(server, "globals/is_own", "twins", server->state.made_roles,
+								   "role", difference->name),
+							 0, column);
+}
+
 /* A role that the server has had of its own, whose grants would be differences by themselves. */
 static bool
 stays_behind(Server *from, const SyncpoolDifference *difference)
 {
 	return !difference->to && strcmp(difference->kind, "role") == 0 &&
-		   syncpool_get_bool(fetch(from, "globals/is_own", "twins", from->state.made_roles, "role",
-								   difference->name),
-							 0, "is_own");
+		   role_is(from, difference, "is_apart");
+}
+
+/* Whether globals_copy() has yet to run, and is going to end the difference. */
+static bool
+is_to_be_copied(const Pair *pair, const SyncpoolDifference *difference)
+{
+	if (options.command != COMMAND_STATUS && (options.command != COMMAND_VERIFY || options.repair))
+		return false;
+	if (difference->subject == SYNCPOOL_OF_PASSWORD || strcmp(difference->kind, "role") == 0)
+		return !role_is(difference->to ? pair->to : pair->from, difference, "is_own");
+	return difference->subject >= SYNCPOOL_OF_DATABASE;
 }
 
 static const char *
@@ -227,9 +245,11 @@ definitions_compare(const Pair *pair, SyncpoolFindings *findings)
 			syncpool_add_finding(
 				findings, SYNCPOOL_WARNING, "definition", problem,
 				"The role that pg_syncpool uses on the target keeps its password.");
-		else if (options.command == COMMAND_STATUS && difference->subject >= SYNCPOOL_OF_DATABASE)
-			syncpool_add_finding(findings, SYNCPOOL_WARNING, "definition", problem,
-								 "The move copies this, unless the role is that server's own.");
+		else if (is_to_be_copied(pair, difference))
+			syncpool_add_finding(
+				findings, options.command == COMMAND_STATUS ? SYNCPOOL_WARNING : SYNCPOOL_ERROR,
+				"definition", problem,
+				"The move copies this, and so does \"pg_syncpool verify --repair\".");
 		else
 			syncpool_add_finding(findings, SYNCPOOL_ERROR, "definition", problem,
 								 remedy(pair, difference));

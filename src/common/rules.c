@@ -58,7 +58,7 @@ static const Rule rules[] = {
 	{"may_fence", "fence", SENDER, AT(FENCE), AT(MIGRATE)},
 
 	/* Roles and logins */
-	{"roles", "role", RECEIVER, AT(SCHEMA), 0, "facts/roles"},
+	{"roles", "role", RECEIVER, AT(SCHEMA) | AT(SWITCHOVER), 0, "facts/roles"},
 	{"namesakes", "role", RECEIVER, AT(FIRST_RUN), 0, "facts/roles"},
 	{"role_settings", "setting", RECEIVER, AT(SCHEMA), 0, "facts/role_settings"},
 

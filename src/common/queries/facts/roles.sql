@@ -12,5 +12,6 @@ SELECT rolname AS name, rolcanlogin AS login, rolcreaterole AND NOT :since_16 AS
                           CASE WHEN rolreplication THEN 'REPLICATION' END], NULL) AS powers,
        ARRAY(SELECT pg_get_userbyid(roleid) FROM pg_auth_members WHERE member = r.oid) AS groups,
        (SELECT min(pg_get_userbyid(member)::text) FROM pg_auth_members WHERE roleid = r.oid) AS member,
-       CASE WHEN has_table_privilege('pg_authid', 'SELECT') THEN oid IN (TABLE md5) END AS md5
+       CASE WHEN has_table_privilege('pg_authid', 'SELECT') THEN oid IN (TABLE md5) END AS md5,
+       (rolname IN (SELECT rolname FROM :other_sessions s)) IS TRUE AND rolname <> session_user AS connected
 FROM :roles r;
