@@ -31,7 +31,8 @@ typedef struct SyncpoolResult
 	int count;
 	int width;
 	char **names;
-	char **values; /* row by row; NULL for a null */
+	char **values;		   /* row by row; NULL for a null */
+	const char *sorted_by; /* the column by which it is known to be in order, or NULL */
 } SyncpoolResult;
 
 /* One database, whose session has the settings of settings.h. */
@@ -91,7 +92,8 @@ extern char *syncpool_get(const SyncpoolResult *result, int row, const char *col
 extern bool syncpool_get_bool(const SyncpoolResult *result, int row, const char *column);
 extern int64 syncpool_get_int(const SyncpoolResult *result, int row, const char *column);
 
-/* The row with this value in a column that is in the order of COLLATE "C", or -1. */
+/* The row with this value, or -1.  Fast if the column, a constant, is in the order of COLLATE "C".
+ */
 extern int syncpool_find_row(const SyncpoolResult *result, const char *column, const char *value);
 
 /* All rows as a JSON array of objects, for json_to_recordset() on the other server. */

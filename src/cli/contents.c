@@ -302,8 +302,9 @@ contents_report(const Pair *pair, const Comparison *table, SyncpoolFindings *fin
 
 	/* A repair cannot write such a column, and it may be the sender's that is out of date. */
 	if (differs && table->table->generated_column)
-		remedy = psprintf("%s, and a generated column by updating a column that it reads on the %s",
-						  remedy, pair->from->db.label);
+		remedy = psprintf(
+			"%s, and a generated column by updating a column that it reads on the %s (if both servers compute it alike)",
+			remedy, pair->from->db.label);
 
 	syncpool_add_finding(findings, SYNCPOOL_ERROR, "contents",
 						 psprintf("table %s %s%s%s", label,

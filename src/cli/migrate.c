@@ -320,6 +320,7 @@ command_migrate(Server *source, Server *target)
 		follow_adopt_identities(source, target);
 	park(source, target, PARKED_ALL);
 	definitions_accept_first(source, target);
+	accept_remember(target);
 	carry_configuration(source, target, tables);
 	stop_point("schema-copied");
 

@@ -202,7 +202,7 @@ static const Option all_options[] = {
 	{"no-verify", 0, NULL, set_verify, NULL, FOR_COPY | FOR_MOVE, "do not compare the contents of tables"},
 	{"json", 0, SWITCH(json), FOR(STATUS), "print one line of JSON"},
 	{"repair", 0, SWITCH(repair), FOR(VERIFY), "mend the rows that differ"},
-	{"accept", 0, "KIND:OBJECT", add_accepted, &options.accept, FOR(VERIFY) | FOR_MOVE | FOR(FINISH), "let a difference stand; * matches anything"},
+	{"accept", 0, "KIND:OBJECT", add_accepted, &options.accept, FOR(MIGRATE) | FOR(VERIFY) | FOR_MOVE | FOR(FINISH), "let a difference stand; * matches anything"},
 
 	{"reverse", 0, SWITCH(reverse), FOR_MOVE, "keep the server that is left up to date"},
 	{"timeout", 0, "TIME", set_timeout, NULL, FOR_MOVE, "stop writes for at most this long (default: 30s)"},

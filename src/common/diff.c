@@ -77,8 +77,9 @@ is_restored_extension(const SyncpoolModel *model, const SyncpoolObject *restored
 	/* Within one major version, it takes the pool to tell which side is the restored one. */
 	if (major_version(model) == major_version(origin))
 		return model->has_pool && !origin->has_pool && compare_versions(ours, theirs) > 0;
-	return original->note == SYNCPOOL_NOTE_CURRENT ||
-		   (major_version(model) > major_version(origin) && compare_versions(ours, theirs) > 0);
+	if (major_version(model) > major_version(origin))
+		return compare_versions(ours, theirs) > 0;
+	return original->note == SYNCPOOL_NOTE_CURRENT && compare_versions(ours, theirs) < 0;
 }
 
 static int

@@ -102,12 +102,33 @@ syncpool_get_int(const SyncpoolResult *result, int row, const char *column)
 	return number;
 }
 
+/* A server sorts in its own encoding, which need not be the one that we get. */
+static bool
+is_sorted(const SyncpoolResult *result, const char *column)
+{
+	if (result->sorted_by && strcmp(result->sorted_by, column) == 0)
+		return true;
+	for (int row = 1; row < result->count; row++)
+	{
+		if (strcmp(syncpool_get(result, row - 1, column), syncpool_get(result, row, column)) > 0)
+			return false;
+	}
+	unconstify(SyncpoolResult *, result)->sorted_by = column;
+	return true;
+}
+
 int
 syncpool_find_row(const SyncpoolResult *result, const char *column, const char *value)
 {
 	int low = 0;
 	int high = result->count;
 
+	if (!is_sorted(result, column))
+	{
+		while (low < high && strcmp(syncpool_get(result, low, column), value) != 0)
+			low++;
+		return low < high ? low : -1;
+	}
 	while (low < high)
 	{
 		int middle = low + (high - low) / 2;

@@ -38,6 +38,12 @@ find_obstacle(SyncpoolTable *table, const SyncpoolResult *result, int row, bool 
 							  table->incomparable_type));
 }
 
+static int
+compare_names(const void *a, const void *b)
+{
+	return strcmp(((const SyncpoolTable *) a)->name, ((const SyncpoolTable *) b)->name);
+}
+
 SyncpoolTables *
 syncpool_tables_read(SyncpoolDb *db, bool to_pool)
 {
@@ -65,17 +71,13 @@ syncpool_tables_read(SyncpoolDb *db, bool to_pool)
 			.incomparable_type = syncpool_get_or_null(result, row, "incomparable_type")};
 		find_obstacle(&tables->items[row], result, row, to_pool);
 	}
+	qsort(tables->items, tables->count, sizeof(SyncpoolTable), compare_names);
 	return tables;
-}
-
-static int
-compare_name(const void *name, const void *table)
-{
-	return strcmp(name, ((const SyncpoolTable *) table)->name);
 }
 
 SyncpoolTable *
 syncpool_tables_find(const SyncpoolTables *tables, const char *name)
 {
-	return bsearch(name, tables->items, tables->count, sizeof(SyncpoolTable), compare_name);
+	return bsearch(&(SyncpoolTable){.name = unconstify(char *, name)}, tables->items, tables->count,
+				   sizeof(SyncpoolTable), compare_names);
 }

@@ -120,7 +120,7 @@ execute(void *arg)
 static SyncpoolResult *
 run_locally(SyncpoolDb *db, const char *sql)
 {
-	LocalQuery query = {sql, palloc(sizeof(SyncpoolResult))};
+	LocalQuery query = {sql, palloc0(sizeof(SyncpoolResult))};
 	ErrorData *error = syncpool_attempt_undone(execute, &query);
 
 	if (error && error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE)

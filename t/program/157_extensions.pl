@@ -108,6 +108,12 @@ admin($m, 'target', "INSERT INTO places VALUES (2, 'SRID=4326;POINT(11 51)')");
 is( admin($m, 'target', 'SELECT count(*) FROM cron.job; SELECT count(*) FROM partman.part_config'),
 	"1\n1",
 	'the target has the configuration');
+admin($m, 'target', 'CREATE EXTENSION address_standardizer_data_us');
+wait_sql($m->{source}, "SELECT to_regclass('us_lex')", 'us_lex', db => 'shop');
+like(
+	sql_error($m->{source}, 'BEGIN READ WRITE; DELETE FROM us_lex', db => 'shop'),
+	qr/has closed this database/,
+	"a new extension's table is guarded");
 cli_ok($m, 'rollback', 0, qr/writes now/, 'rollback');
 same_contents_ok($m, 'there and back');
 

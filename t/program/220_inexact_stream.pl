@@ -57,6 +57,8 @@ admin($m, 'source', <<~"SQL");
 	CREATE UNLOGGED TABLE quotes (LIKE prices INCLUDING ALL);
 	INSERT INTO prices VALUES (1);
 
+	CREATE UNLOGGED TABLE words (word text, stem tsvector GENERATED ALWAYS AS (to_tsvector('german', word)) STORED);
+
 	CREATE TYPE envelope AS (body xml);
 	CREATE TABLE parcels (content envelope);
 	SQL
@@ -71,6 +73,19 @@ cli_ok(
 	qr/xmloption is "document"/,
 	'the way back would stop at a fragment');
 admin($m, 'source', 'ALTER ROLE ALL RESET xmloption');
+SKIP:
+{
+	my $stem = "SELECT to_tsvector('german', 'Haeuser Lehrerinnen')";
+
+	skip 'both stem alike', 1 if admin($m, 'source', $stem) eq admin($m, 'target', $stem);
+	admin($m, 'source', "INSERT INTO words VALUES ('Haeuser Lehrerinnen')");
+	cli_ok(
+		$m, 'switchover --accept=xml:public.parcels',
+		2,
+		qr/words differs/,
+		'text search has changed');
+	admin($m, 'source', 'TRUNCATE words');
+}
 admin($m, 'source', "INSERT INTO letters VALUES (3, $declared)");
 late_ok('switchover --reverse --verify=changed --accept=xml:public.parcels', 'source', <<~"SQL");
 	INSERT INTO letters VALUES (4, $declared, ARRAY[$declared]::xml[]);

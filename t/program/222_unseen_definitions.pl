@@ -33,6 +33,8 @@ admin($m, 'source', <<~'SQL');
 	CREATE TYPE span AS RANGE (subtype = int);
 	CREATE TABLE orders (id int PRIMARY KEY, number int UNIQUE DEFERRABLE);
 	CREATE SEQUENCE tickets CACHE 20;
+	CREATE TABLE parent (n int CONSTRAINT positive CHECK (n > 0));
+	CREATE TABLE child () INHERITS (parent);
 	GRANT ALL ON orders TO app, clerk;
 
 	CREATE SCHEMA day CREATE TABLE shifts (id int PRIMARY KEY);
@@ -67,11 +69,16 @@ admin(
 	$m, 'source',
 	'GRANT pg_read_all_data TO pg_monitor; GRANT SELECT (xmin) ON orders TO clerk;' . join '',
 	map { "REVOKE USAGE ON TYPE $_ FROM PUBLIC;" } @types);
-admin($m, 'target', 'ALTER TABLE orders DISABLE TRIGGER ALL');
-$output =
-  cli_ok($m, 'switchover', 2, qr/orders differs.*DISABLE TRIGGER/, 'a constraint that is off');
+my $adopt = 'ALTER TABLE child ADD CONSTRAINT positive CHECK (n > 0)';
+admin($m, 'target', "ALTER TABLE orders DISABLE TRIGGER ALL; $adopt");
+$output = cli_ok(
+	$m, 'switchover', 2,
+	qr/orders differs.*DISABLE TRIGGER ALL FOR orders_number_key/,
+	'a constraint that is off');
 like($output, qr/privileges of [a-z ]+ public\.$_:/, "privileges on $_") for @types, 'orders.xmin';
 like($output, qr/privileges of role pg_monitor/, 'a membership of a predefined role');
+like($output, qr/positive on public.child differs/, "a constraint that has become a child's own");
+admin($m, 'source', $adopt);
 admin($m, 'target', 'ALTER TABLE orders ENABLE TRIGGER ALL');
 
 my $swap =

@@ -85,7 +85,7 @@ cli_ok($m, 'migrate --no-verify', 0, qr/copied/, 'a table is rotated later on th
 cli_ok($m, 'switchover --verify=changed', 2, qr/jobs differs/, 'which changes a regclass');
 cli_ok($m, 'verify --repair', 0, qr/repairing/, 'mended');
 
-my @clauses = ('PUBLICATION inserts WITH (refresh = false)');
+my @clauses = ('PUBLICATION inserts WITH (refresh = false)', '(binary = true)');
 push @clauses, '(origin = none)' if $m->{target}->pg_version >= 16;
 admin($m, $_, "CREATE PUBLICATION inserts FOR TABLE orders, strict WITH (publish = 'insert')")
   for qw(source target);

@@ -27,6 +27,7 @@ admin($m, 'source', <<~'SQL');
 	CREATE TABLE t (id int PRIMARY KEY, p price, j json, z text, c text,
 		s small, n numeric(6,2), v varchar(5), b bigint);
 	GRANT SELECT ON t TO app;
+	CREATE UNLOGGED TABLE u (z text);
 	CREATE TABLE whole AS SELECT generate_series(1, 20) AS id;
 	SQL
 admin($m, 'target', <<~'SQL');
@@ -34,14 +35,17 @@ admin($m, 'target', <<~'SQL');
 	CREATE DOMAIN small AS int CHECK (VALUE < 9);
 	CREATE TABLE t (id bigint PRIMARY KEY, p price, j jsonb, z int, c varchar(5),
 		s small, n numeric(9,3), v varchar(9), b int);
+	CREATE UNLOGGED TABLE u (z int);
 	CREATE TABLE whole (id int) PARTITION BY RANGE (id);
 	CREATE TABLE low PARTITION OF whole FOR VALUES FROM (0) TO (10);
 	CREATE TABLE high PARTITION OF whole DEFAULT;
 	SQL
 cli_ok($m, 'migrate --no-schema', 0, qr/lets this stand/, 'migrate');
 my $refusal = cli_ok($m, 'switchover', 2, qr/may round/, 'types');
-is_deeply([ sort $refusal =~ /error: \w+ public\.(\S+) /g ],
-	[qw(price t.c t.j t.z)], 'those that could change a value are refused');
+is_deeply(
+	[ sort $refusal =~ /error: \w+ public\.(\S+) /g ],
+	[qw(price t.c t.j t.z u.z)],
+	'those that could change a value are refused');
 
 my $types = '--accept=type:* --accept=column:*';
 cli_ok($m, "switchover --dry-run $types", 0, qr/would be accepted/, 'a dry run accepts them');
@@ -79,7 +83,7 @@ admin($m, 'source', <<~'SQL');
 	GRANT SELECT ON events TO provider;
 	CREATE TABLE parent (a text);
 	CREATE TABLE child (own text) INHERITS (parent);
-	CREATE TABLE audit (id int PRIMARY KEY, old child[]);
+	CREATE TABLE audit (id serial PRIMARY KEY, old child[]);
 	ALTER TABLE parent ADD b text;
 	SELECT lo_create(5000);
 	SQL
@@ -91,6 +95,11 @@ $m->{source}->psql(
 	stderr => \my $ignored);
 $reader->quit;
 
+cli_ok(
+	$m, 'migrate --exclude-table-data=audit_*',
+	2,
+	qr/sequence "public.audit_id_seq"/,
+	'a wide pattern');
 my $migrate = 'migrate --exclude-role=provider --exclude-table-data=events';
 $output =
   cli_ok($m, $migrate, 2, qr/"public.child" would have its columns in another/, 'a row type');

@@ -9,7 +9,7 @@ rels AS MATERIALIZED (
     SELECT oid FROM pg_class
     WHERE relkind NOT IN ('i', 'I') AND (relnamespace IN (TABLE namespaces)) IS TRUE
       AND (NOT EXISTS (SELECT FROM :exclusions x, pg_namespace n
-                       WHERE kind = 'table' AND n.oid = relnamespace
+                       WHERE kind = 'table' AND relkind <> 'c' AND n.oid = relnamespace
                          AND nspname ~ x.schema AND relname ~ x.name)) IS TRUE),
 indexes AS MATERIALIZED (
     SELECT indexrelid, (indexrelid, indisvalid, indisclustered, indisreplident, indisprimary)::text AS state
@@ -68,7 +68,7 @@ xmins (xmin) AS (
     UNION ALL SELECT xmin FROM pg_shdescription WHERE (objoid IN (TABLE owners)) IS TRUE
     UNION ALL SELECT xmin FROM pg_seclabel WHERE (objoid IN (TABLE owners)) IS TRUE
     UNION ALL SELECT xmin FROM pg_shseclabel WHERE (objoid IN (TABLE owners)) IS TRUE
-    UNION ALL SELECT xmin FROM pg_auth_members WHERE (member IN (SELECT oid FROM roles)) IS TRUE
+    UNION ALL SELECT xmin FROM pg_auth_members WHERE (member < 16384 OR member IN (SELECT oid FROM roles)) IS TRUE
     UNION ALL SELECT xmin FROM pg_publication_rel
               WHERE (prpubid IN (TABLE publications) AND prrelid IN (TABLE rels)) IS TRUE
 \if :since_15

@@ -324,7 +324,8 @@ BEGIN
 
     FOR t IN SELECT * FROM syncpool_migration.tables(change) LOOP
         -- Without an identity it must not stay in this server's publication, from when it was in use.
-        IF NOT t.published THEN
+        -- From 18 on, one that has a generated column does not count.
+        IF NOT t.published OR EXISTS (SELECT FROM pg_attribute WHERE attrelid = t.rel AND attgenerated <> '') THEN
             PERFORM syncpool_migration.set_published(t.rel, false);
         END IF;
 
@@ -363,12 +364,13 @@ BEGIN
     END LOOP;
 
     -- The server that the application has left guards its new tables too; see guard.c.
-    IF NOT link.is_target AND change->>'tag' ~ '^(CREATE (TABLE|SCHEMA)|SELECT INTO)'
+    IF NOT link.is_target AND change->>'tag' ~ '^(CREATE (TABLE|SCHEMA)|SELECT INTO|(CREATE|ALTER) EXTENSION)'
        AND to_regclass('syncpool_migration.armed') IS NOT NULL THEN
         FOR t IN SELECT oid::regclass AS rel FROM pg_class
             WHERE relkind IN ('r', 'p') AND relpersistence <> 't' AND oid >= 16384
               AND (age(xmin) <= 0 OR oid IN (SELECT rel FROM syncpool_migration.tables(change)
                                              WHERE action = 'join'))
+              AND (change->>'tag' !~ 'EXTENSION' OR oid IN (SELECT unnest(extconfig) FROM pg_extension))
               AND relnamespace <> 'syncpool_migration'::regnamespace
               AND oid NOT IN (SELECT tgrelid FROM pg_trigger WHERE tgname = 'syncpool_fence')
         LOOP

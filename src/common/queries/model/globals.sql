@@ -63,7 +63,11 @@ SELECT id, NULL, 'role', quote_ident(rolname),
            CASE WHEN rolcreaterole THEN 'CREATEROLE' END, CASE WHEN rolreplication THEN 'REPLICATION' END,
            CASE WHEN rolbypassrls THEN 'BYPASSRLS' END, CASE WHEN NOT rolinherit THEN 'NOINHERIT' END,
            'CONNECTION LIMIT ' || nullif(rolconnlimit, -1),
-           'VALID UNTIL ' || quote_literal(nullif(rolvaliduntil, 'infinity')), 'IN ROLE ' || groups), NULL,
+           'VALID UNTIL ' || quote_literal(nullif(rolvaliduntil, 'infinity')), 'IN ROLE ' || groups,
+
+           -- A client logs in by these bytes, whatever the database's encoding.
+           CASE WHEN rolname ~ '[^ -~]' THEN 'SPELLED ' || encode(convert_to(rolname, getdatabaseencoding()), 'hex') END),
+       NULL,
        CASE WHEN oid IN (TABLE used) THEN NULL WHEN rolname = session_user THEN 'connected'
             ELSE 'unused' END
 FROM roles LEFT JOIN (

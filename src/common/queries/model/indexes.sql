@@ -40,7 +40,9 @@ UNION ALL
 SELECT tableoid || '/' || oid, '1259/' || conrelid, 'constraint',
        format('%I on %s', conname, conrelid::regclass),
        CASE WHEN conislocal THEN pg_get_constraintdef(oid)
-            ELSE regexp_replace(pg_get_constraintdef(oid), ' NOT VALID$', '') END, NULL,
+            ELSE regexp_replace(pg_get_constraintdef(oid), ' NOT VALID$', '')
+                 || CASE WHEN contype = 'c' AND (SELECT NOT relispartition FROM pg_class WHERE oid = conrelid)
+                         THEN ' INHERITED' ELSE '' END END, NULL,
        CASE WHEN contype = 'n' AND (NOT conislocal OR conname ~ '_not_null[0-9]*$')
             THEN 'optional' END
 FROM pg_constraint

@@ -6,6 +6,9 @@ WITH rels AS MATERIALIZED (
            reltoastrelid, relrowsecurity, relforcerowsecurity, relreplident, reltablespace,
            relowner::regrole::text AS owner
     FROM :relations r WHERE relkind IN ('r', 'p', 'f', 'v', 'm', 'S') AND NOT in_extension),
+disabled AS MATERIALIZED (
+    SELECT tgrelid, (SELECT quote_ident(conname) FROM pg_constraint WHERE oid = tgconstraint) COLLATE "C" AS name
+    FROM pg_trigger WHERE tgname ~ '^(RI|PK|Unique)_ConstraintTrigger_' AND tgenabled IN ('D', 'R')),
 columns AS MATERIALIZED (
     SELECT r.id || '/' || attnum AS id, r.id AS parent, relkind, relispartition,
            r.name || '.' || quote_ident(attname) AS name, a.*
@@ -45,9 +48,9 @@ SELECT id, NULL AS parent, CASE relkind WHEN 'f' THEN 'foreign table' ELSE 'tabl
             WHERE relkind = 'f' AND relid = r.oid AND s.oid = server),
 
            -- No dump shows that its foreign keys and deferrable constraints are not enforced.
-           CASE WHEN oid IN (SELECT tgrelid FROM pg_trigger
-                             WHERE tgname ~ '^(RI|PK|Unique)_ConstraintTrigger_' AND tgenabled IN ('D', 'R'))
-                THEN 'DISABLE TRIGGER ALL' END,
+           CASE WHEN oid IN (SELECT tgrelid FROM disabled) THEN
+               (SELECT 'DISABLE TRIGGER ALL FOR ' || string_agg(DISTINCT name, ', ' ORDER BY name)
+                FROM disabled WHERE tgrelid = r.oid) END,
            CASE WHEN relrowsecurity THEN 'ENABLE ROW LEVEL SECURITY' END,
            CASE WHEN relforcerowsecurity THEN 'FORCE ROW LEVEL SECURITY' END) AS definition,
        owner, NULL AS note

@@ -1,10 +1,13 @@
--- Our subscription still asks for every change, from the slot and the publication of its own name.
+-- Our subscription still asks for every change, as text, from the slot and the publication of its own name.
 \ir ../setup.psql
-SELECT format('subscription "%s" on the %s may miss changes, as its %s has been altered', subname, :'label', what)
-           AS problem,
+SELECT format('subscription "%s" on the %s may miss changes or garble them, as its %s has been altered',
+              subname, :'label', what) AS problem,
        format('Run ALTER SUBSCRIPTION %I SET %s there.', subname, clause) AS hint
 FROM pg_subscription, LATERAL (VALUES
     ('publication', subname <> ALL (subpublications), format('PUBLICATION %I WITH (refresh = false)', subname)),
+\if :since_14
+    ('format', subbinary, '(binary = false)'),
+\endif
 \if :since_16
     ('origin', suborigin <> 'any', '(origin = any)'),
 \endif
