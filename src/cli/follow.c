@@ -104,11 +104,8 @@ follow_adopt_identities(Server *source, Server *target)
 	SyncpoolResult *given = fetch(source, "follow/identities", "identities",
 								  source->state.identities);
 
-	target->state.identities = syncpool_get_or_null(fetch(target, "follow/adopt_identities",
-														  "identities", target->state.identities,
-														  "given", syncpool_result_json(given)),
-													0, "identities");
-	state_save(target);
+	given = fetch(target, "follow/adopt_identities", "given", syncpool_result_json(given));
+	publish_note_identities(target, syncpool_get_or_null(given, 0, "identities"));
 }
 
 /* What has been captured is still replayed. */

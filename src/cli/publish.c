@@ -117,6 +117,18 @@ identity_change(const char *table, const char *identity)
 						 psprintf("ALTER TABLE ONLY %s REPLICA IDENTITY %s", table, identity)};
 }
 
+/* Adds entries, which may be NULL, to state.identities, and saves the state. */
+void
+publish_note_identities(Server *server, Json entries)
+{
+	if (!entries)
+		return;
+	server->state.identities = syncpool_get(fetch(server, "program/identities_noted", "identities",
+												  server->state.identities, "new", entries),
+											0, "identities");
+	state_save(server);
+}
+
 /*
  * Gives REPLICA IDENTITY FULL to each table that can be published and has no
  * identity.  An index would be faster, but the application could drop it.
@@ -141,9 +153,7 @@ publish_give_identities(Server *server, const Tables *tables)
 	}
 	if (count == 0)
 		return;
-	server->state.identities = ask(server, "SELECT coalesce(%s::jsonb, '[]') || '[%s]'",
-								   literal(server->state.identities), given.data);
-	state_save(server);
+	publish_note_identities(server, psprintf("[%s]", given.data));
 	change_tables(server, changes, count, "ACCESS EXCLUSIVE", INFINITY);
 }
 

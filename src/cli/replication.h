@@ -17,6 +17,7 @@ typedef struct TableChange
 
 extern void change_tables(Server *server, const TableChange *changes, int count, const char *mode,
 						  double until);
+extern void publish_note_identities(Server *server, Json entries);
 extern void publish_give_identities(Server *server, const Tables *tables);
 extern void publish_restore_identities(Server *server);
 extern void publish_tables(Server *server, Tables *tables);

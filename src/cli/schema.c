@@ -183,6 +183,21 @@ order_entries(Plan *plan)
 	}
 }
 
+/*
+ * A table of an earlier run has rows that may be behind, and those that they reference may
+ * be yet to come.  Its primary key may need a NOT NULL that schema_complete() adds.
+ */
+static bool
+must_wait(const Entry *entry)
+{
+	for (Entry **other = entry->dependencies; *other && is_kind(entry, "CONSTRAINT "); other++)
+	{
+		if (is_kind(*other, "TABLE ") && !is_kind(*other, "TABLE ATTACH ") && !(*other)->wanted)
+			return true;
+	}
+	return is_kind(entry, "FK CONSTRAINT ") || depends_on(entry, late);
+}
+
 /* Decides which entries to restore.  Changes nothing on either server. */
 Plan *
 schema_plan(Dump *dump, Server *source, Server *target)
@@ -208,9 +223,7 @@ schema_plan(Dump *dump, Server *source, Server *target)
 		if (entry->left_out || !entry->sql)
 			entry->wanted = false;
 
-		/* A table of an earlier run has rows, and those that they reference may be yet to come. */
-		entry->late = plan->adding && entry->wanted &&
-					  (is_kind(entry, "FK CONSTRAINT ") || depends_on(entry, late));
+		entry->late = plan->adding && entry->wanted && must_wait(entry);
 	}
 	order_entries(plan);
 	return plan;
@@ -595,7 +608,7 @@ run_as_owner(Server *target, const char *owner, const char *sql)
 }
 
 /*
- * After the sync of a later run, adds what the rows must be current for: foreign keys, and
+ * After the sync of a later run, adds what the rows must be current for: keys, and
  * the parts of earlier tables and domains that a dump has only within their definitions.
  */
 void

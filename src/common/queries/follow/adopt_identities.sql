@@ -1,7 +1,6 @@
--- Records the identities of identities.sql that have come here with the dump.  Returns the
--- program's list of them, which the caller saves.
+-- Records the capture's identities of identities.sql that have come here with the dump.
+-- Returns the program's, which the caller notes.
 \ir ../setup.psql
-\if :{?identities} \else \set identities [] \endif
 \if :{?given} \else \set given [] \endif
 WITH given AS (
     SELECT c.oid AS relid, was, by_capture
@@ -11,6 +10,5 @@ WITH given AS (
 captured AS (
     INSERT INTO syncpool_migration.identities SELECT relid, was::"char" FROM given WHERE by_capture::bool
     ON CONFLICT DO NOTHING)
-SELECT jsonb_agg(i) AS identities FROM (
-    SELECT relid::bigint, was, NULL::bool AS by_index FROM given WHERE NOT by_capture::bool
-    UNION SELECT * FROM json_to_recordset(:'identities') i (relid bigint, was text, by_index bool)) i;
+SELECT jsonb_agg(jsonb_build_object('relid', relid::bigint, 'was', was)) AS identities
+FROM given WHERE NOT by_capture::bool;

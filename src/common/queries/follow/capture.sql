@@ -197,8 +197,9 @@ BEGIN
 
     -- The catalog does not show that the application has chosen the identity that we gave.
     IF t.whole_row AND lower(t.relname) IN (
-        SELECT lower(m[1])
-        FROM regexp_matches(source, '([^\s."]+)"?\s+replica\s+identity\s+full', 'gi') m) THEN
+        SELECT lower(coalesce(replace(m[1], '""', '"'), m[2]))
+        FROM regexp_matches(source, 'alter\s+table\s+(?:if\s+exists\s+)?(?:only\s+)?(?:(?:"[^"]+"|[\w$]+)\.)*'
+                            '(?:"((?:[^"]|"")+)"|([\w$]+))\s[^;]*\mreplica\s+identity\s+full', 'gi') m) THEN
         t.own := 'F';
     END IF;
 
