@@ -9,6 +9,7 @@
 #include "check/facts.h"
 #include "check/findings.h"
 #include "check/identity.h"
+#include "common/search_path.h"
 #include "publisher/source.h"
 
 /* A local table that is subscribed, or will be after a refresh. */
@@ -31,7 +32,8 @@ typedef struct SyncpoolSyncCheck
 	List *tables;
 	SyncpoolFacts *facts;
 	TimestampTz trials_until; /* 0 before the first trial of rows */
-	HTAB *functions;		  /* search_path.c's verdicts */
+	SyncpoolResult *callers;  /* the rows of search_path/callers.sql, once needed */
+	SyncpoolPathJudge judge;
 } SyncpoolSyncCheck;
 
 /* For what syncpool.on_unsafe_copy refuses, or lets pass with a warning. */
@@ -44,13 +46,8 @@ syncpool_unsafe_copy_severity(void)
 /* publisher.c.  Lists the tables, and describes as many of them as it can. */
 extern void syncpool_check_publisher(SyncpoolSyncCheck *sync);
 
-/* capacity.c.  A regular expression for the names of the sync's own slots and sessions. */
-extern char *syncpool_check_own_names(const SyncpoolCheck *check);
-
-/* Call them once the list of tables is complete.  The state is that of check/publisher.sql. */
-extern void syncpool_check_publisher_capacity(const SyncpoolSyncCheck *sync,
-											  const SyncpoolResult *state);
-extern void syncpool_check_local_capacity(const SyncpoolSyncCheck *sync);
+/* capacity.c.  Call it once the list of tables is complete, while connected to the publisher. */
+extern void syncpool_check_capacity(const SyncpoolSyncCheck *sync);
 
 /* target.c */
 extern void syncpool_check_target(SyncpoolSyncCheck *sync, const SyncpoolCheckedTable *table);
@@ -58,9 +55,6 @@ extern void syncpool_check_target(SyncpoolSyncCheck *sync, const SyncpoolChecked
 /* columns.c.  For a table that is described. */
 extern void syncpool_check_columns(const SyncpoolSyncCheck *sync, const SyncpoolCheckedTable *table,
 								   Relation rel);
-
-/* Is it true whatever the row, like a CHECK that the program has parked? */
-extern bool syncpool_is_parked(const Node *constraint);
 
 /*
  * search_path.c.  rel is the table or one of its partitions.  Returns true if it

@@ -8,7 +8,7 @@
 
 #include "fmgr.h"
 
-#include "common/findings.h"
+#include "common/rules.h"
 #include "common/tables.h"
 #include "monitor/monitor.h"
 #include "publisher/db.h"
@@ -66,7 +66,8 @@ extern SyncpoolConn *syncpool_check_conn(SyncpoolCheck *check);
 #define syncpool_check_publisher_db(check) syncpool_publisher_db(syncpool_check_conn(check))
 
 /* Reports the findings of the rules in src/common/rules.c that have this code. */
-extern void syncpool_check_rules(SyncpoolCheck *check, const char *code);
+extern void syncpool_check_rules(SyncpoolCheck *check, const char *code,
+								 const SyncpoolDemand *demand);
 
 /* Connects and takes the inventory, or reports why it cannot and returns false. */
 extern bool syncpool_check_connect(SyncpoolCheck *check);

@@ -35,17 +35,30 @@ typedef enum SyncpoolOccasion
 	SYNCPOOL_AT_REFRESH = 1 << 12,	 /* the receiver's subscription is to get other tables */
 } SyncpoolOccasion;
 
+/* What the sync of a subscription that exists may take; see queries/rules/capacity.sql. */
+typedef struct SyncpoolDemand
+{
+	int workers;
+	int senders_each;
+	int connections_each;
+	int apply_workers_each;
+	const char *slot;	   /* the subscription's, or NULL */
+	const char *own_names; /* a regular expression for the sync's slots and sessions */
+} SyncpoolDemand;
+
 /* Data flows from the sender to the receiver. */
 typedef struct SyncpoolFlow
 {
 	SyncpoolDb *sender;
 	SyncpoolDb *receiver;
-	bool forward;		   /* the sender is the source */
-	bool missing;		   /* the receiver's database does not exist, and we are in another */
-	const char *dbname;	   /* the receiver's */
-	const char *databases; /* JSON: the names of all that move together, or NULL */
-	int jobs;			   /* the workers asked for, or 0 */
-	const char *code;	   /* if not NULL, only the rules with this code apply */
+	bool forward;			  /* the sender is the source */
+	bool missing;			  /* the receiver's database does not exist, and we are in another */
+	const char *dbname;		  /* the receiver's */
+	const char *databases;	  /* JSON: the names of all that move together, or NULL */
+	int jobs;				  /* the workers asked for, or 0 */
+	const char *code;		  /* if not NULL, only the rules with this code apply */
+	const char *subscription; /* NULL if it and the publication are variables */
+	const SyncpoolDemand *demand; /* NULL for that of "jobs" */
 } SyncpoolFlow;
 
 /*

@@ -45,7 +45,6 @@ syncpool_check(PG_FUNCTION_ARGS)
 	syncpool_check_begin(&check, fcinfo);
 	check_owner(&check);
 	syncpool_check_publisher(&sync);
-	syncpool_check_local_capacity(&sync);
 	foreach_ptr(SyncpoolCheckedTable, table, sync.tables)
 	{
 		CHECK_FOR_INTERRUPTS();

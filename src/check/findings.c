@@ -5,13 +5,14 @@
  */
 #include "postgres.h"
 
+#include "commands/dbcommands.h"
 #include "funcapi.h"
+#include "miscadmin.h"
 #include "replication/walreceiver.h"
 #include "utils/builtins.h"
 
 #include "base/xact.h"
 #include "check/findings.h"
-#include "common/rules.h"
 #include "common/settings.h"
 #include "compat.h"
 #include "sql/access.h"
@@ -132,9 +133,15 @@ syncpool_check_conn(SyncpoolCheck *check)
 }
 
 void
-syncpool_check_rules(SyncpoolCheck *check, const char *code)
+syncpool_check_rules(SyncpoolCheck *check, const char *code, const SyncpoolDemand *demand)
 {
-	SyncpoolFlow flow = {syncpool_check_publisher_db(check), syncpool_local_db(), .code = code};
+	SyncpoolFlow flow = {syncpool_check_publisher_db(check),
+						 syncpool_local_db(),
+						 .forward = true,
+						 .dbname = get_database_name(MyDatabaseId),
+						 .code = code,
+						 .subscription = check->sub->name,
+						 .demand = demand};
 	SyncpoolFindings found = {0};
 
 	syncpool_apply_rules(&flow, SYNCPOOL_AT_FUNCTION, &found);

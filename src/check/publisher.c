@@ -349,16 +349,15 @@ examine_publisher(void *arg)
 	SyncpoolSyncCheck *sync = arg;
 	SyncpoolCheck *check = sync->check;
 	SyncpoolResult *state = syncpool_query(syncpool_publisher_db(check->conn), "check/publisher",
-										   "slot", check->sub->slotname, "ours",
-										   syncpool_check_own_names(check), NULL);
+										   "slot", check->sub->slotname, NULL);
 	List *chunk = NIL;
 
-	syncpool_check_rules(check, "publisher");
+	syncpool_check_rules(check, "publisher", NULL);
 	check_own_slot(check, state);
 	check_publications(check);
 	check_unsubscribed_tables(sync);
 	check_unlogged_tables(check);
-	syncpool_check_publisher_capacity(sync, state);
+	syncpool_check_capacity(sync);
 
 	sync->facts = syncpool_facts_begin(check->conn);
 	foreach_ptr(SyncpoolCheckedTable, table, sync->tables)

@@ -188,7 +188,7 @@ warn_of_each(SyncpoolCheck *check, const char *code, const SyncpoolResult *resul
 static void
 check_prepared(SyncpoolCheck *check)
 {
-	syncpool_check_rules(check, "prepared");
+	syncpool_check_rules(check, "prepared", NULL);
 }
 
 static void

@@ -14,6 +14,7 @@
 #include "executor/executor.h"
 #include "mb/pg_wchar.h"
 #include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
 #include "utils/lsyscache.h"
 #include "utils/partcache.h"
@@ -179,6 +180,17 @@ has_named_check(Relation rel, const char *name)
 	return false;
 }
 
+/* Is it true whatever the row, like a CHECK that the program has parked? */
+static bool
+is_parked(const Node *constraint)
+{
+	const NullTest *first = is_orclause(constraint) ? linitial(((BoolExpr *) constraint)->args) :
+													  NULL;
+
+	return first && IsA(first, NullTest) && first->nulltesttype == IS_NOT_NULL &&
+		   IsA(first->arg, Const) && !((Const *) first->arg)->constisnull;
+}
+
 static List *
 add_checks(List *tests, const SyncpoolSyncCheck *sync, const SyncpoolSource *source, Relation root,
 		   Relation part)
@@ -195,7 +207,7 @@ add_checks(List *tests, const SyncpoolSyncCheck *sync, const SyncpoolSource *sou
 			continue;
 
 		job.expression = stringToNode(constraint->ccbin);
-		if (syncpool_is_parked(job.expression))
+		if (is_parked(job.expression))
 			continue;
 		if (syncpool_check_attempt(deparse, &job) == NULL &&
 			(has_check(sync->facts, source->oid, job.text) ||

@@ -6,9 +6,12 @@
  */
 #include "postgres_fe.h"
 
+#include "common/search_path.h"
+
 #include "fence.h"
 #include "follow.h"
 #include "migrate.h"
+#include "proof.h"
 #include "replication.h"
 
 #define MIGRATE_AGAIN "Run \"pg_syncpool migrate\" again."
@@ -89,6 +92,42 @@ readiness_check(Server *from, Server *to, bool forward, const Tables *tables,
 		ask_extension(from, to, findings);
 }
 
+/* The triggers are parked, and by a superuser the CHECK constraints that the sender has too. */
+static void
+check_search_paths(Server *sender, Server *receiver, SyncpoolFindings *findings)
+{
+	SyncpoolPathJudge judge = {&receiver->db};
+	SyncpoolResult *callers =
+		fetch(receiver, "search_path/callers", "facts",
+			  receiver->superuser ? syncpool_result_json(fetch(sender, "program/varying_checks")) :
+									"[]");
+
+	for (int row = 0; row < callers->count; row++)
+	{
+		const char *label = syncpool_get_or_null(callers, row, "label");
+		SyncpoolPathFault *fault;
+
+		if (!label || syncpool_get_bool(callers, row, "is_default") ||
+			syncpool_get_bool(callers, row, "is_trigger"))
+			continue;
+		fault = syncpool_path_fault(&judge, (Oid) syncpool_get_int(callers, row, "function"));
+		if (!fault || OidIsValid(fault->reported_for))
+			continue;
+		fault->reported_for = (Oid) syncpool_get_int(callers, row, "relid");
+		add_finding(
+			findings, true,
+			psprintf("Run ALTER FUNCTION %s SET search_path = %s %s.", fault->function,
+					 fault->schemas,
+					 fault->in_extension ?
+						 psprintf("there and give %s, or update its extension",
+								  accept_option("alteration",
+												psprintf("function %s", fault->function))) :
+						 "on both servers"),
+			"writing to table \"%s\" on the %s calls function %s, which needs a search_path: %s",
+			label, receiver->db.label, fault->function, fault->why);
+	}
+}
+
 /* What --reverse needs: "from" is going to subscribe to "to". */
 void
 readiness_check_way_back(Server *from, Server *to, SyncpoolFindings *findings)
@@ -97,6 +136,7 @@ readiness_check_way_back(Server *from, Server *to, SyncpoolFindings *findings)
 
 	apply_rules(to, from, SYNCPOOL_AT_SUBSCRIBE | SYNCPOOL_AT_TABLES | SYNCPOOL_AT_WAY_BACK,
 				findings);
+	check_search_paths(to, from, findings);
 	if (findings->errors == errors)
 		subscription_check_route(from, to, findings);
 }

@@ -46,8 +46,7 @@ static const Rule rules[] = {
 	{"reserved", "name", SENDER, AT(MIGRATE) | AT(SWITCHOVER)},
 	{"pool", "pool", RECEIVER, AT(MIGRATE)},
 	{"wal_level", "publisher", SENDER, AT(SUBSCRIBE) | AT(FUNCTION)},
-	{"sender_capacity", "capacity", SENDER, AT(SUBSCRIBE)},
-	{"receiver_capacity", "capacity", RECEIVER, AT(SUBSCRIBE)},
+	{"capacity", "capacity", BOTH, AT(SUBSCRIBE) | AT(FUNCTION)},
 	{"subscription_locks", "capacity", RECEIVER, AT(WAY_BACK) | AT(REFRESH), 0, "facts/table_count"},
 	{"synchronous", "setting", SENDER, 0, AT(SUBSCRIBE)},
 	{"settings", "setting", RECEIVER, AT(MIGRATE), 0, "facts/settings"},
@@ -75,7 +74,6 @@ static const Rule rules[] = {
 	{"partitions", "partition", RECEIVER, AT(SUBSCRIBE), 0, "facts/partitions"},
 	{"counterparts", "column", RECEIVER, AT(TABLES) | AT(REHEARSAL), 0, "facts/columns"},
 	{"rows_fit", "column", RECEIVER, AT(WAY_BACK), 0, "facts/rows"},
-	{"search_path", "search_path", RECEIVER, AT(WAY_BACK), 0, "program/varying_checks"},
 	{"session_checks", "function", RECEIVER, AT(WAY_BACK)},
 	{"array_nulls", "setting", RECEIVER, AT(WAY_BACK) | AT(SWITCHOVER)},
 	{"truncate", "truncate", RECEIVER, 0, AT(WAY_BACK)},
@@ -111,7 +109,18 @@ static void
 set_up_party(Party *party, Side side, const SyncpoolFlow *flow, int occasions)
 {
 	SyncpoolDb *db = side == SENDER ? flow->sender : flow->receiver;
-	const char *own[][2] = {{"other", (side == SENDER ? flow->receiver : flow->sender)->label},
+	SyncpoolDemand demand = flow->demand ?
+								*flow->demand :
+								(SyncpoolDemand){.workers = flow->forward ? Max(flow->jobs, 1) : 0,
+												 .senders_each = 1};
+	const char *own[][2] = {{"is_sender", boolean(side == SENDER)},
+							{"workers", psprintf("%d", demand.workers)},
+							{"senders_each", psprintf("%d", demand.senders_each)},
+							{"connections_each", psprintf("%d", demand.connections_each)},
+							{"apply_workers_each", psprintf("%d", demand.apply_workers_each)},
+							{"slot", demand.slot},
+							{"own_names", demand.own_names},
+							{"other", (side == SENDER ? flow->receiver : flow->sender)->label},
 							{"forward", boolean(flow->forward)},
 							{"with_schema", boolean(occasions & (AT(SCHEMA) | AT(REHEARSAL)))},
 							{"missing", boolean(flow->missing && side == RECEIVER)},
@@ -125,6 +134,13 @@ set_up_party(Party *party, Side side, const SyncpoolFlow *flow, int occasions)
 
 	*party = (Party){side, db, *db};
 	memcpy(party->variables, own, sizeof(own));
+	if (flow->subscription)
+	{
+		party->variables[count++] = "subscription";
+		party->variables[count++] = flow->subscription;
+		party->variables[count++] = "publication";
+		party->variables[count++] = NULL;
+	}
 	for (const char *const *pair = db->variables; pair && pair[0]; pair += 2)
 	{
 		Assert(count < 2 * MAX_VARIABLES);

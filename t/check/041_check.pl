@@ -170,9 +170,8 @@ sql($sub, 'DELETE FROM t2');
 restart_with($pub, max_replication_slots => 1, max_wal_senders => 2);
 findings_are(
 	'too few slots and senders',
-	qr/error\|\|the publisher has too few replication slots.*max_replication_slots on the publisher to at least 3/,
-	qr/warning\|\|the publisher has WAL senders for only 1 of 2.*max_wal_senders on the publisher to at least 3/
-);
+	qr/error\|\|the publisher has too few replication slots.*SET max_replication_slots = 3 there/,
+	qr/warning\|\|the publisher has WAL senders for only 1 of 2.*SET max_wal_senders = 3 there/);
 restart_with($pub, max_replication_slots => 3, max_wal_senders => 3, max_connections => 4);
 findings_are('too few connections',
 	qr/warning\|\|the publisher has connections for only 1 of 2.*max_connections/);
@@ -192,9 +191,8 @@ wait_sql(
 	2);
 findings_are(
 	'too few worker processes and origins',
-	qr/error\|\|the subscriber has too few background worker slots.*max_worker_processes on the subscriber to at least 5/,
-	qr/warning\|\|the subscriber has replication origins for only 1 of 2.*$origins on the subscriber to at least 3/
-);
+	qr/error\|\|the subscriber has too few background workers.*SET max_worker_processes = 5 there/,
+	qr/warning\|\|the subscriber has replication origins for only 1 of 2.*SET $origins = 3 there/);
 restart_with(
 	$sub,
 	'syncpool.max_workers' => 0,
@@ -202,8 +200,8 @@ restart_with(
 	max_logical_replication_workers => 0);
 findings_are(
 	'settings of 0',
-	qr/error\|\|the apply worker cannot start \(max_logical_replication_workers is 0/,
 	qr/error\|\|the pool has no workers \(syncpool.max_workers is 0/,
+	qr/error\|\|the subscriber has too few apply workers \(max_logical_replication_workers is 0/,
 	qr/error\|\|the subscription may use no workers \(max_sync_workers_per_subscription is 0/);
 
 # What the hints asked for is enough, and a running sync is no problem.

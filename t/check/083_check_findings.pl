@@ -21,6 +21,8 @@ sql($_, <<~'SQL') for $pub, $sub;
 	CREATE FUNCTION atomic(int) RETURNS int IMMUTABLE RETURN in_sql($1);
 	CREATE FUNCTION rarely(int) RETURNS int IMMUTABLE LANGUAGE plpgsql
 		AS 'BEGIN IF $1 > 99 THEN RETURN (SELECT most FROM limits); END IF; RETURN 1; END';
+	CREATE FUNCTION dynamic(int) RETURNS int IMMUTABLE LANGUAGE plpgsql
+		AS $$ BEGIN EXECUTE format('SELECT ''limits'', helper(%s)', $1); RETURN 1; END $$;
 	CREATE FUNCTION audit() RETURNS trigger LANGUAGE plpgsql
 		AS 'BEGIN INSERT INTO limits VALUES (1); RETURN NEW; END';
 	CREATE FUNCTION pinned(int) RETURNS int IMMUTABLE LANGUAGE sql SET search_path = public
@@ -181,6 +183,9 @@ my %cases = (
 	path_nested => {
 		both => "$keyed; ALTER TABLE t ADD CHECK (nested(a) > 0)",
 		finds => qr/search_path\|error\|.*calls function public.in_sql/ },
+	path_dynamic => {
+		both => "$keyed; CREATE INDEX ON t (dynamic(a))",
+		finds => qr/search_path\|error\|.*public.dynamic.*function "helper" without a schema/ },
 	path_atomic => {
 		both => "$keyed; ALTER TABLE t ADD CHECK (atomic(a) > 0)",
 		finds => qr/search_path\|error\|.*calls function public.in_sql/ },

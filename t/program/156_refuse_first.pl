@@ -84,7 +84,7 @@ sql($source, "ALTER SYSTEM SET $_") for 'max_replication_slots = 5', 'max_wal_se
 $_->restart for $source, $target;
 $output =
   refused_first_ok($m, '--all-databases', qr/target has too few apply workers/, 'five databases');
-like($output, qr/source has too few free replication slots/, 'which need five slots, and one more');
+like($output, qr/source has too few replication slots/, 'which need five slots, and one more');
 follow_hints($output);
 $_->restart for $source, $target;
 
@@ -145,7 +145,9 @@ is( admin(
 		"SET search_path = ''; INSERT INTO public.places VALUES (1, 1, 1) RETURNING id"),
 	1,
 	'until the hint is followed');
-cli_ok($m, 'switchover --reverse', 2, qr/\A(?!.*search_path)/s, 'which the rule sees');
+my ($status, $after) =
+  cli($m, qw(switchover --reverse), $output =~ /give (--accept=)'(.*?)'/ && "$1$2");
+like("$status $after", qr/\A2 (?!.*search_path).*log_0/s, 'which the rule sees');
 
 # As after a failover of the source.
 admin($m, 'target', 'ALTER SUBSCRIPTION migrate_db1 DISABLE');
