@@ -31,6 +31,9 @@ syncpool_threshold_reached(int threshold, int64 bytes)
 	return threshold >= 0 && bytes >= (int64) threshold * 1024;
 }
 
+/* Overrides those settings of the database and the role that would spoil what is replicated. */
+extern void syncpool_override_for_stream(void);
+
 /* Connects a background worker to its database, with the protections of core's workers. */
 extern void syncpool_connect_as_worker(Oid dbid, Oid userid);
 

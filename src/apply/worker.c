@@ -28,6 +28,7 @@
 #include "apply/notes.h"
 #include "apply/state.h"
 #include "apply/worker.h"
+#include "base/settings.h"
 #include "base/stop_point.h"
 #include "base/wait.h"
 #include "base/xact.h"
@@ -72,12 +73,7 @@ start_streaming(WalReceiverConn *conn, const WalRcvStreamOptions *given)
 {
 	WalRcvStreamOptions options = *given;
 
-	/* Rows are written whatever this says, but a trigger or a default's nextval() would fail. */
-	SetConfigOption("default_transaction_read_only", "off", PGC_SUSET, PGC_S_OVERRIDE);
-
-	/* Values are read as they were printed, whatever the database sets. */
-	SetConfigOption("array_nulls", "on", PGC_SUSET, PGC_S_OVERRIDE);
-	SetConfigOption("xmloption", "content", PGC_SUSET, PGC_S_OVERRIDE);
+	syncpool_override_for_stream();
 
 	syncpool_xact_begin();
 	LockSharedObject(SubscriptionRelationId, MySubscription->oid, 0, AccessShareLock);

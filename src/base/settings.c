@@ -121,12 +121,18 @@ syncpool_connect_as_worker(Oid dbid, Oid userid)
 	SetConfigOption("session_replication_role", "replica", PGC_SUSET, PGC_S_OVERRIDE);
 	BackgroundWorkerInitializeConnectionByOid(dbid, userid, 0);
 	SetConfigOption("search_path", "", PGC_SUSET, PGC_S_OVERRIDE);
-
-	SetConfigOption("client_encoding", GetDatabaseEncodingName(), PGC_SUSET, PGC_S_OVERRIDE);
-	SetConfigOption("default_transaction_read_only", "off", PGC_SUSET, PGC_S_OVERRIDE);
 	syncpool_disable_timeouts();
+	syncpool_override_for_stream();
+}
 
-	/* Values are read as they were printed, whatever the database sets. */
+void
+syncpool_override_for_stream(void)
+{
+	/* Rows are written whatever this says, but a trigger or a default's nextval() would fail. */
+	SetConfigOption("default_transaction_read_only", "off", PGC_SUSET, PGC_S_OVERRIDE);
+
+	/* Names and values are read as they were sent. */
+	SetConfigOption("client_encoding", GetDatabaseEncodingName(), PGC_SUSET, PGC_S_OVERRIDE);
 	SetConfigOption("array_nulls", "on", PGC_SUSET, PGC_S_OVERRIDE);
 	SetConfigOption("xmloption", "content", PGC_SUSET, PGC_S_OVERRIDE);
 }

@@ -9,8 +9,6 @@
  */
 #include "postgres_fe.h"
 
-#include "catalog/pg_type_d.h"
-
 #include "common/settings.h"
 
 #include "dump.h"
@@ -81,7 +79,10 @@ try_one(Server *source, const SyncpoolResult *trials, int row, const char *what,
 
 	if (!failed(result) && PQntuples(result) > 0)
 		add_finding(findings, true, syncpool_get(trials, row, "hint"),
-					"the target computes %s anew, and %s", what, contradiction);
+					syncpool_get_bool(trials, row, "is_computed") ?
+						"the target computes %s anew, and %s" :
+						"%s %s",
+					what, contradiction);
 	else if (failed(result) && prepared && !is_inconclusive(result) && !contradiction)
 		add_finding(findings, true, syncpool_get(trials, row, "hint"),
 					"the target could not read %s: %s", what, error_text(source, result));
@@ -148,25 +149,4 @@ computed_resync(Server *source, Server *target, const Tables *tables)
 		any = true;
 	}
 	return any;
-}
-
-/*
- * The hash of an enum's value is that of its label's OID.  If partitions depend on
- * one, this has the restore keep those OIDs, as pg_upgrade does.
- */
-void
-computed_keep_labels(Server *source, Dump *dump)
-{
-	SyncpoolResult *enums = dump ? fetch(source, "program/enum_labels") : NULL;
-
-	for (int i = 0; enums && enums->count > 0 && i < dump->count; i++)
-	{
-		Entry *entry = &dump->entries[i];
-		int row = entry->catalog == TypeRelationId && entry->sql ?
-					  syncpool_find_row(enums, "type", psprintf("%u", entry->oid)) :
-					  -1;
-
-		if (row >= 0)
-			entry->sql = psprintf("%s\n%s\n", entry->sql, syncpool_get(enums, row, "statements"));
-	}
 }

@@ -24,7 +24,7 @@ typedef struct Entry
 	/* Set by schema_plan() */
 	bool left_out;	  /* it is ours, or outside the scope */
 	bool unvalidated; /* a NOT VALID constraint */
-	bool large;		  /* a table whose copy may take long */
+	bool suspect;	  /* a table whose rows are worth a trial, though it is plain */
 	bool wanted;
 	bool late; /* it must wait for the sync */
 

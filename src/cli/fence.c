@@ -52,7 +52,7 @@ fence_raise_sql(Server *server)
 {
 	fence_read_open(server, &server->state);
 	server->state.fenced = true;
-	return access_sql(server, 0, "on", "INSERT INTO " OWN_SCHEMA ".armed DEFAULT VALUES");
+	return access_sql(server, 0, "on", "COMMENT ON TABLE " OWN_SCHEMA ".written IS 'armed'");
 }
 
 char *
@@ -60,8 +60,8 @@ fence_lift_sql(Server *server)
 {
 	State *state = &server->state;
 	char *sql = state->fenced ? access_sql(server, state->open_limit, state->open_read_only,
-										   "DELETE FROM " OWN_SCHEMA
-										   ".armed; DELETE FROM " OWN_SCHEMA ".written") :
+										   "COMMENT ON TABLE " OWN_SCHEMA
+										   ".written IS NULL; DELETE FROM " OWN_SCHEMA ".written") :
 								"";
 
 	state->fenced = false;

@@ -175,6 +175,8 @@ remove_migration(Server *source, Server *target, Server *kept)
 	subscription_drop(source, target);
 	if (paired)
 		run(retired, "%s", unpark_sql(kept, retired, PARKED_ALL, NULL));
+	else
+		unpark_alone(has_state(kept) ? kept : retired);
 	stop_point("unsubscribed");
 	clean_up(kept);
 	clean_up(retired);

@@ -82,11 +82,12 @@ static Plan *
 copy_schema(Dump *dump, Server *source, Server *target)
 {
 	Plan *plan = schema_plan(dump, source, target);
+	SyncpoolResult *undumped = target->state.schema_copied ? NULL :
+															 fetch(source, "program/undumped");
 
-	/* A dump takes this schema for granted. */
-	if (!target->state.schema_copied &&
-		!holds(source, "SELECT to_regnamespace('public') IS NOT NULL"))
-		PQclear(attempt(target, "DROP SCHEMA public"));
+	/* The switchover names what this fails to do. */
+	for (int row = 0; undumped && row < undumped->count; row++)
+		PQclear(attempt(target, "%s", syncpool_get(undumped, row, "statement")));
 	if (!schema_has_work(plan))
 		return plan;
 	pg_log_info(target->state.schema_copied ? "creating the objects that the target lacks" :
@@ -165,7 +166,7 @@ begin_following(Server *source, Server *target, char *version, Tables **tables, 
 			print_findings(&findings);
 			give_up(EXIT_FAILURE);
 		}
-		computed_keep_labels(source, *dump);
+		schema_amend_dump(source, *dump);
 	}
 
 	/* Before the restore, during which they may be renamed. */
@@ -292,7 +293,7 @@ command_migrate(Server *source, Server *target)
 	/* Listed before the dump is taken, so that the dump has them all. */
 	tables = tables_list(source);
 	dump = preflight(source, target, tables);
-	computed_keep_labels(source, dump);
+	schema_amend_dump(source, dump);
 	stop_point("checked");
 
 	/* Does this run copy a table, or go on with one that did? */

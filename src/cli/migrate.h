@@ -23,6 +23,7 @@ extern char *catalog_version(Server *server);
 extern void dump_begin(Server *source, Server *target);
 extern Dump *dump_take(Server *source, Server *target, SyncpoolFindings *findings);
 extern void confine_functions(Server *target);
+extern void schema_amend_dump(Server *source, Dump *dump);
 extern Plan *schema_plan(Dump *dump, Server *source, Server *target);
 extern bool schema_has_work(const Plan *plan);
 extern void schema_restore(const Plan *plan, Server *target);
@@ -34,7 +35,6 @@ extern void rehearse_migration(Dump *dump, Server *source, Server *target, const
 
 /* computed.c */
 extern void computed_check(Server *source, Server *target, SyncpoolFindings *findings);
-extern void computed_keep_labels(Server *source, Dump *dump);
 extern bool computed_resync(Server *source, Server *target, const Tables *tables);
 
 /* preflight.c */

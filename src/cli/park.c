@@ -12,8 +12,9 @@
  * that an outer join has made.  And a CHECK may depend on the time, the session, other
  * tables or a function that has been replaced.  The sender has judged the row already.
  *
- * We keep no list of these.  Only what both servers have alike is parked, and it
- * comes back as the server in use has it by then.
+ * Only what both servers have alike is parked, and it comes back as the server in use
+ * has it by then.  In case that one is lost, a comment on our schema has what it had
+ * when we last parked something.
  */
 #include "postgres_fe.h"
 
@@ -30,7 +31,8 @@ list_parkable(Server *server, const Server *to)
 {
 	bool not_null = to->superuser && (server == to || !server->state.own_schema);
 
-	return fetch(server, "program/parkable", "not_null", not_null ? "true" : "false");
+	return fetch(server, "program/parkable", "not_null", not_null ? "true" : "false", "anchors",
+				 server == to ? "true" : "false");
 }
 
 static bool
@@ -138,23 +140,23 @@ void
 park(Server *from, Server *to, Parked which)
 {
 	SyncpoolResult *ours = list_parkable(to, to);
-	char *sql = statements(ours, mark_shared(ours, ours, which), "park", true);
 
-	if (sql[0])
-		run(to, "%s",
-			statements(ours, mark_shared(ours, list_parkable(from, to), which), "park", true));
+	if (statements(ours, mark_shared(ours, ours, which), "park", true)[0])
+	{
+		SyncpoolResult *theirs = list_parkable(from, to);
+
+		own_schema_create(to);
+		run(to, "COMMENT ON SCHEMA " OWN_SCHEMA " IS %s; %s", literal(syncpool_result_json(theirs)),
+			statements(ours, mark_shared(ours, theirs, which), "park", true));
+	}
 	if (to->superuser)
 		park_checks(from, to);
 }
 
-/*
- * The statements that give "to" what "from" has and it does without.  If names is
- * given, adds each of those objects to it as KIND:OBJECT.
- */
-char *
-unpark_sql(Server *from, Server *to, Parked which, SimpleStringList *names)
+/* The statements that give "to" those of "theirs" that it lacks, which are added to any names. */
+static char *
+put_back_sql(const SyncpoolResult *theirs, Server *to, Parked which, SimpleStringList *names)
 {
-	SyncpoolResult *theirs = list_parkable(from, to);
 	SyncpoolResult *ours = NULL;
 	bool *marked = pg_malloc0(theirs->count + 1);
 
@@ -169,8 +171,37 @@ unpark_sql(Server *from, Server *to, Parked which, SimpleStringList *names)
 			simple_string_list_append(names, psprintf("%s:%s", syncpool_get(theirs, row, "kind"),
 													  syncpool_get(theirs, row, "object")));
 	}
-	return psprintf("%s%s", which & PARKED_FOR_STREAM ? unpark_checks_sql(to, names) : "",
-					statements(theirs, marked, "put_back", false));
+	return statements(theirs, marked, "put_back", false);
+}
+
+/*
+ * The statements that give "to" what "from" has and it does without.  If names is
+ * given, adds each of those objects to it as KIND:OBJECT.
+ */
+char *
+unpark_sql(Server *from, Server *to, Parked which, SimpleStringList *names)
+{
+	bool for_good = which == PARKED_ALL && !names && fetch(to, "program/parked")->count > 0;
+
+	return psprintf("%s%s%s", which & PARKED_FOR_STREAM ? unpark_checks_sql(to, names) : "",
+					put_back_sql(list_parkable(from, to), to, which, names),
+					for_good ? "COMMENT ON SCHEMA " OWN_SCHEMA " IS NULL;" : "");
+}
+
+/* Without the other server, puts back what that had when we last looked. */
+void
+unpark_alone(Server *server)
+{
+	char *sql = put_back_sql(fetch(server, "program/parked"), server, PARKED_ALL, NULL);
+	PGresult *result = sql[0] ? attempt(server, "%s", sql) : NULL;
+
+	if (result && failed(result))
+	{
+		pg_log_warning("could not put back what the %s has done without: %s", server->db.label,
+					   error_text(server, result));
+		pg_log_warning_hint("Run those of these statements that still apply: %s", sql);
+	}
+	PQclear(result);
 }
 
 /* Puts back what only a copy had to do without. */

@@ -57,6 +57,25 @@ check_states(Server *source, Server *target)
 			   "role \"%s\" is not a superuser on the target", PQuser(target->conn));
 }
 
+/* Until the target database exists we ask in another, whose encoding may lack a name's characters.
+ */
+static void
+check_names(Server *source, Server *target)
+{
+	PGresult *result =
+		attempt(target, "SELECT WHERE %s = ''",
+				literal(syncpool_get(fetch(source, "program/odd_names"), 0, "names")));
+
+	if (failed(result))
+		refuse(
+			psprintf("Run CREATE DATABASE %s TEMPLATE template0 %s there first.",
+					 identifier(target->dbname),
+					 syncpool_get(fetch(source, "globals/create_database"), 0, "options")),
+			"the source's names cannot be checked in the encoding of database \"%s\" on the target: %s",
+			PQdb(target->conn), error_text(target, result));
+	PQclear(result);
+}
+
 static void
 check_replication(Server *source, SyncpoolFindings *findings)
 {
@@ -203,6 +222,8 @@ preflight(Server *source, Server *target, const Tables *tables)
 	bool wants_dump;
 
 	check_states(source, target);
+	if (target->missing)
+		check_names(source, target);
 	if (!options.no_schema)
 		dump_begin(source, target);
 	if (!has_state(target))

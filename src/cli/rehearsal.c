@@ -88,7 +88,7 @@ mark_entries(const Plan *plan, bool all, bool stands_in)
 		entry->rejected = touches_old_table(entry) || depends_on(entry, rejected) ||
 						  is_kind(entry, "USER MAPPING ") ||
 						  (stands_in && is_kind(entry, "EXTENSION - pg_cron "));
-		entry->doubtful = all || !is_plain(entry) || entry->large ||
+		entry->doubtful = all || !is_plain(entry) || entry->suspect ||
 						  (depends_on(entry, doubtful) && !is_kind(entry, "TRIGGER ")) ||
 						  (needs_table && is_kind(entry, "TABLE "));
 		needs_table &= !is_kind(entry, "TABLE ");

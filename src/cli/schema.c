@@ -116,7 +116,7 @@ want_missing_objects(Dump *dump, Server *source, Server *target)
 		}
 		entry->left_out = syncpool_get_bool(ours, row, "left_out");
 		entry->unvalidated = syncpool_get_bool(ours, row, "unvalidated");
-		entry->large = syncpool_get_bool(ours, row, "large");
+		entry->suspect = syncpool_get_bool(ours, row, "suspect");
 		entry->rejected = false;
 	}
 	syncpool_result_free(theirs);
@@ -196,6 +196,24 @@ must_wait(const Entry *entry)
 			return true;
 	}
 	return is_kind(entry, "FK CONSTRAINT ") || depends_on(entry, late);
+}
+
+/* Adds to the entries what pg_dump leaves out.  The dump may be NULL. */
+void
+schema_amend_dump(Server *source, Dump *dump)
+{
+	SyncpoolResult *additions = dump ? fetch(source, "program/additions") : NULL;
+
+	for (int i = 0; additions && additions->count > 0 && i < dump->count; i++)
+	{
+		Entry *entry = &dump->entries[i];
+		int row = syncpool_find_row(additions, "entry",
+									psprintf("%u/%u", entry->catalog, entry->oid));
+
+		if (row >= 0 && entry->sql)
+			entry->sql = psprintf("%s\n%s\n", entry->sql,
+								  syncpool_get(additions, row, "statements"));
+	}
 }
 
 /* Decides which entries to restore.  Changes nothing on either server. */
@@ -519,7 +537,8 @@ record_pending(Server *target, const Schedule *schedule)
 	target->state.schema_pending = "";
 	run(target,
 		"DROP TABLE IF EXISTS " PENDING "; CREATE TABLE " PENDING
-		" (first int, session int, keys text); INSERT INTO " PENDING " VALUES %s; %s",
+		" (first int, session int, keys text, PRIMARY KEY (first, session)); INSERT INTO " PENDING
+		" VALUES %s; %s",
 		rows.data + 1, state_sql(target));
 }
 

@@ -52,6 +52,8 @@ static const Rule rules[] = {
 	{"settings", "setting", RECEIVER, AT(MIGRATE), 0, "facts/settings"},
 
 	/* Our role */
+	{"login_role", "privilege", BOTH, AT(MIGRATE), 0, "facts/login_role"},
+	{"language", "privilege", BOTH, AT(MIGRATE)},
 	{"may_publish", "privilege", SENDER, AT(MIGRATE)},
 	{"may_subscribe", "privilege", RECEIVER, AT(WAY_BACK)},
 	{"may_fence", "fence", SENDER, AT(FENCE), AT(MIGRATE)},
@@ -75,7 +77,7 @@ static const Rule rules[] = {
 	{"counterparts", "column", RECEIVER, AT(TABLES) | AT(REHEARSAL), 0, "facts/columns"},
 	{"rows_fit", "column", RECEIVER, AT(WAY_BACK), 0, "facts/rows"},
 	{"session_checks", "function", RECEIVER, AT(WAY_BACK)},
-	{"array_nulls", "setting", RECEIVER, AT(WAY_BACK) | AT(SWITCHOVER)},
+	{"worker_settings", "setting", RECEIVER, AT(WAY_BACK) | AT(SWITCHOVER)},
 	{"truncate", "truncate", RECEIVER, 0, AT(WAY_BACK)},
 
 	/* The stream */

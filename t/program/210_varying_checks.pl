@@ -45,6 +45,8 @@ deploy($m, <<~'SQL');
 	CREATE TABLE heir (CONSTRAINT old_n_check CHECK (replaced(n))) INHERITS (old);
 	CREATE TABLE parted (n int CONSTRAINT positive CHECK (dynamic(n))) PARTITION BY LIST (n);
 	CREATE TABLE parted_1 PARTITION OF parted FOR VALUES IN (1);
+	ALTER TABLE parted ADD CONSTRAINT partly CHECK (n < 9) NOT VALID;
+	ALTER TABLE parted_1 VALIDATE CONSTRAINT partly;
 	CREATE TABLE strict (id int PRIMARY KEY, r required, p present);
 
 	SET app.tenant = a;
@@ -100,6 +102,11 @@ is( admin(
 		"SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE conname = 'plain' LIMIT 1"),
 	'CHECK ((b > 0))',
 	'a constraint whose verdict cannot vary is left alone');
+is( admin(
+		$m, 'target',
+		"SELECT conrelid::regclass FROM pg_constraint WHERE conname = 'partly' AND convalidated"),
+	'parted_1',
+	"a partition's copy of a constraint that is NOT VALID stays valid");
 replayed_ok('the stream', $writes);
 
 # Each of these needs the constraint, or one that is equal to it.
@@ -112,7 +119,7 @@ my $deployment = <<~'SQL';
 	ALTER TABLE t ALTER d SET DEFAULT 2, DROP CONSTRAINT renamed, ADD CHECK (dynamic(d));
 	CREATE TABLE parted_2 (LIKE parted INCLUDING ALL);
 	ALTER TABLE parted ATTACH PARTITION parted_2 FOR VALUES IN (2);
-	CREATE TABLE parted_3 (n int CONSTRAINT positive CHECK (dynamic(n)));
+	CREATE TABLE parted_3 (n int CONSTRAINT positive CHECK (dynamic(n)), CONSTRAINT partly CHECK (n < 9));
 	ALTER TABLE parted ATTACH PARTITION parted_3 FOR VALUES IN (3);
 	ALTER TABLE parted_1 ADD CONSTRAINT merged CHECK (dynamic(n + 1));
 	ALTER TABLE parted ADD CONSTRAINT merged CHECK (dynamic(n + 1));

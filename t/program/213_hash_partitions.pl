@@ -49,6 +49,13 @@ refused_first_ok(
 	$m, '--no-schema',
 	qr/by_enum" is partitioned by a hash of type public.mood/,
 	'an enum of its own');
+my $oid = admin($m, 'source', "SELECT oid FROM pg_enum WHERE enumlabel = 'sad'");
+admin($m, 'target', <<~"SQL");
+	DROP TYPE mood;
+	CREATE TYPE own AS ENUM ();
+	INSERT INTO pg_enum VALUES ($oid, 'own'::regtype, 1, 'x');
+	SQL
+refused_first_ok($m, '', qr/by_enum" is partitioned by a hash/, 'an OID that is taken');
 sql($m->{target}, 'DROP DATABASE shop');
 
 my $output =
@@ -93,5 +100,30 @@ IPC::Run::run(
 admin($m, 'target', $rows);
 is(admin($m, 'target', 'SELECT k FROM by_class ORDER BY k::text'),
 	"by_array\nby_class\nby_enum", 'the hint brings the rows that were left out');
+
+$m->{db} = 'later';
+sql($_, 'CREATE DATABASE later') for @$m{qw(source target)};
+admin($m, 'source', "CREATE TYPE mood AS ENUM ($labels); CREATE TYPE unhashed AS ENUM ()");
+admin($m, 'target', 'CREATE TYPE own AS ENUM ()');
+admin($m, $_->[0], "INSERT INTO pg_enum VALUES (4000000, '$_->[1]'::regtype, 1, 'x')")
+  for [qw(source unhashed)], [qw(target own)];
+
+# The sort keys of ICU change with its version.
+my $icu = "SELECT pg_collation_actual_version(oid) FROM pg_collation WHERE collname = 'und-x-icu'";
+if (sql($m->{source}, $icu) ne sql($m->{target}, $icu))
+{
+	admin($m, 'source',
+		"CREATE COLLATION ci (provider = icu, locale = 'und-u-ks-level2', deterministic = false);"
+		  . hashed('by_key', 'text COLLATE ci'));
+	refused_first_ok($m, '', qr/by_key" is partitioned by a hash of a sort key/, 'another ICU');
+	admin($m, 'source', 'DROP TABLE by_key');
+}
+
+cli_ok($m, 'migrate', 0, qr/copied and verified/, 'an OID is taken on which nothing depends');
+admin($m, 'source',
+	hashed('by_enum', 'mood') . 'INSERT INTO by_enum SELECT unnest(enum_range(NULL::mood))');
+cli_ok($m, 'switchover --accept=type:public.own',
+	0, qr/writes now/, 'the first such table comes during the migration');
+same_contents_ok($m, 'later', '--table=by_enum*');
 
 done_testing();

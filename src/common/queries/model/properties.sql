@@ -94,7 +94,7 @@ FROM privileges WHERE acl IS DISTINCT FROM base AND coalesce(parent, object) IS 
 UNION ALL
 SELECT NULL, concat_ws('/', classoid, objoid, nullif(objsubid, 0)), 'comment', NULL, description, NULL, NULL
 FROM (SELECT classoid, objoid, objsubid, description FROM pg_description
-      WHERE objoid >= 16384 OR classoid = 'pg_namespace'::regclass
+      WHERE objoid >= 16384 AND description <> 'PL/pgSQL procedural language' OR classoid = 'pg_namespace'::regclass
       UNION ALL
       SELECT classoid, objoid, 0, description FROM pg_shdescription
       WHERE description <> 'default administrative connection database') d

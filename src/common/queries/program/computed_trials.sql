@@ -29,6 +29,10 @@ one_way AS (
     SELECT unnest(ARRAY[oid, typarray]) FROM pg_type
     WHERE typnamespace = 'pg_catalog'::regnamespace AND typname ~
         '^(regproc|regoper|aclitem|gtsvector|pg_(node_tree|ndistinct|dependencies|mcv_list|brin_.*summary))$'),
+unmoved AS (
+    SELECT oid FROM pg_class WHERE oid >= 16384 AND relpersistence <> 't'
+      AND relnamespace <> 'pg_catalog'::regnamespace
+    EXCEPT SELECT oid FROM :relations r),
 subjects (kind, object, relid, tree, whole, recollate) AS (
     SELECT kind, object, relid, tree, replaced OR reads IS NOT NULL, false FROM :computed c
     UNION ALL
@@ -58,6 +62,30 @@ subjects (kind, object, relid, tree, whole, recollate) AS (
     UNION ALL
     SELECT 'value', attnum::int::oid, attrelid, '', true, false FROM pg_attribute
     WHERE attrelid >= 16384 AND attnum > 0 AND NOT attisdropped AND atttypid IN (TABLE one_way)
+    UNION ALL
+    -- Likewise a NOT NULL.  The statistics may also be older than the constraint.
+    SELECT 'null', attnum::int::oid, attrelid, '', true, false
+    FROM pg_stats s JOIN pg_attribute a ON a.attname = s.attname AND attnotnull
+        AND attrelid = (SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+                        WHERE (relname, nspname) = (tablename, schemaname))
+    WHERE null_frac > 0 AND NOT inherited
+\if :since_18
+      AND attrelid NOT IN (SELECT conrelid FROM pg_constraint WHERE contype = 'n' AND NOT convalidated)
+\endif
+    UNION ALL
+    -- What a text search configuration (type 3734) gives may have changed.
+    SELECT 'column', d.oid, adrelid, adbin::text, age(d.xmin) > ANY (
+               SELECT age(xmin) FROM pg_ts_config_map UNION ALL SELECT age(xmin) FROM pg_ts_dict), false
+    FROM pg_attrdef d JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum) AND attgenerated = 's'
+    WHERE adbin::text LIKE '%:consttype 3734 %'
+    UNION ALL
+    -- SET STORAGE leaves the old rows as they are.
+    SELECT 'plain', attnum::int::oid, attrelid, '', true, false FROM pg_attribute
+    WHERE attrelid >= 16384 AND attlen = -1 AND attstorage = 'p' AND NOT attisdropped
+      AND (SELECT typstorage <> 'p' FROM pg_type WHERE oid = atttypid)
+    UNION ALL
+    SELECT 'relation', attnum::int::oid, attrelid, '', EXISTS (SELECT FROM :exclusions x), false
+    FROM pg_attribute WHERE attrelid >= 16384 AND atttypid = 'regclass'::regtype
     UNION ALL
     SELECT 'text', oid, oid, '', true, false FROM pg_class, target WHERE may_not_convert),
 trials AS (
@@ -119,6 +147,24 @@ trials AS (
         FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
         WHERE kind = 'value' AND attrelid = relid AND attnum = object::int
         UNION ALL
+        SELECT format('column "%s"', attname), v.* FROM pg_attribute, LATERAL (
+            SELECT format('num_nulls(%I) > 0', attname), 'is NOT NULL, but has nulls',
+                   'Give those rows a value on the source, or drop the constraint.'
+            WHERE kind = 'null'
+            UNION ALL
+            -- An array has its elements uncompressed.
+            SELECT format('pg_column_size(ARRAY[%I]) > current_setting(''block_size'')::int - 32', attname),
+                   'has a value that is too long for STORAGE PLAIN',
+                   format('Run ALTER TABLE %s ALTER %I SET STORAGE MAIN on the source.', relid::regclass, attname)
+            WHERE kind = 'plain'
+            UNION ALL
+            SELECT format('%I::oid IN (SELECT unnest(%L::oid[]))', attname, ARRAY(TABLE unmoved)),
+                   'names a relation that the target will not have',
+                   format('Run ALTER TABLE %s ALTER %I TYPE text on the source, or correct those values.',
+                          relid::regclass, attname)
+            WHERE kind = 'relation') v
+        WHERE attrelid = relid AND attnum::int::oid = object
+        UNION ALL
         SELECT 'the text', format('length(convert_to(ROW(%s)::text, %L)) < 0', string_agg(quote_ident(attname), ', '),
                                   (SELECT encoding FROM target)), NULL,
                'Correct those values on the source, or drop the target database and let migrate create it.'
@@ -141,7 +187,8 @@ trials AS (
                       WHERE typtype NOT IN ('b', 'e') OR typelem <> 0))
 -- Of a table's partitions, the largest is sample enough.
 SELECT DISTINCT ON (sampled, kind, alike, recollate)
-       what, label, contradiction, relowner::regrole AS owner, whole AND percent < 100 AS is_long,
+       what, label, contradiction, kind NOT IN ('null', 'plain', 'relation') AS is_computed,
+       relowner::regrole AS owner, whole AND percent < 100 AS is_long,
        concat(hint, CASE WHEN recollate THEN '  Or give the target database the source''s locale.' END) AS hint,
        CASE WHEN recollate THEN (SELECT create_collation FROM target) ELSE '' END AS setup,
        format('SELECT FROM %s WHERE %s', CASE WHEN NOT recollate THEN scan ELSE (

@@ -7,7 +7,11 @@ SELECT CASE WHEN class <> 0 AND object >= 16384 THEN :identity ELSE '' END AS id
            SELECT oid FROM pg_constraint WHERE contype IN ('c', 'n') AND NOT convalidated)
            AS unvalidated,
        class = 'pg_class'::regclass AND object IN (
-           SELECT oid FROM pg_class WHERE relkind = 'r' AND relpages > 100000) AS large
+           SELECT oid FROM pg_class WHERE relkind = 'r' AND relpages > 100000
+           UNION ALL
+           -- A restore gives a child its parent's NOT NULL.
+           SELECT inhrelid FROM pg_inherits JOIN pg_attribute p ON p.attrelid = inhparent AND p.attnotnull
+           JOIN pg_attribute c ON (c.attrelid, c.attname) = (inhrelid, p.attname) AND NOT c.attnotnull) AS suspect
 FROM unnest(:'catalogs'::oid[], :'oids'::oid[]) WITH ORDINALITY u (class, object, position)
 LEFT JOIN :left_out l USING (class, object)
 ORDER BY position;

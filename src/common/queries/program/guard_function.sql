@@ -1,13 +1,24 @@
 -- The function of the triggers that guard a fenced database; see guard.c.
 --
--- Until table armed has a row, it only notes a write that the statistics will miss, as one to
+-- Until view armed has a row, it only notes a write that the statistics will miss, as one to
 -- relation 0; see parts/write_counting.sql.  Then it lets pass the program, replication,
 -- and a scheduler's launcher, which keeps a log and may not survive an error.  A
 -- superuser can get past it with session_replication_role = replica, and then the write
 -- is noted.  So is any write after the fence has been lifted by hand.
 \ir ../setup.psql
-CREATE TABLE IF NOT EXISTS syncpool_migration.written (relid oid NOT NULL);
-CREATE TABLE IF NOT EXISTS syncpool_migration.armed ();
+
+-- A publication FOR ALL TABLES would send a row of ours to subscribers that lack the table, so a
+-- comment arms the triggers.  It would also refuse a DELETE without a replica identity.
+DO $$
+BEGIN
+    IF to_regclass('syncpool_migration.armed') IS NULL THEN
+        CREATE TABLE syncpool_migration.written (relid oid NOT NULL);
+        ALTER TABLE syncpool_migration.written REPLICA IDENTITY FULL;
+        CREATE VIEW syncpool_migration.armed AS SELECT FROM pg_description
+        WHERE objoid = 'syncpool_migration.written'::regclass AND classoid = 'pg_class'::regclass;
+    END IF;
+END
+$$;
 CREATE OR REPLACE FUNCTION syncpool_migration.guard() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN

@@ -6,6 +6,7 @@
 -- name, and has to come back before it; hence the depth.
 \ir ../setup.psql
 \if :{?not_null} \else \set not_null true \endif
+\if :{?anchors} \else \set anchors true \endif
 WITH modes (code, words, parked) AS (
     VALUES ('A', 'ENABLE ALWAYS', 'ENABLE'), ('R', 'ENABLE REPLICA', 'DISABLE'),
            ('O', 'ENABLE', NULL)),
@@ -28,9 +29,16 @@ SELECT key COLLATE "C", anchor, kind, object, for_copy, depth, park, put_back FR
            CASE WHEN NOT convalidated AND conislocal THEN
                format('ALTER %s DROP CONSTRAINT %s', name, quoted) END,
            CASE WHEN NOT convalidated AND conislocal THEN
-               format('ALTER %s ADD CONSTRAINT %s %s; COMMENT ON CONSTRAINT %2$s ON %4$s IS %5$L',
+               format('ALTER %s ADD CONSTRAINT %s %s; COMMENT ON CONSTRAINT %2$s ON %4$s IS %5$L%6$s',
                       name, quoted, pg_get_constraintdef(c.oid), regexp_replace(name, '^TABLE ', ''),
-                      obj_description(c.oid, 'pg_constraint')) END
+                      obj_description(c.oid, 'pg_constraint'), (
+                          -- The copy that a child inherits may be valid.  Validating it would read the rows.
+                          WITH RECURSIVE down (child) AS (
+                              SELECT c.conrelid UNION SELECT inhrelid FROM down JOIN pg_inherits ON inhparent = child)
+                          SELECT string_agg(format('; UPDATE pg_constraint SET convalidated = true WHERE conname = %L'
+                                                   ' AND conrelid = to_regclass(%L)', c.conname, child::regclass), '')
+                          FROM down JOIN pg_constraint i ON (i.conrelid, i.conname) = (child, c.conname)
+                          WHERE i.convalidated AND i.coninhcount > 0 AND :not_null)) END
     FROM pg_constraint c JOIN owners ON (relid, typid) = (conrelid, contypid),
          concat('"', replace(conname, '"', '""'), '"') quoted
     WHERE contype IN ('c', 'n')
@@ -90,4 +98,5 @@ SELECT key COLLATE "C", anchor, kind, object, for_copy, depth, park, put_back FR
         x (restriction, kind, lift, impose)
     WHERE relkind IN ('r', 'p') AND relpersistence = 'p' AND (relforcerowsecurity OR relacl IS NOT NULL)
 ) o (key, anchor, kind, object, for_copy, depth, park, put_back)
+WHERE :anchors OR park IS NOT NULL
 ORDER BY 1;

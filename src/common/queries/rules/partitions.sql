@@ -4,16 +4,21 @@
 WITH theirs AS (
     SELECT * FROM json_to_recordset(:'facts')
         AS (name text, label text, strategy text, hashed_type text, locale text, version text,
-            encoding name, labels jsonb, is_dumped bool))
-SELECT format('table "%s" is partitioned by a hash of type %s, which differs between servers',
-              label, hashed_type) AS problem,
+            encoding name, labels jsonb, is_dumped bool, icu_version text))
+SELECT format('table "%s" is partitioned by a hash of %s, which differs between servers',
+              label, coalesce('type ' || hashed_type, 'a sort key of ICU')) AS problem,
        'Partition it by another key, or leave out the rows of its partitions with '
        '--exclude-table-data, and copy those with "pg_dump --load-via-partition-root".' AS hint,
        name AS "table", false AS is_warning
 FROM theirs
-WHERE hashed_type IS NOT NULL AND CASE
+WHERE strategy = 'h' AND CASE
+    WHEN hashed_type IS NULL THEN icu_version <> ALL (
+        SELECT pg_collation_actual_version(oid) FROM pg_collation WHERE collname = 'und-x-icu')
+        AND icu_version IS NOT NULL
     WHEN labels IS NULL THEN true
-    WHEN :missing OR to_regtype(hashed_type) IS NULL THEN NOT is_dumped
+    WHEN :missing THEN NOT is_dumped
+    WHEN to_regtype(hashed_type) IS NULL THEN NOT is_dumped
+        OR EXISTS (SELECT FROM jsonb_each_text(labels) JOIN pg_enum e ON e.oid = value::oid)
     ELSE EXISTS (SELECT FROM pg_enum WHERE enumtypid = to_regtype(hashed_type)
                  AND (labels ->> enumlabel)::oid <> oid) END
 UNION ALL

@@ -3,9 +3,10 @@
 WITH ours AS (SELECT p.oid FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace
               WHERE nspname IN ('syncpool', 'syncpool_migration'))
 SELECT format('%s on the %s has a name that is reserved for pg_syncpool', object, :'label') AS problem,
-       'Give it a name that does not begin with "syncpool_".' AS hint
+       'Give it a name that does not begin with "syncpool".' AS hint
 FROM (SELECT format('schema "%s"', nspname) FROM pg_namespace
-      WHERE nspname ~ '^syncpool_' AND nspname <> 'syncpool_migration'
+      WHERE nspname ~ '^syncpool(_|$)' AND nspname <> 'syncpool_migration'
+        AND (nspname <> 'syncpool' OR NOT EXISTS (SELECT FROM pg_extension WHERE extname = 'pg_syncpool'))
         AND nspname !~ ALL (ARRAY(SELECT name FROM :exclusions x WHERE kind = 'schema'))
       UNION ALL
       SELECT format('trigger "%s" of table %s', tgname, tgrelid::regclass) FROM pg_trigger
