@@ -87,6 +87,23 @@ activity_catch_up(Server *from, Server *to)
 	return now() - started;
 }
 
+/* Likewise, but returns false when the time is up. */
+bool
+activity_catch_up_within(Server *from, Server *to, double seconds)
+{
+	double until = now() + seconds;
+	Quiet mark;
+
+	activity_mark(from, &mark);
+	while (!activity_reached(to, mark.position))
+	{
+		if (now() > until)
+			return false;
+		pause_ms(1);
+	}
+	return true;
+}
+
 /* A copy of a server's files has its state and its slot, but the other still reads the original. */
 void
 activity_confirm_sender(Server *from, Server *to)

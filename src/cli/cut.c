@@ -78,18 +78,10 @@ try_to(Server *server, Comparison *first, const char *sql)
 static bool
 catch_up_briefly(const Cutter *cutter, Comparison *first)
 {
-	double until = now() + CUT_SECONDS;
-	Quiet mark;
-
-	activity_mark(cutter->marker, &mark);
-	while (!activity_reached(cutter->pair->to, mark.position))
-	{
-		first->detail = "replication does not catch up";
-		if (now() > until)
-			return false;
-		pause_ms(1);
-	}
-	return true;
+	if (activity_catch_up_within(cutter->marker, cutter->pair->to, CUT_SECONDS))
+		return true;
+	first->detail = "replication does not catch up";
+	return false;
 }
 
 /*

@@ -143,7 +143,7 @@ stays_behind(Server *from, const SyncpoolDifference *difference)
 static bool
 is_to_be_copied(const Pair *pair, const SyncpoolDifference *difference)
 {
-	if (options.command != COMMAND_STATUS && (options.command != COMMAND_VERIFY || options.repair))
+	if (!pair->unprepared && (options.command != COMMAND_VERIFY || options.repair))
 		return false;
 	if (difference->subject == SYNCPOOL_OF_PASSWORD || strcmp(difference->kind, "role") == 0)
 		return !role_is(difference->to ? pair->to : pair->from, difference, "is_own");
@@ -182,7 +182,7 @@ check_dropped_roles(const Pair *pair, SyncpoolFindings *findings)
 		const char *name = syncpool_get(roles, row, "name");
 
 		if (!is_accepted(pair->target, "role", name))
-			add_finding(findings, options.command != COMMAND_STATUS,
+			add_finding(findings, !pair->unprepared,
 						psprintf("The move drops it, unless the %s needs it.  Otherwise drop it "
 								 "there, or let it stand with %s.",
 								 pair->to->db.label, accept_option("role", name)),
@@ -247,9 +247,8 @@ definitions_compare(const Pair *pair, SyncpoolFindings *findings)
 				"The role that pg_syncpool uses on the target keeps its password.");
 		else if (is_to_be_copied(pair, difference))
 			syncpool_add_finding(
-				findings, options.command == COMMAND_STATUS ? SYNCPOOL_WARNING : SYNCPOOL_ERROR,
-				"definition", problem,
-				"The move copies this, and so does \"pg_syncpool verify --repair\".");
+				findings, pair->unprepared ? SYNCPOOL_WARNING : SYNCPOOL_ERROR, "definition",
+				problem, "The move copies this, and so does \"pg_syncpool verify --repair\".");
 		else
 			syncpool_add_finding(findings, SYNCPOOL_ERROR, "definition", problem,
 								 remedy(pair, difference));

@@ -86,10 +86,15 @@ check_readiness(Move *move)
 	if (options.reverse)
 		readiness_check_way_back(pair->from, pair->to, &findings);
 
-	/* A schema change is the likeliest reason for the others, and has the better remedy. */
-	if (findings.errors > 0 && subscription_enabled(pair->to) &&
-		pair->to->state.phase == PHASE_STANDBY)
-		definitions_compare(pair, &findings);
+	/*
+	 * A schema change is the likeliest reason for the others, and has the better remedy.  So it
+	 * is for a stream that has stopped, of which we know no more on the way back.
+	 */
+	if (pair->to->state.phase == PHASE_STANDBY && subscription_enabled(pair->to) &&
+		(findings.errors > 0 ||
+		 (!pair->to->state.following && !activity_catch_up_within(pair->from, pair->to, 1))))
+		definitions_compare(&(Pair){pair->from, pair->to, pair->target, .unprepared = true},
+							&findings);
 	refuse_on_errors(pair, &findings);
 }
 

@@ -16,6 +16,7 @@ typedef struct Pair
 	Server *to;
 	Server *target;	  /* one of those; it remembers what is accepted */
 	Inexact *inexact; /* in a move; see inexact.c */
+	bool unprepared;  /* a move has yet to copy the roles and settings */
 } Pair;
 
 static inline Pair

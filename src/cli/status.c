@@ -260,6 +260,7 @@ command_status(Server *source, Server *target)
 	if (!source->locked_out || !target->locked_out)
 		state_require(source->locked_out ? target : source, target->locked_out ? source : target);
 	status.pair = pair_in_use(source, target);
+	status.pair.unprepared = true;
 	status.phase = phase_of(&status.pair);
 	to = status.pair.to;
 

@@ -199,6 +199,11 @@ wait_sql($m->{$to}, 'SELECT count(*) FROM widened', 2, db => 'shop');
 on($to, $changes);
 refused_ok('', 'a rounded value', qr/table public\.widened differs/);
 
+on($from, 'ALTER TABLE visited ADD at date; INSERT INTO visited VALUES (6)');
+refused_ok('', 'the way back has stopped', qr/column public\.visited\.at is missing/);
+on($to, 'ALTER TABLE visited ADD at date');
+wait_sql($m->{$to}, 'SELECT count(*) FROM visited', 1, db => 'shop');
+
 my $holder = open_session($m->{$from}, db => 'shop');
 $holder->query_safe('BEGIN; INSERT INTO visited VALUES (7)');
 refused_ok(

@@ -10,7 +10,14 @@
 \if :{?tables} \else \set tables {} \endif
 SELECT name, label, a.*, counter, format('WHERE age(xmin) <= age(xid %L)', horizon) AS recent
 FROM (SELECT * FROM :relations r
-      WHERE relkind IN ('r', 'm') AND has_data AND (name = ANY (:'tables') OR :'tables' = '{}') OFFSET 0) c
+      WHERE relkind IN ('r', 'm') AND has_data AND (name = ANY (:'tables') OR :'tables' = '{}')
+
+        -- Most tables have a primary key and only plain columns, which is quick to tell.
+        AND (oid IN (SELECT attrelid FROM pg_attribute WHERE attrelid >= 16384 AND attnum > 0
+                       AND (atttypid IN ('xml'::regtype, 'xml[]'::regtype) OR atttypid >= 10000 OR attgenerated <> ''))
+             OR relreplident <> 'd'
+             OR oid NOT IN (SELECT indrelid FROM pg_index WHERE indisprimary AND indimmediate AND indisvalid))
+      OFFSET 0) c
 LEFT JOIN LATERAL :key k ON true,
 LATERAL (
     SELECT bool_or(is_xml) AS has_xml, bool_or(path NOT IN ('', '[]')) IS TRUE AS deep_xml,
