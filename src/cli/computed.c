@@ -38,14 +38,13 @@ prepare_trial(Server *source, const SyncpoolResult *trials, int row)
 		source,
 		"BEGIN; SET LOCAL check_function_bodies = off; SET LOCAL enable_seqscan = off;"
 		"%s CREATE TEMP VIEW syncpool_trial AS %s;"
-		"CREATE FUNCTION pg_temp.syncpool_trial() RETURNS boolean SECURITY DEFINER"
-		" LANGUAGE sql AS 'SELECT EXISTS (TABLE pg_temp.syncpool_trial)';"
+		"CREATE FUNCTION pg_temp.syncpool_trial() RETURNS boolean SECURITY DEFINER %s;"
 		"GRANT SELECT ON pg_temp.syncpool_trial TO PUBLIC;"
 		"GRANT EXECUTE ON FUNCTION pg_temp.syncpool_trial TO PUBLIC;"
 		"ALTER FUNCTION pg_temp.syncpool_trial OWNER TO %s; %s SET LOCAL search_path = '';"
 		"SET LOCAL statement_timeout = %d; SET TRANSACTION READ ONLY",
 		syncpool_get(trials, row, "setup"), syncpool_get(trials, row, "query"),
-		syncpool_get(trials, row, "owner"), defaults.data,
+		syncpool_get(trials, row, "body"), syncpool_get(trials, row, "owner"), defaults.data,
 		syncpool_get_bool(trials, row, "is_long") ? 0 : SAMPLE_LIMIT_MS);
 }
 

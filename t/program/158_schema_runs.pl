@@ -18,10 +18,8 @@ my @migrate = qw(migrate --no-follow-schema);
 admin($m, 'source', <<~'SQL');
 	SET ROLE app;
 	CREATE FUNCTION report(n int) RETURNS int LANGUAGE plpgsql IMMUTABLE AS $$BEGIN
-		IF current_setting('application_name') ~ '[.]pl' THEN
-			RAISE LOG 'function of app runs as %',
-				(SELECT CASE WHEN rolsuper THEN 'superuser' ELSE rolname END FROM pg_roles
-				 WHERE rolname = current_user);
+		IF current_setting('application_name') ~ '[.]pl' AND current_user <> 'app' THEN
+			RAISE 'function of app runs as %', current_user;
 		END IF;
 		RETURN n;
 	END$$;
@@ -97,8 +95,10 @@ admin($m, 'source', <<~'SQL');
 	SQL
 cli_ok($m, "@migrate", 0, qr/verified/, 'a later run');
 
-my %users = map { $_ => 1 } slurp_file($target->logfile) =~ /LOG: +function of app runs as (\w+)/g;
-is(join(' ', keys %users), 'app', "an owner's function has run as nobody else");
+unlike(
+	slurp_file($_->logfile),
+	qr/ERROR: +function of app runs as/,
+	"an owner's function has run as nobody else") for $source, $target;
 cli_ok($m, 'finish --lift-fence', 0, qr/removed/, 'finish');
 same_contents_ok($m, 'constraints, defaults and privileges', '--schema-only');
 

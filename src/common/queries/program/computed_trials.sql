@@ -130,7 +130,7 @@ trials AS (
         FROM pg_attrdef d JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum)
         WHERE kind = 'column' AND d.oid = object
         UNION ALL
-        SELECT 'the partition key', format('NOT (%s)', pg_get_partition_constraintdef(relid)),
+        SELECT 'the partition key', 'true',
                'some rows now belong in another partition',
                'Delete those rows on the source, and insert them again through the partitioned table.'
         WHERE kind = 'partition'
@@ -191,7 +191,13 @@ SELECT DISTINCT ON (sampled, kind, alike, recollate)
        relowner::regrole AS owner, whole AND percent < 100 AS is_long,
        concat(hint, CASE WHEN recollate THEN '  Or give the target database the source''s locale.' END) AS hint,
        CASE WHEN recollate THEN (SELECT create_collation FROM target) ELSE '' END AS setup,
-       format('SELECT FROM %s WHERE %s', CASE WHEN NOT recollate THEN scan ELSE (
+       -- Printing a partition's constraint runs the functions in the key, so the owner must do it.
+       CASE kind WHEN 'partition' THEN format('LANGUAGE plpgsql AS %L', format(
+           'DECLARE misplaced boolean; BEGIN EXECUTE format(%L, coalesce(pg_get_partition_constraintdef(%s), %L))'
+           ' INTO misplaced; RETURN misplaced; END',
+           'SELECT EXISTS (SELECT FROM pg_temp.syncpool_trial WHERE NOT (%s))', relid, 'true'))
+       ELSE 'LANGUAGE sql AS ''SELECT EXISTS (TABLE pg_temp.syncpool_trial)''' END AS body,
+       format('SELECT %s FROM %s WHERE %s', CASE kind WHEN 'partition' THEN '*' END, CASE WHEN NOT recollate THEN scan ELSE (
            SELECT format('(SELECT %s FROM %s) %I', string_agg(format(
                CASE attcollation WHEN 100 THEN '%I COLLATE pg_temp.syncpool_trial' ELSE '%I' END, attname),
                ', ' ORDER BY attnum), scan, relname)
