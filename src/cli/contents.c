@@ -30,12 +30,6 @@ compare_keys(const void *a, const void *b)
 	return strncmp(a, b, KEY_LENGTH);
 }
 
-int
-timeline_of(Server *server)
-{
-	return (int) syncpool_get_int(fetch(server, "program/timeline"), 0, "timeline");
-}
-
 /* The elements of the first array that the second has too, with commas between them. */
 static char *
 shared_columns(const char *first, const char *second)
@@ -226,94 +220,6 @@ restore_xml(const Pair *pair, Comparison *all, const SyncpoolResult *written, Co
 	cut_compare(pair, chosen, count);
 }
 
-/* A repair needs replication. */
-static char *
-undo_hint(const Pair *pair, const char *object)
-{
-	return psprintf("Save what you need of that.  Then %s%s lets the writes stand.",
-					subscription_enabled(pair->to) ?
-						"\"pg_syncpool verify --repair\" undoes it, or " :
-						"",
-					accept_option("written", object));
-}
-
-/* Reports writes to large objects, which can have no guard.  Returns whether there were any. */
-bool
-contents_check_objects(const Pair *pair, SyncpoolFindings *findings)
-{
-	bool written = guard_objects_written(pair->to);
-
-	if (written && !is_accepted(pair->target, "written", "large objects"))
-		add_finding(findings, true, undo_hint(pair, "large objects"),
-					"large objects have been written to on the %s, which is closed",
-					pair->to->db.label);
-	return written;
-}
-
-/*
- * Reports what has happened to the receiving server since its tables were last
- * found equal, unless they are about to be compared.  Returns the tables that
- * were written to.
- *
- * Writes to a server that the application has left may have been acknowledged to
- * it, and exist nowhere else, so those count in any case.
- */
-SyncpoolResult *
-contents_check_history(const Pair *pair, bool comparing, SyncpoolFindings *findings)
-{
-	Server *to = pair->to;
-	SyncpoolResult *written = guard_writes(to, to->state.counters);
-	bool was_in_use = to->state.turn > 0;
-
-	if (!comparing && to->state.timeline != 0 && to->state.timeline != timeline_of(to))
-		add_finding(findings, true, "Run \"pg_syncpool verify --repair\".",
-					"the %s has failed over or been restored, and may have lost rows",
-					to->db.label);
-
-	if (!to->state.fenced && !is_accepted(pair->target, "written", "database"))
-		add_finding(
-			findings, true,
-			"Save what you need of its writes.  Then \"pg_syncpool finish --accept=written:database\" closes it.",
-			"the %s has been restored to a time before the application left it, and is open",
-			to->db.label);
-
-	for (int row = 0; row < written->count && (was_in_use || !comparing); row++)
-	{
-		const char *label = syncpool_get(written, row, "label");
-
-		if (!is_accepted(pair->target, "written", label))
-			add_finding(findings, true, undo_hint(pair, label),
-						"%s \"%s\" has been written to on the %s, which is closed",
-						syncpool_get(written, row, "kind"), label, to->db.label);
-	}
-	if (!pair->from->state.fenced)
-		(void) contents_check_objects(pair, findings);
-	return written;
-}
-
-/* Adds the error for a table that is not known to be equal. */
-void
-contents_report(const Pair *pair, const Comparison *table, SyncpoolFindings *findings)
-{
-	const char *label = table->table->label;
-	bool differs = table->verdict == VERDICT_DIFFERENT;
-	const char *remedy = differs ? "Mend it with \"pg_syncpool verify --repair\"" :
-								   "Remove the cause";
-
-	/* A repair cannot write such a column, and it may be the sender's that is out of date. */
-	if (differs && table->table->generated_column)
-		remedy = psprintf(
-			"%s, and a generated column by updating a column that it reads on the %s (if both servers compute it alike)",
-			remedy, pair->from->db.label);
-
-	syncpool_add_finding(findings, SYNCPOOL_ERROR, "contents",
-						 psprintf("table %s %s%s%s", label,
-								  differs ? "differs" : "could not be compared",
-								  table->detail ? ": " : "", table->detail ? table->detail : ""),
-						 psprintf("%s, or let it stand with %s.", remedy,
-								  accept_option("contents", label)));
-}
-
 /*
  * Compares the tables that the level asks for, reports those that are not known
  * to be equal, and saves in the state of "to" which are.
@@ -329,8 +235,8 @@ contents_compare(const Pair *pair, const Tables *tables, VerifyLevel level,
 	/* These come first, so that they show whatever happens during the comparison. */
 	Json counters = guard_count_writes(pair->to);
 	int timeline = timeline_of(pair->to);
-	SyncpoolResult *written = contents_check_history(pair, level != VERIFY_NONE,
-													 options.repair ? &history : findings);
+	SyncpoolResult *written = history_check(pair, level != VERIFY_NONE,
+											options.repair ? &history : findings);
 	int errors = findings->errors;
 	Comparison **chosen = pg_malloc(tables->count * sizeof(Comparison *));
 	Comparison *all;
@@ -372,7 +278,7 @@ contents_compare(const Pair *pair, const Tables *tables, VerifyLevel level,
 		if (each->verdict == VERDICT_EQUAL)
 			appendStringInfoString(&keys, each->key);
 		else if (!is_accepted(pair->target, "contents", each->table->label))
-			contents_report(pair, each, findings);
+			comparison_report(pair, each, findings);
 	}
 	qsort(keys.data, keys.len / KEY_LENGTH, KEY_LENGTH, compare_keys);
 	state->verified = keys.data;

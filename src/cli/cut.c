@@ -272,3 +272,26 @@ cut_repair(const Pair *pair, Comparison *table, const Patch *patch)
 {
 	return work_in_batches(pair, &table, 1, true, patch);
 }
+
+/* Adds the error for a table that is not known to be equal. */
+void
+comparison_report(const Pair *pair, const Comparison *table, SyncpoolFindings *findings)
+{
+	const char *label = table->table->label;
+	bool differs = table->verdict == VERDICT_DIFFERENT;
+	const char *remedy = differs ? "Mend it with \"pg_syncpool verify --repair\"" :
+								   "Remove the cause";
+
+	/* A repair cannot write such a column, and it may be the sender's that is out of date. */
+	if (differs && table->table->generated_column)
+		remedy = psprintf(
+			"%s, and a generated column by updating a column that it reads on the %s (if both servers compute it alike)",
+			remedy, pair->from->db.label);
+
+	syncpool_add_finding(findings, SYNCPOOL_ERROR, "contents",
+						 psprintf("table %s %s%s%s", label,
+								  differs ? "differs" : "could not be compared",
+								  table->detail ? ": " : "", table->detail ? table->detail : ""),
+						 psprintf("%s, or let it stand with %s.", remedy,
+								  accept_option("contents", label)));
+}

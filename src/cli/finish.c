@@ -39,7 +39,7 @@ check_counterpart(Server *server, const Server *other)
 			   server->db.label, other->db.label, server->publication);
 }
 
-/* A table without a guard has been created by hand.  contents_check_history() names one that has
+/* A table without a guard has been created by hand.  history_check() names one that has
  * rows. */
 static void
 check_new_tables(const Pair *pair, const SyncpoolResult *written, SyncpoolFindings *findings)
@@ -68,7 +68,7 @@ check_stray_writes(const Pair *pair)
 	SyncpoolFindings findings = {0};
 
 	accept_remember(pair->target);
-	check_new_tables(pair, contents_check_history(pair, true, &findings), &findings);
+	check_new_tables(pair, history_check(pair, true, &findings), &findings);
 	print_findings(&findings);
 	if (findings.errors > 0)
 		refuse("Nothing was changed.", "the %s has writes that the %s lacks", pair->to->db.label,

@@ -158,7 +158,7 @@ inexact_pass(const Pair *pair, bool is_last, SyncpoolFindings *findings)
 			each->patch.condition = syncpool_get(found, row, "recent");
 		}
 		else if (is_last)
-			contents_report(pair, &each->comparison, findings);
+			comparison_report(pair, &each->comparison, findings);
 		seconds += each->comparison.seconds;
 	}
 	return seconds;

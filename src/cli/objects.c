@@ -266,7 +266,7 @@ has_stray_writes(const Carry *carry)
 {
 	Pair pair = {carry->from, carry->to, carry->to->is_source ? carry->from : carry->to};
 	SyncpoolFindings findings = {0};
-	bool written = contents_check_objects(&pair, &findings);
+	bool written = history_check_objects(&pair, &findings);
 
 	if (findings.errors == 0 || options.repair)
 		return written;

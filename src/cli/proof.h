@@ -48,12 +48,13 @@ extern char *definitions_collect_version(Server *server);
 extern Versions definitions_versions(const Pair *pair);
 
 /* contents.c */
-extern int timeline_of(Server *server);
 extern void contents_compare(const Pair *pair, const Tables *tables, VerifyLevel level,
 							 SyncpoolFindings *findings);
-extern bool contents_check_objects(const Pair *pair, SyncpoolFindings *findings);
-extern SyncpoolResult *contents_check_history(const Pair *pair, bool comparing,
-											  SyncpoolFindings *findings);
+
+/* history.c */
+extern int timeline_of(Server *server);
+extern bool history_check_objects(const Pair *pair, SyncpoolFindings *findings);
+extern SyncpoolResult *history_check(const Pair *pair, bool comparing, SyncpoolFindings *findings);
 
 typedef enum Verdict
 {
@@ -76,10 +77,9 @@ typedef struct Comparison
 	double seconds; /* spent at cuts */
 } Comparison;
 
-/* contents.c */
-extern void contents_report(const Pair *pair, const Comparison *table, SyncpoolFindings *findings);
-
 /* cut.c */
+extern void comparison_report(const Pair *pair, const Comparison *table,
+							  SyncpoolFindings *findings);
 extern void cut_compare(const Pair *pair, Comparison **tables, int count);
 extern bool cut_repair(const Pair *pair, Comparison *table, const Patch *patch);
 

@@ -69,12 +69,15 @@ typedef struct State
 
 /* state.c */
 extern const char *phase_name(Phase phase);
-extern void state_open(Server *source, Server *target, bool lock);
 extern void state_load(Server *server);
 extern bool state_try_lock(Server *server);
-extern void state_require(const Server *source, const Server *target);
+extern void state_lock(Server *server);
 extern char *state_sql(const Server *server);
 extern void state_save(Server *server);
+
+/* open.c */
+extern void state_open(Server *source, Server *target, bool lock);
+extern void state_require(const Server *source, const Server *target);
 
 /* phase.c */
 extern char *phase_sql(Server *server, Phase phase);

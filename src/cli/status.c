@@ -138,7 +138,7 @@ judge(Status *status)
 					findings);
 	if (status->health && pair->to->state.phase != PHASE_COPYING)
 		definitions_compare(pair, findings);
-	status->written = contents_check_history(pair, false, findings);
+	status->written = history_check(pair, false, findings);
 	if (findings->errors == 0 && status->health && strcmp(status->health, "streaming") != 0)
 		add_finding(findings, true, psprintf("The log of the %s says why.", pair->to->db.label),
 					"replication is %s", status->health);

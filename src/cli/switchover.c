@@ -238,7 +238,7 @@ confirm(Move *move)
 	advance_way_back(move);
 
 	/* Only now, since the way back has just passed over any stray write. */
-	(void) contents_check_history(pair, false, &findings);
+	(void) history_check(pair, false, &findings);
 	refuse_on_changes(pair->to, &findings);
 	confirm_synchronous_commit(pair->to);
 }
@@ -349,7 +349,7 @@ audit(Move *move, bool redefined)
 	if (move->done ? from->state.stopped_by && guard_objects_are_newer(from) :
 					 carry_audit(&move->carry))
 		objects = from->state.objects = "changed";
-	(void) contents_check_history(&(Pair){move->pair.to, from, move->pair.target}, true, &findings);
+	(void) history_check(&(Pair){move->pair.to, from, move->pair.target}, true, &findings);
 	from->state.objects = objects;
 	if (redefined)
 		definitions_compare(&move->pair, &findings);

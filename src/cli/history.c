@@ -1,0 +1,81 @@
+/*
+ * history.c
+ *	  What has happened to a closed server besides replication: stray writes, a
+ *	  failover or a restore.
+ */
+#include "postgres_fe.h"
+
+#include "fence.h"
+#include "proof.h"
+#include "replication.h"
+
+int
+timeline_of(Server *server)
+{
+	return (int) syncpool_get_int(fetch(server, "program/timeline"), 0, "timeline");
+}
+
+/* A repair needs replication. */
+static char *
+undo_hint(const Pair *pair, const char *object)
+{
+	return psprintf("Save what you need of that.  Then %s%s lets the writes stand.",
+					subscription_enabled(pair->to) ?
+						"\"pg_syncpool verify --repair\" undoes it, or " :
+						"",
+					accept_option("written", object));
+}
+
+/* Reports writes to large objects, which can have no guard.  Returns whether there were any. */
+bool
+history_check_objects(const Pair *pair, SyncpoolFindings *findings)
+{
+	bool written = guard_objects_written(pair->to);
+
+	if (written && !is_accepted(pair->target, "written", "large objects"))
+		add_finding(findings, true, undo_hint(pair, "large objects"),
+					"large objects have been written to on the %s, which is closed",
+					pair->to->db.label);
+	return written;
+}
+
+/*
+ * Reports what has happened to the receiving server since its tables were last
+ * found equal, unless they are about to be compared.  Returns the tables that
+ * were written to.
+ *
+ * Writes to a server that the application has left may have been acknowledged to
+ * it, and exist nowhere else, so those count in any case.
+ */
+SyncpoolResult *
+history_check(const Pair *pair, bool comparing, SyncpoolFindings *findings)
+{
+	Server *to = pair->to;
+	SyncpoolResult *written = guard_writes(to, to->state.counters);
+	bool was_in_use = to->state.turn > 0;
+
+	if (!comparing && to->state.timeline != 0 && to->state.timeline != timeline_of(to))
+		add_finding(findings, true, "Run \"pg_syncpool verify --repair\".",
+					"the %s has failed over or been restored, and may have lost rows",
+					to->db.label);
+
+	if (!to->state.fenced && !is_accepted(pair->target, "written", "database"))
+		add_finding(
+			findings, true,
+			"Save what you need of its writes.  Then \"pg_syncpool finish --accept=written:database\" closes it.",
+			"the %s has been restored to a time before the application left it, and is open",
+			to->db.label);
+
+	for (int row = 0; row < written->count && (was_in_use || !comparing); row++)
+	{
+		const char *label = syncpool_get(written, row, "label");
+
+		if (!is_accepted(pair->target, "written", label))
+			add_finding(findings, true, undo_hint(pair, label),
+						"%s \"%s\" has been written to on the %s, which is closed",
+						syncpool_get(written, row, "kind"), label, to->db.label);
+	}
+	if (!pair->from->state.fenced)
+		(void) history_check_objects(pair, findings);
+	return written;
+}
