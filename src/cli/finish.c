@@ -160,9 +160,18 @@ static void
 remove_migration(Server *source, Server *target, Server *kept)
 {
 	Server *retired = kept == source ? target : source;
+	Server *alone = has_state(kept) ? kept : retired; /* unless they are paired */
 	bool paired = has_state(source) && has_state(target);
 
 	forbid_refusal();
+	if (!paired && alone->state.phase == PHASE_STANDBY)
+	{
+		pg_log_warning(
+			"the %s's sequences, large objects, materialized views and tables that are not replicated "
+			"are as old as the last migrate, switchover or rollback",
+			alone->db.label);
+		pg_log_warning_hint("Advance the sequences with setval() before the application writes.");
+	}
 	if (has_state(kept))
 		phase_enter(kept, PHASE_KEPT);
 	if (has_state(retired))
@@ -176,7 +185,7 @@ remove_migration(Server *source, Server *target, Server *kept)
 	if (paired)
 		run(retired, "%s", unpark_sql(kept, retired, PARKED_ALL, NULL));
 	else
-		unpark_alone(has_state(kept) ? kept : retired);
+		unpark_alone(alone);
 	stop_point("unsubscribed");
 	clean_up(kept);
 	clean_up(retired);

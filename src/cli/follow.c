@@ -57,7 +57,8 @@ install(Server *server)
 	park_install(server);
 	run(server,
 		"BEGIN; SET LOCAL check_function_bodies = off; SET LOCAL default_tablespace = '';"
-		"%s; %s; %s; %s; COMMIT",
+		"%s; %s; %s; %s; %s; COMMIT",
+		park_replay_sql(server),
 		sql_of(server, "follow/base", "is_target", server->is_source ? "false" : "true"),
 		sql_of(server, "follow/capture"), sql_of(server, "follow/replay"),
 		sql_of(server, "follow/privileges"));

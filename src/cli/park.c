@@ -13,8 +13,8 @@
  * tables or a function that has been replaced.  The sender has judged the row already.
  *
  * Only what both servers have alike is parked, and it comes back as the server in use
- * has it by then.  In case that one is lost, a comment on our schema has what it had
- * when we last parked something.
+ * has it by then.  In case that one is lost, we and the replay of schema changes
+ * also note what we park.
  */
 #include "postgres_fe.h"
 
@@ -136,6 +136,24 @@ unpark_checks_sql(Server *server, SimpleStringList *names)
 										 join_column(parked, "oid", ","));
 }
 
+static void
+note_parked(const SyncpoolResult *theirs, Server *to, Parked which)
+{
+	own_schema_create(to);
+	run(to, "%s; SELECT " OWN_SCHEMA ".note_parked(%s, %s, false)",
+		sql_of(to, "program/note_parked"), literal(syncpool_result_json(theirs)),
+		which & PARKED_FOR_COPY ? "true" : "false");
+}
+
+/* What the replay of schema changes needs to park, and to note that.  It takes a superuser. */
+char *
+park_replay_sql(Server *server)
+{
+	return psprintf("%s; CREATE VIEW " OWN_SCHEMA ".parkable AS %s",
+					sql_of(server, "program/note_parked"),
+					sql_of(server, "program/parkable", "not_null", "false", "anchors", "false"));
+}
+
 void
 park(Server *from, Server *to, Parked which)
 {
@@ -145,9 +163,8 @@ park(Server *from, Server *to, Parked which)
 	{
 		SyncpoolResult *theirs = list_parkable(from, to);
 
-		own_schema_create(to);
-		run(to, "COMMENT ON SCHEMA " OWN_SCHEMA " IS %s; %s", literal(syncpool_result_json(theirs)),
-			statements(ours, mark_shared(ours, theirs, which), "park", true));
+		note_parked(theirs, to, which);
+		run(to, "%s", statements(ours, mark_shared(ours, theirs, which), "park", true));
 	}
 	if (to->superuser)
 		park_checks(from, to);
@@ -188,18 +205,21 @@ unpark_sql(Server *from, Server *to, Parked which, SimpleStringList *names)
 					for_good ? "COMMENT ON SCHEMA " OWN_SCHEMA " IS NULL;" : "");
 }
 
-/* Without the other server, puts back what that had when we last looked. */
+/* Without the other server, puts back what has been noted.  We show it, as a change may have undone
+ * some. */
 void
 unpark_alone(Server *server)
 {
 	char *sql = put_back_sql(fetch(server, "program/parked"), server, PARKED_ALL, NULL);
-	PGresult *result = sql[0] ? attempt(server, "%s", sql) : NULL;
+	PGresult *result;
 
-	if (result && failed(result))
+	if (!sql[0])
+		return;
+	pg_log_info("putting back what the %s has done without: %s", server->db.label, sql);
+	if (failed(result = attempt(server, "%s", sql)))
 	{
-		pg_log_warning("could not put back what the %s has done without: %s", server->db.label,
-					   error_text(server, result));
-		pg_log_warning_hint("Run those of these statements that still apply: %s", sql);
+		pg_log_warning("could not put that back: %s", error_text(server, result));
+		pg_log_warning_hint("Run those of the statements that still apply.");
 	}
 	PQclear(result);
 }
@@ -208,11 +228,13 @@ unpark_alone(Server *server)
 void
 unpark_after_copy(Server *from, Server *to)
 {
-	char *sql = unpark_sql(from, to, PARKED_FOR_COPY, NULL);
+	SyncpoolResult *theirs = list_parkable(from, to);
+	char *sql = put_back_sql(theirs, to, PARKED_FOR_COPY, NULL);
 
 	if (!sql[0])
 		return;
 	run(to, "%s", sql);
+	note_parked(theirs, to, PARKED_FOR_STREAM);
 	park_checks(from, to);
 }
 

@@ -54,6 +54,7 @@ extern void park_install(Server *server);
 extern void park(Server *from, Server *to, Parked which);
 extern char *unpark_sql(Server *from, Server *to, Parked which, SimpleStringList *names);
 extern char *unpark_checks_sql(Server *server, SimpleStringList *names);
+extern char *park_replay_sql(Server *server);
 extern void unpark_alone(Server *server);
 extern void unpark_after_copy(Server *from, Server *to);
 extern char *park_constraints_briefly(Server *server);

@@ -236,6 +236,9 @@ schema_plan(Dump *dump, Server *source, Server *target)
 		/* A constraint that has been set aside only seems to be missing. */
 		if (!is_user_object(entry) || (entry->unvalidated && plan->adding))
 			entry->wanted = first || depends_on(entry, wanted);
+
+		/* It may have been created anew, and its entry only sets the owner. */
+		entry->wanted |= first && is_kind(entry, "SCHEMA - public ");
 		if (bsearch(entry->key, pending, npending, KEY_LENGTH, compare_keys))
 			entry->wanted = true;
 		if (entry->left_out || !entry->sql)

@@ -311,6 +311,12 @@ BEGIN
 END
 $$;
 
+-- Before we park what a change has brought.  Returns true.
+CREATE FUNCTION syncpool_migration.note_parkable(with_copy boolean) RETURNS boolean LANGUAGE sql AS $$
+    SELECT syncpool_migration.note_parked(json_agg(p), with_copy, true) FROM syncpool_migration.parkable p;
+    SELECT true
+$$;
+
 -- Makes the subscription's tables, their identities and their triggers follow a change.
 CREATE FUNCTION syncpool_migration.follow_tables(change jsonb, executed boolean) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -319,6 +325,7 @@ DECLARE
     t record;
     trigger record;
     lift text;
+    noted boolean := false;
 BEGIN
     SELECT is_target, subid INTO link FROM syncpool_migration.link, syncpool_migration.worker;
 
@@ -360,6 +367,7 @@ BEGIN
         SELECT format('ALTER DOMAIN %s DROP CONSTRAINT %I', contypid::regtype, conname) FROM pg_constraint
         WHERE change->>'tag' = 'ALTER DOMAIN' AND contypid <> 0 AND NOT convalidated AND age(xmin) <= 0
     LOOP
+        noted := CASE WHEN noted THEN true ELSE syncpool_migration.note_parkable(true) END;
         EXECUTE lift;
     END LOOP;
 
@@ -393,6 +401,7 @@ BEGIN
         WHERE change->>'tag' IN ('ALTER TABLE', 'CREATE TABLE') AND tgenabled IN ('A', 'R')
           AND age(xmin) <= 0 AND tgname !~ '^syncpool_'
     LOOP
+        noted := CASE WHEN noted THEN true ELSE syncpool_migration.note_parkable(false) END;
         EXECUTE format('ALTER TABLE ONLY %s %s TRIGGER %I', trigger.rel,
                        CASE trigger.tgenabled WHEN 'A' THEN 'ENABLE' ELSE 'DISABLE' END, trigger.tgname);
     END LOOP;
@@ -409,6 +418,7 @@ BEGIN
           AND relkind IN ('r', 'p') AND relpersistence = 'p'
           AND EXISTS (SELECT FROM pg_subscription_rel WHERE (srrelid, srsubid) = (oid, link.subid))
     LOOP
+        noted := CASE WHEN noted THEN true ELSE syncpool_migration.note_parkable(false) END;
         EXECUTE lift;
     END LOOP;
 END

@@ -3,6 +3,9 @@
 \ir ../setup.psql
 SELECT 'DROP SCHEMA public' AS statement WHERE to_regnamespace('public') IS NULL
 UNION ALL
+SELECT 'COMMENT ON SCHEMA public IS NULL' FROM pg_namespace
+WHERE nspname = 'public' AND obj_description(oid, 'pg_namespace') IS NULL
+UNION ALL
 SELECT format('REVOKE ALL ON %s FROM PUBLIC', object) || concat((
            SELECT string_agg(format('; GRANT %s ON %s TO %s%s', privilege_type, object,
                                     coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC'),
