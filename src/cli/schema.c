@@ -345,13 +345,21 @@ schema_roll_back(Server *target)
 				"SELECT pg_logical_emit_message(true, 'pg_syncpool', '')");
 }
 
-/* Begins a transaction, and sends the entries and the further statements. */
-static void
-begin_part(const Dump *dump, Server *target, Entry **entries, int count, const char *further,
-		   bool spread)
+/* The dump takes a new object to have no privileges but the built-in ones. */
+static SyncpoolResult *
+read_defaults(Server *target)
 {
-	/* The dump takes a new object to have no privileges but the built-in ones. */
-	SyncpoolResult *defaults = fetch(target, "program/default_privileges");
+	return fetch(target, "program/default_privileges");
+}
+
+/*
+ * Begins a transaction, and sends the entries and the further statements.  Other parts
+ * may be open, so nothing here may need a table's lock before lock_timeout is set.
+ */
+static void
+begin_part(const Dump *dump, Server *target, const SyncpoolResult *defaults, Entry **entries,
+		   int count, const char *further, bool spread)
+{
 	const char *patience = spread ? GIVE_WAY : "";
 	Dump own = *dump;
 
@@ -372,7 +380,7 @@ restore_part(const Dump *dump, Server *target, Entry **entries, int count, const
 	SyncpoolFindings findings = {0};
 	PGresult *result;
 
-	begin_part(dump, target, entries, count, further, false);
+	begin_part(dump, target, read_defaults(target), entries, count, further, false);
 	if (!failed(result = collect_result(target)))
 	{
 		run(target, COMMIT_PART);
@@ -551,6 +559,7 @@ record_pending(Server *target, const Schedule *schedule)
 static bool
 restore_spread(const Dump *dump, Server **sessions, const Schedule *schedule, int first)
 {
+	SyncpoolResult *defaults = read_defaults(sessions[0]);
 	bool success = true;
 
 	for (int i = SESSIONS - 1; i >= 0; i--)
@@ -560,7 +569,7 @@ restore_spread(const Dump *dump, Server **sessions, const Schedule *schedule, in
 
 		if (!sessions[i])
 			confine_functions(sessions[i] = server_connect_again(sessions[0]));
-		begin_part(dump, sessions[i], part, count,
+		begin_part(dump, sessions[i], defaults, part, count,
 				   psprintf(STRIKE_OFF " AND session = %d", first, i), true);
 	}
 	for (int i = 0; i < SESSIONS; i++)

@@ -11,8 +11,11 @@ use Test::More;
 
 my $m = new_migration();
 
-admin($m, 'source', join '',
-	map { "CREATE TABLE a$_ (id serial PRIMARY KEY); GRANT SELECT ON a$_ TO app;" } 101 .. 230);
+# To print such a constraint takes a lock, for which no session may wait while a part is open.
+admin($m, 'source', join '', map { <<~"SQL" } 101 .. 230);
+	CREATE TABLE a$_ (id serial PRIMARY KEY CHECK (text 'a' IS NOT NULL OR id > 0));
+	GRANT SELECT ON a$_ TO app;
+	SQL
 
 # Each of these locks the parent, so that the parts of a stretch wait for each other.
 admin($m, 'source', join '', map { "CREATE TABLE b$_ () INHERITS (a101);" } 1 .. 600);

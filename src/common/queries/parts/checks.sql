@@ -5,8 +5,9 @@
 --   may_vary   it may reject a row that it has accepted at another time, in another session or
 --              on another server.  A domain's may also reject a null that an outer join has made.
 (SELECT c.oid, c.xmin, conname, conrelid, contypid, key,
-        tree LIKE '{BOOLEXPR :boolop or :args ({NULLTEST :arg {CONST %'
-        AND pg_get_expr(conbin, conrelid) LIKE '((''parked by pg_syncpool''%' AS is_parked,
+        -- pg_get_expr() locks the table, and AND does not say what comes first.
+        CASE WHEN conbin::text LIKE '{BOOLEXPR :boolop or :args ({NULLTEST :arg {CONST %'
+             THEN pg_get_expr(conbin, conrelid) LIKE '((''parked by pg_syncpool''%' ELSE false END AS is_parked,
         tree ~ '\{(SQLVALUEFUNCTION|COERCEVIAIO|COERCETODOMAIN) '
         OR conrelid = 0 AND tree ~ '\{(NULLTEST|BOOLEANTEST|COALESCE)'
         OR EXISTS (SELECT FROM regexp_matches(tree, 'funcid (\d+)', 'g') m
