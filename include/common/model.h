@@ -50,6 +50,7 @@ typedef enum SyncpoolNote
 {
 	SYNCPOOL_NOTE_NONE,
 	SYNCPOOL_NOTE_OPTIONAL,	  /* it is compared only if both sides have it */
+	SYNCPOOL_NOTE_INSTALLED,  /* likewise, and only if one of them lacks this note */
 	SYNCPOOL_NOTE_UNREADABLE, /* its definition is hidden from us */
 	SYNCPOOL_NOTE_CURRENT,	  /* an extension, at the version that the server installs */
 	SYNCPOOL_NOTE_UNUSED,	  /* a role that has nothing to do with this database */

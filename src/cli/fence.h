@@ -24,7 +24,6 @@ extern SyncpoolResult *guard_writes(Server *server, Json known);
 extern Json guard_count_writes(Server *server);
 extern void guard_note_write(Server *server, const char *relid);
 extern char *guard_objects_version(Server *server);
-extern bool guard_objects_are_newer(Server *server);
 extern bool guard_objects_written(Server *server);
 
 /* A fenced server at the moment of its last write. */

@@ -286,7 +286,7 @@ recall(const Globals *from, const Globals *to, const Globals *keeper)
 			continue;
 		sent->left_out |= !received && numbers[keeper == from] != InvalidOid;
 		if (keeper == to && received && received->version != numbers[2] &&
-			(received->differs || received->lacks))
+			(received->differs || received->lacks || strcmp(received->name, sent->name) != 0))
 			received->kept = numbers[2];
 	}
 }
@@ -350,7 +350,7 @@ is_to_be_dropped(const Role *role)
 static bool
 is_to_be_renamed(const Role *role)
 {
-	return role->twin && !role->vital && strcmp(role->name, role->twin->name) != 0;
+	return role->twin && !role->vital && !role->kept && strcmp(role->name, role->twin->name) != 0;
 }
 
 /* Whether no role is going to have this name on the receiving server. */

@@ -5,7 +5,7 @@
  * - XML is sent as it is printed, which drops a declaration.
  * - On the way back, PostgreSQL's own apply worker finds a row without a key by
  *	 equality.  It may take 1.00 for 1.0, or '30 days' for '1 mon'.
- * - A table that we copy whole computes its generated columns anew.
+ * - A table that we copy whole computes its generated columns anew, maybe otherwise.
  *
  * So we note the sender's counters of writes before the comparison.  If they have
  * moved when writes are stopped, the rows that are new get their XML back, and a
@@ -56,7 +56,7 @@ inexact_begin(Pair *pair, const Tables *tables, SyncpoolFindings *findings)
 			(Inexact){{.table = table, .is_plain = true, .by_query = true, .has_xml = has_xml},
 					  {syncpool_get(found, row, "recent"),
 					   table->published ? syncpool_get_or_null(found, row, "patch") : NULL},
-					  syncpool_get_or_null(found, row, "counter"),
+					  table->published ? syncpool_get_or_null(found, row, "counter") : NULL,
 					  psprintf("%f", now())};
 	}
 }
@@ -142,15 +142,19 @@ inexact_pass(const Pair *pair, bool is_last, SyncpoolFindings *findings)
 		int row = syncpool_find_row(found, "name", table->name);
 		const char *counter = row < 0 ? NULL : syncpool_get_or_null(found, row, "counter");
 		bool is_idle = counter && each->counter && strcmp(counter, each->counter) == 0;
+		bool is_busy;
 
 		/* Without its row, its definition has changed.  A counter lags until its session ends. */
-		if (row < 0 || (table->published ? is_idle && (is_last || !each->busy) : !is_last))
+		if (row < 0 || (is_idle && (is_last || !each->busy)))
 			continue;
-		if (!each->busy && !is_last)
+
+		/* One that we copy whole has not been compared at all, which does not make it busy. */
+		is_busy = table->published || each->comparison.seconds > 0 || !counter;
+		if (is_busy && !each->busy && !is_last)
 			pg_log_info("table \"%s\" will be read while writes are stopped, unless you pass %s",
 						table->label,
 						accept_option(each->comparison.has_xml ? "xml" : "contents", table->label));
-		each->busy = true;
+		each->busy = is_busy;
 		each->comparison.seconds = 0;
 		if (make_equal(pair, each))
 		{

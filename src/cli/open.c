@@ -35,13 +35,15 @@ note_lost_turn(Server *server, const Server *other)
 		server->state.phase = PHASE_STANDBY;
 }
 
-/* Any other command would open it again, and leave the databases on different servers. */
+/* Giving up would leave the databases on different servers.  The move may need verify or migrate.
+ */
 static void
 require_completion(Server *server, Server *other)
 {
 	Command move = server->is_source ? COMMAND_SWITCHOVER : COMMAND_ROLLBACK;
 
-	if (options.command != move && options.command != COMMAND_VERIFY && !options.lift_fence &&
+	if (options.command != move && options.command != COMMAND_VERIFY &&
+		options.command != COMMAND_MIGRATE && !options.lift_fence &&
 		phase_must_go_on(server, other))
 		refuse(psprintf("Run \"pg_syncpool %s\" again first.", command_names[move]),
 			   "database \"%s\" has moved to the %s, and \"%s\" has yet to follow",

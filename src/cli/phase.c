@@ -102,7 +102,8 @@ phase_must_go_on(Server *server, Server *other)
 {
 	const char *leader = server->state.leader;
 
-	return server->state.phase == PHASE_STOPPED && leader && has_state(other) &&
+	return server->state.phase == PHASE_STOPPED && leader && strcmp(leader, server->dbname) != 0 &&
+		   has_state(other) &&
 		   holds(server, "SELECT datconnlimit = 0 FROM pg_database WHERE datname = %s",
 				 literal(leader)) &&
 		   !holds(other,

@@ -346,7 +346,7 @@ audit(Move *move, bool redefined)
 	char *objects = from->state.stopped_by ? guard_objects_version(from) : from->state.objects;
 	SyncpoolFindings findings = {0};
 
-	if (move->done ? from->state.stopped_by && guard_objects_are_newer(from) :
+	if (move->done ? from->state.stopped_by && guard_objects_written(from) :
 					 carry_audit(&move->carry))
 		objects = from->state.objects = "changed";
 	(void) history_check(&(Pair){move->pair.to, from, move->pair.target}, true, &findings);

@@ -117,7 +117,8 @@ definitions_agree(const Comparison *comparison, const SyncpoolObject *from,
 				  const SyncpoolObject *to)
 {
 	if (strcmp(from->definition, to->definition) == 0 || from->note == SYNCPOOL_NOTE_UNREADABLE ||
-		to->note == SYNCPOOL_NOTE_UNREADABLE)
+		to->note == SYNCPOOL_NOTE_UNREADABLE ||
+		(from->note == SYNCPOOL_NOTE_INSTALLED && to->note == SYNCPOOL_NOTE_INSTALLED))
 		return true;
 	if (is_kind(from, "extension") &&
 		(is_restored_extension(comparison->to, to, comparison->from, from) ||
@@ -155,7 +156,7 @@ is_obsolete_setting(const SyncpoolObject *setting, const SyncpoolModel *model)
 static bool
 is_missed(const SyncpoolObject *object, const SyncpoolModel *own, const SyncpoolModel *other)
 {
-	if (object->note == SYNCPOOL_NOTE_OPTIONAL ||
+	if (object->note == SYNCPOOL_NOTE_OPTIONAL || object->note == SYNCPOOL_NOTE_INSTALLED ||
 		(object->parent && !counterpart(other, object->parent)))
 		return false;
 	return !is_kind(object, "setting") || major_version(other) <= major_version(own) ||

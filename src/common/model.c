@@ -81,7 +81,7 @@ static const SyncpoolKind kinds[] = {
 static const char *const notes[] = {
 	[SYNCPOOL_NOTE_OPTIONAL] = "optional",	 [SYNCPOOL_NOTE_UNREADABLE] = "unreadable",
 	[SYNCPOOL_NOTE_CURRENT] = "current",	 [SYNCPOOL_NOTE_UNUSED] = "unused",
-	[SYNCPOOL_NOTE_CONNECTED] = "connected",
+	[SYNCPOOL_NOTE_CONNECTED] = "connected", [SYNCPOOL_NOTE_INSTALLED] = "installed",
 };
 
 static const char *const queries[] = {"model/tables",	  "model/indexes", "model/types",

@@ -57,7 +57,8 @@ admin($m, 'source', <<~"SQL");
 	CREATE UNLOGGED TABLE quotes (LIKE prices INCLUDING ALL);
 	INSERT INTO prices VALUES (1);
 
-	CREATE UNLOGGED TABLE words (word text, stem tsvector GENERATED ALWAYS AS (to_tsvector('german', word)) STORED);
+	CREATE UNLOGGED TABLE words (word text, language regconfig DEFAULT 'german',
+		stem tsvector GENERATED ALWAYS AS (to_tsvector(language, word)) STORED);
 
 	CREATE TYPE envelope AS (body xml);
 	CREATE TABLE parcels (content envelope);
@@ -70,7 +71,7 @@ admin($m, 'source', 'ALTER ROLE ALL SET xmloption = document');
 cli_ok(
 	$m, 'switchover --reverse',
 	2,
-	qr/xmloption is "document"/,
+	qr/xmloption is document/,
 	'the way back would stop at a fragment');
 admin($m, 'source', 'ALTER ROLE ALL RESET xmloption');
 SKIP:

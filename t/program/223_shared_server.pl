@@ -16,6 +16,7 @@ sql($source, $_) for <<~'SQL', 'CREATE DATABASE billing OWNER biller';
 	CREATE ROLE admins;
 	CREATE ROLE biller LOGIN;
 	CREATE ROLE cashier LOGIN PASSWORD 'first' IN ROLE admins;
+	CREATE ROLE clerk;
 	CREATE ROLE fired LOGIN;
 	CREATE ROLE tenant LOGIN;
 	SQL
@@ -73,6 +74,7 @@ admin($m, 'source', "SET session_replication_role = replica; $unsubscribe; TRUNC
 
 sql($source, "ALTER ROLE cashier PASSWORD 'third'; REVOKE admins FROM cashier; DROP ROLE fired");
 sql($source, <<~'SQL');
+	ALTER ROLE clerk RENAME TO teller;
 	CREATE ROLE newcomer IN ROLE admins;
 	ALTER ROLE ALL SET work_mem = '5MB';
 	GRANT SET ON PARAMETER log_statement TO app;
@@ -86,5 +88,10 @@ like($output, $_, "$_")
   qr/admins to newcomer/, qr/work_mem in all databases/, qr/parameter log_statement/;
 cli_ok($m, 'rollback --accept=*', 0, qr/writes now/, 'rollback');
 is(sql($source, $roles), $before, 'they are as that database needs them');
+
+# The next database's roles must not get into one that is in use.
+admin({ %$m, db => 'lodging' }, 'target', 'GRANT CREATE ON SCHEMA public TO admins');
+cli_ok($billing, 'check', 2, qr/"newcomer" would become a member of "admins".*"lodging"/,
+	'a new member');
 
 done_testing();

@@ -24,13 +24,21 @@ admin($m, 'source', <<~'SQL');
 	INSERT INTO orders VALUES (1, 0);
 	GRANT EXECUTE ON FUNCTION unaccent(text), pg_buffercache_pages, pg_read_file(text) TO app;
 	ALTER FUNCTION show_trgm OWNER TO app;
+	BEGIN;
+	CREATE EXTENSION dict_int;
+	ALTER TEXT SEARCH DICTIONARY intdict (maxlen = 4);
+	COMMIT;
 	SQL
 cli_ok($m, 'migrate', 0, qr/verified/, 'migrate');
+cli_ok($m, 'verify', 1, qr/intdict.*maxlen = 4/, 'altered as it was installed');
+admin($m, 'target', 'ALTER TEXT SEARCH DICTIONARY intdict (maxlen = 4)');
 cli_ok($m, 'verify', 0, qr/has the same/, 'neither a grant nor an owner is an alteration');
 
 my %alterations = (
 	'function public.similarity(' => 'ALTER FUNCTION similarity(text, text) LEAKPROOF',
 	'function public.unaccent(' => 'ALTER FUNCTION unaccent(text) IMMUTABLE',
+	'body of function public.show_limit(' =>
+	  'CREATE OR REPLACE FUNCTION show_limit() RETURNS real STABLE STRICT RETURN 1',
 	'function pg_catalog.textlike(' => 'ALTER FUNCTION textlike LEAKPROOF',
 	'cast (integer AS boolean)' =>
 	  "UPDATE pg_cast SET castcontext = 'a' WHERE (castsource, casttarget) = (23, 16)",

@@ -58,7 +58,7 @@ open_ok('source source', 'for all');
 killed('one-committed', 'switchover');
 cli_ok($all, $_, 2, qr/"store" has yet to follow/, "after the first commit, $_ refuses")
   for qw(rollback finish);
-cli_ok($databases[1], 'migrate', 2, qr/switchover" again/, 'and so does a command for that one');
+cli_ok($databases[1], 'finish', 2, qr/switchover" again/, 'and so does a command for that one');
 open_ok('target none', 'which changes nothing');
 cli_ok($all, 'switchover --reverse', 0, qr/writes now/, 'the remedy');
 open_ok('target target', 'one that has become a template has moved too');

@@ -85,7 +85,7 @@ admin($m, 'source', <<~'SQL');
 	CREATE TABLE child (own text) INHERITS (parent);
 	CREATE TABLE audit (id serial PRIMARY KEY, old child[]);
 	ALTER TABLE parent ADD b text;
-	SELECT lo_create(5000);
+	SELECT lo_create(5000), setval('audit_id_seq', 7);
 	SQL
 my $reader = open_session($m->{source}, db => 'shop');
 $reader->query_safe('BEGIN; TABLE events');
@@ -95,12 +95,8 @@ $m->{source}->psql(
 	stderr => \my $ignored);
 $reader->quit;
 
-cli_ok(
-	$m, 'migrate --exclude-table-data=audit_*',
-	2,
-	qr/sequence "public.audit_id_seq"/,
-	'a wide pattern');
-my $migrate = 'migrate --exclude-role=provider --exclude-table-data=events';
+my $migrate =
+  'migrate --exclude-role=provider --exclude-table-data=events --exclude-table-data=audit_*';
 $output =
   cli_ok($m, $migrate, 2, qr/"public.child" would have its columns in another/, 'a row type');
 admin($m, 'source', ($output =~ /Run (ALTER TABLE .* FINALIZE) there/)[0]);
@@ -126,6 +122,7 @@ my $process = suspend_cli($m, 'committed', qw(switchover --reverse));
 $process->{harness}->signal('KILL');
 finish_cli($process);
 admin($m, 'source', 'SET ROLE NONE; SELECT lo_create(6000)');
+cli_ok($m, 'finish', 2, qr/large objects have been written/, 'finish after a kill');
 cli_ok($m, 'switchover --reverse', 1, qr/large objects have been written/, 'a write after a kill');
 cli_ok($m, 'verify --repair', 0, qr/has the same/, 'the remedy');
 like(
@@ -134,6 +131,7 @@ like(
 	'a parent whose rows are left out is guarded');
 is(sql_error($m->{target}, 'SET ROLE app; BEGIN; DROP EXTENSION tcn; ROLLBACK', db => 'shop'),
 	'', 'an extension has its owner');
+is(admin($m, 'target', "SELECT nextval('audit_id_seq')"), 8, 'a wildcard spares a sequence in use');
 
 $process = suspend_cli($m, 'prepared', 'rollback');
 admin($m, 'source', 'SET ROLE NONE; SELECT lo_create(6001)');

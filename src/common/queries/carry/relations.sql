@@ -37,7 +37,14 @@ chosen AS MATERIALIZED (
     SELECT * FROM :relations r
     WHERE (relkind IN ('S', 'm') AND NOT :tables_only
            OR relkind IN ('r', 'p') AND name IN (SELECT json_array_elements_text(:'tables')))
-      AND has_data)
+      AND (has_data
+
+           -- A wildcard does not take the sequence from a table whose rows move.
+           OR relkind = 'S' AND NOT in_extension
+              AND NOT EXISTS (SELECT FROM :exclusions x
+                              WHERE kind = 'table-data' AND r.relname ~ x.name AND pattern !~ '[*?]')
+              AND EXISTS (SELECT FROM pg_depend JOIN :relations t ON t.oid = refobjid
+                          WHERE (classid, objid, refclassid) = (1259, r.oid, 1259) AND t.has_data)))
 SELECT name, label, c.oid, relkind::text AS kind, relispopulated AS populated,
        relkind = 'S' AND c.oid IN (SELECT seqrelid FROM pg_sequence WHERE seqcache > 1)
            AND pg_has_role(relowner, 'USAGE')

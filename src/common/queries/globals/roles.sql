@@ -4,7 +4,7 @@
 -- "version" changes with the role's attributes, password, memberships, settings, and privileges on
 -- parameters and tablespaces.  "vital" marks those that our own access rests on.  "elsewhere" marks those
 -- that another open database of this server uses; for "public" it says whether there is any such
--- database but postgres.
+-- database, but for a postgres in which no role has anything.
 \ir ../setup.psql
 \if :{?reads_passwords} \else \set reads_passwords false \endif
 WITH RECURSIVE others AS MATERIALIZED (
@@ -30,7 +30,8 @@ SELECT rolname::text COLLATE "C" AS name, oid, oid = 10 OR rolname IN (session_u
 \endif
            (SELECT sum(xmin::text::bigint) FROM pg_auth_members WHERE member = r.oid)))::bigint & 2147483647 AS version
 FROM :roles r
-UNION ALL VALUES ('public', 1::oid, false, false, EXISTS (SELECT FROM others WHERE datname <> 'postgres'),
+UNION ALL VALUES ('public', 1::oid, false, false,
+                  EXISTS (SELECT FROM others WHERE datname <> 'postgres' OR oid IN (SELECT dbid FROM pg_shdepend)),
                   hashtext(concat((SELECT privileges FROM granted WHERE role = 0),
                                   (SELECT setconfig FROM pg_db_role_setting WHERE (setdatabase, setrole) = (0, 0))))
                   & 2147483647 | 1),

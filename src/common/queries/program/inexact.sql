@@ -2,7 +2,7 @@
 --
 --   has_xml     in a column, or in an array; "deep_xml" within another type
 --   has_twins   it has no key, and a type of which two values can be equal and not the same
---   computes    a stored generated column calls a function that is not the server's own, or text search
+--   computes    it has a stored generated column
 --   patch       gives rows that were sent their XML back, if it has a key to find them by
 --   counter     differs after any write that matters, or is null
 --   recent      selects the rows that are written from now on, and some more
@@ -28,9 +28,7 @@ LATERAL (
                OR (atttypid IN ('text'::regtype, 'varchar'::regtype)
                    OR atttypid = 'bpchar'::regtype AND atttypmod >= 0)
                   AND (SELECT collisdeterministic FROM pg_collation WHERE oid = attcollation)) AS has_twins,
-           bool_or(attgenerated = 's' AND EXISTS (
-               SELECT FROM pg_attrdef WHERE (adrelid, adnum) = (attrelid, attnum)
-                 AND adbin::text ~ 'funcid [0-9]{5}|consttype 3734 ')) AS computes,
+           bool_or(attgenerated = 's') AS computes,
 
            -- The equality of an extension's type is not in pg_catalog.
            CASE WHEN bool_and(atttypid < 10000 OR (SELECT typcategory IN ('E', 'N', 'S') FROM pg_type
@@ -52,6 +50,6 @@ LATERAL (
 (SELECT *, txid_snapshot_xmin(txid_current_snapshot()) % 4294967296 AS horizon FROM :write_counting w OFFSET 0) w,
 LATERAL (SELECT CASE WHEN counts THEN
              concat_ws(' ', epoch, oid, pg_stat_get_tuples_updated(oid), pg_stat_get_tuples_deleted(oid),
-                       CASE WHEN has_xml THEN pg_stat_get_tuples_inserted(oid) END) END) n (counter)
+                       CASE WHEN has_xml OR computes THEN pg_stat_get_tuples_inserted(oid) END) END) n (counter)
 WHERE has_xml OR deep_xml OR has_twins OR computes
 ORDER BY name;

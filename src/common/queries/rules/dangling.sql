@@ -31,13 +31,6 @@ SELECT problem, hint, is_warning FROM (
       AND (c.relkind = 'r' OR EXISTS (SELECT FROM pg_inherits JOIN :relations l ON l.oid = inhrelid
                                       WHERE inhparent = c.oid AND l.has_data))
   UNION
-    SELECT format('the value of sequence "%s" is left out, but not the rows of its table "%s"', s.label, c.label),
-           'Narrow the pattern of --exclude-table-data, or give another that names just the sequence.', false
-    FROM :relations s JOIN pg_depend ON (classid, objid, refclassid) = (1259, s.oid, 1259)
-    JOIN :relations c ON c.oid = refobjid
-    WHERE s.relkind = 'S' AND NOT s.has_data AND NOT s.in_extension AND c.has_data
-      AND NOT EXISTS (SELECT FROM :exclusions x WHERE kind = 'table-data' AND s.relname ~ x.name AND pattern !~ '[*?]')
-  UNION
     SELECT format('the rows of table "%s" are in its partitions, which are not left out', p.label),
            'As for pg_dump, the pattern of --exclude-table-data must match the partitions.', true
     FROM :relations p JOIN pg_inherits ON inhparent = p.oid JOIN :relations c ON c.oid = inhrelid

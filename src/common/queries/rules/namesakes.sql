@@ -15,4 +15,17 @@ JOIN pg_roles r ON rolname = name, LATERAL (
         UNION ALL
         SELECT format('membership in "%s"', pg_get_userbyid(roleid)) FROM pg_auth_members m
         WHERE m.member = r.oid AND pg_get_userbyid(roleid) <> ALL (groups)) p) p (more)
-WHERE :with_schema AND more IS NOT NULL AND 'SUPERUSER' <> ALL (powers);
+WHERE :with_schema AND more IS NOT NULL AND 'SUPERUSER' <> ALL (powers)
+
+-- A membership that this server lacks may have been revoked for the sake of a database that is in use.
+UNION ALL
+SELECT format('role "%s" would become a member of "%s", which has privileges in database "%s" on the %s', name,
+              g.rolname, datname, :'label'),
+       'Grant that there yourself, revoke it on the source, or leave the role out with --exclude-role.', false
+FROM json_to_recordset(:'facts') AS f (name name, groups name[]) JOIN :roles g ON g.rolname = ANY (groups),
+     LATERAL (SELECT min(datname::text) FROM pg_shdepend JOIN pg_database d ON d.oid = dbid
+              WHERE (refclassid, refobjid) = ('pg_authid'::regclass, g.oid) AND datconnlimit <> 0
+                AND NOT datistemplate AND datname <> :'dbname') d (datname)
+WHERE :with_schema AND datname IS NOT NULL
+  AND NOT EXISTS (SELECT FROM pg_auth_members m JOIN pg_roles r ON r.oid = m.member
+                  WHERE roleid = g.oid AND r.rolname = name);
