@@ -148,7 +148,17 @@ run_program(const char *const *argv, FILE *input, bool quiet)
 	return await_program();
 }
 
-/* pg_dump reads no server that is newer than itself, and writes for none that is older. */
+/*
+ * pg_dump reads no server that is newer than itself.  Before 15 it leaves out the owner
+ * and the privileges that schema "public" used to begin with, and no target has.
+ */
+static int
+oldest_pg_dump(const Server *source)
+{
+	return Max(source->db.version, SYNCPOOL_OLDEST_SUBSCRIBER) / 10000;
+}
+
+/* Nor does it write for a server that is older than itself. */
 static bool
 is_suitable(const char *path, const Server *source, const Server *target)
 {
@@ -157,7 +167,7 @@ is_suitable(const char *path, const Server *source, const Server *target)
 	char *number = output ? strchr(output, ')') : NULL;
 	int major = number ? atoi(number + 1) : 0;
 
-	return major >= source->db.version / 10000 && major <= target->db.version / 10000;
+	return major >= oldest_pg_dump(source) && major <= target->db.version / 10000;
 }
 
 /* Looks beside this program, on the PATH, and where Debian's and the RPM packages put it. */
@@ -171,7 +181,7 @@ find_pg_dump(const Server *source, const Server *target)
 	if (is_suitable(path = psprintf("%s/pg_dump", options.bindir), source, target) ||
 		is_suitable(path = "pg_dump", source, target))
 		return path;
-	for (int major = target->db.version / 10000; major >= source->db.version / 10000; major--)
+	for (int major = target->db.version / 10000; major >= oldest_pg_dump(source); major--)
 	{
 		if (is_suitable(path = psprintf("/usr/lib/postgresql/%d/bin/pg_dump", major), source,
 						target) ||
@@ -523,7 +533,7 @@ dump_take(Server *source, Server *target, SyncpoolFindings *findings)
 	{
 		add_finding(findings, true, "Install one, or name it with --pg-dump.",
 					"could not find a pg_dump of a version from %d to %d",
-					source->db.version / 10000, target->db.version / 10000);
+					oldest_pg_dump(source), target->db.version / 10000);
 		return NULL;
 	}
 	while ((dump = end_attempt(source, &overtaken)) == NULL &&

@@ -12,6 +12,9 @@
 
 #include "cli.h"
 
+#define SQLSTATE_INTERNAL_ERROR "XX000"
+#define CATALOG_TRIES 20
+
 /* Formats the arguments of the calling function, whose last named one is "format". */
 #define FORMAT_INTO(buffer) \
 	initStringInfo(buffer); \
@@ -154,22 +157,40 @@ attempt(Server *server, const char *format, ...)
 	return result;
 }
 
-/* The rows that send_query() has asked for.  Gives up on an error. */
-SyncpoolResult *
-collect_rows(Server *server)
+static SyncpoolResult *
+rows_of(Server *server, PGresult *result)
 {
-	PGresult *result = require_success(server, collect_result(server));
-	SyncpoolResult *rows = syncpool_result_from(&server->db, result);
+	SyncpoolResult *rows = syncpool_result_from(&server->db, require_success(server, result));
 
 	PQclear(result);
 	return rows;
 }
 
+/* The rows that send_query() has asked for.  Gives up on an error. */
+SyncpoolResult *
+collect_rows(Server *server)
+{
+	return rows_of(server, collect_result(server));
+}
+
+/*
+ * A query of the catalogs can find an object that is dropped before a function looks it up.
+ * That is an internal error, and outside a transaction we run the query again.
+ */
 static SyncpoolResult *
 run_for_common(SyncpoolDb *db, const char *sql)
 {
-	send_query((Server *) db, sql);
-	return collect_rows((Server *) db);
+	Server *server = (Server *) db;
+
+	for (int tries = 1;; tries++)
+	{
+		PGresult *result = execute(server, sql);
+
+		if (!failed_with(result, SQLSTATE_INTERNAL_ERROR) || tries == CATALOG_TRIES ||
+			PQtransactionStatus(server->conn) != PQTRANS_IDLE)
+			return rows_of(server, result);
+		PQclear(result);
+	}
 }
 
 static void
