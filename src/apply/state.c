@@ -19,6 +19,7 @@
 #include "port/pg_bswap.h"
 #include "replication/logicalproto.h"
 #include "storage/ipc.h"
+#include "storage/procarray.h"
 #include "storage/shmem.h"
 #include "storage/spin.h"
 #include "utils/timestamp.h"
@@ -26,6 +27,7 @@
 #include "apply/missed.h"
 #include "apply/state.h"
 #include "base/error.h"
+#include "base/wait.h"
 #include "compat.h"
 #include "pool/member.h"
 
@@ -37,6 +39,8 @@
  * worker that has streamed for this long has then recovered.
  */
 #define PROBATION_MS 1000
+
+#define PREDECESSOR_WAIT_MS 1000
 
 /* Offsets in the messages of the streaming replication protocol. */
 #define POSITION_AT 1
@@ -56,6 +60,7 @@ typedef struct Entry
 {
 	Oid subid; /* invalid if the entry is free */
 	pid_t pid; /* of the leader apply worker, or 0 */
+	pid_t former_pid;
 	TimestampTz used_at;
 	bool error_is_helpers; /* a parallel apply worker of this leader raised it */
 	int error_code;
@@ -292,6 +297,7 @@ at_leader_exit(int code, Datum arg)
 
 	SpinLockAcquire(&shared->mutex);
 	stream.entry->pid = 0;
+	stream.entry->former_pid = MyProcPid;
 	stream.entry->state.applied = InvalidXLogRecPtr;
 	if (stream.entry->error_is_helpers)
 		stream.entry->error_place = stream.place;
@@ -456,6 +462,19 @@ syncpool_apply_state_wants_whole(XLogRecPtr start)
 	return stream.entry->wants_whole && stream.entry->whole_from == start;
 }
 
+/*
+ * A worker's exit wakes the launcher before it releases the origin.  To fail over that
+ * would cost us a retry interval, and hide the error that the predecessor had.
+ */
+static void
+await_predecessor(pid_t pid)
+{
+	TimestampTz deadline = syncpool_after(PREDECESSOR_WAIT_MS);
+
+	while (pid != MyProcPid && BackendPidGetProc(pid) != NULL && syncpool_until(deadline) > 0)
+		syncpool_sleep(SYNCPOOL_WAIT_WORKERS, 1);
+}
+
 void
 syncpool_apply_state_attach(void)
 {
@@ -466,6 +485,7 @@ syncpool_apply_state_attach(void)
 	stream.entry->pid = MyProcPid;
 	SpinLockRelease(&shared->mutex);
 	before_shmem_exit(at_leader_exit, (Datum) 0);
+	await_predecessor(stream.entry->former_pid);
 }
 
 void

@@ -101,9 +101,8 @@ restart(const char *why)
 	ereport(LOG, errmsg("apply worker for subscription \"%s\" will restart %s",
 						MySubscription->name, why));
 
-	/* An exit wakes the launcher first, and the successor could find the origin in use. */
+	/* Before 16.9, the abort of an open transaction would advance the origin. */
 	replorigin_session_origin = InvalidRepOriginId;
-	replorigin_session_reset();
 	ApplyLauncherForgetWorkerStartTime(MySubscription->oid);
 	proc_exit(0);
 }

@@ -136,11 +136,11 @@ unpark_checks_sql(Server *server, SimpleStringList *names)
 										 join_column(parked, "oid", ","));
 }
 
+/* One transaction, in which the statements come first: ours could fire what they park. */
 static void
-note_parked(const SyncpoolResult *theirs, Server *to, Parked which)
+note_parked(const char *sql, const SyncpoolResult *theirs, Server *to, Parked which)
 {
-	own_schema_create(to);
-	run(to, "%s; SELECT " OWN_SCHEMA ".note_parked(%s, %s, false)",
+	run(to, "%s; %s; %s; SELECT " OWN_SCHEMA ".note_parked(%s, %s, false)", sql, own_schema_sql(to),
 		sql_of(to, "program/note_parked"), literal(syncpool_result_json(theirs)),
 		which & PARKED_FOR_COPY ? "true" : "false");
 }
@@ -163,8 +163,8 @@ park(Server *from, Server *to, Parked which)
 	{
 		SyncpoolResult *theirs = list_parkable(from, to);
 
-		note_parked(theirs, to, which);
-		run(to, "%s", statements(ours, mark_shared(ours, theirs, which), "park", true));
+		note_parked(statements(ours, mark_shared(ours, theirs, which), "park", true), theirs, to,
+					which);
 	}
 	if (to->superuser)
 		park_checks(from, to);
@@ -233,8 +233,7 @@ unpark_after_copy(Server *from, Server *to)
 
 	if (!sql[0])
 		return;
-	run(to, "%s", sql);
-	note_parked(theirs, to, PARKED_FOR_STREAM);
+	note_parked(sql, theirs, to, PARKED_FOR_STREAM);
 	park_checks(from, to);
 }
 

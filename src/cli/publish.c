@@ -195,14 +195,20 @@ publish_tables(Server *server, Tables *tables)
 	change_tables(server, changes, count, "SHARE UPDATE EXCLUSIVE", INFINITY);
 }
 
-/* Creates OWN_SCHEMA if need be.  One that a lesser role has made could hold that role's code. */
-void
-own_schema_create(Server *server)
+/* What creates OWN_SCHEMA if need be.  One that a lesser role has made could hold its code. */
+const char *
+own_schema_sql(Server *server)
 {
 	if (holds(server, "SELECT NOT pg_has_role(nspowner, current_user, 'MEMBER') FROM pg_namespace"
 					  " WHERE nspname = '" OWN_SCHEMA "'"))
 		refuse("Drop it or rename it.", "schema \"" OWN_SCHEMA "\" on the %s is another role's",
 			   server->db.label);
-	run(server, "CREATE SCHEMA IF NOT EXISTS " OWN_SCHEMA "; REVOKE CREATE ON SCHEMA " OWN_SCHEMA
-				" FROM PUBLIC; GRANT USAGE ON SCHEMA " OWN_SCHEMA " TO PUBLIC");
+	return "CREATE SCHEMA IF NOT EXISTS " OWN_SCHEMA "; REVOKE CREATE ON SCHEMA " OWN_SCHEMA
+		   " FROM PUBLIC; GRANT USAGE ON SCHEMA " OWN_SCHEMA " TO PUBLIC";
+}
+
+void
+own_schema_create(Server *server)
+{
+	run(server, "%s", own_schema_sql(server));
 }

@@ -21,6 +21,7 @@ extern void publish_note_identities(Server *server, Json entries);
 extern void publish_give_identities(Server *server, const Tables *tables);
 extern void publish_restore_identities(Server *server);
 extern void publish_tables(Server *server, Tables *tables);
+extern const char *own_schema_sql(Server *server);
 extern void own_schema_create(Server *server);
 
 /* subscription.c */

@@ -103,6 +103,7 @@ my @changes = (
 	[ 'GRANT CREATE ON TABLESPACE fast TO bob', 'privileges of tablespace fast' ],
 	[   'ALTER TABLE heir NO INHERIT t',
 		(map { "column public.heir.$_ differs" } qw(a id n)),
+		'constraint positive on public.heir differs',
 		'table public.heir differs' ],
 	[ 'ALTER SEQUENCE t_id_seq OWNED BY NONE', 'sequence public.t_id_seq differs' ],
 	[ "ALTER TYPE mood RENAME VALUE 'sad' TO 'blue'", 'type public.mood differs' ],

@@ -56,8 +56,8 @@ cli_ok($m, 'finish --lift-fence', 0, qr/removed/, 'finish');
 same_contents_ok($m, 'the schema', '--schema-only');
 
 admin($m, 'source', <<~'SQL');
-	CREATE ROLE mover LOGIN REPLICATION IN ROLE app;
-	CREATE DATABASE partly OWNER app;
+	CREATE ROLE mover LOGIN REPLICATION;
+	CREATE DATABASE partly OWNER mover;
 	SQL
 @$m{qw(db user)} = qw(partly mover);
 admin($m, 'source', 'REVOKE SELECT ON pg_ts_parser FROM PUBLIC');
