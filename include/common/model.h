@@ -52,7 +52,7 @@ typedef enum SyncpoolNote
 	SYNCPOOL_NOTE_OPTIONAL,	  /* it is compared only if both sides have it */
 	SYNCPOOL_NOTE_INSTALLED,  /* likewise, and only if one of them lacks this note */
 	SYNCPOOL_NOTE_UNREADABLE, /* its definition is hidden from us */
-	SYNCPOOL_NOTE_CURRENT,	  /* an extension, at the version that the server installs */
+	SYNCPOOL_NOTE_CURRENT,	  /* an extension's version or comment, as the server installs it */
 	SYNCPOOL_NOTE_UNUSED,	  /* a role that has nothing to do with this database */
 	SYNCPOOL_NOTE_CONNECTED	  /* the same, but that we are connected as it */
 } SyncpoolNote;

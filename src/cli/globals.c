@@ -293,15 +293,23 @@ recall(const Globals *from, const Globals *to, const Globals *keeper)
 
 /* The replay of a schema change creates a role that it names, without any attribute. */
 static void
-recall_placeholders(const Globals *to)
+recall_placeholders(const Globals *from, const Globals *to)
 {
 	SyncpoolResult *made = select_rows(to->server, "TABLE " OWN_SCHEMA ".made_roles");
 
 	for (int row = 0; row < made->count; row++)
 	{
 		Role *role = role_named(to, syncpool_get(made, row, "name"));
+		Role *sent = role_numbered(from, (Oid) syncpool_get_int(made, row, "twin"));
 
-		if (role && !role->twin && !role->lost_twin)
+		if (!role || role->twin)
+			continue;
+		if (sent && !sent->twin)
+		{
+			make_twins(sent, role);
+			sent->expected = true;
+		}
+		else if (!role->lost_twin)
 			role->lost_twin = PG_UINT32_MAX;
 	}
 }
@@ -319,7 +327,7 @@ pair_roles(const Globals *from, Globals *to, bool own_schema)
 	recall(from, to, to);
 	recall(from, to, from);
 	if (syncpool_get_bool(to->about, 0, "has_placeholders"))
-		recall_placeholders(to);
+		recall_placeholders(from, to);
 
 	/* Any change since the first reading is our own. */
 	for (int row = 0; earlier.names && row < to->names->count; row++)

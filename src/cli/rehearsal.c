@@ -238,6 +238,11 @@ check_tables(const Rehearsal *rehearsal)
 	for (int row = 0; row < found->count; row++)
 	{
 		const char *unwritable = syncpool_get_or_null(found, row, "unwritable");
+		const char *name = syncpool_get_or_null(found, row, "name");
+
+		/* The application may have dropped it since the dump. */
+		if (name && holds(rehearsal->source, "SELECT to_regclass(%s) IS NULL", literal(name)))
+			continue;
 
 		/* The target need not take changes that the source refuses too. */
 		add_finding(rehearsal->findings,

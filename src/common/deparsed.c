@@ -232,7 +232,7 @@ rewrite_call(Item *item, const char *name, const char *lead, const char *const *
 	*item = (Item){name, true, NULL, copy_item((Item){"(", false, head.next, bracket->next})};
 }
 
-static Item *
+static void
 make_calls_plain(Item *items)
 {
 	for (Item *item = items; item; item = item->next)
@@ -241,7 +241,6 @@ make_calls_plain(Item *items)
 			rewrite_call(item, syntaxes[i].name, syntaxes[i].lead, syntaxes[i].inner);
 		make_calls_plain(item->inner);
 	}
-	return items;
 }
 
 static bool
@@ -306,12 +305,26 @@ read_definition(const char *text)
 	return read_items(syncpool_tokenize(text), &next, 0);
 }
 
-/* Does the older side have t.c where the newer has c? */
+/* Whether the name stands last somewhere, as a relation's or an alias does, and no schema's. */
 static bool
-has_extra_qualifier(Item *older, Item *newer)
+is_introduced(const char *name, const Item *items)
+{
+	for (; items; items = items->next)
+	{
+		if ((items->is_name && !is(items->next, ".") && strcmp(items->text, name) == 0) ||
+			is_introduced(name, items->inner))
+			return true;
+	}
+	return false;
+}
+
+/* Does the older side, a part of the definition, have t.c where the newer has c? */
+static bool
+has_extra_qualifier(Item *older, Item *newer, const Item *definition)
 {
 	return older->is_name && is(older->next, ".") && after(older, 2) && !is(after(older, 3), ".") &&
-		   !is(after(older, 3), "(") && !is(newer->next, ".");
+		   !is(after(older, 3), "(") && !is(newer->next, ".") &&
+		   is_introduced(older->text, definition);
 }
 
 /* What the item encloses, without any further brackets around all of that. */
@@ -336,17 +349,19 @@ has_join(const Item *items)
 	return false;
 }
 
+/* "qualified" is the whole older definition if the newer may lack its qualifiers, or else NULL. */
 static bool
-items_equal(Item *older, Item *newer, bool drops_qualifiers)
+items_equal(Item *older, Item *newer, const Item *qualified)
 {
 	/* There a column without a qualifier is one that USING has merged. */
-	drops_qualifiers = drops_qualifiers && !(contains(newer, "SELECT") && has_join(newer));
+	if (contains(newer, "SELECT") && has_join(newer))
+		qualified = NULL;
 	for (; older && newer; older = older->next, newer = newer->next)
 	{
-		if (drops_qualifiers && has_extra_qualifier(older, newer))
+		if (qualified && has_extra_qualifier(older, newer, qualified))
 			older = after(older, 2);
 		if (older->is_name != newer->is_name || strcmp(older->text, newer->text) != 0 ||
-			!items_equal(contents(older), contents(newer), drops_qualifiers))
+			!items_equal(contents(older), contents(newer), qualified))
 			return false;
 	}
 	return !older && !newer;
@@ -355,13 +370,19 @@ items_equal(Item *older, Item *newer, bool drops_qualifiers)
 bool
 syncpool_deparsed_equal(const char *a, int a_version, const char *b, int b_version)
 {
+	Item *older;
+	Item *newer;
+
 	if (strcmp(a, b) == 0)
 		return true;
 	if (a_version > b_version)
 		return syncpool_deparsed_equal(b, b_version, a, a_version);
+	older = read_definition(a);
+	newer = read_definition(b);
 	if (a_version < 140000 && b_version >= 140000)
-		return items_equal(make_calls_plain(read_definition(a)),
-						   make_calls_plain(read_definition(b)), b_version >= 160000);
-	return items_equal(read_definition(a), read_definition(b),
-					   a_version < 160000 && b_version >= 160000);
+	{
+		make_calls_plain(older);
+		make_calls_plain(newer);
+	}
+	return items_equal(older, newer, a_version < 160000 && b_version >= 160000 ? older : NULL);
 }

@@ -126,9 +126,8 @@ definitions_agree(const Comparison *comparison, const SyncpoolObject *from,
 		return true;
 
 	/* Each version of an extension brings its own comment. */
-	if (is_kind(from, "comment") && from->parent && to->parent &&
-		is_kind(from->parent, "extension") &&
-		strcmp(from->parent->definition, to->parent->definition) != 0)
+	if (is_kind(from, "comment") && from->note == SYNCPOOL_NOTE_CURRENT &&
+		to->note == SYNCPOOL_NOTE_CURRENT)
 		return true;
 	if (is_kind(from, "column order"))
 		return column_orders_agree(from->definition, to->definition);

@@ -18,10 +18,11 @@ classes AS MATERIALIZED (TABLE rels UNION ALL SELECT indexrelid FROM indexes),
 roles AS MATERIALIZED :roles,
 objects (class, oid, xmin) AS MATERIALIZED (
     SELECT tableoid, oid, xmin FROM pg_namespace WHERE oid IN (TABLE namespaces)
-    UNION ALL SELECT tableoid, oid, xmin FROM pg_proc WHERE (pronamespace IN (TABLE namespaces)) IS TRUE
+    UNION ALL SELECT tableoid, oid, xmin FROM pg_proc
+              WHERE (pronamespace IN (TABLE namespaces)) IS TRUE OR oid < 16384
     UNION ALL SELECT tableoid, oid, xmin FROM pg_type
               WHERE (typnamespace IN (TABLE namespaces) AND (typelem = 0 OR typlen > 0)
-                     AND (typrelid = 0 OR typrelid IN (TABLE rels))) IS TRUE
+                     AND (typrelid = 0 OR typrelid IN (TABLE rels))) IS TRUE OR oid < 16384
     UNION ALL SELECT tableoid, oid, xmin FROM pg_constraint
               WHERE conrelid IN (TABLE rels) OR (conrelid = 0 AND connamespace IN (TABLE namespaces))
     UNION ALL SELECT tableoid, oid, xmin FROM pg_trigger
@@ -59,6 +60,7 @@ xmins (xmin) AS (
     SELECT xmin FROM objects
     UNION ALL SELECT xmin FROM pg_attribute
               WHERE (attnum > 0 OR attacl IS NOT NULL) AND (attrelid IN (TABLE classes)) IS TRUE
+                 OR attacl IS NOT NULL AND attrelid < 16384
     UNION ALL SELECT xmin FROM pg_inherits WHERE (inhrelid IN (TABLE classes)) IS TRUE
     UNION ALL SELECT xmin FROM pg_sequence WHERE (seqrelid IN (TABLE rels)) IS TRUE
     UNION ALL SELECT xmin FROM pg_foreign_table WHERE (ftrelid IN (TABLE rels)) IS TRUE

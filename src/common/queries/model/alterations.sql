@@ -25,7 +25,12 @@ installed (class, oid, is_later, same_version, is_part) AS (
     UNION ALL
     SELECT class, oid, bool_or(age(o.xmin) < extension_age AND NOT EXISTS (
                SELECT FROM pg_shdepend s WHERE (s.dbid, s.classid, s.objid) = (:this_database, class, oid)
-                 AND s.xmin = o.xmin)),
+                 AND s.xmin = o.xmin)
+
+               -- CREATE OR REPLACE records the dependencies anew, and no later GRANT hides that.
+               OR class = 'pg_proc'::regclass AND EXISTS (
+                   SELECT FROM pg_depend d WHERE (d.classid, d.objid, deptype) = (class, oid, 'n')
+                     AND age(d.xmin) < extension_age)),
            extension = ANY (:'other_extensions'), false
     FROM objects o JOIN members ON (classid, objid) = (class, oid) GROUP BY 1, 2, 4
     UNION ALL

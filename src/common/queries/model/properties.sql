@@ -24,7 +24,8 @@ privileges (parent, kind, object, acl, base, owner, restored) AS (
     SELECT CASE WHEN NOT installed THEN concat_ws('/', class, oid, nullif(sub, 0)) END, 'privileges',
            CASE WHEN installed THEN
                (SELECT i.type || ' ' || identity FROM pg_identify_object(class, oid, sub) i
-                WHERE schema IS NULL OR to_regnamespace(schema) IN :namespaces) END,
+                WHERE schema IS NULL OR to_regnamespace(schema) IN :namespaces
+                   OR schema = 'information_schema' AND (class <> 'pg_class'::regclass OR sub <> 0)) END,
            acl, coalesce(CASE WHEN installed THEN
                              (SELECT ARRAY(SELECT item FROM unnest(initprivs) item WHERE NOT EXISTS (
                                          SELECT FROM aclexplode(ARRAY[item])
@@ -92,7 +93,9 @@ SELECT NULL AS id, parent, kind, object,
 FROM privileges WHERE acl IS DISTINCT FROM base AND coalesce(parent, object) IS NOT NULL
 
 UNION ALL
-SELECT NULL, concat_ws('/', classoid, objoid, nullif(objsubid, 0)), 'comment', NULL, description, NULL, NULL
+SELECT NULL, concat_ws('/', classoid, objoid, nullif(objsubid, 0)), 'comment', NULL, description, NULL,
+       CASE WHEN classoid = 'pg_extension'::regclass AND description IN (SELECT comment FROM pg_available_extensions())
+            THEN 'current' END
 FROM (SELECT classoid, objoid, objsubid, description FROM pg_description
       WHERE objoid >= 16384 AND description <> 'PL/pgSQL procedural language' OR classoid = 'pg_namespace'::regclass
       UNION ALL

@@ -135,14 +135,15 @@ SELECT tableoid || '/' || oid, NULL, 'transform',
        format('FROM SQL %s TO SQL %s', trffromsql, trftosql), NULL, NULL
 FROM pg_transform o WHERE :is_own
 
--- Those in pg_catalog are imported from the operating system.
+-- In pg_catalog, those that are imported from the operating system are named after their locale.
 UNION ALL
 SELECT o.tableoid || '/' || oid, NULL, 'collation', format('%s.%I', collnamespace::regnamespace, collname),
        concat_ws(' ', 'PROVIDER', collprovider, :locale,
                  CASE WHEN NOT collisdeterministic THEN 'NONDETERMINISTIC' END),
        collowner::regrole::text, NULL
 FROM pg_collation o, to_jsonb(o) j
-WHERE collnamespace <> 'pg_catalog'::regnamespace
+WHERE (collnamespace <> 'pg_catalog'::regnamespace
+       OR collname !~ '-x-icu$' AND substring(collname, '[^.@]*') IS DISTINCT FROM substring(collcollate, '[^.@]*'))
   AND (collnamespace IN (TABLE namespaces) AND :is_own) IS TRUE
 
 UNION ALL

@@ -7,7 +7,7 @@ SELECT severity = 'error' AS is_error, concat('table ' || relid::text || ': ', p
                'with the schemas that it needs, on the source and wherever the target has it.'
            WHEN 'table' THEN 'The target may have reached another database.  Check --source-from-target.'
            ELSE hint END AS hint,
-       CASE code WHEN 'identity' THEN relid END AS unwritable
+       CASE code WHEN 'identity' THEN relid END AS unwritable, relid AS name
 FROM syncpool.check(:'subscription')
 WHERE code IN ('type', 'constraint', 'search_path', 'snapshot', 'table')
    OR code = 'identity' AND severity = 'error'

@@ -20,5 +20,8 @@ FROM (SELECT 'LANGUAGE sql', lanacl, lanowner, acldefault('l', lanowner) FROM pg
       UNION ALL
       SELECT oid::regclass::text, relacl, relowner,
              acldefault('r', relowner) || makeaclitem(0, relowner, 'SELECT', false)
-      FROM pg_class WHERE relnamespace = to_regnamespace('information_schema')) o (object, acl, owner, initial)
+      FROM pg_class WHERE relnamespace = to_regnamespace('information_schema')
+      UNION ALL
+      SELECT 'FUNCTION ' || oid::regprocedure, proacl, proowner, acldefault('f', proowner)
+      FROM pg_proc WHERE pronamespace = to_regnamespace('information_schema')) o (object, acl, owner, initial)
 WHERE acl <> initial;
