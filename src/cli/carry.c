@@ -12,6 +12,8 @@
  */
 #include "postgres_fe.h"
 
+#include "common/hashfn.h"
+
 #include "carry.h"
 #include "fence.h"
 
@@ -260,6 +262,29 @@ carry_sequences(const Carry *carry)
 		run(carry->to, "%s", sql.data);
 }
 
+/* Reads all that has no guard on the sender. */
+static Carry
+read_unguarded(Server *from, Server *to)
+{
+	Carry carry = {.from = from, .to = to};
+	Carried **sequences;
+	int count;
+
+	list_relations(&carry, "[]", false);
+	count = choose(&carry, "S", &sequences);
+	read_sequences(&carry, sequences, count, false);
+	objects_read_sender(&carry);
+	return carry;
+}
+
+/* Of a sequence or a materialized view. */
+static const char *
+unguarded_version(const Carried *relation)
+{
+	return carried_kind(relation, FROM) == 'S' ? relation->version[FROM] :
+												 carried_text(relation, FROM, "refreshed");
+}
+
 /*
  * After the commit point, looks on the sender at all that has no guard, and notes each
  * relation that has changed since the last pass as written to.  Returns whether a
@@ -268,25 +293,44 @@ carry_sequences(const Carry *carry)
 bool
 carry_audit(const Carry *carry)
 {
-	Carry later = *carry;
+	Carry later = read_unguarded(carry->from, carry->to);
 	Carried **relations;
-	int count;
+	int count = choose(&later, "Sm", &relations);
 
-	list_relations(&later, "[]", false);
-	count = choose(&later, "S", &relations);
-	read_sequences(&later, relations, count, false);
-	count = choose(&later, "Sm", &relations);
 	for (int i = 0; i < count; i++)
 	{
 		const Carried *copied = find_earlier(carry, relations[i]);
 
-		if (copied && !(carried_kind(copied, FROM) == 'S' ?
-							is_same(copied->version[FROM], relations[i]->version[FROM]) :
-							is_same(carried_text(copied, FROM, "refreshed"),
-									carried_text(relations[i], FROM, "refreshed"))))
+		if (copied && !is_same(unguarded_version(copied), unguarded_version(relations[i])))
 			guard_note_write(carry->from, carried_text(copied, FROM, "oid"));
 	}
-	return objects_have_changed(carry);
+	return objects_checksum(&later) != objects_checksum(carry);
+}
+
+/* For a run that lacks the last pass: a checksum of the relations, and one of the large objects. */
+char *
+carry_checksum(const Carry *carry)
+{
+	Carried **relations;
+	int count = choose(carry, "Sm", &relations);
+	uint64 sum = 0;
+
+	for (int i = 0; i < count; i++)
+	{
+		const char *version = unguarded_version(relations[i]);
+
+		sum += hash_bytes_extended((const unsigned char *) version, version ? strlen(version) : 0,
+								   atooid(carried_text(relations[i], FROM, "oid")));
+	}
+	return psprintf(UINT64_FORMAT " " UINT64_FORMAT, sum, objects_checksum(carry));
+}
+
+char *
+carry_read_checksum(Server *from, Server *to)
+{
+	Carry carry = read_unguarded(from, to);
+
+	return carry_checksum(&carry);
 }
 
 static bool

@@ -77,6 +77,8 @@ extern bool globals_copy(Server *from, Server *to);
 extern void carry_over(Carry *carry);
 extern void carry_sequences(const Carry *carry);
 extern bool carry_audit(const Carry *carry);
+extern char *carry_checksum(const Carry *carry);
+extern char *carry_read_checksum(Server *from, Server *to);
 extern void carry_configuration(Server *from, Server *to, const Tables *tables);
 extern void carry_replace_rows(Server *from, Server *to, const Table *table, const Patch *patch);
 extern bool carry_compare_rows(Server *from, Server *to, const Table *table, ReadMode mode);
@@ -88,6 +90,7 @@ extern void rows_copy(const Carry *carry, Carried **relations, int count);
 
 /* objects.c */
 extern bool carry_large_objects(Carry *carry);
-extern bool objects_have_changed(const Carry *carry);
+extern void objects_read_sender(Carry *carry);
+extern uint64 objects_checksum(const Carry *carry);
 
 #endif

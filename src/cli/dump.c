@@ -532,8 +532,8 @@ dump_take(Server *source, Server *target, SyncpoolFindings *findings)
 	if (!current.pg_dump)
 	{
 		add_finding(findings, true, "Install one, or name it with --pg-dump.",
-					"could not find a pg_dump of a version from %d to %d",
-					oldest_pg_dump(source), target->db.version / 10000);
+					"could not find a pg_dump of a version from %d to %d", oldest_pg_dump(source),
+					target->db.version / 10000);
 		return NULL;
 	}
 	while ((dump = end_attempt(source, &overtaken)) == NULL &&

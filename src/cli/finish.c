@@ -68,6 +68,8 @@ check_stray_writes(const Pair *pair)
 	SyncpoolFindings findings = {0};
 
 	accept_remember(pair->target);
+	if (history_check_interrupted(pair, &findings))
+		pair->to->state.objects = "changed";
 	check_new_tables(pair, history_check(pair, true, &findings), &findings);
 	print_findings(&findings);
 	if (findings.errors > 0)

@@ -23,6 +23,7 @@
 
 #include "carry.h"
 #include "fence.h"
+#include "replication.h"
 #include "secret.h"
 
 /* Each may lock a role until its transaction ends. */
@@ -595,7 +596,7 @@ report_failures(const Server *server, const Changes *changes)
 					   count - MAX_WARNINGS);
 }
 
-/* A dump has no owner of an extension, who could then neither update nor drop it. */
+/* A dump has no owner of an extension or of its objects, who would lose the use of them. */
 void
 globals_give_extensions(Server *from, Server *to)
 {
@@ -679,5 +680,9 @@ globals_copy(Server *from_server, Server *to_server)
 	report_failures(to_server, &changes);
 	if (is_ours(role_named(&to, "none")))
 		copy_open_access(from_server, to_server);
+
+	/* Its connection string has settings that must be those of our role there. */
+	if (changed && to_server->is_source)
+		subscription_redirect(to_server, from_server);
 	return changed;
 }

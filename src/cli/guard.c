@@ -149,25 +149,15 @@ guard_objects_version(Server *server)
 	return objects_version(server, true);
 }
 
-/*
- * status does not take the time to read their contents.  A move that was interrupted after its
- * commit point has left no version, but we can tell the rows that are younger than the fence.
- */
+/* status does not take the time to read their contents. */
 bool
 guard_objects_written(Server *server)
 {
 	const char *known = server->state.objects;
 	const char *version;
 
-	if (server->locked_out)
+	if (server->locked_out || !known)
 		return false;
-	if (!known)
-		return server->state.phase == PHASE_STANDBY && server->state.stopped_by &&
-			   holds(
-				   server,
-				   "SELECT true FROM (SELECT xmin FROM pg_largeobject_metadata %s) o WHERE age(xmin) BETWEEN 0 AND"
-				   " (SELECT age(xmin) FROM pg_database WHERE oid = " THIS_DATABASE ") LIMIT 1",
-				   server->superuser ? "UNION ALL SELECT xmin FROM pg_largeobject" : "");
 	version = objects_version(server, options.command != COMMAND_STATUS);
 	return strncmp(known, version, Min(strlen(known), strlen(version))) != 0;
 }

@@ -9,6 +9,8 @@
  */
 #include "postgres_fe.h"
 
+#include "common/hashfn.h"
+
 #include "carry.h"
 #include "fence.h"
 #include "proof.h"
@@ -92,23 +94,31 @@ ask_versions(Server *server)
 								sql_of(server, "carry/object_versions", "sees_rows", sees_rows)));
 }
 
-/* Whether the sender's objects are not the ones that were last copied or compared. */
-bool
-objects_have_changed(const Carry *carry)
+/* Sets carry->objects to the sender's alone, as they are now. */
+void
+objects_read_sender(Carry *carry)
 {
 	Objects found = {0};
-	int next = 0;
 
 	ask_versions(carry->from);
 	receive_copies(carry->from, receive_version, &found);
 	run(carry->from, "COMMIT");
+	for (int i = 0; i < found.count; i++)
+		found.items[i].exists[FROM] = true;
+	carry->objects = found.items;
+	carry->nobjects = found.count;
+}
+
+/* Of the sender's versions in carry->objects. */
+uint64
+objects_checksum(const Carry *carry)
+{
+	uint64 sum = 0;
+
 	for (const Object *known = carry->objects; known < carry->objects + carry->nobjects; known++)
-	{
-		if (known->exists[FROM] && (next == found.count || found.items[next].oid != known->oid ||
-									found.items[next++].version[FROM] != known->version[FROM]))
-			return true;
-	}
-	return next < found.count;
+		sum += known->exists[FROM] ? hash_bytes_uint32_extended(known->oid, known->version[FROM]) :
+									 0;
+	return sum;
 }
 
 /* Lists the objects of both servers, under snapshots that it leaves open. */

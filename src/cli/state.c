@@ -42,6 +42,8 @@ static const struct Key
 			{KEY(TEXT, open_read_only)},
 			{KEY(TEXT, stopped_by)},
 			{KEY(TEXT, leader)},
+			{KEY(TEXT, proven)},
+			{KEY(TEXT, carried)},
 			{KEY(JSON, scope)},
 			{KEY(JSON, identities)},
 			{KEY(TEXT, members)},

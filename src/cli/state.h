@@ -36,6 +36,8 @@ typedef struct State
 	char *open_read_only; /* likewise default_transaction_read_only, or NULL */
 	char *stopped_by;	  /* identifies the run that made it PHASE_STOPPED */
 	char *leader;		  /* if that run moves several databases, the first to commit */
+	char *proven;		  /* at its commit point: the other server's version of the definitions */
+	char *carried;		  /* likewise, the other's carry_checksum() */
 
 	Json scope;		 /* see parts/exclusions.sql */
 	Json identities; /* replica identities to put back: [{"relid", "was"}] */

@@ -264,6 +264,8 @@ begin_commit(Move *move)
 	stop_point("way-back-positioned");
 
 	to->state.turn = move->pair.from->state.turn + 1;
+	to->state.proven = pg_strdup(move->versions.from);
+	to->state.carried = carry_checksum(&move->carry);
 	run(to, "BEGIN; SET LOCAL synchronous_commit = local; ALTER SUBSCRIPTION %s DISABLE; %s; %s %s",
 		identifier(to->subscription), phase_sql(to, PHASE_SERVING), move->unpark,
 		move->follow_back ? follow_capture_sql(to) : "");
@@ -343,13 +345,13 @@ static void
 audit(Move *move, bool redefined)
 {
 	Server *from = move->pair.from;
+	Pair back = {move->pair.to, from, move->pair.target};
 	char *objects = from->state.stopped_by ? guard_objects_version(from) : from->state.objects;
 	SyncpoolFindings findings = {0};
 
-	if (move->done ? from->state.stopped_by && guard_objects_written(from) :
-					 carry_audit(&move->carry))
+	if (move->done ? history_check_interrupted(&back, &findings) : carry_audit(&move->carry))
 		objects = from->state.objects = "changed";
-	(void) history_check(&(Pair){move->pair.to, from, move->pair.target}, true, &findings);
+	(void) history_check(&back, true, &findings);
 	from->state.objects = objects;
 	if (redefined)
 		definitions_compare(&move->pair, &findings);
@@ -367,9 +369,13 @@ conclude(Move *move)
 {
 	Server *from = move->pair.from;
 	Server *to = move->pair.to;
-	bool redefined = !move->done &&
-					 strcmp(definitions_collect_version(from), move->versions.from) != 0;
-	bool way_back = subscription_exists(from) && slot_exists(to);
+	bool redefined = from->state.stopped_by && to->state.proven;
+	bool way_back;
+
+	if (redefined && move->done)
+		definitions_ask_version(from, true);
+	redefined = redefined && strcmp(definitions_collect_version(from), to->state.proven) != 0;
+	way_back = subscription_exists(from) && slot_exists(to);
 
 	/* A failover must not take back the commit point once the slot is gone. */
 	set_deadline(options.timeout_ms, NULL);

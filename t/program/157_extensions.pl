@@ -38,6 +38,8 @@ admin($m, 'source', <<~'SQL');
 	SELECT cron.schedule('0 0 1 1 *', 'SELECT 1');
 	CREATE SCHEMA partman;
 	CREATE EXTENSION pg_partman SCHEMA partman;
+	GRANT USAGE ON SCHEMA partman TO app;
+	ALTER TABLE partman.part_config OWNER TO app;
 	CREATE TABLE readings (id int NOT NULL) PARTITION BY RANGE (id);
 	SELECT partman.create_parent('public.readings', 'id', 'native', '10');
 	CREATE EXTENSION postgis;
@@ -75,6 +77,17 @@ cli_ok(
 admin($m, 'source', 'ALTER TABLE partman.part_config DROP COLUMN obsolete');
 
 cli_ok($m, 'migrate', 0, qr/copied and verified/, "an index that needs the user's spatial_ref_sys");
+
+is(admin($m, 'target', 'SET ROLE app; SELECT count(*) FROM partman.part_config'),
+	1, "an extension's table has its owner");
+
+for my $drop ('DROP CONSTRAINT positive_premake_check', 'ALTER retention_keep_table DROP DEFAULT')
+{
+	admin($m, 'target', "ALTER TABLE partman.part_config $drop");
+	cli_ok($m, 'verify', 1, qr/the parts of table partman.part_config/, $drop);
+	admin($m, 'source', "ALTER TABLE partman.part_config $drop");
+	wait_until('both to agree', sub { (cli($m, 'verify'))[1] !~ /part_config/ });
+}
 
 admin($m, 'target', 'ALTER TABLE partman.part_config ADD COLUMN novel int');
 cli_ok(

@@ -24,7 +24,7 @@ admin($m, 'source', <<~'SQL');
 	ANALYZE nulls;
 	UPDATE pg_attribute SET attnotnull = true WHERE attrelid = 'nulls'::regclass AND attname = 'n';
 	CREATE TEXT SEARCH CONFIGURATION words (COPY = english);
-	CREATE TABLE texts (v text, ts tsvector GENERATED ALWAYS AS (to_tsvector('words', v)) STORED);
+	CREATE TABLE texts (v text PRIMARY KEY, ts tsvector GENERATED ALWAYS AS (to_tsvector('words', v)) STORED);
 	INSERT INTO texts VALUES ('horses');
 	ALTER TEXT SEARCH CONFIGURATION words ALTER MAPPING FOR asciiword WITH simple;
 	CREATE TABLE plain (v text);

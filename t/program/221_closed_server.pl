@@ -115,4 +115,19 @@ cli_ok($m, 'rollback --dry-run', 0, qr/would be accepted/, 'our own copy is no s
 cli_ok($m, 'rollback', 0, qr/writes now/, 'rollback');
 same_contents_ok($m, 'rollback');
 
+# The run that follows a killed one makes up for its last look.
+$m = new_migration();
+admin($m, 'source',
+	'CREATE SEQUENCE tickets; GRANT USAGE ON tickets TO app; SELECT lo_create(5000)');
+cli_ok($m, 'migrate', 0, qr/verified/, 'migrate');
+my $process = suspend_cli($m, 'one-committed', 'switchover');
+admin($m, 'source', "SELECT nextval('tickets'), lo_unlink(5000); REVOKE ALL ON tickets FROM app");
+$process->{harness}->signal('KILL');
+finish_cli($process);
+cli_ok($m, 'finish', 2, qr/a sequence.*large objects/s, 'finish after a kill');
+cli_ok(
+	$m, 'switchover', 1,
+	qr/a sequence.*large objects.*privileges of sequence public.tickets/s,
+	'and the next run');
+
 done_testing();

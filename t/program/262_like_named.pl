@@ -18,6 +18,7 @@ admin($m, 'source', <<~'SQL');
 	CREATE EXTENSION citext;
 	GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA public TO app;
 	REVOKE EXECUTE ON FUNCTION information_schema._pg_truetypid FROM PUBLIC;
+	GRANT EXECUTE ON FUNCTION pg_sleep_for TO app;
 	CREATE DOMAIN public.name AS text;
 	CREATE TABLE t (id int PRIMARY KEY, v name);
 	CREATE VIEW v AS SELECT id, 'a'::name AS n FROM t;
@@ -37,6 +38,7 @@ cli_ok(
 my %changes = (
 	'body of function public.show_limit(' => 'CREATE OR REPLACE FUNCTION show_limit() RETURNS real'
 	  . " STABLE STRICT PARALLEL SAFE LANGUAGE sql AS 'SELECT 1::real'",
+	'function pg_catalog.pg_sleep_for(' => 'ALTER FUNCTION pg_sleep_for SECURITY DEFINER',
 	'collation pg_catalog.bytewise' => "CREATE COLLATION pg_catalog.bytewise (locale = 'C')",
 	'comment of extension citext' => "COMMENT ON EXTENSION citext IS 'needed by billing'",
 	'privileges of function information_schema._pg_truetypmod' =>
@@ -44,7 +46,8 @@ my %changes = (
 	'privileges of table column information_schema.sql_sizing.comments' =>
 	  'GRANT UPDATE (comments) ON information_schema.sql_sizing TO app',
 	'column public.t.v differs' => 'ALTER TABLE t ALTER v TYPE public.name',
-	'view public.v differs' => "DROP VIEW v; CREATE VIEW v AS SELECT id, 'a'::public.name::name AS n FROM t");
+	'view public.v differs' =>
+	  "DROP VIEW v; CREATE VIEW v AS SELECT id, 'a'::public.name::name AS n FROM t");
 my $change = join ';', map { $changes{$_} } sort keys %changes;
 
 admin($m, 'source', $change);
@@ -76,7 +79,9 @@ admin($m, 'source', 'CREATE ROLE trainee LOGIN; GRANT SELECT ON t TO trainee');
 wait_sql($m->{target}, "SELECT to_regrole('trainee')", 'trainee');
 admin($m, 'source', 'ALTER ROLE trainee RENAME TO clerk');
 cli_ok($m, 'switchover', 0, qr/writes now/, 'a role that a change has created is renamed');
-is(admin($m, 'target', "SELECT has_table_privilege('clerk', 't', 'SELECT'), to_regrole('trainee')"),
-	't|', 'and has its privileges');
+is( admin(
+		$m, 'target', "SELECT has_table_privilege('clerk', 't', 'SELECT'), to_regrole('trainee')"),
+	't|',
+	'and has its privileges');
 
 done_testing();

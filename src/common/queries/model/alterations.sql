@@ -20,6 +20,8 @@ installed (class, oid, is_later, same_version, is_part) AS (
     SELECT class, oid, true, false, false FROM objects
     WHERE oid < 16384 AND xmin::text::bigint > (SELECT xmin::text::bigint FROM pg_proc
                                                 WHERE oid = to_regproc('pg_catalog.plpgsql_call_handler'))
+    UNION SELECT tableoid, oid, false, true, false FROM pg_proc
+          WHERE oid < 16384 AND proacl IS NOT NULL AND oid IN (SELECT oid FROM objects WHERE xmin IS NULL)
     UNION SELECT tableoid, oid, true, false, false FROM pg_ts_config c
           WHERE oid < 16384 AND (SELECT count(*) FROM pg_ts_config_map WHERE mapcfg = c.oid AND mapseqno = 1) <> 19
     UNION ALL
@@ -45,10 +47,9 @@ FROM installed a, LATERAL (
     SELECT v.* FROM pg_proc p, LATERAL (VALUES
         ('', true, concat_ws(' ', CASE provolatile WHEN 'i' THEN 'IMMUTABLE' WHEN 's' THEN 'STABLE' ELSE 'VOLATILE' END,
              CASE WHEN proisstrict THEN 'STRICT' END, CASE WHEN proleakproof THEN 'LEAKPROOF' END,
-             CASE WHEN prosecdef THEN concat('SECURITY DEFINER', (
-                 SELECT ' OWNER ' || quote_ident(rolname) FROM pg_roles WHERE oid = proowner AND NOT rolsuper)) END,
+             CASE WHEN prosecdef THEN 'SECURITY DEFINER' END,
              'SET ' || quote_literal(proconfig))),
-        ('the body of ', false, concat_ws(' ', 'PARALLEL', proparallel, 'COST', procost, 'DIGEST',
+        ('the body of ', a.oid < 16384 AND :'older'::int / 10000 = :'newer'::int / 10000, concat_ws(' ', 'PARALLEL', proparallel, 'COST', procost, 'DIGEST',
              hashtext(CASE prosrc WHEN '' THEN pg_get_functiondef(p.oid) ELSE prosrc END)))) v
     WHERE (p.tableoid, p.oid) = (class, a.oid)
     UNION ALL SELECT '', true, format('FUNCTION %s CONTEXT %s METHOD %s', castfunc::regprocedure, castcontext, castmethod)
@@ -72,6 +73,22 @@ FROM installed a, LATERAL (
               WHERE (tableoid, oid) = (class, a.oid) AND convalidated AND contype <> 'n'
     OFFSET 0) d (aspect, is_fixed, definition), pg_identify_object(class, a.oid, 0)
 WHERE definition IS NOT NULL
+
+UNION ALL
+SELECT NULL, NULL, 'alteration', 'the owner of ' || object, coalesce(quote_ident(rolname), 'a superuser'), NULL, 'optional'
+FROM :member_owners o
+
+-- What has been dropped leaves no row.  Names may depend on the way in which the extension was updated.
+UNION ALL
+SELECT NULL, NULL, 'alteration', 'the parts of table ' || c.oid::regclass, concat_ws(', ',
+       (SELECT string_agg(concat_ws(' ', quote_ident(attname), format_type(atttypid, atttypmod),
+                                    CASE WHEN attnotnull THEN 'NOT NULL' END, CASE WHEN atthasdef THEN 'DEFAULT' END),
+                          ', ' ORDER BY attname)
+        FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
+       (SELECT count(*) || ' constraints' FROM pg_constraint WHERE conrelid = c.oid AND convalidated AND contype <> 'n'),
+       (SELECT count(*) || ' indexes' FROM pg_index WHERE indrelid = c.oid)), NULL, 'optional'
+FROM members JOIN pg_class c ON (c.tableoid, oid) = (classid, objid)
+WHERE relkind IN ('r', 'p') AND extension = ANY (:'other_extensions')
 
 UNION ALL
 SELECT NULL, NULL, 'alteration', 'table ' || oid::regclass,
