@@ -148,12 +148,9 @@ choose_kept(Server *source, Server *target)
 		kept = has_the_turn(source, target) ? source : target;
 	retired = kept == source ? target : source;
 
-	if (paired && kept->state.phase == PHASE_STANDBY && !options.lift_fence)
-		refuse(psprintf("Check --%s.  If that database is gone for good, --lift-fence opens both.",
-						retired->db.label),
-			   "the application has left the %s, but has not arrived at this %s", kept->db.label,
-			   retired->db.label);
-	if (paired && !phase_is_finishing(retired) && retired->state.turn > 0)
+	if (paired && !options.lift_fence)
+		phase_require_arrival(kept, retired);
+	if (paired && !phase_is_finishing(retired) && history_was_in_use(retired))
 		check_stray_writes(&(Pair){kept, retired, target});
 	return kept;
 }

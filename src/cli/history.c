@@ -16,6 +16,14 @@ timeline_of(Server *server)
 	return (int) syncpool_get_int(fetch(server, "program/timeline"), 0, "timeline");
 }
 
+/* Whether clients may have written to a closed server: before a move, or as it was opened by hand.
+ */
+bool
+history_was_in_use(Server *server)
+{
+	return server->state.turn > 0 || !fence_stands(server);
+}
+
 /* A repair needs replication. */
 static char *
 undo_hint(const Pair *pair, const char *object)
@@ -69,15 +77,15 @@ history_check_interrupted(const Pair *pair, SyncpoolFindings *findings)
  * found equal, unless they are about to be compared.  Returns the tables that
  * were written to.
  *
- * Writes to a server that the application has left may have been acknowledged to
- * it, and exist nowhere else, so those count in any case.
+ * Writes to a server that has been in use may have been acknowledged to the
+ * application, and exist nowhere else, so those count in any case.
  */
 SyncpoolResult *
 history_check(const Pair *pair, bool comparing, SyncpoolFindings *findings)
 {
 	Server *to = pair->to;
 	SyncpoolResult *written = guard_writes(to, to->state.counters);
-	bool was_in_use = to->state.turn > 0;
+	bool count_writes = !comparing || history_was_in_use(to);
 
 	if (!comparing && to->state.timeline != 0 && to->state.timeline != timeline_of(to))
 		add_finding(findings, true, "Run \"pg_syncpool verify --repair\".",
@@ -91,7 +99,7 @@ history_check(const Pair *pair, bool comparing, SyncpoolFindings *findings)
 			"the %s has been restored to a time before the application left it, and is open",
 			to->db.label);
 
-	for (int row = 0; row < written->count && (was_in_use || !comparing); row++)
+	for (int row = 0; row < written->count && count_writes; row++)
 	{
 		const char *label = syncpool_get(written, row, "label");
 

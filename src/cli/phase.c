@@ -112,6 +112,18 @@ phase_must_go_on(Server *server, Server *other)
 				  literal(leader));
 }
 
+/* A server that has been left has the higher turn only if the other has lost its commit point. */
+void
+phase_require_arrival(const Server *server, const Server *other)
+{
+	if (server->state.phase == PHASE_STANDBY)
+		refuse(psprintf("Check --%s.  If that database is gone for good, \"pg_syncpool finish "
+						"--lift-fence\" opens both.",
+						other->db.label),
+			   "the application has left the %s, but has not arrived at this %s", server->db.label,
+			   other->db.label);
+}
+
 /*
  * Clears up on the server whose turn it is, after a command that failed or was
  * killed before its commit point.  Needs the lock on both servers.

@@ -54,6 +54,7 @@ extern void contents_compare(const Pair *pair, const Tables *tables, VerifyLevel
 /* history.c */
 extern int timeline_of(Server *server);
 extern bool history_check_interrupted(const Pair *pair, SyncpoolFindings *findings);
+extern bool history_was_in_use(Server *server);
 extern bool history_check_objects(const Pair *pair, SyncpoolFindings *findings);
 extern SyncpoolResult *history_check(const Pair *pair, bool comparing, SyncpoolFindings *findings);
 

@@ -86,6 +86,7 @@ extern char *phase_sql(Server *server, Phase phase);
 extern void phase_enter(Server *server, Phase phase);
 extern void phase_begin_migration(Server *source, Server *target);
 extern bool phase_must_go_on(Server *server, Server *other);
+extern void phase_require_arrival(const Server *server, const Server *other);
 extern void phase_recover(Server *server);
 
 #endif

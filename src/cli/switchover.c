@@ -441,6 +441,10 @@ hand_over(Migration *migrations, int count, bool forward)
 
 		move->pair = forward ? (Pair){source, target, target} : (Pair){target, source, target};
 		move->done = has_the_turn(move->pair.to, move->pair.from);
+		if (has_the_turn(source, target))
+			phase_require_arrival(source, target);
+		else
+			phase_require_arrival(target, source);
 		pending |= !move->done;
 		hook_due |= !move->done || move->pair.from->state.stopped_by;
 		run_state.committed |= phase_must_go_on(move->pair.from, move->pair.to);

@@ -54,7 +54,8 @@ cli_ok(
 	qr/only a copy/,
 	'finish with a restored dump of the target');
 fail_over($target);
-cli_ok($m, 'finish', 2, qr/has not arrived/, 'or with a backup from before the switchover');
+cli_ok($m, $_, 2, qr/has not arrived/, "$_ with a backup from before the switchover")
+  for qw(switchover finish);
 ok(!takes_writes($m, 'source'), 'the source stays closed');
 cli_ok($m, 'finish --lift-fence', 0, qr/is removed/, 'the remedy');
 
@@ -68,5 +69,27 @@ fail_over($source);
 cli_ok($m, 'finish', 2, qr/source has been restored.*--accept=written:database/s, 'both are open');
 cli_ok($m, 'finish --accept=written:database', 0, qr/source stays closed/, 'the remedy');
 ok(takes_writes($m, 'target') && !takes_writes($m, 'source'), 'leaves one');
+
+# It comes back from a time when it was closed, after the application has returned to it.
+sql($_, 'DROP DATABASE shop') for $source, $target;
+sql($source, 'CREATE DATABASE shop OWNER app');
+cli_ok($m, 'migrate', 0, qr/verified/, 'a third migration');
+cli_ok($m, 'switchover --reverse', 0, qr/writes now/, 'there');
+keep_standby($source);
+cli_ok($m, 'rollback', 0, qr/writes now/, 'and back');
+fail_over($source);
+cli_ok($m, $_, 2, qr/left the target, but has not arrived/, "$_ with both closed")
+  for qw(switchover rollback);
+cli_ok($m, 'finish --lift-fence', 0, qr/is removed/, 'the remedy');
+
+# The application is moved by hand.
+sql($_, 'DROP DATABASE shop') for $source, $target;
+sql($source, 'CREATE DATABASE shop OWNER app');
+admin($m, 'source', 'SET ROLE app; CREATE TABLE orders (id int PRIMARY KEY)');
+cli_ok($m, 'migrate', 0, qr/verified/, 'a fourth migration');
+sql($target, 'ALTER DATABASE shop CONNECTION LIMIT -1; ALTER DATABASE shop RESET ALL');
+sql($target, 'SET ROLE app; INSERT INTO orders VALUES (1)', db => 'shop');
+cli_ok($m, 'finish', 2, qr/orders" has been written to on the target/, 'a target that was opened');
+cli_ok($m, 'finish --accept=written:public.orders', 0, qr/is on the source/, 'the remedy');
 
 done_testing();

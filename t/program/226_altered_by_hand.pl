@@ -40,6 +40,8 @@ my %alterations = (
 	'body of function public.show_limit(' =>
 	  'CREATE OR REPLACE FUNCTION show_limit() RETURNS real STABLE STRICT RETURN 1',
 	'function pg_catalog.textlike(' => 'ALTER FUNCTION textlike LEAKPROOF',
+	'rule "_RETURN" on pg_catalog.pg_group' =>
+	  "CREATE OR REPLACE VIEW pg_catalog.pg_group AS SELECT name 'x' groname, oid '1' grosysid, '{}'::oid[] grolist",
 	'cast (integer AS boolean)' =>
 	  "UPDATE pg_cast SET castcontext = 'a' WHERE (castsource, casttarget) = (23, 16)",
 	'configuration pg_catalog.english' =>

@@ -42,7 +42,7 @@ create_objects(1 .. 3);
 my $few = round_trips();
 create_objects(4 .. 30);
 is(round_trips(), $few, 'ten times the objects take no more round trips');
-is(log_count($source, qr/statement: SELECT [^;]* FROM pg_ts_parser$/m),
+is(log_count($source, qr/statement: SELECT [^;\n]* FROM pg_ts_parser$/m),
 	0, 'nor does each catalog take one');
 
 # pg_dump must not apply to the proxy what is meant for the servers.

@@ -12,6 +12,10 @@ objects (class, oid, xmin) AS (
                                    WHERE (objoid, classoid, objsubid) = (p.oid, p.tableoid, 0)) THEN xmin END
     FROM pg_proc p
     UNION ALL SELECT tableoid, oid, xmin FROM pg_cast
+
+    -- The release notes of 14.12, 15.7 and 16.3 have the DBA replace these two views.
+    UNION ALL SELECT tableoid, oid, xmin FROM pg_rewrite
+              WHERE oid < 16384 AND ev_class::regclass::text !~ '^pg_stats_ext'
     UNION ALL SELECT tableoid, oid, xmin FROM pg_ts_dict
     UNION ALL SELECT 'pg_ts_config'::regclass, mapcfg, xmin FROM pg_ts_config_map
     UNION ALL SELECT 'pg_type'::regclass, enumtypid, xmin FROM pg_enum),
