@@ -355,6 +355,30 @@ remove_column_version(char *line, char *option)
 		blank_out(line, end + 2);
 }
 
+/*
+ * The server prints the cast that it has added to an IN list of varchar.  Reading that, it
+ * would cast each element instead.  A constraint or an index would then not match the same
+ * one of a table that is attached later.  Without the cast, it adds it as before.
+ */
+static void
+remove_list_cast(char *list)
+{
+	char *next = strchr(list, '[') + 1;
+
+	for (; *next == '\''; next += strlen(", "))
+	{
+		while (*next == '\'')
+			next = skip_token(next);
+		if (!begins_with(next, "::character varying"))
+			return;
+		next += strlen("::character varying");
+		if (begins_with(next, "])::\"text\"[])"))
+			blank_out(next + strlen("])"), next + strlen("])::\"text\"[]"));
+		if (!begins_with(next, ", "))
+			return;
+	}
+}
+
 /* The end of a line of SQL, which a quotation can continue. */
 static char *
 read_line(char *line)
@@ -365,6 +389,9 @@ read_line(char *line)
 	{
 		if (*next == 'p' && begins_with(next, "pg_attver="))
 			remove_column_version(line, next);
+		if (*next == ':' && (begins_with(next, "::\"text\" = ANY ((ARRAY[") ||
+							 begins_with(next, "::\"text\" <> ALL ((ARRAY[")))
+			remove_list_cast(next);
 		next = skip_token(next);
 	}
 	return next;

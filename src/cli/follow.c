@@ -280,11 +280,27 @@ follow_catch_up(Server *from, Server *to)
 	give_up(EXIT_FAILURE);
 }
 
+/* CLUSTER marks the index that it has used, and fires no event trigger. */
+static void
+mark_clustered(Server *from, Server *to)
+{
+	char *indexes = ask(from, "SELECT array_agg(indexrelid::regclass) FROM pg_index"
+							  " WHERE indisclustered");
+
+	if (!indexes || from->state.own_schema || to->state.own_schema)
+		return;
+	run(to, "SELECT; %s",
+		join_column(fetch(to, "follow/clustered", "indexes", indexes), "sql", ";"));
+}
+
 /* For a switchover just after a deployment: waits for the replay, and the copies that it begins. */
 void
 follow_settle(Server *from, Server *to)
 {
-	if (to->state.following && subscription_enabled(to) && !read_rejection(to) &&
-		await_replay(from, to, now() + options.timeout_ms / 1000.0) && !to->is_source)
+	if (!to->state.following || !subscription_enabled(to) || read_rejection(to) ||
+		!await_replay(from, to, now() + options.timeout_ms / 1000.0))
+		return;
+	mark_clustered(from, to);
+	if (!to->is_source)
 		run(to, "SELECT syncpool.wait(%s, '%d ms')", literal(to->subscription), options.timeout_ms);
 }

@@ -174,6 +174,9 @@ requeue(Oid relid)
  * "losing" has the tables that it drops, or drops a column of.  The tables in
  * "stale" start over even if they are ready, and with "copy_all" so do all that
  * the statement changes.
+ *
+ * A copy may hold a lock for hours, and we cannot tell beforehand which ones the
+ * statement needs.  So it gives up soon, and if it "has_waited", we stop the workers.
  */
 Datum
 syncpool_replay_statement(PG_FUNCTION_ARGS)
@@ -181,6 +184,7 @@ syncpool_replay_statement(PG_FUNCTION_ARGS)
 	char *statement = text_to_cstring(PG_GETARG_TEXT_PP(0));
 	List *stale = oid_list(PG_GETARG_ARRAYTYPE_P(4));
 	List *changed = list_concat_unique_oid(oid_list(PG_GETARG_ARRAYTYPE_P(3)), stale);
+	bool has_waited = PG_GETARG_BOOL(6);
 	List *restarted = NIL;
 	SyncpoolScope saved;
 	ListCell *cell;
@@ -203,9 +207,17 @@ syncpool_replay_statement(PG_FUNCTION_ARGS)
 			restarted = lappend_oid(restarted, relid);
 	}
 	withdraw(restarted);
+	if (has_waited && syncpool_is_pooled(MySubscription->oid))
+	{
+		syncpool_lock_subscription(MySubscription->oid);
+		syncpool_request_stop_all(MySubscription->oid);
+	}
 
 	SPI_connect();
 	saved = enter_session(role, PG_GETARG_ARRAYTYPE_P(2));
+	if (!has_waited && GetSubscriptionRelations(MySubscription->oid, true) != NIL)
+		(void) set_config_option("lock_timeout", "1s", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE,
+								 true, 0, false);
 	if (SPI_execute(statement, false, 0) < 0)
 		elog(ERROR, "could not run the statement of a schema change");
 	syncpool_scope_leave(&saved, false);

@@ -355,6 +355,15 @@ edit_alter_table(const Statement *s, const AlterTableStmt *alter)
 }
 
 static void
+edit_create_index(const Statement *s, const IndexStmt *index)
+{
+	if (index->concurrent)
+		find_keyword(s, "concurrently", 0)->instead = " ";
+	if (!index->idxname && known_value(s, "index", ""))
+		find_keyword(s, "on", 0)->instead = psprintf("%s ON", known_value(s, "index", ""));
+}
+
+static void
 edit_create_table(const Statement *s, const CreateStmt *create)
 {
 	ListCell *cell;
@@ -388,8 +397,8 @@ syncpool_make_replayable(const char *text, Jsonb *known)
 		return "";
 	if (known_value(&s, "partial", ""))
 		return limit_privileges(&s, statement);
-	if (IsA(statement, IndexStmt) && ((IndexStmt *) statement)->concurrent)
-		find_keyword(&s, "concurrently", 0)->instead = " ";
+	if (IsA(statement, IndexStmt))
+		edit_create_index(&s, (IndexStmt *) statement);
 	else if (IsA(statement, AlterTableStmt))
 		edit_alter_table(&s, (AlterTableStmt *) statement);
 	else if (IsA(statement, CreateStmt))

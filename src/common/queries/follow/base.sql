@@ -66,7 +66,8 @@ CREATE FUNCTION syncpool_migration.pick_statement(source text, framed boolean, p
                                                   standard_strings boolean, known jsonb)
 RETURNS text LANGUAGE C AS '$libdir/pg_syncpool', 'syncpool_pick_statement';
 CREATE FUNCTION syncpool_migration.replay_statement(statement text, role name, settings text[],
-                                                    losing regclass[], stale regclass[], copy_all boolean)
+                                                    losing regclass[], stale regclass[], copy_all boolean,
+                                                    has_waited boolean)
 RETURNS void STRICT LANGUAGE C AS '$libdir/pg_syncpool', 'syncpool_replay_statement';
 CREATE FUNCTION syncpool_migration.replay_table(rel regclass, action text)
 RETURNS void STRICT LANGUAGE C AS '$libdir/pg_syncpool', 'syncpool_replay_table';
@@ -115,6 +116,19 @@ BEGIN
 END
 $$;
 
+-- A text without its comments and string constants, in which key words can be searched for.  The
+-- last quantifier makes each match the shortest.
+CREATE FUNCTION syncpool_migration.code_of(source text, settings jsonb) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    escaped text := '''(?:[^''\\]|\\.|'''')*''(?!'')';
+BEGIN
+    RETURN regexp_replace(source, concat(
+        '(?:((?:"[^"]*")+)(?!")|-{2}[^\n]*(?:\n|$)|/\*.*\*/|\Y(\$(?:[A-Za-z_]\w*)?\$).*\2|',
+        CASE settings->>'standard_conforming_strings' WHEN 'off' THEN escaped
+             ELSE '''[^'']*''|\m[eE]' || escaped END, '){1,1}?'), '\1 ', 'g');
+END
+$$;
+
 -- Enough of an object's definition to tell whether a change has been made by hand.
 CREATE FUNCTION syncpool_migration.facts(class oid, object oid) RETURNS text[]
 LANGUAGE plpgsql AS $$
@@ -140,14 +154,25 @@ BEGIN
 END
 $$;
 
--- Gives a table the identity that it has of its own, or FULL in its place.  ALTER TABLE would
+-- Removes a table from "identities", and returns what was recorded.  Unlike a search, a conflict
+-- takes no predicate lock, which could fail a serializable transaction of the application.
+CREATE FUNCTION syncpool_migration.forget_identity(rel regclass, OUT recorded "char") LANGUAGE plpgsql AS $$
+DECLARE
+    place tid;
+BEGIN
+    INSERT INTO syncpool_migration.identities VALUES (rel) ON CONFLICT (relid) DO UPDATE SET relid = rel
+    RETURNING own, ctid INTO recorded, place;
+    DELETE FROM syncpool_migration.identities WHERE ctid = place;
+END
+$$;
+
+-- Gives such a table the identity that it has of its own, or FULL in its place.  ALTER TABLE would
 -- fire the application's event triggers, and may need a stronger lock than its statement has.
 CREATE FUNCTION syncpool_migration.set_identity(rel regclass, own "char", whole_row boolean)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     wanted "char" := CASE WHEN whole_row OR own = 'F' THEN 'f' ELSE own END;
 BEGIN
-    DELETE FROM syncpool_migration.identities WHERE relid = rel;
     IF own IN ('i', 'F') OR whole_row AND own <> 'f' THEN
         INSERT INTO syncpool_migration.identities VALUES (rel, own);
     END IF;

@@ -21,6 +21,9 @@ BEGIN
             'transform_null_equals', 'datestyle', 'intervalstyle', 'timezone', 'xmloption',
             'timezone_abbreviations', 'extra_float_digits', 'bytea_output', 'lc_monetary',
             'quote_all_identifiers', 'default_tablespace', 'default_table_access_method']) name;
+    ELSE
+        settings := pg_catalog.json_build_object(
+            'standard_conforming_strings', pg_catalog.current_setting('standard_conforming_strings'));
     END IF;
     unused := pg_catalog.set_config('syncpool_migration.session', pg_catalog.concat(
         pg_catalog.json_build_object('role', current_user, 'user', session_user, 'settings', settings,
@@ -28,6 +31,12 @@ BEGIN
 EXCEPTION WHEN OTHERS THEN
     SET LOCAL syncpool_migration.session = '{}';
 END
+$$;
+
+-- Whether we may search our tables.  In a serializable transaction that takes predicate locks, for
+-- which it might fail.  The catalogs take none.
+CREATE FUNCTION syncpool_migration.may_read() RETURNS boolean STABLE LANGUAGE sql AS $$
+    SELECT current_setting('transaction_isolation') <> 'serializable'
 $$;
 
 -- Whether a schema, or a relation in it, is one that moves.
@@ -101,29 +110,34 @@ BEGIN
 END
 $$;
 
+-- A pattern for a name, which may be qualified.
+CREATE FUNCTION syncpool_migration.name_pattern() RETURNS text IMMUTABLE LANGUAGE sql AS $$
+    SELECT format('%1$s(?:\s*\.\s*%1$s)*', '(?:(?:"[^"]+")+|[^\x01-\x40\x5b-\x5e\x60\x7b-\x7f](?:[\w$]|[^\x01-\x7f])*)')
+$$;
+
 -- All that the functions below look for in a text.  They are called for each of its statements, so
--- a long one is searched only once.
-CREATE FUNCTION syncpool_migration.gist(source text) RETURNS text STRICT LANGUAGE plpgsql AS $$
+-- it is searched only once, and a long one is reduced to what has been found.
+CREATE FUNCTION syncpool_migration.gist(source text, session jsonb) RETURNS text STRICT LANGUAGE plpgsql AS $$
 DECLARE
-    name text := '(?:(?:"[^"]+")+|\w+|\.)+';
-    key text;
-    gist text;
+    key text := concat(extract(epoch FROM statement_timestamp()), ' ', hashtext(source), ';');
+    gist text := current_setting('syncpool_migration.gist', true);
 BEGIN
-    IF octet_length(source) < 1000 THEN
-        RETURN source;
-    END IF;
-    key := concat(statement_timestamp(), ' ', hashtext(source), ';');
-    gist := current_setting('syncpool_migration.gist', true);
     IF starts_with(gist, key) THEN
         RETURN gist;
     END IF;
-    SELECT concat(key, string_agg(DISTINCT m[1], ';'), ';') INTO gist FROM regexp_matches(source, concat_ws('|',
-        '\m(?:using|add|default|partition|concurrently|tablespace|validate\s+constraint|standard_conforming_strings)\M',
-        '''\s*(?:now|today|tomorrow|yesterday)',
-        '[(,]\s*like\s+' || name,
-        'detach\s+partition\s+' || name || '\s+(?:concurrently|finalize)',
-        'alter\s+table\s[^;]*\m(?:set\s+unlogged|replica\s+identity\s+full)'), 'gi') m;
-    RETURN set_config('syncpool_migration.gist', gist, true);
+    gist := syncpool_migration.code_of(source, session->'settings');
+    IF octet_length(gist) > 1000 THEN
+        SELECT string_agg(DISTINCT m[1], ';') INTO gist FROM regexp_matches(gist, concat_ws('|',
+            '\m(?:using|add|default|partition|concurrently|tablespace|validate\s+constraint)\M',
+            '[(,]\s*like\s+' || syncpool_migration.name_pattern(),
+            'detach\s+partition\s+' || syncpool_migration.name_pattern() || '\s+(?:concurrently|finalize)',
+            'alter\s+table\s[^;]*\m(?:set\s+unlogged|replica\s+identity\s+full)'), 'gi') m;
+    END IF;
+
+    -- These two are, or may be, string constants.
+    RETURN set_config('syncpool_migration.gist', concat(key, gist,
+        CASE WHEN source ~* '''\s*(now|today|tomorrow|yesterday)' THEN ';''now''' END,
+        CASE WHEN source ~* 'standard_conforming_strings.*;' THEN ';''strings''' END), true);
 END
 $$;
 
@@ -173,17 +187,18 @@ $$;
 --
 -- A table that is stale has to be copied again.  The pool does that.  On the way back there is
 -- none, so the table leaves the publication, and the rollback copies it.
-CREATE FUNCTION syncpool_migration.publish(rel regclass, diverged boolean, source text)
+CREATE FUNCTION syncpool_migration.publish(rel regclass, diverged boolean, source text, session jsonb)
 RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
     t record;
+    recorded "char" := syncpool_migration.forget_identity(rel);
     wanted boolean;
     stale boolean;
     keyed boolean;
     generated_key boolean;
 BEGIN
-    SELECT link.*, relname, i.own AS recorded,
-           CASE WHEN relreplident = 'f' THEN coalesce(nullif(i.own, 'i'), 'f')
+    SELECT link.*,
+           CASE WHEN relreplident = 'f' THEN coalesce(nullif(recorded, 'i'), 'f')
                 ELSE relreplident END::"char" AS own,
            relreplident = 'f' AS whole_row,
            relpersistence = 'p' AND syncpool_migration.rows_move(rel) AS moves,
@@ -191,16 +206,13 @@ BEGIN
                (SELECT oid FROM pg_publication WHERE pubname = publication)) AS published,
            ARRAY(SELECT attnum FROM pg_attribute
                  WHERE attrelid = rel AND attgenerated <> '' AND NOT attisdropped) AS generated
-    INTO t
-    FROM syncpool_migration.link, pg_class c
-    LEFT JOIN syncpool_migration.identities i ON relid = rel WHERE c.oid = rel;
+    INTO t FROM syncpool_migration.link, pg_class c WHERE c.oid = rel;
 
     -- The catalog does not show that the application has chosen the identity that we gave.
-    IF t.whole_row AND lower(t.relname) IN (
-        SELECT lower(coalesce(replace(m[1], '""', '"'), m[2]))
-        FROM regexp_matches(source, 'alter\s+table\s+(?:if\s+exists\s+)?(?:only\s+)?(?:(?:"[^"]+"|[\w$]+)\.)*'
-                            '(?:"((?:[^"]|"")+)"|([\w$]+))\s[^;]*\mreplica\s+identity\s+full', 'gi') m) THEN
-        t.own := 'F';
+    IF t.whole_row AND strpos(lower(source COLLATE "C"), 'full') > 0 THEN
+        IF rel IN (SELECT syncpool_migration.tables_altered(source, 'replica\s+identity\s+full', session)) THEN
+            t.own := 'F';
+        END IF;
     END IF;
 
     SELECT count(*) > 0, bool_or((indkey::int2[])[0 : indnkeyatts - 1] && t.generated)
@@ -233,7 +245,7 @@ BEGIN
              AND pg_relation_size(rel) > 0;
     wanted := wanted AND NOT (stale AND t.is_target);
 
-    IF t.recorded IS NOT NULL OR t.own IN ('i', 'F') OR wanted AND NOT keyed THEN
+    IF recorded IS NOT NULL OR t.own IN ('i', 'F') OR wanted AND NOT keyed THEN
         PERFORM syncpool_migration.set_identity(rel, t.own, wanted AND NOT keyed);
     END IF;
     IF wanted <> t.published THEN
@@ -289,8 +301,14 @@ RETURNS SETOF regclass LANGUAGE sql AS $$
                  to_regclass(format('%I.%I', coalesce(names[cardinality(names) - 1], nsp),
                                     names[cardinality(names)])) rel
             WHERE rel IS NOT NULL ORDER BY place LIMIT 1)
-    FROM regexp_matches(source, before || '((?:(?:"[^"]+")+|\w+|\.)+)' || after, 'gi') m,
+    FROM regexp_matches(source, concat(before, '(', syncpool_migration.name_pattern(), ')', after), 'gi') m,
          parse_ident(m[1], false) names
+$$;
+
+CREATE FUNCTION syncpool_migration.tables_altered(source text, action text, session jsonb)
+RETURNS SETOF regclass LANGUAGE sql AS $$
+    SELECT syncpool_migration.tables_named(
+        source, 'alter\s+table\s+(?:if\s+exists\s+)?(?:only\s+)?', '[^;]*\m' || action, session)
 $$;
 
 -- What parts of the ending statement have come to here, where they might come to something else on
@@ -365,8 +383,10 @@ BEGIN
             FROM pg_authid WHERE (age(xmin) <= elapsed OR rolname = actor)
               AND NOT EXISTS (SELECT FROM syncpool_migration.exclusions x
                               WHERE kind = 'role' AND rolname ~ x.name)),
+        -- From 16 on, one may give no privileges, as does a creator's in the role that it has created.
         'memberships', ARRAY(SELECT jsonb_build_array(pg_get_userbyid(roleid), pg_get_userbyid(member))
-                             FROM pg_auth_members WHERE age(xmin) <= elapsed),
+                             FROM pg_auth_members m WHERE age(xmin) <= elapsed
+                               AND NOT to_jsonb(m) @> '{"inherit_option": false, "set_option": false}'),
         'may_create', has_database_privilege(actor, current_database(), 'CREATE'),
         'database_owner', (SELECT pg_get_userbyid(datdba) FROM pg_database WHERE datname = current_database()));
 END
@@ -472,8 +492,11 @@ BEGIN
             SELECT to_regclass(format('%I.%I', names[1], names[2]))::oid
             FROM jsonb_to_recordset(events->'dropped') d (type text, names text[])
             WHERE type IN ('table column', 'table constraint')
-            UNION SELECT relid FROM syncpool_migration.identities
-            WHERE events->'dropped' @> '[{"type": "index"}]' AND own = 'i'
+            UNION SELECT relid FROM (
+                SELECT relid FROM syncpool_migration.identities WHERE own = 'i' AND syncpool_migration.may_read()
+                UNION ALL SELECT oid FROM pg_class
+                WHERE relreplident = 'i' AND relkind = 'r' AND NOT syncpool_migration.may_read()) i
+            WHERE events->'dropped' @> '[{"type": "index"}]'
               AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = relid AND indisreplident)
             UNION SELECT jsonb_object_keys(events->'rewritten')::oid);
     END IF;
@@ -494,7 +517,7 @@ BEGIN
         SELECT jsonb_agg(syncpool_migration.publish(
                    relid, (events->'rewritten'->>relid::text)::int & 2 <> 0
                           OR events->'rewritten' ? relid::text AND source ~* '\m(using|add)\M',
-                   source)) FILTER (WHERE relkind = 'r'), array_agg(relid)
+                   source, session)) FILTER (WHERE relkind = 'r'), array_agg(relid)
         INTO tables, relations FROM tree, LATERAL (
             SELECT relkind FROM pg_class WHERE oid = relid AND relkind IN ('r', 'p')
               AND syncpool_migration.in_scope(
@@ -507,7 +530,7 @@ BEGIN
 
     -- The other server may have a known value in place of one of these, or another time for 'now'.
     IF tag = 'ALTER TABLE' AND source ~* 'default'
-       OR relations <> '{}' AND source ~* '''\s*(now|today|tomorrow|yesterday)' THEN
+       OR relations <> '{}' AND strpos(source, '''now''') > 0 THEN
         SELECT jsonb_agg(jsonb_build_object('rel', adrelid::regclass, 'attribute', attname,
                                             'expression', pg_get_expr(adbin, adrelid)))
         INTO defaults FROM pg_attrdef d JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum)
@@ -545,7 +568,10 @@ BEGIN
             syncpool_migration.known(tag, source, session, events ? 'rewritten', relations, tables) END,
         'version', current_setting('server_version_num')::int);
 
-    IF tag = 'ALTER SEQUENCE' THEN
+    IF tag = 'CREATE INDEX' THEN
+        -- An index whose build has failed keeps its name, which is free on the other server.
+        change := jsonb_set(change, '{known,index}', to_jsonb(format('%I', objects->0->'names'->>-1)));
+    ELSIF tag = 'ALTER SEQUENCE' THEN
         -- The other server's value is an old one, which new bounds may exclude.
         change := change || jsonb_build_object('restart', (
             SELECT pg_sequence_last_value(objid) FROM pg_event_trigger_ddl_commands()
@@ -622,9 +648,7 @@ LANGUAGE plpgsql AS $$
 DECLARE
     rel regclass;
 BEGIN
-    FOR rel IN SELECT syncpool_migration.tables_named(source,
-        'alter\s+table\s+(?:if\s+exists\s+)?(?:only\s+)?', '[^;]*\mset\s+unlogged', session)
-    LOOP
+    FOR rel IN SELECT syncpool_migration.tables_altered(source, 'set\s+unlogged', session) LOOP
         CONTINUE WHEN NOT EXISTS (
             SELECT FROM syncpool_migration.link JOIN pg_publication p ON pubname = publication
             JOIN pg_publication_rel ON prpubid = p.oid JOIN pg_class c ON c.oid = prrelid
@@ -635,6 +659,49 @@ BEGIN
             jsonb_build_array(jsonb_build_object('name', rel::text, 'published', false, 'action', 'leave'))));
     END LOOP;
 END
+$$;
+
+-- A copy holds a lock on its table, for which the statement would wait, and the application behind it.
+-- So this ends the pool's sessions that read a table which the text alters or drops.  The pool tries again.
+CREATE FUNCTION syncpool_migration.end_copies(source text, session jsonb) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    key text := concat(statement_timestamp(), ' ', hashtext(source), ';');
+    named text := current_setting('syncpool_migration.named', true);
+    code text;
+BEGIN
+    IF starts_with(named, key) IS NOT TRUE THEN
+        code := syncpool_migration.code_of(source, session->'settings');
+        WITH RECURSIVE tree (relid) AS (
+            SELECT coalesce((SELECT indrelid FROM pg_index WHERE indexrelid = rel), rel)
+            FROM syncpool_migration.tables_named(
+                code, '\m(?:(?:alter|drop)\s+table|drop\s+index|(?:at|de)tach\s+partition|(?:policy|drop\s+trigger)'
+                      '\s+(?:if\s+exists\s+)?\S+\s+on)\s+(?:if\s+exists\s+)?(?:only\s+)?',
+                '(?![\w$.]|"\S|\s+(?:\.|(?:at|de)tach\s))', session) rel
+            WHERE pg_has_role((session->>'role')::name, (SELECT relowner FROM pg_class WHERE oid = rel), 'USAGE')
+            UNION SELECT unnest(ARRAY(SELECT inhrelid FROM pg_inherits WHERE inhparent = relid)) FROM tree)
+        SELECT set_config('syncpool_migration.named', key || ARRAY(
+            TABLE tree UNION SELECT confrelid FROM tree JOIN pg_constraint ON conrelid = relid
+            WHERE contype = 'f' AND code ~* '\mdrop\s+(table|constraint)')::text, true) INTO named;
+    END IF;
+    PERFORM pg_terminate_backend(l.pid) FROM pg_locks l, pg_stat_get_activity(l.pid) a
+    WHERE granted AND relation = ANY (split_part(named, ';', 2)::oid[]) AND a.pid = l.pid AND datid = database
+      AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+      AND starts_with(application_name, 'syncpool_') AND pg_get_userbyid(usesysid) = current_user;
+    PERFORM pg_stat_clear_snapshot();
+END
+$$;
+
+-- A concurrent detach takes effect with its first transaction, which commits this row, and may never
+-- end.  Statements on the parent pass over the partition from then on.
+CREATE FUNCTION syncpool_migration.send_detach(session jsonb) RETURNS void LANGUAGE sql AS $$
+    SELECT syncpool_migration.send(false, syncpool_migration.describe_roles((session->>'role')::name) ||
+        jsonb_build_object('tag', 'ALTER TABLE', 'role', session->'role', 'statement',
+                           format('ALTER TABLE %s DETACH PARTITION %s', inhparent::regclass, rel)))
+    FROM syncpool_migration.tables_named(
+             syncpool_migration.code_of(current_query(), session->'settings'),
+             '^[^;]*\mdetach\s+partition\s+', '\s+concurrently[\s;]*$', session) rel
+    JOIN pg_inherits ON inhrelid = rel, pg_identify_object_as_address('pg_class'::regclass, inhparent, 0)
+    WHERE syncpool_migration.in_scope(object_names[1], object_names[2])
 $$;
 
 -- Must not write as a DROP begins: DROP INDEX CONCURRENTLY must be its transaction's first write.
@@ -655,6 +722,7 @@ DECLARE
     context text;
     place record;
     change jsonb;
+    source text;
     gist text;
     ignored boolean := current_setting('syncpool_migration.writer', true) IS NOT DISTINCT FROM 'on';
     unused text;
@@ -679,10 +747,11 @@ BEGIN
     ELSIF ignored THEN
         RETURN;
     ELSIF TG_EVENT = 'ddl_command_start' THEN
-        IF TG_TAG !~ '^DROP' AND stack = '[]' AND EXISTS (SELECT FROM syncpool_migration.index_builds) THEN
-            PERFORM syncpool_migration.send_mended_indexes();
+        IF NOT starts_with(TG_TAG, 'DROP') AND stack = '[]' AND syncpool_migration.may_read() THEN
+            PERFORM syncpool_migration.send_mended_indexes() FROM syncpool_migration.index_builds LIMIT 1;
         END IF;
-        IF TG_TAG NOT IN ('ALTER TABLE', 'CREATE INDEX') THEN
+        IF TG_TAG NOT IN ('ALTER TABLE', 'CREATE INDEX', 'DROP TABLE', 'DROP INDEX', 'DROP TRIGGER',
+                          'CREATE POLICY', 'ALTER POLICY', 'DROP POLICY') THEN
             RETURN;
         END IF;
     ELSIF TG_EVENT = 'table_rewrite' THEN
@@ -706,26 +775,36 @@ BEGIN
     GET DIAGNOSTICS context = PG_CONTEXT;
     context := substr(context, strpos(context || E'\n', E'\n') + 1);
     session := current_setting('syncpool_migration.session');
-    gist := syncpool_migration.gist(coalesce(nullif(context, ''), current_query()));
+    source := coalesce(nullif(regexp_replace(context, '^SQL statement "', ''), ''), current_query());
+    gist := syncpool_migration.gist(source, session);
 
     -- A concurrent build commits this row together with its index, before that is valid.
     IF TG_TAG = 'CREATE INDEX' AND context = '' AND gist ~* 'concurrently' THEN
         IF TG_EVENT = 'ddl_command_start' THEN
             INSERT INTO syncpool_migration.index_builds
             SELECT rel, syncpool_migration.valid_indexes(rel), statement_timestamp()
-            FROM syncpool_migration.tables_named(current_query(), '\mon\s+(?:only\s+)?', '', session) rel
+            FROM syncpool_migration.tables_named(syncpool_migration.code_of(current_query(), session->'settings'),
+                                                 '\mon\s+(?:only\s+)?', '', session) rel
             WHERE rel IS NOT NULL;
-        ELSE
+        ELSIF syncpool_migration.may_read() THEN
             DELETE FROM syncpool_migration.index_builds WHERE began = statement_timestamp();
         END IF;
     END IF;
 
     IF TG_EVENT = 'ddl_command_start' THEN
+        -- The pool has slots only while it has work, and shortly after.
+        IF TG_TAG <> 'CREATE INDEX'
+           AND EXISTS (SELECT FROM pg_get_replication_slots() WHERE starts_with(slot_name, 'syncpool_')) THEN
+            PERFORM syncpool_migration.end_copies(source, session);
+        END IF;
         IF TG_TAG = 'ALTER TABLE' AND gist ~* 'unlogged' THEN
             PERFORM syncpool_migration.make_way_for_unlogged(gist, session);
         END IF;
+        IF TG_TAG = 'ALTER TABLE' AND context = '' AND gist ~* 'concurrently' THEN
+            PERFORM syncpool_migration.send_detach(session);
+        END IF;
         RETURN;
-    ELSIF context = '' AND gist ~* 'standard_conforming_strings.*;' THEN
+    ELSIF context = '' AND strpos(gist, '''strings''') > 0 THEN
         session := jsonb_set(session, '{settings,standard_conforming_strings}', to_jsonb(
             syncpool_migration.strings_at_start(session->'settings'->>'standard_conforming_strings')));
     END IF;
@@ -742,9 +821,12 @@ BEGIN
     BEGIN
         IF session = '{}' THEN
             RAISE 'its role may not read the settings of its session';
+        ELSIF stack->0 ? 'failure' THEN
+            RAISE '%', stack->0->>'failure';
         END IF;
         change := syncpool_migration.describe(
-            TG_TAG, CASE context WHEN '' THEN gist ELSE syncpool_migration.gist(place.source) END, session, (stack->0) - 'tag');
+            TG_TAG, CASE context WHEN '' THEN gist ELSE syncpool_migration.gist(place.source, session) END,
+            session, (stack->0) - 'tag');
     EXCEPTION WHEN OTHERS THEN
         change := jsonb_build_object('failure', SQLERRM, 'source', place.source);
     END;
@@ -777,5 +859,19 @@ BEGIN
                                     change || (session - 'schemas' - 'user') || jsonb_build_object('tag', TG_TAG));
 EXCEPTION WHEN OTHERS THEN
     RAISE LOG 'pg_syncpool could not record a schema change: %', SQLERRM;
+
+    -- The error has undone our change of the stack.  It is reported as the statement ends.
+    change := jsonb_build_object('tag', TG_TAG, 'failure', SQLERRM);
+    BEGIN
+        stack := CASE WHEN jsonb_typeof(stack) = 'array' THEN stack ELSE '[]' END;
+        unused := set_config('syncpool_migration.stack', CASE TG_EVENT
+            WHEN 'ddl_command_start' THEN change || stack
+            WHEN 'ddl_command_end' THEN stack - 0 ELSE change || (stack - 0) END::text, true);
+        IF TG_EVENT = 'ddl_command_end' AND NOT ignored THEN
+            PERFORM syncpool_migration.send(stack - 0 <> '[]', change);
+        END IF;
+    EXCEPTION WHEN OTHERS THEN
+        RAISE LOG 'pg_syncpool could not report that: %', SQLERRM;
+    END;
 END
 $$;

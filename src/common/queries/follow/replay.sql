@@ -76,10 +76,12 @@ DECLARE
         FROM jsonb_to_recordset(change->'dropped') d (type text, names text[])
         WHERE type IN ('table', 'table column'));
     copy_all boolean := false;
+    has_waited boolean := false;
     emptied regclass;
     behind regclass[];
     nsp text;
-    culprit text;
+    relname text;
+    culprit regclass;
 BEGIN
     LOOP
         BEGIN
@@ -89,16 +91,25 @@ BEGIN
             END LOOP;
             IF is_target THEN
                 PERFORM syncpool_migration.replay_statement(statement, (change->>'role')::name, settings,
-                                                            losing, stale, copy_all);
+                                                            losing, stale, copy_all, has_waited);
             ELSE
                 PERFORM syncpool_migration.run_as(statement, (change->>'role')::name, settings);
             END IF;
             RETURN;
-        EXCEPTION WHEN integrity_constraint_violation OR data_exception THEN
-            GET STACKED DIAGNOSTICS nsp = SCHEMA_NAME, culprit = TABLE_NAME;
+        EXCEPTION WHEN lock_not_available THEN
+            IF has_waited THEN
+                RAISE;
+            END IF;
+            has_waited := true;
+        WHEN integrity_constraint_violation OR data_exception THEN
+            GET STACKED DIAGNOSTICS nsp = SCHEMA_NAME, relname = TABLE_NAME;
+            culprit := CASE WHEN relname <> '' THEN to_regclass(format('%I.%I', nsp, relname)) END;
+
+            -- The storage into which the pool loads a table depends on that table.
             behind := ARRAY(
-                SELECT rel FROM unnest(named || CASE WHEN culprit <> '' THEN
-                                                to_regclass(format('%I.%I', nsp, culprit)) END) rel
+                SELECT rel FROM unnest(named || culprit || ARRAY(
+                    SELECT refobjid::regclass FROM pg_depend WHERE nsp = 'pg_catalog' AND objid = culprit
+                      AND classid = 'pg_class'::regclass AND refclassid = classid)) rel
                 WHERE rel <> ALL (stale)
                   AND syncpool_migration.is_behind(rel, rel = ANY (named) OR change->>'tag' = 'CREATE INDEX'));
             IF behind <> '{}' THEN
@@ -125,19 +136,21 @@ DECLARE
         FROM jsonb_each_text(change->'settings')
         WHERE NOT (key = 'lc_monetary' AND statement !~* 'money' OR key = 'default_tablespace'
                    AND EXISTS (SELECT FROM syncpool_migration.exclusions WHERE kind = 'tablespaces')));
+    code text := syncpool_migration.code_of(statement, change->'settings');
     looks_done boolean;
     before text[];
+    forced oid[];
     absent text;
     rel regclass;
     defaults text;
 BEGIN
     -- From 18 on a NOT NULL has a name, which on the other server is free for another constraint.
-    IF change->>'tag' = 'ALTER TABLE' AND (change->'version')::int < 180000 AND statement ~* 'not_null' THEN
+    IF change->>'tag' = 'ALTER TABLE' AND (change->'version')::int < 180000 AND code ~* 'not_null' THEN
         FOR rel IN SELECT t.rel FROM syncpool_migration.tables(change) t
                    UNION SELECT pg_partition_ancestors(t.rel) FROM syncpool_migration.tables(change) t
         LOOP
             UPDATE pg_constraint SET conname = left(conname, 50) || oid
-            WHERE conrelid = rel AND contype = 'n' AND strpos(lower(statement), lower(conname)) > 0;
+            WHERE conrelid = rel AND contype = 'n' AND strpos(lower(code), lower(conname)) > 0;
         END LOOP;
     END IF;
 
@@ -148,17 +161,26 @@ BEGIN
     looks_done := looks_done AND NOT EXISTS (
         SELECT FROM syncpool_migration.objects(change, 'dropped') WHERE ours IS NOT NULL);
 
-    SELECT concat(string_agg(format('ALTER %s %s ADD CONSTRAINT %I %s;', type, owner, name, definition),
-                             ''), statement)
-    INTO statement FROM jsonb_to_recordset(nullif(change->'checks', 'null'))
+    -- These stay even if the statement counts as done, as does the end of a concurrent detach.
+    PERFORM syncpool_migration.run_on_rows(
+        change, format('ALTER %s %s ADD CONSTRAINT %I %s', type, owner, name, definition), '{}')
+    FROM jsonb_to_recordset(nullif(change->'checks', 'null'))
         k (type text, owner text, name text, definition text)
-    WHERE statement ~* 'validate\s+constraint|detach\s+partition' AND statement !~* '\madd\M'
+    WHERE code ~* 'validate\s+constraint|detach\s+partition' AND code !~* '\madd\s+(constraint|check)\M'
       AND NOT EXISTS (
         SELECT FROM pg_constraint WHERE conname = name AND CASE type
             WHEN 'table' THEN conrelid = to_regclass(owner) ELSE contypid = to_regtype(owner) END);
 
-    IF change->>'restart' IS NOT NULL AND statement ~* '\m(as|(min|max)value)\M'
-       AND statement !~* '\m(restart|rename|owner|set)\M' THEN
+    -- A statement may drop a constraint that is parked, and do more than that.
+    SELECT concat(string_agg(format('ALTER TABLE %s ADD CONSTRAINT %I CHECK (true) %s NOT VALID;', c.oid::regclass,
+                                    names[3], CASE relkind WHEN 'r' THEN 'NO INHERIT' END), ''), statement)
+    INTO statement FROM syncpool_migration.objects(change, 'dropped')
+    JOIN pg_class c ON c.oid = to_regclass(quote_ident(names[1]) || '.' || quote_ident(names[2]))
+    WHERE change->>'tag' = 'ALTER TABLE' AND type = 'table constraint' AND ours IS NULL
+      AND names[3] !~ '_not_null\d*$';
+
+    IF change->>'restart' IS NOT NULL AND code ~* '\m(as|(min|max)value)\M'
+       AND code !~* '\m(restart|rename|owner|set)\M' THEN
         statement := format(E'%s\nRESTART %s', statement, (change->>'restart')::bigint);
     END IF;
 
@@ -171,11 +193,19 @@ BEGIN
             FROM syncpool_migration.owners GROUP BY owner) o
         WHERE NOT EXISTS (SELECT FROM jsonb_each_text(change->'owners') WHERE value = owner)
           AND owner IN (SELECT coalesce(replace(m[1], '""', '"'), lower(m[2]))
-                        FROM regexp_matches(statement, '"((?:[^"]|"")+)"|([\w$]+)', 'g') m);
+                        FROM regexp_matches(code, '"((?:[^"]|"")+)"|([\w$]+)', 'g') m);
     END IF;
 
     BEGIN
+        -- A foreign key is validated under the policies, which may need the application's session.
+        WITH lifted AS (
+            UPDATE pg_class SET relforcerowsecurity = false
+            WHERE change->>'tag' = 'ALTER TABLE' AND code ~* '\m(references|validate|attach|type)\M'
+              AND code !~* '\mforce\M' AND relforcerowsecurity AND pg_has_role((change->>'role')::name, relowner, 'USAGE')
+            RETURNING oid)
+        SELECT array_agg(oid) INTO forced FROM lifted;
         PERFORM syncpool_migration.run_on_rows(change, statement, settings);
+        UPDATE pg_class SET relforcerowsecurity = true WHERE oid = ANY (forced);
 
         -- An index or a constraint without a name can be created twice.
         IF looks_done AND EXISTS (
@@ -185,15 +215,19 @@ BEGIN
         END IF;
     EXCEPTION WHEN syntax_error_or_access_rule_violation OR invalid_schema_name
                    OR invalid_parameter_value OR object_not_in_prerequisite_state THEN
-        IF looks_done AND SQLSTATE NOT IN ('42501', '42601') AND (
+        -- Only the errors of a second run: what it makes is there, or what it takes away is not.
+        IF looks_done AND (
             SQLSTATE IN ('42701', '42710', '42723', '42P06', '42P07', '42P16')
-            OR change->'objects' @> '[{"parked": true}]' OR change->'dropped' <> '[]' AND change->>'tag' <> 'DROP OWNED'
-            OR change->>'tag' ~ '^ALTER' AND statement ~* '\m(rename|set\s+schema|(at|de)tach)\M') THEN
+            OR SQLSTATE = '42809' AND code ~* '\mattach\s+partition\M'
+            OR SQLSTATE IN ('42703', '42704', '42883', '42P01', '3F000', '22023', '55000') AND (
+                change->'objects' @> '[{"parked": true}]'
+                OR change->'dropped' <> '[]' AND change->>'tag' <> 'DROP OWNED'
+                OR change->>'tag' ~ '^ALTER' AND code ~* '\m(rename|set\s+schema|detach\s+partition)\M')) THEN
             RETURN false;
         END IF;
 
         -- The switchover brings large objects, with their owners, privileges and comments.
-        IF SQLSTATE = '42704' AND statement ~* '(^alter|\mon)\s+large\s+object\s+\d' THEN
+        IF SQLSTATE = '42704' AND code ~* '(^\s*alter|\mon)\s+large\s+object\s+\d' THEN
             RETURN false;
         END IF;
         RAISE;
@@ -221,7 +255,8 @@ $$;
 
 -- Gives roles what a statement may need of them; the switchover brings the rest.  A new role
 -- cannot log in, and keeps what it gets.  Any other only borrows it, so this returns the statements
--- that take it back.  A role that is no twin is somebody else's, and gains nothing but in this database.
+-- that take it back.  A role that is no twin is somebody else's.  It gains nothing but in this
+-- database, unless a superuser of its name has run the statement, who could have named any role.
 CREATE FUNCTION syncpool_migration.follow_roles(change jsonb) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     actor name := change->>'role';
@@ -246,12 +281,12 @@ BEGIN
             EXECUTE format('CREATE ROLE %I %sSUPERUSER', r.name, CASE WHEN NOT r.super THEN 'NO' END);
             INSERT INTO syncpool_migration.made_roles VALUES (r.name, r.oid)
             ON CONFLICT (name) DO UPDATE SET twin = r.oid;
-        ELSIF r.made AND r.rolsuper <> r.super THEN
+        ELSIF r.rolsuper <> r.super AND r.here <> 10 AND r.name <> session_user
+              AND (r.name = actor OR (r.here, r.oid) IN (TABLE syncpool_migration.twins)) THEN
             EXECUTE format('ALTER ROLE %I %sSUPERUSER', r.name, CASE WHEN NOT r.super THEN 'NO' END);
-        ELSIF r.name = actor AND r.super AND NOT r.rolsuper
-              AND (r.here, r.oid) IN (TABLE syncpool_migration.twins) THEN
-            EXECUTE format('ALTER ROLE %I SUPERUSER', actor);
-            undo := format('ALTER ROLE %I NOSUPERUSER;', actor);
+            IF NOT r.made THEN
+                undo := undo || format('ALTER ROLE %I %sSUPERUSER;', r.name, CASE WHEN r.super THEN 'NO' END);
+            END IF;
         END IF;
     END LOOP;
 
@@ -338,6 +373,7 @@ BEGIN
 
         -- If the application has chosen FULL, its statement has set that.  Otherwise it is the program's.
         IF t.own <> 'f' OR t.own = (SELECT relreplident FROM pg_class WHERE oid = t.rel) THEN
+            PERFORM syncpool_migration.forget_identity(t.rel);
             PERFORM syncpool_migration.set_identity(t.rel, t.own, t.whole_row);
         END IF;
         IF t.action IS NULL AND NOT syncpool_migration.fill_columns(t.rel, t.missing, executed) THEN

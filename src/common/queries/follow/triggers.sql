@@ -14,7 +14,9 @@ BEGIN
 END
 $$;
 
-CREATE EVENT TRIGGER syncpool_start_1 ON ddl_command_start WHEN TAG IN ('ALTER TABLE', 'CREATE INDEX')
+CREATE EVENT TRIGGER syncpool_start_1 ON ddl_command_start
+    WHEN TAG IN ('ALTER TABLE', 'CREATE INDEX', 'DROP TABLE', 'DROP INDEX', 'DROP TRIGGER',
+                 'CREATE POLICY', 'ALTER POLICY', 'DROP POLICY')
     EXECUTE FUNCTION syncpool_migration.note();
 CREATE EVENT TRIGGER syncpool_start_2 ON ddl_command_start EXECUTE FUNCTION syncpool_migration.capture();
 CREATE EVENT TRIGGER syncpool_rewrite ON table_rewrite EXECUTE FUNCTION syncpool_migration.capture();

@@ -85,7 +85,7 @@ SELECT key COLLATE "C", anchor, kind, object, for_copy, depth, park, put_back FR
     FROM :relations r, concat('"', replace(pg_get_userbyid(relowner), '"', '""'), '"') owner, LATERAL (
         SELECT 'FORCE', 'row security', format('ALTER TABLE ONLY %s NO FORCE ROW LEVEL SECURITY', name),
                format('ALTER TABLE ONLY %s FORCE ROW LEVEL SECURITY', name)
-        WHERE relrowsecurity AND relforcerowsecurity
+        WHERE relforcerowsecurity
         UNION ALL
         SELECT privilege, 'privileges', format('GRANT %s ON %s TO %s', privilege, name, owner),
                concat(format('REVOKE %s ON %s FROM %s', privilege, name, owner), (
