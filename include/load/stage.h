@@ -19,6 +19,9 @@
 
 #include "catalog/store.h"
 
+/* Towards the threshold for a stage, a table's size counts once for each index, up to so many. */
+#define SYNCPOOL_COUNTED_INDEXES 4
+
 /* These letters are stored.  With each, the members of the record that it uses. */
 #define SYNCPOOL_STAGE_BEGUN 's'   /* first: the next full transaction ID */
 #define SYNCPOOL_STAGE_LEAF 'l'	   /* object: a leaf here; first: digest of it and its storage */
@@ -128,8 +131,8 @@ extern void syncpool_stage_totals(Oid subid, Oid relid, int64 *rows, int64 *byte
 extern List *syncpool_stage_writers(const SyncpoolStage *stage);
 
 /*
- * Parts are written between these two.  The first must be committed before any
- * is, and keeps VACUUM out until the second.
+ * The parts of a durable stage are written between these two.  The first must be
+ * committed before any is, and keeps VACUUM out until the second.
  */
 extern void syncpool_stage_begin_filling(SyncpoolStage *stage);
 extern void syncpool_stage_end_filling(SyncpoolStage *stage);

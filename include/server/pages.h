@@ -16,8 +16,11 @@ typedef struct SyncpoolPages SyncpoolPages;
  * collecting up to "capacity" pages in the current memory context.  Several
  * processes may do this at once, but none may insert into the heap in another
  * way, or vacuum it.  The rows are visible even if the transaction aborts.
+ *
+ * If "toast_like" is valid, the heap is ours alone, and gets a TOAST table like
+ * that table's once a row needs one.
  */
-extern SyncpoolPages *syncpool_pages_begin(Relation rel, int capacity,
+extern SyncpoolPages *syncpool_pages_begin(Relation rel, Oid toast_like, int capacity,
 										   BufferAccessStrategy strategy);
 
 /* May leak into the current memory context. */
@@ -26,8 +29,11 @@ extern void syncpool_pages_add(SyncpoolPages *pages, Datum *values, bool *nulls)
 /* Writes what has been collected. */
 extern void syncpool_pages_flush(SyncpoolPages *pages);
 
-/* Marks the pages from this one on all-visible, if they hold only frozen rows. */
-extern void syncpool_pages_mark_visible(Relation rel, BlockNumber first);
+/*
+ * Marks a TOAST table's pages from this one on all-visible, if they hold only frozen rows.
+ * The server's toaster freezes its rows, but leaves the visibility map alone.
+ */
+extern void syncpool_pages_mark_visible(Oid toast, BlockNumber first);
 
 /*
  * Makes a heap that nobody else reads or writes look the same to every snapshot, however old:

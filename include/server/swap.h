@@ -10,10 +10,13 @@
 
 /*
  * Creates an empty relation of this name in pg_catalog, with the table's owner
- * and physical layout but no constraints or indexes, and returns it locked.  It
- * is dropped along with the table or the extension.
+ * and physical layout but no constraints, indexes or TOAST table, and returns it
+ * locked.  It is dropped along with the table or the extension.
  */
 extern Oid syncpool_storage_create(Relation table, const char *name);
+
+/* Gives the storage a TOAST table like the table's, if its columns call for one.  Locks it. */
+extern void syncpool_storage_add_toast(Oid storage, Oid table);
 
 extern void syncpool_storage_drop(Oid storage);
 

@@ -20,6 +20,7 @@
 #include "load/rows.h"
 #include "pool/member.h"
 #include "server/pages.h"
+#include "server/swap.h"
 
 /* What is collected before it is written: for one leaf, and for all together. */
 #define PAGES_PER_LEAF 64
@@ -76,6 +77,8 @@ sink_for(Sinks *sinks, Oid leaf)
 
 	caller = MemoryContextSwitchTo(sinks->context);
 	*sink = (Sink){.leaf = leaf, .storage = open_at_end(syncpool_stage_storage(stage, leaf))};
+	if (!stage->durable && !sinks->load->direct)
+		syncpool_storage_add_toast(RelationGetRelid(sink->storage), leaf);
 	if (OidIsValid(sink->storage->rd_rel->reltoastrelid))
 		table_close(open_at_end(sink->storage->rd_rel->reltoastrelid), NoLock);
 
@@ -87,7 +90,7 @@ sink_for(Sinks *sinks, Oid leaf)
 	}
 	else if (sinks->load->direct)
 		sink->pages =
-			syncpool_pages_begin(sink->storage,
+			syncpool_pages_begin(sink->storage, stage->durable ? InvalidOid : leaf,
 								 Min(PAGES_IN_ALL / list_length(stage->leaves) + 1, PAGES_PER_LEAF),
 								 sinks->strategy);
 	else
@@ -180,6 +183,8 @@ close_sinks(Sinks *sinks)
 			syncpool_pages_flush(sink->pages);
 		for (int i = 0; sink->slots && i < sinks->max_slots && sink->slots[i]; i++)
 			ExecDropSingleTupleTableSlot(sink->slots[i]);
+		if (!sinks->load->stage->durable && OidIsValid(sink->storage->rd_rel->reltoastrelid))
+			syncpool_pages_mark_visible(sink->storage->rd_rel->reltoastrelid, 0);
 		table_close(sink->storage, NoLock);
 		syncpool_stage_record(sinks->load->stage, (SyncpoolStageRecord){.kind = SYNCPOOL_STAGE_ROWS,
 																		.object = sink->leaf,

@@ -307,6 +307,10 @@ syncpool_stage_create(Oid subid, List *tree, bool durable, MemoryContext context
 			syncpool_storage_drop(storage);
 		storage = syncpool_storage_create(rel, syncpool_stage_name(subid, leaf));
 		table_close(rel, NoLock);
+
+		/* Any other stage gets it as it is filled.  Most never need what is half of their cost. */
+		if (durable)
+			syncpool_storage_add_toast(storage, leaf);
 		syncpool_stage_record(stage, (SyncpoolStageRecord){
 										 .kind = SYNCPOOL_STAGE_LEAF,
 										 .object = leaf,
@@ -457,8 +461,7 @@ mark_end(SyncpoolStage *stage, Oid relid)
 	Oid toast = rel->rd_rel->reltoastrelid;
 
 	/* A vacuum could truncate the file below the mark. */
-	if (stage->durable)
-		LockRelationIdForSession(&rel->rd_lockInfo.lockRelId, ShareUpdateExclusiveLock);
+	LockRelationIdForSession(&rel->rd_lockInfo.lockRelId, ShareUpdateExclusiveLock);
 	table_close(rel, NoLock);
 
 	/* An ordinary insert tries the last page first. */
@@ -502,21 +505,15 @@ syncpool_stage_end_filling(SyncpoolStage *stage)
 {
 	foreach_ptr(const SyncpoolStageRecord, mark, stage->records)
 	{
-		Relation rel;
-
 		if (mark->kind != SYNCPOOL_STAGE_FILLING)
 			continue;
-
-		/* The server's toaster freezes its rows, but leaves the visibility map alone. */
-		rel = table_open(mark->object, ShareUpdateExclusiveLock);
-		if (rel->rd_rel->relkind == RELKIND_TOASTVALUE)
-			syncpool_pages_mark_visible(rel, (BlockNumber) mark->first);
-		if (stage->durable)
-			UnlockRelationIdForSession(&rel->rd_lockInfo.lockRelId, ShareUpdateExclusiveLock);
-		table_close(rel, NoLock);
+		LockRelationOid(mark->object, ShareUpdateExclusiveLock);
+		if (get_rel_relkind(mark->object) == RELKIND_TOASTVALUE)
+			syncpool_pages_mark_visible(mark->object, (BlockNumber) mark->first);
+		UnlockRelationIdForSession(&(LockRelId){mark->object, MyDatabaseId},
+								   ShareUpdateExclusiveLock);
 	}
-	if (stage->durable)
-		forget_marks(stage);
+	forget_marks(stage);
 }
 
 /* Deletes the rows beyond the mark that were written after it, but by no recorded part. */

@@ -11,9 +11,11 @@
 #include "access/table.h"
 #include "access/tableam.h"
 #include "access/xact.h"
+#include "access/xloginsert.h"
 #include "catalog/dependency.h"
 #include "catalog/pg_am.h"
 #include "executor/executor.h"
+#include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "storage/bufmgr.h"
 #include "storage/lmgr.h"
@@ -32,6 +34,9 @@
 
 #define LEAST_MEMORY_KB 1024
 
+/* Beyond this, a second write of an index costs more than an fsync. */
+#define MOST_UNSYNCED_HEAP_BLOCKS (8 * 1024 * 1024 / BLCKSZ)
+
 typedef struct Build
 {
 	Oid original;
@@ -45,6 +50,7 @@ typedef struct Build
 	EState *estate;
 	SyncpoolIndexSource source;
 	dsm_segment *segment; /* of a sort in parts */
+	bool log_later;
 } Build;
 
 /* The table access method's callback takes no argument of ours. */
@@ -140,17 +146,57 @@ scan_for_build(Relation heap, Relation index, IndexInfo *info, bool allow_sync, 
 			   syncpool_btree_scan(&build->source, build->original, callback, state,
 								   &build->segment);
 
-	/* The build now logs its pages. */
+	/* The build now writes its pages.  As unlogged, the index would be given an init fork. */
+	if (build->log_later)
+		index->rd_rel->relpersistence = '\0';
 	syncpool_wal_writer_keep_prompting(true);
 	return rows;
 }
 
-/* Runs the server's build of a B-tree or GIN index with our scan in the place of its own. */
+/* As log_newpage_range(), but all the indexes of this process share one ring of buffers. */
+static void
+log_pages(Relation index)
+{
+	static BufferAccessStrategy ring;
+	BlockNumber blocks = RelationGetNumberOfBlocks(index);
+
+	if (ring == NULL)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+
+		ring = GetAccessStrategy(BAS_BULKWRITE);
+		MemoryContextSwitchTo(caller);
+	}
+	for (BlockNumber block = 0; block < blocks; block++)
+	{
+		Buffer buffer = ReadBufferExtended(index, MAIN_FORKNUM, block, RBM_NORMAL, ring);
+
+		LockBuffer(buffer, BUFFER_LOCK_EXCLUSIVE);
+		START_CRIT_SECTION();
+		MarkBufferDirty(buffer);
+		(void) log_newpage_buffer(buffer, true);
+		END_CRIT_SECTION();
+		UnlockReleaseBuffer(buffer);
+		syncpool_wal_writer_prompt();
+	}
+}
+
+/*
+ * Runs the server's build of a B-tree or GIN index with our scan in the place of its own.
+ *
+ * Before 17, a B-tree build that logs its pages also waits for an fsync, which takes longer
+ * than all the rest of a small build.  So we have it write them unlogged, and then log them
+ * as a GIN build does.  That leaves each in a dirty buffer: a crash after our commit replays
+ * it, unless a checkpoint has written and synced it.  A crash before leaves no index.
+ */
 static void
 build_with_our_scan(Build *build, Relation index)
 {
 	static TableAmRoutine lent;
+	char persistence = index->rd_rel->relpersistence;
 
+	build->log_later = PG_VERSION_NUM < 170000 && index->rd_rel->relam == BTREE_AM_OID &&
+					   RelationNeedsWAL(index) && build->source.blocks <= MOST_UNSYNCED_HEAP_BLOCKS;
 	if (index->rd_rel->relam == BTREE_AM_OID)
 		(void) set_config_option("maintenance_work_mem",
 								 psprintf("%d", syncpool_presort_leaves_kb(&build->source)),
@@ -167,11 +213,17 @@ build_with_our_scan(Build *build, Relation index)
 	}
 	PG_FINALLY();
 	{
+		index->rd_rel->relpersistence = persistence;
 		build->heap->rd_tableam = GetHeapamTableAmRoutine();
 		current = NULL;
 		syncpool_wal_writer_keep_prompting(false);
 	}
 	PG_END_TRY();
+	if (build->log_later)
+		log_pages(index);
+
+	/* A small build is over before the timer has fired. */
+	syncpool_wal_writer_prompt();
 	if (build->segment)
 		dsm_detach(build->segment);
 }

@@ -24,11 +24,13 @@
 
 #include "compat.h"
 #include "server/pages.h"
+#include "server/swap.h"
 #include "server/wal_writer.h"
 
 struct SyncpoolPages
 {
 	Relation rel;
+	Oid toast_like;
 	BufferAccessStrategy strategy;
 	TransactionId xid;
 	CommandId command;
@@ -39,12 +41,13 @@ struct SyncpoolPages
 };
 
 SyncpoolPages *
-syncpool_pages_begin(Relation rel, int capacity, BufferAccessStrategy strategy)
+syncpool_pages_begin(Relation rel, Oid toast_like, int capacity, BufferAccessStrategy strategy)
 {
 	SyncpoolPages *pages = palloc(sizeof(SyncpoolPages));
 
 	*pages = (SyncpoolPages){
 		.rel = rel,
+		.toast_like = toast_like,
 		.strategy = strategy,
 		.xid = GetCurrentTransactionId(),
 		.command = GetCurrentCommandId(true),
@@ -189,6 +192,10 @@ add_toasted(SyncpoolPages *pages, Datum *values, bool *nulls)
 	HeapTuple tuple = heap_form_tuple(RelationGetDescr(pages->rel), values, nulls);
 	HeapTupleHeader header;
 
+	if (OidIsValid(pages->toast_like))
+		syncpool_storage_add_toast(RelationGetRelid(pages->rel), pages->toast_like);
+	pages->toast_like = InvalidOid;
+
 	tuple = heap_toast_insert_or_update(pages->rel, tuple, NULL,
 										HEAP_INSERT_FROZEN | HEAP_INSERT_SKIP_FSM |
 											HEAP_INSERT_NO_LOGICAL);
@@ -258,8 +265,9 @@ is_all_frozen(Page page)
 }
 
 void
-syncpool_pages_mark_visible(Relation rel, BlockNumber first)
+syncpool_pages_mark_visible(Oid toast, BlockNumber first)
 {
+	Relation rel = table_open(toast, ShareUpdateExclusiveLock);
 	BufferAccessStrategy strategy = GetAccessStrategy(BAS_BULKWRITE);
 	BlockNumber end = RelationGetNumberOfBlocks(rel);
 	Buffer map = InvalidBuffer;
@@ -283,10 +291,10 @@ syncpool_pages_mark_visible(Relation rel, BlockNumber first)
 	if (BufferIsValid(map))
 		ReleaseBuffer(map);
 	FreeAccessStrategy(strategy);
+	table_close(rel, NoLock);
 }
 
-/* Judges a row in the locked buffer, and changes it in a copy of the page.  Returns whether it has.
- */
+/* Judges a row in the locked buffer.  Returns whether it has changed it in the copy of the page. */
 static bool
 settle_row(Relation rel, Buffer buffer, Page copy, OffsetNumber offset)
 {

@@ -250,12 +250,16 @@ sort_by_digit(Entry *entries, Entry *spare, Size count)
 {
 	uint32 ends[256] = {0};
 	uint64 differing = 0;
+	bool in_order = true;
 	uint32 start = 0;
 	int shift;
 
 	for (Size i = 1; i < count; i++)
+	{
 		differing |= entries[i].digit ^ entries[0].digit;
-	if (differing == 0)
+		in_order &= entries[i].digit >= entries[i - 1].digit;
+	}
+	if (in_order)
 		return;
 	shift = Max(pg_leftmost_one_pos64(differing) - 7, 0);
 

@@ -83,10 +83,20 @@ syncpool_storage_create(Relation table, const char *name)
 	depend(storage, RelationRelationId, RelationGetRelid(table), DEPENDENCY_AUTO);
 	depend(storage, ExtensionRelationId, get_extension_oid("pg_syncpool", false), DEPENDENCY_AUTO);
 	CommandCounterIncrement();
-
-	if (OidIsValid(class.reltoastrelid))
-		NewRelationCreateToastTable(storage, options_of(class.reltoastrelid));
 	return storage;
+}
+
+static Oid
+toast_of(Oid relid)
+{
+	return ((Form_pg_class) GETSTRUCT(class_row(relid)))->reltoastrelid;
+}
+
+void
+syncpool_storage_add_toast(Oid storage, Oid table)
+{
+	if (OidIsValid(toast_of(table)))
+		NewRelationCreateToastTable(storage, options_of(toast_of(table)));
 }
 
 void
@@ -166,12 +176,6 @@ swap_files(Relation catalog, Oid relid, Oid other, int64 rows)
 	InvokeObjectPostAlterHookArg(RelationRelationId, relid, 0, InvalidOid, true);
 }
 
-static Oid
-toast_of(Oid relid)
-{
-	return ((Form_pg_class) GETSTRUCT(class_row(relid)))->reltoastrelid;
-}
-
 static void
 attach_toast(Oid toast, Oid relid)
 {
@@ -203,7 +207,7 @@ syncpool_storage_swap(Oid table, Oid storage, int64 rows, List *indexes, List *b
 
 	/*
 	 * TOAST pointers hold the OID of their TOAST table, so that changes hands whole.  The
-	 * storage has none if no column needs one any longer; the table then keeps its own.
+	 * storage may have needed none; the table then keeps its own.
 	 */
 	LockRelationOid(storage, AccessExclusiveLock);
 	if (OidIsValid(toast = toast_of(storage)))

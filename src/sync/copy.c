@@ -52,17 +52,32 @@ reaches(int threshold, int64 bytes, int leaves)
 		   bytes / Max(leaves, 1) >= Min((int64) threshold * 1024 / 4, SMALLEST_AVERAGE_LEAF);
 }
 
+/* What a stage saves grows with the number of indexes.  The table must be locked. */
+static bool
+is_worth_a_stage(const Copy *copy)
+{
+	int64 bytes = copy->load.source.bytes;
+	int threshold = syncpool_defer_indexes_threshold;
+	List *leaves;
+	int indexes;
+
+	if (syncpool_split_threshold >= 0)
+		threshold = Min(threshold, syncpool_split_threshold);
+	if (threshold < 0 || !syncpool_threshold_reached(threshold / SYNCPOOL_COUNTED_INDEXES, bytes))
+		return false;
+
+	leaves = syncpool_table_leaves(copy->tree);
+	if (reaches(threshold, bytes, list_length(leaves)))
+		return true;
+	indexes = list_length(leaves) == 1 ? list_length(syncpool_leaf_indexes(leaves)) : 0;
+	return indexes > 1 && syncpool_threshold_reached(threshold / indexes, bytes);
+}
+
 /* The table must be locked. */
 static bool
 wants_stage(const Copy *copy)
 {
-	int64 bytes = copy->load.source.bytes;
-	int threshold = syncpool_defer_indexes_threshold;
-
-	if (syncpool_split_threshold >= 0)
-		threshold = Min(threshold, syncpool_split_threshold);
-	return syncpool_threshold_reached(threshold, bytes) &&
-		   reaches(threshold, bytes, list_length(syncpool_table_leaves(copy->tree))) &&
+	return is_worth_a_stage(copy) &&
 		   syncpool_stage_is_possible(syncpool_session.subid, copy->tree) &&
 		   !syncpool_table_has_volatile_default(copy->load.relid, copy->load.source.natts,
 												copy->load.source.attnames) &&
@@ -193,13 +208,8 @@ load_step(void *arg)
 	Copy *copy = arg;
 
 	if (wants_stage(copy))
-	{
 		create_stage(copy, false);
-		syncpool_stage_begin_filling(copy->load.stage);
-	}
 	syncpool_load_run(&copy->load);
-	if (copy->load.stage)
-		syncpool_stage_end_filling(copy->load.stage);
 }
 
 static void

@@ -30,6 +30,12 @@ syncpool_item_update(SyncpoolItem *item, const SyncpoolRecord *record)
 	/* The table, an index, a TOAST table and its index. */
 	item->locks = 4 * Max(record->source_relations, 1);
 
+	/* A stage has as many, and a table that gets one tends to have more indexes. */
+	if (syncpool_threshold_reached(syncpool_defer_indexes_threshold,
+								   item->bytes / Max(record->source_relations, 1) *
+									   SYNCPOOL_COUNTED_INDEXES))
+		item->locks *= 4;
+
 	if (record->state != SYNCPOOL_SYNCED)
 		item->need = SYNCPOOL_NEED_SYNC;
 	else
