@@ -129,11 +129,13 @@ syncpool_report_other_origin(struct EState *estate, struct ResultRelInfo *leaf,
  * Loops over a List that declare their variable.  The outer "for" runs once, for the sake of
  * its declaration.  The name of the state is the one that foreach_current_index() expects.
  */
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define syncpool_foreach_as(type, var, field, list) \
 	for (ForEachState var##__state = {(list), -1}; var##__state.i == -1; var##__state.i = -2) \
 		for (type var; ++var##__state.i < list_length(var##__state.l) && \
 					   (var = var##__state.l->elements[var##__state.i].field, true);)
 #define foreach_ptr(type, var, list) syncpool_foreach_as(type *, var, ptr_value, list)
+/* NOLINTEND(bugprone-macro-parentheses) */
 #define foreach_node foreach_ptr
 #define foreach_oid(var, list) syncpool_foreach_as(Oid, var, oid_value, list)
 #define foreach_int(var, list) syncpool_foreach_as(int, var, int_value, list)

@@ -16,6 +16,7 @@
 
 #include "carry.h"
 #include "fence.h"
+#include "proof.h"
 
 /* Each stays locked until its transaction ends. */
 #define SEQUENCES_PER_TRANSACTION 250
@@ -307,7 +308,7 @@ carry_audit(const Carry *carry)
 	return objects_checksum(&later) != objects_checksum(carry);
 }
 
-/* For a run that lacks the last pass: a checksum of the relations, and one of the large objects. */
+/* For a run that lacks the last pass: "last crash/checksum of relations checksum of objects". */
 char *
 carry_checksum(const Carry *carry)
 {
@@ -322,15 +323,35 @@ carry_checksum(const Carry *carry)
 		sum += hash_bytes_extended((const unsigned char *) version, version ? strlen(version) : 0,
 								   atooid(carried_text(relations[i], FROM, "oid")));
 	}
-	return psprintf(UINT64_FORMAT " " UINT64_FORMAT, sum, objects_checksum(carry));
+	return psprintf("%s/" UINT64_FORMAT " " UINT64_FORMAT, carry->from->last_crash, sum,
+					objects_checksum(carry));
 }
 
-char *
-carry_read_checksum(Server *from, Server *to)
+/*
+ * Stands in for carry_audit(), if the move that has closed the receiving server did not get
+ * that far.  Crash recovery advances sequences, so after that they tell nothing.
+ */
+bool
+carry_audit_later(const Pair *pair, SyncpoolFindings *findings)
 {
-	Carry carry = read_unguarded(from, to);
+	const char *then = pair->from->state.carried;
+	Carry carry;
+	const char *present;
 
-	return carry_checksum(&carry);
+	if (!then || !pair->to->state.stopped_by)
+		return false;
+	carry = read_unguarded(pair->to, pair->from);
+	present = carry_checksum(&carry);
+	if (strncmp(then, present, strcspn(then, "/") + 1) == 0 &&
+		strncmp(then, present, strcspn(then, " ") + 1) != 0 &&
+		!is_accepted(pair->target, "written", "sequences"))
+		add_finding(
+			findings, true,
+			psprintf("Save what you need of that.  Then %s lets the writes stand.",
+					 accept_option("written", "sequences")),
+			"a sequence or materialized view has been written to on the %s, which is closed",
+			pair->to->db.label);
+	return strcmp(then + strcspn(then, " "), present + strcspn(present, " ")) != 0;
 }
 
 static bool

@@ -148,6 +148,7 @@ apply_settings(Server *server, const char *client_encoding)
 	server->pid = (int) syncpool_get_int(session, 0, "pid");
 	server->superuser = syncpool_get_bool(session, 0, "superuser");
 	server->identity = syncpool_get(session, 0, "identity");
+	server->last_crash = syncpool_get(session, 0, "last_crash");
 }
 
 static void

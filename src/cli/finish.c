@@ -68,7 +68,7 @@ check_stray_writes(const Pair *pair)
 	SyncpoolFindings findings = {0};
 
 	accept_remember(pair->target);
-	if (history_check_interrupted(pair, &findings))
+	if (carry_audit_later(pair, &findings))
 		pair->to->state.objects = "changed";
 	check_new_tables(pair, history_check(pair, true, &findings), &findings);
 	print_findings(&findings);

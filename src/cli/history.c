@@ -5,7 +5,6 @@
  */
 #include "postgres_fe.h"
 
-#include "carry.h"
 #include "fence.h"
 #include "proof.h"
 #include "replication.h"
@@ -46,30 +45,6 @@ history_check_objects(const Pair *pair, SyncpoolFindings *findings)
 					"large objects have been written to on the %s, which is closed",
 					pair->to->db.label);
 	return written;
-}
-
-/*
- * Stands in for the audit, if the move that has closed the receiving server did not get
- * that far.  Returns whether a large object has changed.
- */
-bool
-history_check_interrupted(const Pair *pair, SyncpoolFindings *findings)
-{
-	const char *then = pair->from->state.carried;
-	const char *present;
-
-	if (!then || !pair->to->state.stopped_by)
-		return false;
-	present = carry_read_checksum(pair->to, pair->from);
-	if (strncmp(then, present, strcspn(then, " ") + 1) != 0 &&
-		!is_accepted(pair->target, "written", "sequences"))
-		add_finding(
-			findings, true,
-			psprintf("Save what you need of that.  Then %s lets the writes stand.",
-					 accept_option("written", "sequences")),
-			"a sequence or materialized view has been written to on the %s, which is closed",
-			pair->to->db.label);
-	return strcmp(then + strcspn(then, " "), present + strcspn(present, " ")) != 0;
 }
 
 /*

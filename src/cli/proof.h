@@ -47,13 +47,15 @@ extern void definitions_ask_version(Server *server, bool sends);
 extern char *definitions_collect_version(Server *server);
 extern Versions definitions_versions(const Pair *pair);
 
+/* carry.c */
+extern bool carry_audit_later(const Pair *pair, SyncpoolFindings *findings);
+
 /* contents.c */
 extern void contents_compare(const Pair *pair, const Tables *tables, VerifyLevel level,
 							 SyncpoolFindings *findings);
 
 /* history.c */
 extern int timeline_of(Server *server);
-extern bool history_check_interrupted(const Pair *pair, SyncpoolFindings *findings);
 extern bool history_was_in_use(Server *server);
 extern bool history_check_objects(const Pair *pair, SyncpoolFindings *findings);
 extern SyncpoolResult *history_check(const Pair *pair, bool comparing, SyncpoolFindings *findings);

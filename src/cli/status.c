@@ -139,7 +139,10 @@ judge(Status *status)
 	if (status->health && pair->to->state.phase != PHASE_COPYING)
 		definitions_compare(pair, findings);
 	status->written = history_check(pair, false, findings);
-	if (findings->errors == 0 && status->health && strcmp(status->health, "streaming") != 0)
+
+	/* Tables that are syncing have been reported, unless they have since become ready. */
+	if (findings->errors == 0 && status->health && strcmp(status->health, "streaming") != 0 &&
+		strcmp(status->health, "syncing") != 0)
 		add_finding(findings, true, psprintf("The log of the %s says why.", pair->to->db.label),
 					"replication is %s", status->health);
 }

@@ -349,7 +349,7 @@ audit(Move *move, bool redefined)
 	char *objects = from->state.stopped_by ? guard_objects_version(from) : from->state.objects;
 	SyncpoolFindings findings = {0};
 
-	if (move->done ? history_check_interrupted(&back, &findings) : carry_audit(&move->carry))
+	if (move->done ? carry_audit_later(&back, &findings) : carry_audit(&move->carry))
 		objects = from->state.objects = "changed";
 	(void) history_check(&back, true, &findings);
 	from->state.objects = objects;

@@ -309,6 +309,9 @@ read_definition(const char *text)
 static bool
 is_introduced(const char *name, const Item *items)
 {
+	/* The server does not print the aliases that it has made up. */
+	if (strcmp(name, "xmltable") == 0 || strcmp(name, "*VALUES*") == 0)
+		return true;
 	for (; items; items = items->next)
 	{
 		if ((items->is_name && !is(items->next, ".") && strcmp(items->text, name) == 0) ||

@@ -130,4 +130,17 @@ cli_ok(
 	qr/a sequence.*large objects.*privileges of sequence public.tickets/s,
 	'and the next run');
 
+# Crash recovery advances a sequence, which is no write.
+$m = new_migration();
+admin($m, 'source', 'CREATE SEQUENCE tickets');
+cli_ok($m, 'migrate', 0, qr/verified/, 'migrate');
+admin($m, 'source', "SELECT nextval('tickets')");
+$process = suspend_cli($m, 'one-committed', 'switchover');
+$process->{harness}->signal('KILL');
+finish_cli($process);
+$m->{source}->stop('immediate');
+$m->{source}->start;
+is(admin($m, 'source', 'SELECT last_value FROM tickets'), 33, 'the old server crashes');
+cli_ok($m, 'switchover', 0, qr/source is closed/, 'and the next run succeeds');
+
 done_testing();

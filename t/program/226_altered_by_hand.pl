@@ -23,6 +23,8 @@ admin($m, 'source', <<~'SQL');
 	CREATE TABLE orders (id int PRIMARY KEY, n int);
 	INSERT INTO orders VALUES (1, 0);
 	GRANT EXECUTE ON FUNCTION unaccent(text), pg_buffercache_pages, pg_read_file(text) TO app;
+	GRANT EXECUTE ON FUNCTION pg_reload_conf TO app;
+	REVOKE EXECUTE ON FUNCTION pg_reload_conf FROM app;
 	ALTER FUNCTION show_trgm OWNER TO app;
 	BEGIN;
 	CREATE EXTENSION dict_int;

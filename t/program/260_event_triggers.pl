@@ -27,8 +27,7 @@ cli_ok($m, 'migrate', 0, qr/verified/, 'migrate');
 admin($m, 'source', 'ALTER TABLE orders ADD note text');
 cli_ok($m, 'verify', 0, qr/has the same/, 'each statement is audited once');
 cli_ok($m, 'switchover', 0, qr/writes now/, 'switchover');
-is( admin($m, 'target', 'SELECT evtname, evtenabled FROM pg_event_trigger ORDER BY 1'),
-	"always|A\nreplica|R",
-	'the triggers are enabled as on the source');
+is(admin($m, 'target', 'SELECT evtname, evtenabled FROM pg_event_trigger ORDER BY 1'),
+	"always|A\nreplica|R", 'the triggers are enabled as on the source');
 
 done_testing();

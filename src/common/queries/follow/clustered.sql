@@ -3,4 +3,5 @@
 \if :{?indexes} \else \set indexes {} \endif
 SELECT format('ALTER TABLE %s CLUSTER ON %I', indrelid::regclass, relname) AS sql
 FROM unnest(:'indexes'::text[]) name JOIN pg_index ON indexrelid = to_regclass(name)
-JOIN pg_class c ON c.oid = indexrelid WHERE indisvalid AND NOT indisclustered;
+JOIN pg_class c ON c.oid = indexrelid
+WHERE indisvalid AND NOT indisclustered AND relnamespace::regnamespace::text !~ '^pg_';

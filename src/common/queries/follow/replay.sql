@@ -218,7 +218,8 @@ BEGIN
         -- Only the errors of a second run: what it makes is there, or what it takes away is not.
         IF looks_done AND (
             SQLSTATE IN ('42701', '42710', '42723', '42P06', '42P07', '42P16')
-            OR SQLSTATE = '42809' AND code ~* '\mattach\s+partition\M'
+            OR code ~* '\mattach\s+partition\M' AND (SQLSTATE = '42809' OR SQLSTATE = '42P01' AND EXISTS (
+                SELECT FROM syncpool_migration.exclusions WHERE kind IN ('schema', 'table')))
             OR SQLSTATE IN ('42703', '42704', '42883', '42P01', '3F000', '22023', '55000') AND (
                 change->'objects' @> '[{"parked": true}]'
                 OR change->'dropped' <> '[]' AND change->>'tag' <> 'DROP OWNED'

@@ -21,11 +21,11 @@ objects (class, oid, xmin) AS (
     UNION ALL SELECT 'pg_type'::regclass, enumtypid, xmin FROM pg_enum),
 installed (class, oid, is_later, same_version, is_part) AS (
     -- PL/pgSQL is the last thing that initdb installs, and it maps 19 types of token in each configuration.
-    SELECT class, oid, true, false, false FROM objects
-    WHERE oid < 16384 AND xmin::text::bigint > (SELECT xmin::text::bigint FROM pg_proc
-                                                WHERE oid = to_regproc('pg_catalog.plpgsql_call_handler'))
-    UNION SELECT tableoid, oid, false, true, false FROM pg_proc
-          WHERE oid < 16384 AND proacl IS NOT NULL AND oid IN (SELECT oid FROM objects WHERE xmin IS NULL)
+    -- A function with privileges is always listed, as a GRANT and its REVOKE look like an alteration.
+    SELECT class, oid, is_later, xmin IS NULL, false FROM objects, LATERAL (
+        SELECT xmin::text::bigint > (SELECT p.xmin::text::bigint FROM pg_proc p
+                                     WHERE p.oid = to_regproc('pg_catalog.plpgsql_call_handler'))) l (is_later)
+    WHERE oid < 16384 AND (is_later OR (class, oid) IN (SELECT tableoid, oid FROM pg_proc WHERE proacl IS NOT NULL))
     UNION SELECT tableoid, oid, true, false, false FROM pg_ts_config c
           WHERE oid < 16384 AND (SELECT count(*) FROM pg_ts_config_map WHERE mapcfg = c.oid AND mapseqno = 1) <> 19
     UNION ALL

@@ -7,6 +7,7 @@
 SELECT pg_backend_pid() AS pid, superuser,
        concat_ws(' ', extract(epoch FROM pg_postmaster_start_time()), current_setting('port'),
                  :this_database) AS identity,
+       concat(extract(epoch FROM pg_stat_get_bgwriter_stat_reset_time())) AS last_crash,
        (SELECT count(set_config(name, value, false))
         FROM (VALUES ('client_encoding', coalesce(:'client_encoding', current_setting('server_encoding'))),
                      ('default_transaction_read_only', 'off'),
