@@ -234,7 +234,7 @@ contents_compare(const Pair *pair, const Tables *tables, VerifyLevel level,
 
 	/* These come first, so that they show whatever happens during the comparison. */
 	Json counters = guard_count_writes(pair->to);
-	int timeline = timeline_of(pair->to);
+	int timeline = timeline_of(pair);
 	SyncpoolResult *written = history_check(pair, level != VERIFY_NONE,
 											options.repair ? &history : findings);
 	int errors = findings->errors;
@@ -249,10 +249,12 @@ contents_compare(const Pair *pair, const Tables *tables, VerifyLevel level,
 	}
 
 	all = list_comparisons(pair, tables);
-	for (Comparison *each = all; each->table && level == VERIFY_CHANGED; each++)
+
+	/* What counts as a write may be a trigger that has come and gone, and acted on any table. */
+	for (Comparison *each = all; each->table && level == VERIFY_CHANGED && written->count == 0;
+		 each++)
 	{
-		if (bsearch(each->key, known, strlen(known) / KEY_LENGTH, KEY_LENGTH, compare_keys) &&
-			!is_written(each, written))
+		if (bsearch(each->key, known, strlen(known) / KEY_LENGTH, KEY_LENGTH, compare_keys))
 			each->verdict = VERDICT_EQUAL;
 	}
 	decide(pair, all, chosen);

@@ -159,9 +159,9 @@ remedy(const Pair *pair, const SyncpoolDifference *difference)
 		return psprintf(
 			"The move copies this, unless the database has settings of its own on the %s.  Then set it there after the move, and pass %s.",
 			pair->to->db.label, accept);
-	if (pair->to == pair->target && !difference->to && !difference->is_property &&
-		!pair->target->state.own_schema && strcmp(difference->kind, "column") != 0 &&
-		difference->subject != SYNCPOOL_OF_ROLE)
+	if (pair->to == pair->target && pair->to->state.fenced && !difference->to &&
+		!difference->is_property && !pair->target->state.own_schema &&
+		strcmp(difference->kind, "column") != 0 && difference->subject != SYNCPOOL_OF_ROLE)
 		return psprintf("Run \"pg_syncpool migrate\" again to create it, or do without by %s.",
 						accept);
 	return psprintf("Make the %s agree, as a superuser after SET default_transaction_read_only = "

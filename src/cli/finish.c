@@ -71,6 +71,12 @@ check_stray_writes(const Pair *pair)
 	if (carry_audit_later(pair, &findings))
 		pair->to->state.objects = "changed";
 	check_new_tables(pair, history_check(pair, true, &findings), &findings);
+	if (pair->to->state.stopped_by && pair->from->state.proven)
+	{
+		definitions_ask_version(pair->to, true);
+		if (strcmp(definitions_collect_version(pair->to), pair->from->state.proven) != 0)
+			definitions_compare(&(Pair){pair->to, pair->from, pair->target}, &findings);
+	}
 	print_findings(&findings);
 	if (findings.errors > 0)
 		refuse("Nothing was changed.", "the %s has writes that the %s lacks", pair->to->db.label,

@@ -83,8 +83,9 @@ guard_remove(Server *server, bool must)
 	change_guards(server, "program/guards_present", "ACCESS EXCLUSIVE",
 				  must ? INFINITY : now() + REMOVAL_SECONDS);
 	if (fetch(server, "program/guards_present")->count == 0)
-		run(server, "DROP FUNCTION " OWN_SCHEMA ".guard; DROP VIEW " OWN_SCHEMA
-					".armed; DROP TABLE " OWN_SCHEMA ".written");
+		run(server,
+			"DROP FUNCTION " OWN_SCHEMA ".guard, " OWN_SCHEMA ".note_write; DROP VIEW " OWN_SCHEMA
+			".armed; DROP TABLE " OWN_SCHEMA ".written");
 
 	/* It may hold more. */
 	PQclear(attempt(server, "DROP SCHEMA " OWN_SCHEMA));

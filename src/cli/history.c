@@ -9,10 +9,12 @@
 #include "proof.h"
 #include "replication.h"
 
+/* Changes with the timeline of either server. */
 int
-timeline_of(Server *server)
+timeline_of(const Pair *pair)
 {
-	return (int) syncpool_get_int(fetch(server, "program/timeline"), 0, "timeline");
+	return (int) (syncpool_get_int(fetch(pair->from, "program/timeline"), 0, "timeline") +
+				  syncpool_get_int(fetch(pair->to, "program/timeline"), 0, "timeline"));
 }
 
 /* Whether clients may have written to a closed server: before a move, or as it was opened by hand.
@@ -62,10 +64,9 @@ history_check(const Pair *pair, bool comparing, SyncpoolFindings *findings)
 	SyncpoolResult *written = guard_writes(to, to->state.counters);
 	bool count_writes = !comparing || history_was_in_use(to);
 
-	if (!comparing && to->state.timeline != 0 && to->state.timeline != timeline_of(to))
+	if (!comparing && to->state.timeline != 0 && to->state.timeline != timeline_of(pair))
 		add_finding(findings, true, "Run \"pg_syncpool verify --repair\".",
-					"the %s has failed over or been restored, and may have lost rows",
-					to->db.label);
+					"a server has failed over or been restored, so rows may differ");
 
 	if (!to->state.fenced && !is_accepted(pair->target, "written", "database"))
 		add_finding(

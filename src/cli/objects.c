@@ -191,13 +191,6 @@ finish_message(Writer *writer)
 static void
 send_message(Writer *writer)
 {
-	/* Our own writes must not count as a stray one's, even if we are interrupted. */
-	if (writer->to->state.objects)
-	{
-		writer->to->state.objects = NULL;
-		state_save(writer->to);
-	}
-
 	/* These statements are the application's data. */
 	if (!writer->busy && writer->to->superuser)
 		run(writer->to, "SET log_statement = none; SET log_min_duration_statement = -1");
@@ -294,7 +287,6 @@ carry_large_objects(Carry *carry)
 	SyncpoolResult *described[SIDES];
 	int rows[SIDES] = {0};
 	Objects objects;
-	bool watched = carry->to->state.objects != NULL;
 	bool strayed;
 
 	set_activity("copying large objects");
@@ -342,7 +334,9 @@ carry_large_objects(Carry *carry)
 	finish_message(&writer);
 	if (writer.objects > 0 && carry->to->superuser)
 		run(carry->to, "RESET log_statement; RESET log_min_duration_statement");
-	if (watched && (strayed || writer.objects > 0))
+
+	/* If we are interrupted before this, our writes cannot be told from stray ones. */
+	if (carry->to->state.objects && (strayed || writer.objects > 0))
 	{
 		carry->to->state.objects = guard_objects_version(carry->to);
 		state_save(carry->to);

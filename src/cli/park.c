@@ -162,9 +162,15 @@ park(Server *from, Server *to, Parked which)
 	if (statements(ours, mark_shared(ours, ours, which), "park", true)[0])
 	{
 		SyncpoolResult *theirs = list_parkable(from, to);
+		char *sql = statements(ours, mark_shared(ours, theirs, which), "park", true);
 
-		note_parked(statements(ours, mark_shared(ours, theirs, which), "park", true), theirs, to,
-					which);
+		/* Until now a trigger may have written to any table. */
+		if (to->state.verified && strstr(sql, " TRIGGER "))
+		{
+			to->state.verified = NULL;
+			sql = psprintf("%s %s", sql, state_sql(to));
+		}
+		note_parked(sql, theirs, to, which);
 	}
 	if (to->superuser)
 		park_checks(from, to);

@@ -98,6 +98,15 @@ check_readiness(Move *move)
 	refuse_on_errors(pair, &findings);
 }
 
+/* The comparison cannot tell of a privilege that only the target's version has. */
+static void
+revoke_surplus(const Pair *pair)
+{
+	if (pair->from->db.version < 170000 && pair->to->db.version >= 170000)
+		run(pair->to, "SELECT; %s",
+			join_column(fetch(pair->to, "program/surplus_maintain"), "sql", ";"));
+}
+
 /*
  * Our own copying changes the receiving server's version too, if not what it
  * stands for, so then we compare what has changed.
@@ -113,7 +122,9 @@ is_proof_current(Move *move)
 		return false;
 	if (strcmp(versions.to, move->versions.to) == 0)
 		return true;
-	move->versions = versions;
+	revoke_surplus(&move->pair);
+	move->versions.to = definitions_versions(&move->pair).to;
+	move->unpark = unpark_sql(move->pair.from, move->pair.to, PARKED_ALL, NULL);
 	definitions_compare(&move->pair, &findings);
 	if (findings.errors == 0)
 		contents_compare(&move->pair, move->carry.tables, Max(options.verify, VERIFY_CHANGED),
@@ -121,15 +132,6 @@ is_proof_current(Move *move)
 	if (findings.errors > 0 && move->pair.from->state.fenced)
 		print_findings(&findings);
 	return findings.errors == 0;
-}
-
-/* The comparison cannot tell of a privilege that only the target's version has. */
-static void
-revoke_surplus(const Pair *pair)
-{
-	if (pair->from->db.version < 170000 && pair->to->db.version >= 170000)
-		run(pair->to, "SELECT; %s",
-			join_column(fetch(pair->to, "program/surplus_maintain"), "sql", ";"));
 }
 
 /* Waits for the copies that are under way.  A ready table that is failing stays so. */

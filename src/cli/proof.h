@@ -55,7 +55,7 @@ extern void contents_compare(const Pair *pair, const Tables *tables, VerifyLevel
 							 SyncpoolFindings *findings);
 
 /* history.c */
-extern int timeline_of(Server *server);
+extern int timeline_of(const Pair *pair);
 extern bool history_was_in_use(Server *server);
 extern bool history_check_objects(const Pair *pair, SyncpoolFindings *findings);
 extern SyncpoolResult *history_check(const Pair *pair, bool comparing, SyncpoolFindings *findings);

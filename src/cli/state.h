@@ -44,7 +44,7 @@ typedef struct State
 	char *members;	 /* the tables that our subscription here has copies of; see members.c */
 	Json made_roles; /* the roles that we have created or adopted here */
 	char *verified;	 /* keys of the tables that were found equal; see contents.c */
-	int timeline;	 /* this server's at that time */
+	int timeline;	 /* timeline_of() at that time */
 	Json counters;	 /* the stray writes here that are accounted for; see guard.c */
 	char *objects;	 /* likewise, the version of the large objects */
 	bool following;	 /* the other server's schema changes are replayed here */

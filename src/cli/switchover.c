@@ -392,11 +392,15 @@ conclude(Move *move)
 	if (way_back)
 		park(to, from, PARKED_FOR_STREAM);
 	if (from->state.stopped_by)
-		from->state.timeline = timeline_of(from);
+		from->state.timeline = timeline_of(&move->pair);
 	if (from->state.stopped_by && way_back)
 		globals_note(to, from);
 	from->state.stopped_by = NULL;
 	phase_enter(from, PHASE_STANDBY);
+
+	/* It may have been opened by hand since an earlier run. */
+	if (move->done)
+		fence_end_sessions(from, false);
 	follow_turn_round(from, to, way_back);
 	stop_point("retired");
 

@@ -26,9 +26,9 @@ command_verify(Server *source, Server *target)
 	accept_remember(target);
 	activity_confirm_sender(pair.from, pair.to);
 	forbid_refusal();
+	park(pair.from, pair.to, PARKED_FOR_STREAM);
 	if (options.repair)
 	{
-		park(pair.from, pair.to, PARKED_FOR_STREAM);
 		globals_copy(pair.from, pair.to);
 		guard_new_tables(pair.to);
 		if (guard_objects_written(pair.to))

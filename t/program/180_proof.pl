@@ -155,7 +155,10 @@ is_deeply([ grep { /visited/ } @{ status()->{written_after_fence} } ],
 	['public.visited'], 'status names a stray write');
 
 my @wrong = map { qr/table public\.$_ differs/ } qw(tokens cents renamed widened day visited);
-refused_ok('--verify=changed', 'changed tables', qr/comparing the contents of 8 tables/, @wrong);
+refused_ok(
+	'--verify=changed',
+	'after stray writes',
+	qr/comparing the contents of 12 tables/, @wrong);
 refused_ok('--dry-run', 'all tables', @wrong);
 refused_ok('--verify=none', 'no comparison', qr/"public\.visited" has been written to/);
 cli_ok($m, 'verify --repair', 0, qr/repairing table/, 'the remedy');

@@ -14,8 +14,8 @@ WITH acls (class, oid, sub, acl, type, owner) AS (
     UNION ALL SELECT tableoid, oid, 0, spcacl, 't', spcowner FROM pg_tablespace
     UNION ALL SELECT tableoid, oid, 0, datacl, 'd', datdba FROM pg_database WHERE oid = :this_database),
 
--- The model has no row for an object of the server's or an extension's, a system column, or a type
--- that comes with another object, so its privileges have a name of their own.
+-- The model has no row for an object of the server's or an extension's, a system column, or a type or
+-- function that comes with another object, so its privileges have a name of their own.
 -- They are measured against those that it was installed with, but for what users' roles got then:
 -- that comes from the default privileges of the day, and no dump has it.
 --
@@ -34,7 +34,7 @@ privileges (parent, kind, object, acl, base, owner, restored) AS (
                          acldefault(type::"char", owner)), owner, NOT installed AND type NOT IN ('d', 't')
     FROM acls, LATERAL (
         SELECT CASE WHEN sub < 0 AND oid IN (SELECT r.oid FROM :relations r)
-                      OR type = 'T' AND oid >= 16384 AND ('pg_type'::regclass::oid, oid) NOT IN :left_out
+                      OR type IN ('T', 'f') AND oid >= 16384 AND (class::oid, oid) NOT IN :left_out
                          AND EXISTS (SELECT FROM pg_depend WHERE (classid, objid, deptype) = (class, oid, 'i'))
                     THEN true
                     WHEN oid < 16384

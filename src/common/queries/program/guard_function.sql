@@ -19,6 +19,13 @@ BEGIN
     END IF;
 END
 $$;
+
+-- The children may have left their parent by the time that we look.
+CREATE OR REPLACE FUNCTION syncpool_migration.note_write(oid) RETURNS void LANGUAGE sql AS $$
+    INSERT INTO syncpool_migration.written
+    WITH RECURSIVE tree (relid) AS (SELECT $1 UNION SELECT inhrelid FROM tree JOIN pg_inherits ON inhparent = relid)
+    TABLE tree
+$$;
 CREATE OR REPLACE FUNCTION syncpool_migration.guard() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -42,11 +49,11 @@ BEGIN
                                    TG_RELID::regclass),
                   HINT = 'Connect to the server that takes the writes.';
     END IF;
-    INSERT INTO syncpool_migration.written VALUES (TG_RELID);
+    PERFORM syncpool_migration.note_write(TG_RELID);
     RETURN NULL;
 END
 $$;
 
 -- The application's own pg_dump locks and reads every table.
 GRANT SELECT ON syncpool_migration.written, syncpool_migration.armed TO PUBLIC;
-REVOKE ALL ON FUNCTION syncpool_migration.guard FROM PUBLIC;
+REVOKE ALL ON FUNCTION syncpool_migration.guard, syncpool_migration.note_write FROM PUBLIC;

@@ -9,6 +9,6 @@ SELECT name, label,
                          'EXECUTE FUNCTION syncpool_migration.guard(); ', name) END,
               format('ALTER TABLE ONLY %s ENABLE ALWAYS TRIGGER syncpool_fence', name),
               CASE WHEN :noting THEN
-                  format('; INSERT INTO syncpool_migration.written SELECT %s WHERE %L OR %L AND pg_relation_size(%1$s) > 0',
-                         oid, guard IS NOT NULL, :is_source AND NOT in_extension) END) AS sql
+                  format('; SELECT syncpool_migration.note_write(%s) WHERE %L OR %L AND pg_relation_size(%1$s) > 0',
+                         oid, guard IS NOT NULL, is_stray) END) AS sql
 FROM :guardable g WHERE guard IS DISTINCT FROM 'A';

@@ -3,7 +3,7 @@
 -- and their types and functions, triggers, parents and place in our publication, and the
 -- stream itself.  A partitioned table depends on its partitions, and a regclass or its kin on every name.
 \ir ../setup.psql
-WITH aliases AS MATERIALIZED (SELECT oid FROM pg_type WHERE oid < 16384 AND typname ~ '^_?reg'),
+WITH aliases AS MATERIALIZED (SELECT oid FROM pg_type WHERE oid < 16384 AND typname ~ '^_?(reg|aclitem)'),
 inner_aliases AS MATERIALIZED (
     SELECT FROM pg_type t
     WHERE oid >= 16384 AND (typbasetype IN (TABLE aliases) OR typrelid IN (

@@ -1,7 +1,7 @@
 -- The relations of a fenced database that something other than replication has
 -- written to, more often than is known.  The guards note that, and on the target
 -- the extension does.  A guard that was switched off counts as a write, and so do
--- a transaction that has yet to commit, and on the source the rows of a table that
+-- a transaction that has yet to commit, and the rows of a table that
 -- has been created by hand or has lost its guard.  No guard sees another subscription's
 -- worker, so while one runs, its tables count as written without end.
 \ir ../setup.psql
@@ -14,9 +14,8 @@ WITH RECURSIVE noted (relid) AS (
     SELECT unnest(:'open'::oid[])
 \if :guarded
     UNION ALL SELECT relid FROM syncpool_migration.written
-    UNION ALL SELECT tgrelid FROM pg_trigger WHERE tgname = 'syncpool_fence' AND tgenabled <> 'A'
     UNION ALL SELECT oid FROM (SELECT oid FROM :guardable g
-                               WHERE guard IS NULL AND NOT in_extension AND :is_source
+                               WHERE guard IS NULL AND is_stray
                                  AND EXISTS (TABLE syncpool_migration.armed) OFFSET 0) u
               WHERE pg_relation_size(oid) > 0
 \endif
@@ -25,13 +24,14 @@ WITH RECURSIVE noted (relid) AS (
     UNION ALL SELECT relid FROM syncpool.write_catalog
               WHERE relid NOT IN (SELECT unnest(extconfig) FROM pg_extension)
 \endif
-), counted (relid, writes) AS (
-    SELECT relid, count(*) FROM noted GROUP BY 1
+), presumed (relid, writes) AS (
+    SELECT tgrelid, 1 FROM pg_trigger WHERE tgname = 'syncpool_fence' AND tgenabled <> 'A'
     UNION ALL SELECT srrelid, (extract(epoch FROM clock_timestamp()) * 1e6)::bigint
               FROM pg_subscription_rel JOIN pg_stat_subscription w ON subid = srsubid
               WHERE subname <> :'subscription' AND pid IS NOT NULL AND :guarded
-    UNION ALL SELECT inhrelid, writes FROM counted JOIN pg_inherits ON inhparent = relid
-), summed AS MATERIALIZED (SELECT relid, sum(writes) AS writes FROM counted GROUP BY 1)
+    UNION ALL SELECT inhrelid, writes FROM presumed JOIN pg_inherits ON inhparent = relid
+), summed AS MATERIALIZED (
+    SELECT relid, sum(writes) AS writes FROM (TABLE presumed UNION ALL SELECT relid, 1 FROM noted) w GROUP BY 1)
 SELECT name, label, relid, writes,
        CASE relkind WHEN 'r' THEN 'table' WHEN 'S' THEN 'sequence' ELSE 'materialized view' END AS kind
 FROM summed, LATERAL (SELECT * FROM :relations r WHERE r.oid = relid OFFSET 0) r
