@@ -23,6 +23,7 @@ for (
 	[ 'during-copy', 'DROP INDEX big_a_idx' ],
 	[ 'during-copy', 'CREATE POLICY p ON "big" USING (true)' ],
 	[ 'during-copy', 'DO $$ BEGIN DROP TABLE small; END $$' ],
+	[ 'during-copy', 'DROP TABLE IF EXISTS absent, big CASCADE' ],
 	[ 'during-copy', 'ALTER TABLE big DROP CONSTRAINT old, ALTER a SET STATISTICS 5' ],
 	[ 'during-copy', 'ALTER TABLE big DROP CONSTRAINT old, ADD CONSTRAINT new CHECK (a > 0)' ],
 	[   'during-copy',

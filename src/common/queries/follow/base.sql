@@ -120,10 +120,12 @@ $$;
 -- last quantifier makes each match the shortest.
 CREATE FUNCTION syncpool_migration.code_of(source text, settings jsonb) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
-    escaped text := '''(?:[^''\\]|\\.|'''')*''(?!'')';
+    escaped text := '''(?:[^''\\]|\\.|''\s*'')*''(?!\s*'')';
+    comment text := '/\*(?:[^*/]|\*(?!/)|/(?!\*)%s)*\*/';
 BEGIN
     RETURN regexp_replace(source, concat(
-        '(?:((?:"[^"]*")+)(?!")|-{2}[^\n]*(?:\n|$)|/\*.*\*/|\Y(\$(?:[A-Za-z_]\w*)?\$).*\2|',
+        '(?:((?:"[^"]*")+)(?!")|-{2}[^\n\r]*(?:[\n\r]|$)|\Y(\$(?!\d)(?:\w|[^\x01-\x7f])*\$).*\2|',
+        format(comment, '|' || format(comment, '')), '|',
         CASE settings->>'standard_conforming_strings' WHEN 'off' THEN escaped
              ELSE '''[^'']*''|\m[eE]' || escaped END, '){1,1}?'), '\1 ', 'g');
 END

@@ -65,11 +65,9 @@ BEGIN
 END
 $$;
 
--- Finds the text that has the running statement, and its position among those in the text
--- that fire event triggers.  A negative position counts all statements instead.  If "framed",
--- the text goes on with the rest of the context.  Called once for each firing.
-CREATE FUNCTION syncpool_migration.locate(context text, OUT source text, OUT framed boolean,
-                                          OUT "position" int)
+-- The position of the running statement among those in its text that fire event triggers.  A negative
+-- position counts all statements instead.  Called once for each firing.
+CREATE FUNCTION syncpool_migration.locate(context text, OUT "position" int)
 LANGUAGE plpgsql AS $$
 DECLARE
     counter text;
@@ -78,10 +76,7 @@ DECLARE
     frame text[];
     unused text;
 BEGIN
-    framed := starts_with(context, 'SQL statement "');
-    IF framed THEN
-        source := substr(context, 16);
-
+    IF starts_with(context, 'SQL statement "') THEN
         -- One for each depth of calls, so that the statements of an inner string count apart.
         counter := 'syncpool_migration.firings_' || cardinality(string_to_array(context, E'\nPL/'));
         stamp := hashtext(statement_timestamp() || context);
@@ -89,13 +84,9 @@ BEGIN
         "position" := CASE frame[1] WHEN stamp::text THEN frame[2]::int + 1 ELSE 0 END;
         unused := set_config(counter, stamp || ' ' || "position", true);
     ELSIF context <> '' THEN
-        frame := regexp_match(context, '^SQL function "([^\n]*)" statement (\d+)');
-        "position" := -frame[2]::int;
-        SELECT min(prosrc) INTO source FROM pg_proc
-        WHERE proname = frame[1]::name AND prolang = 14 HAVING count(DISTINCT prosrc) = 1;
+        "position" := -substring(context FROM '^SQL function "[^\n]*" statement (\d+)')::int;
     ELSE
         -- The string may roll back some of its statements, which count all the same.
-        source := current_query();
         stamp := (extract(epoch FROM statement_timestamp()) * 1e6)::bigint % (1::bigint << 40);
         BEGIN
             latest := currval('syncpool_migration.firings');
@@ -131,7 +122,7 @@ BEGIN
             '\m(?:using|add|default|partition|concurrently|tablespace|validate\s+constraint)\M',
             '[(,]\s*like\s+' || syncpool_migration.name_pattern(),
             'detach\s+partition\s+' || syncpool_migration.name_pattern() || '\s+(?:concurrently|finalize)',
-            'alter\s+table\s[^;]*\m(?:set\s+unlogged|replica\s+identity\s+full)'), 'gi') m;
+            'alter\s+table\M[^;]*\m(?:set\s+unlogged|replica\s+identity\s+full)'), 'gi') m;
     END IF;
 
     -- These two are, or may be, string constants.
@@ -308,7 +299,7 @@ $$;
 CREATE FUNCTION syncpool_migration.tables_altered(source text, action text, session jsonb)
 RETURNS SETOF regclass LANGUAGE sql AS $$
     SELECT syncpool_migration.tables_named(
-        source, 'alter\s+table\s+(?:if\s+exists\s+)?(?:only\s+)?', '[^;]*\m' || action, session)
+        source, 'alter\s+table\M\s*(?:if\s+exists\M\s*)?(?:only\M[\s(]*)?', '[^;]*\m' || action, session)
 $$;
 
 -- What parts of the ending statement have come to here, where they might come to something else on
@@ -427,6 +418,7 @@ BEGIN
         FROM pg_event_trigger_ddl_commands()
         LEFT JOIN LATERAL (SELECT * FROM pg_identify_object_as_address(classid, objid, 0)
                            WHERE classid IS NOT NULL OFFSET 0) a ON true
+        WHERE tag <> 'CREATE TABLE' OR object_type = 'table'
     LOOP
         CONTINUE WHEN c.in_extension AND c.type IS DISTINCT FROM 'extension'
                       OR c.object_type = 'LARGE OBJECT';
@@ -495,8 +487,9 @@ BEGIN
             UNION SELECT relid FROM (
                 SELECT relid FROM syncpool_migration.identities WHERE own = 'i' AND syncpool_migration.may_read()
                 UNION ALL SELECT oid FROM pg_class
-                WHERE relreplident = 'i' AND relkind = 'r' AND NOT syncpool_migration.may_read()) i
-            WHERE events->'dropped' @> '[{"type": "index"}]'
+                WHERE oid = ANY (ARRAY(SELECT relation FROM pg_locks WHERE pid = pg_backend_pid()))
+                  AND relreplident = 'i' AND NOT syncpool_migration.may_read()) i
+            WHERE events @? '$.dropped[*] ? (@.type == "index" && (@.original == true || @.normal == true))'
               AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = relid AND indisreplident)
             UNION SELECT jsonb_object_keys(events->'rewritten')::oid);
     END IF;
@@ -508,7 +501,8 @@ BEGIN
             JOIN pg_constraint k ON k.oid = tgconstraint AND confrelid = tgrelid);
     END IF;
 
-    -- Of the descendants, only those that this transaction may have changed.
+    -- Of the descendants, only those that this transaction has locked against other changes.
+    relations := array_remove(relations, NULL);
     IF relations <> '{}' THEN
         WITH RECURSIVE tree (relid) AS (
             SELECT unnest(relations)
@@ -522,9 +516,8 @@ BEGIN
             SELECT relkind FROM pg_class WHERE oid = relid AND relkind IN ('r', 'p')
               AND syncpool_migration.in_scope(
                   (SELECT nspname FROM pg_namespace WHERE oid = relnamespace), relname)
-              AND (relid = ANY (relations) OR age(xmin) <= 0
-                   OR EXISTS (SELECT FROM pg_constraint k WHERE conrelid = relid AND age(k.xmin) <= 0)
-                   OR EXISTS (SELECT FROM pg_attrdef d WHERE adrelid = relid AND age(d.xmin) <= 0))
+              AND (relid = ANY (relations) OR relid IN (
+                  SELECT relation FROM pg_locks WHERE pid = pg_backend_pid() AND mode ~ '^(Share|(Access)?Excl)'))
             OFFSET 0) t;
     END IF;
 
@@ -642,23 +635,16 @@ EXCEPTION WHEN serialization_failure THEN
 END
 $$;
 
--- The server refuses to make a published table unlogged, so it leaves the publication first.
-CREATE FUNCTION syncpool_migration.make_way_for_unlogged(source text, session jsonb) RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-    rel regclass;
-BEGIN
-    FOR rel IN SELECT syncpool_migration.tables_altered(source, 'set\s+unlogged', session) LOOP
-        CONTINUE WHEN NOT EXISTS (
-            SELECT FROM syncpool_migration.link JOIN pg_publication p ON pubname = publication
-            JOIN pg_publication_rel ON prpubid = p.oid JOIN pg_class c ON c.oid = prrelid
-            WHERE c.oid = rel AND pg_has_role(session->>'role', relowner, 'USAGE'));
-        PERFORM syncpool_migration.set_published(rel, false);
-        PERFORM syncpool_migration.send(false, jsonb_build_object(
-            'tag', 'ALTER TABLE', 'statement', '', 'role', session->'role', 'tables',
-            jsonb_build_array(jsonb_build_object('name', rel::text, 'published', false, 'action', 'leave'))));
-    END LOOP;
-END
+-- The server refuses to make a published table unlogged.  So those of the role that a text may be about
+-- are out of the publication while each of its statements runs.  Returns the tables that have moved.
+CREATE FUNCTION syncpool_migration.make_way(tables oid[], back boolean, session jsonb) RETURNS oid[]
+LANGUAGE sql AS $$
+    SELECT array_agg(c.oid) FROM (
+        SELECT oid FROM pg_class c
+        WHERE oid = ANY (tables) AND relkind = 'r' AND pg_has_role(session->>'role', relowner, 'USAGE')
+          AND back <> EXISTS (SELECT FROM syncpool_migration.link JOIN pg_publication p ON pubname = publication
+                              JOIN pg_publication_rel ON prpubid = p.oid WHERE prrelid = c.oid) OFFSET 0) c,
+        syncpool_migration.set_published(c.oid, back)
 $$;
 
 -- A copy holds a lock on its table, for which the statement would wait, and the application behind it.
@@ -674,8 +660,9 @@ BEGIN
         WITH RECURSIVE tree (relid) AS (
             SELECT coalesce((SELECT indrelid FROM pg_index WHERE indexrelid = rel), rel)
             FROM syncpool_migration.tables_named(
-                code, '\m(?:(?:alter|drop)\s+table|drop\s+index|(?:at|de)tach\s+partition|(?:policy|drop\s+trigger)'
-                      '\s+(?:if\s+exists\s+)?\S+\s+on)\s+(?:if\s+exists\s+)?(?:only\s+)?',
+                code, '(?:\m(?:(?:alter|drop)\s+table|drop\s+index|(?:at|de)tach\s+partition|(?:policy|drop\s+trigger)'
+                      '\s+(?:if\s+exists\s+)?\S+\s+on)\s+(?:if\s+exists\s+)?(?:only\s+)?'
+                      '|(?<=\mdrop\s+(?:table|index)\s[^;]*),\s*)',
                 '(?![\w$.]|"\S|\s+(?:\.|(?:at|de)tach\s))', session) rel
             WHERE pg_has_role((session->>'role')::name, (SELECT relowner FROM pg_class WHERE oid = rel), 'USAGE')
             UNION SELECT unnest(ARRAY(SELECT inhrelid FROM pg_inherits WHERE inhparent = relid)) FROM tree)
@@ -720,9 +707,12 @@ DECLARE
     stack jsonb;
     session jsonb;
     context text;
-    place record;
+    nested boolean := false;
+    place int;
     change jsonb;
+    -- The text that has the statement.  If it is "framed", it goes on with the rest of the context.
     source text;
+    framed boolean;
     gist text;
     ignored boolean := current_setting('syncpool_migration.writer', true) IS NOT DISTINCT FROM 'on';
     unused text;
@@ -738,12 +728,9 @@ BEGIN
         WHEN 'ddl_command_start' THEN jsonb_build_array(jsonb_build_object('tag', TG_TAG)) || stack
         WHEN 'ddl_command_end' THEN stack - 0 ELSE stack END::text, true);
 
-    -- These run statements of their own, and so does a worker of replication.
+    -- A worker of replication runs statements of its own.
     IF TG_EVENT = 'ddl_command_end' THEN
         ignored := ignored OR pg_replication_origin_session_is_setup();
-        IF (stack - 0) @? '$[*].tag ? (@ like_regex "EXTENSION|^REFRESH")' THEN
-            RETURN;
-        END IF;
     ELSIF ignored THEN
         RETURN;
     ELSIF TG_EVENT = 'ddl_command_start' THEN
@@ -774,8 +761,25 @@ BEGIN
     -- The first line is about this function.
     GET DIAGNOSTICS context = PG_CONTEXT;
     context := substr(context, strpos(context || E'\n', E'\n') + 1);
+    IF TG_EVENT = 'ddl_command_end' AND stack - 0 <> '[]' THEN
+        nested := EXISTS (SELECT FROM pg_event_trigger JOIN pg_proc p ON p.oid = evtfoid
+                          WHERE evtname !~ '^syncpool_' AND strpos(replace(context, '"', ''), proname || '() line ') > 0);
+
+        -- These run the same statements on the other server.
+        IF NOT nested AND (stack - 0) @? '$[*].tag ? (@ like_regex "EXTENSION|^REFRESH")' THEN
+            RETURN;
+        END IF;
+    END IF;
+
+    framed := starts_with(context, 'SQL statement "');
+    IF framed OR context = '' THEN
+        source := CASE WHEN framed THEN substr(context, 16) ELSE current_query() END;
+    ELSE
+        SELECT min(prosrc) INTO source FROM pg_proc
+        WHERE proname = substring(context FROM '^SQL function "([^\n]*)" statement')::name AND prolang = 14
+        HAVING count(DISTINCT prosrc) = 1;
+    END IF;
     session := current_setting('syncpool_migration.session');
-    source := coalesce(nullif(regexp_replace(context, '^SQL statement "', ''), ''), current_query());
     gist := syncpool_migration.gist(source, session);
 
     -- A concurrent build commits this row together with its index, before that is valid.
@@ -798,7 +802,10 @@ BEGIN
             PERFORM syncpool_migration.end_copies(source, session);
         END IF;
         IF TG_TAG = 'ALTER TABLE' AND gist ~* 'unlogged' THEN
-            PERFORM syncpool_migration.make_way_for_unlogged(gist, session);
+            unused := set_config('syncpool_migration.stack', (jsonb_build_object(
+                'tag', TG_TAG, 'away', syncpool_migration.make_way(ARRAY(
+                    SELECT syncpool_migration.tables_altered(gist, 'set\s+unlogged', session)::oid),
+                    false, session)::text) || stack)::text, true);
         END IF;
         IF TG_TAG = 'ALTER TABLE' AND context = '' AND gist ~* 'concurrently' THEN
             PERFORM syncpool_migration.send_detach(session);
@@ -809,12 +816,13 @@ BEGIN
             syncpool_migration.strings_at_start(session->'settings'->>'standard_conforming_strings')));
     END IF;
 
-    IF TG_TAG IN ('CREATE TABLE AS', 'SELECT INTO') THEN
-        SELECT '' AS source, false AS framed, 0 AS "position" INTO place;
-    ELSE
+    IF stack->0 ? 'away' THEN
+        PERFORM syncpool_migration.make_way((stack->0->>'away')::oid[], true, session);
+    END IF;
+    IF TG_TAG NOT IN ('CREATE TABLE AS', 'SELECT INTO') THEN
         place := syncpool_migration.locate(context);
     END IF;
-    IF ignored OR TG_TAG = 'REFRESH MATERIALIZED VIEW' THEN
+    IF ignored THEN
         RETURN;
     END IF;
 
@@ -823,40 +831,42 @@ BEGIN
             RAISE 'its role may not read the settings of its session';
         ELSIF stack->0 ? 'failure' THEN
             RAISE '%', stack->0->>'failure';
+        ELSIF TG_TAG <> 'REFRESH MATERIALIZED VIEW' THEN
+            change := syncpool_migration.describe(TG_TAG, gist, session, (stack->0) - 'tag' - 'away');
         END IF;
-        change := syncpool_migration.describe(
-            TG_TAG, CASE context WHEN '' THEN gist ELSE syncpool_migration.gist(place.source, session) END,
-            session, (stack->0) - 'tag');
     EXCEPTION WHEN OTHERS THEN
-        change := jsonb_build_object('failure', SQLERRM, 'source', place.source);
+        change := jsonb_build_object('failure', SQLERRM, 'source', source);
     END;
 
     BEGIN
         IF change IS NULL THEN
-            RETURN;
+            -- What it has caused still has to be replayed.
+            IF nested OR coalesce(current_setting('syncpool_migration.nested', true), '') = '' THEN
+                RETURN;
+            END IF;
+            change := '{"statement": ""}';
         ELSIF change->>'statement' IS NOT NULL OR change ? 'failure' THEN
             NULL;
         ELSIF (SELECT is_target FROM syncpool_migration.link) THEN
             change := change || jsonb_build_object('statement', syncpool_migration.pick_statement(
-                place.source, place.framed, place.position, TG_TAG,
+                source, framed, place, TG_TAG,
                 (session->'settings'->>'standard_conforming_strings')::boolean, change->'known'));
         ELSIF context = '' AND stack - 0 = '[]' THEN
             -- A string of many statements is sent once in a transaction.
-            change := change || jsonb_build_object('position', place.position, 'query', CASE
+            change := change || jsonb_build_object('position', place, 'query', CASE
                 WHEN current_setting('syncpool_migration.sent', true)
-                     IS DISTINCT FROM statement_timestamp()::text THEN place.source END);
+                     IS DISTINCT FROM statement_timestamp()::text THEN source END);
             unused := set_config('syncpool_migration.sent', statement_timestamp()::text, true);
         ELSE
-            change := change || to_jsonb(place);
+            change := change || jsonb_build_object('source', source, 'framed', framed, 'position', place);
         END IF;
     EXCEPTION WHEN OTHERS THEN
-        change := change || jsonb_build_object('failure', SQLERRM, 'source', place.source);
+        change := change || jsonb_build_object('failure', SQLERRM, 'source', source);
     END;
     IF change ? 'failure' THEN
         RAISE LOG 'pg_syncpool could not record a schema change: %', change->>'failure';
     END IF;
-    PERFORM syncpool_migration.send(stack - 0 <> '[]',
-                                    change || (session - 'schemas' - 'user') || jsonb_build_object('tag', TG_TAG));
+    PERFORM syncpool_migration.send(nested, change || (session - 'schemas' - 'user') || jsonb_build_object('tag', TG_TAG));
 EXCEPTION WHEN OTHERS THEN
     RAISE LOG 'pg_syncpool could not record a schema change: %', SQLERRM;
 
@@ -868,7 +878,7 @@ EXCEPTION WHEN OTHERS THEN
             WHEN 'ddl_command_start' THEN change || stack
             WHEN 'ddl_command_end' THEN stack - 0 ELSE change || (stack - 0) END::text, true);
         IF TG_EVENT = 'ddl_command_end' AND NOT ignored THEN
-            PERFORM syncpool_migration.send(stack - 0 <> '[]', change);
+            PERFORM syncpool_migration.send(nested, change);
         END IF;
     EXCEPTION WHEN OTHERS THEN
         RAISE LOG 'pg_syncpool could not report that: %', SQLERRM;

@@ -542,6 +542,8 @@ BEGIN
         END IF;
         undo := syncpool_migration.follow_roles(c.change);
         PERFORM syncpool_migration.unpark_named_checks(statement);
+        PERFORM syncpool_migration.set_published(rel, false) FROM syncpool_migration.tables(c.change)
+        WHERE action = 'leave';
         executed := statement <> '' AND syncpool_migration.execute(c.change, statement);
         EXECUTE undo;
     END IF;
