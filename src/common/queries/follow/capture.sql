@@ -657,12 +657,13 @@ DECLARE
 BEGIN
     IF starts_with(named, key) IS NOT TRUE THEN
         code := syncpool_migration.code_of(source, session->'settings');
+        SELECT concat(code, string_agg(';' || replace(m[1], ',', ';drop table '), '')) INTO code
+        FROM regexp_matches(code, '\mdrop\s+(?:table|index)\s[^;]*', 'gi') m;
         WITH RECURSIVE tree (relid) AS (
             SELECT coalesce((SELECT indrelid FROM pg_index WHERE indexrelid = rel), rel)
             FROM syncpool_migration.tables_named(
-                code, '(?:\m(?:(?:alter|drop)\s+table|drop\s+index|(?:at|de)tach\s+partition|(?:policy|drop\s+trigger)'
-                      '\s+(?:if\s+exists\s+)?\S+\s+on)\s+(?:if\s+exists\s+)?(?:only\s+)?'
-                      '|(?<=\mdrop\s+(?:table|index)\s[^;]*),\s*)',
+                code, '\m(?:(?:alter|drop)\s+table|drop\s+index|(?:at|de)tach\s+partition|(?:policy|drop\s+trigger)'
+                      '\s+(?:if\s+exists\s+)?\S+\s+on)\s+(?:if\s+exists\s+)?(?:only\s+)?',
                 '(?![\w$.]|"\S|\s+(?:\.|(?:at|de)tach\s))', session) rel
             WHERE pg_has_role((session->>'role')::name, (SELECT relowner FROM pg_class WHERE oid = rel), 'USAGE')
             UNION SELECT unnest(ARRAY(SELECT inhrelid FROM pg_inherits WHERE inhparent = relid)) FROM tree)
