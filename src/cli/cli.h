@@ -45,11 +45,12 @@ struct Server
 	const char *subscription; /* ours here, to the other server's publication */
 
 	PGconn *conn;
-	char *identity;	  /* differs for any two databases */
-	char *last_crash; /* or other reset of the statistics */
-	int route;		  /* how we got in; see connect.c */
-	int pid;		  /* of our backend, whatever a pooler tells libpq */
-	int spare_pid;	  /* of our second backend, or 0 */
+	char *identity;		 /* differs for any two databases */
+	char *last_crash;	 /* or other reset of the statistics */
+	int route;			 /* how we got in; see connect.c */
+	int pid;			 /* of our backend, whatever a pooler tells libpq */
+	int spare_pid;		 /* of our second backend, or 0 */
+	const char *passers; /* see contents.c */
 	bool is_source;
 	bool pooled; /* there is a connection pooler in between */
 	bool superuser;

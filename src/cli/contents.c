@@ -73,6 +73,12 @@ list_comparisons(const Pair *pair, const Tables *tables)
 	send_query(pair->from, sql_of(pair->from, "program/signatures"));
 	ours = fetch(pair->to, "program/signatures");
 	theirs = collect_rows(pair->from);
+
+	/* Once in a run, since it counts our own changes too. */
+	if (!pair->to->passers)
+		pair->to->passers = pair->to->is_source ?
+								syncpool_get(fetch(pair->to, "program/passers"), 0, "version") :
+								"";
 	for (const Table *table = tables->items; table < tables->items + tables->count; table++)
 	{
 		int there = syncpool_find_row(theirs, "name", table->name);
@@ -82,7 +88,8 @@ list_comparisons(const Pair *pair, const Tables *tables)
 
 		if (!table->published || there < 0 || here < 0)
 			continue;
-		text = psprintf("%s %s %s%s", table->name, syncpool_get(theirs, there, "signature"),
+		text = psprintf("%s %s %s %s%s", table->name, pair->to->passers,
+						syncpool_get(theirs, there, "signature"),
 						syncpool_get(ours, here, "signature"), inexact_signature(pair, table));
 		by_query = (syncpool_get_bool(theirs, there, "has_xml") ||
 					syncpool_get_bool(theirs, there, "has_generated") ||

@@ -4,9 +4,9 @@
  *
  * The heart of it is the proof:
  *
- * 1. Bring roles and settings up to date, which the stream does not carry, and
- *	  park what has been added by hand and would act on its rows.
- * 2. Note the version of the definitions on both servers, and compare them.
+ * 1. Bring roles and settings up to date, which the stream does not carry.
+ * 2. Note the version of the definitions on both servers, park what has been added
+ *	  by hand and would act on the stream's rows, and compare the definitions.
  * 3. Compare the contents.
  *
  * If the version is still the same while writes are stopped, and nothing but
@@ -124,6 +124,13 @@ is_proof_current(Move *move)
 		return true;
 	revoke_surplus(&move->pair);
 	move->versions.to = definitions_versions(&move->pair).to;
+
+	/* The rows that are still to come must arrive as they are sent. */
+	if (!move->pair.from->state.fenced)
+	{
+		park(move->pair.from, move->pair.to, PARKED_FOR_STREAM);
+		apply_rules(move->pair.from, move->pair.to, SYNCPOOL_AT_STREAM, &findings);
+	}
 	move->unpark = unpark_sql(move->pair.from, move->pair.to, PARKED_ALL, NULL);
 	definitions_compare(&move->pair, &findings);
 	if (findings.errors == 0)
@@ -159,11 +166,10 @@ prove(Move *move, VerifyLevel level, bool is_last_try)
 
 	(void) reduce_lag(pair);
 	activity_confirm_sender(pair->from, pair->to);
-	park(pair->from, pair->to, PARKED_FOR_STREAM);
 	globals_copy(pair->from, pair->to);
 	globals_give_extensions(pair->from, pair->to);
-	guard_new_tables(pair->to);
 	move->versions = definitions_versions(pair);
+	park(pair->from, pair->to, PARKED_FOR_STREAM);
 
 	/* This brings each schema change that the version covers. */
 	(void) reduce_lag(pair);
@@ -173,6 +179,8 @@ prove(Move *move, VerifyLevel level, bool is_last_try)
 	revoke_surplus(pair);
 	readiness_check(pair->from, pair->to, pair->to == pair->target, move->carry.tables, &findings);
 	definitions_compare(pair, &findings);
+	if (findings.errors == 0)
+		guard_new_tables(pair->to);
 	if (findings.errors == 0 && options.verify != VERIFY_NONE)
 		inexact_begin(pair, move->carry.tables, &findings);
 	if (findings.errors == 0)

@@ -10,7 +10,7 @@
  * - Quotes around a name, which depend on the version's key words, are dropped.
  * - So are the AS before an alias, the IN before an argument and XMLSERIALIZE's
  *   NO INDENT, which are optional.
- * - ((a)) is the same as (a).
+ * - ((a)) is the same as (a), but not so ((a, b)), as after ROLLUP.
  * - ((a AND b) AND c), which BETWEEN gives, becomes (a AND b AND c).
  * - (ARRAY[a, b])::t[], which IN gives, becomes ARRAY[(a)::t, (b)::t].
  * - The alias "?column?", which older minor releases leave out, is dropped.
@@ -335,7 +335,7 @@ static Item *
 contents(Item *item)
 {
 	while (is(item, "(") && is(item->inner, "(") && !item->inner->next &&
-		   !contains(item->inner->inner, "SELECT"))
+		   !contains(item->inner->inner, "SELECT") && !contains(item->inner->inner, ","))
 		item = item->inner;
 	return item->inner;
 }

@@ -37,6 +37,7 @@ FROM pg_database d, to_jsonb(d) j, LATERAL (VALUES
     (NULL, 'encoding', pg_encoding_to_char(encoding)::text, NULL),
     (NULL, 'locale', :locale, NULL),
     (NULL, 'template', datistemplate::text, NULL),
+    (NULL, 'option ALLOW_CONNECTIONS', CASE WHEN NOT datallowconn THEN 'false' END, NULL),
     (NULL, 'connection limit', datconnlimit::text, NULL)) v (id, object, definition, owner)
 WHERE oid = :this_database
 

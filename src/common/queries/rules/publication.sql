@@ -5,6 +5,10 @@ SELECT format('publication "%s" on the %s leaves out some kinds of change', pubn
               pubname) AS hint
 FROM pg_publication
 WHERE pubname = :'publication' AND NOT (pubinsert AND pubupdate AND pubdelete AND pubtruncate)
+UNION ALL
+SELECT format('publication "%s" on the %s may send the changes of a partition as its parent''s', pubname, :'label'),
+       format('Run ALTER PUBLICATION %I SET (publish_via_partition_root = false) there.', pubname)
+FROM pg_publication p WHERE pubname = :'publication' AND to_jsonb(p) ->> 'pubviaroot' = 'true'
 \if :since_15
 UNION ALL
 SELECT format('publication "%s" on the %s leaves out rows or columns of table %s', pubname, :'label',

@@ -4,7 +4,7 @@ SELECT format('subscription "%s" on the %s may miss changes or garble them, as i
               subname, :'label', what) AS problem,
        format('Run ALTER SUBSCRIPTION %I SET %s there.', subname, clause) AS hint
 FROM pg_subscription, LATERAL (VALUES
-    ('publication', subname <> ALL (subpublications), format('PUBLICATION %I WITH (refresh = false)', subname)),
+    ('publication', subpublications <> ARRAY[subname::text], format('PUBLICATION %I WITH (refresh = false)', subname)),
 \if :since_14
     ('format', subbinary, '(binary = false)'),
 \endif

@@ -1,0 +1,98 @@
+# What is done to the stream or its receiver by hand is seen, even if it comes late or does not last.
+#
+# Needs servers: 15
+# Slow
+
+use strict;
+use warnings FATAL => 'all';
+
+use FindBin;
+use lib "$FindBin::RealBin/../lib";
+use SyncpoolTest;
+use SyncpoolTest::Command;
+use Test::More;
+
+my $m = new_migration(follow => 0, conf => 'wal_retrieve_retry_interval = 100ms');
+
+# Runs a dry run, and the action between its comparison and its copy of a large object.
+sub during_copy
+{
+	my ($action) = @_;
+	my $blocker = open_session($m->{target}, db => 'shop');
+
+	admin($m, 'source', 'SELECT lo_put(5000, 0, random()::text::bytea)');
+	$blocker->query_safe("BEGIN READ WRITE; COMMENT ON LARGE OBJECT 5000 IS 'busy'");
+	my $process = start_cli($m, qw(switchover --dry-run));
+	wait_sql($m->{target},
+		"SELECT count(*) FROM pg_locks WHERE locktype = 'object' AND NOT granted", 1);
+	$action->();
+	$blocker->quit;
+	return join ' ', finish_cli($process);
+}
+
+sub streaming
+{
+	wait_until('replication to go on', sub { (cli($m, 'status'))[1] =~ /would be accepted/ });
+	return;
+}
+
+my $view = 'CREATE OR REPLACE VIEW sums AS SELECT count(*) FROM orders GROUP BY ROLLUP';
+my $trigger = 'CREATE TRIGGER bump BEFORE INSERT ON orders FOR EACH ROW EXECUTE FUNCTION bump()';
+my $always = 'ALTER TABLE orders ENABLE ALWAYS TRIGGER bump';
+admin($m, 'source', <<~"SQL");
+	CREATE TABLE orders (id int PRIMARY KEY, n int);
+	$view (id, n);
+	CREATE FUNCTION bump() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.n = NEW.n + 1; RETURN NEW; END';
+	$trigger;
+	$always;
+	CREATE PUBLICATION feed FOR TABLE orders;
+	SELECT lo_create(5000);
+	SQL
+cli_ok($m, 'migrate', 0, qr/verified/, 'migrate');
+
+admin($m, 'source', "$view ((id, n))");
+cli_ok($m, 'verify', 1, qr/sums differs/, 'brackets that group');
+admin($m, 'target', "$view ((id, n))");
+
+my $publish = 'ALTER PUBLICATION migrate_shop SET';
+admin($m, 'source', "$publish (publish_via_partition_root)");
+cli_ok($m, 'verify', 1, qr/\Q$publish\E .*publish_via_partition_root = false/, 'via the root');
+admin($m, 'source', "$publish (publish_via_partition_root = false)");
+
+my $subscribe = 'ALTER SUBSCRIPTION migrate_shop SET PUBLICATION migrate_shop';
+like(
+	during_copy(sub { admin($m, 'target', "$subscribe, feed WITH (refresh = false)") }),
+	qr/\A2 .*\Q$subscribe\E/s,
+	'a second publication, after the comparison');
+admin($m, 'target', "$subscribe WITH (refresh = false)");
+streaming();
+
+like(during_copy(sub { admin($m, 'target', $always) }), qr/\A0 /, 'a trigger is enabled then');
+is(admin($m, 'target', "SELECT tgenabled FROM pg_trigger WHERE tgname = 'bump'"),
+	'O', 'and is parked again');
+
+like(
+	during_copy(sub { sql($m->{target}, 'ALTER DATABASE shop ALLOW_CONNECTIONS false') }),
+	qr/\A2 .*ALLOW_CONNECTIONS/s,
+	'the target would let nobody in');
+sql($m->{target}, 'ALTER DATABASE shop ALLOW_CONNECTIONS true');
+
+admin($m, $_, 'DROP TRIGGER bump ON orders') for qw(source target);
+cli_ok($m, 'switchover --reverse', 0, qr/writes now/, 'switchover');
+wait_sql($m->{source},
+	"SELECT count(*) FROM pg_stat_activity WHERE application_name = 'pg_syncpool'", 0);
+cli_ok($m, 'verify', 0, qr/has the same/, 'verify');
+unlike(
+	cli_ok($m, 'rollback --dry-run --verify=changed', 0, qr/accepted/, 'a dry run'),
+	qr/comparing the contents/,
+	'compares nothing again');
+admin($m, $_, "$trigger; $always") for qw(source target);
+admin($m, 'target', 'INSERT INTO orders VALUES (1, 1)');
+wait_sql($m->{source}, 'SELECT count(*) FROM orders', 1, db => 'shop');
+admin($m, $_, 'DROP TRIGGER bump ON orders') for qw(source target);
+cli_ok($m, 'rollback --dry-run --verify=changed', 2, qr/orders differs/, 'a trigger came and went');
+
+admin($m, 'source', 'CREATE TABLE stray (id int)');
+cli_ok($m, $_, 2, qr/public.stray/, "$_ names an empty table") for qw(rollback finish);
+
+done_testing();
