@@ -122,6 +122,10 @@ is_proof_current(Move *move)
 		return false;
 	if (strcmp(versions.to, move->versions.to) == 0)
 		return true;
+
+	/* What the last pass has copied may have another name by now. */
+	if (move->pair.from->state.fenced)
+		carry_over(&move->carry);
 	revoke_surplus(&move->pair);
 	move->versions.to = definitions_versions(&move->pair).to;
 

@@ -8,6 +8,7 @@
 #include "postgres_fe.h"
 
 #include "common/settings.h"
+#include "common/string.h"
 
 #include "follow.h"
 #include "replication.h"
@@ -321,7 +322,7 @@ subscription_await(Server *server)
 
 /*
  * The connection string that our subscription should have now, or NULL if it stays.
- * Only the password is replaced, unless the user has given the address again.
+ * Only the password or lc_monetary is replaced, unless the user has given the address again.
  */
 static char *
 current_conninfo(Server *subscriber, Server *publisher)
@@ -330,12 +331,15 @@ current_conninfo(Server *subscriber, Server *publisher)
 	PQconninfoOption *stored;
 	char *text;
 
-	if ((!publisher->address && !password[0]) || !subscription_exists(subscriber))
+	if ((!publisher->address && !password[0] && !subscriber->is_source) ||
+		!subscription_exists(subscriber))
 		return NULL;
 
 	/* Only a superuser can read it.  One that does not work has nothing to lose. */
 	if (!subscriber->superuser)
-		return is_disconnected(subscriber) ? subscription_conninfo(subscriber, publisher) : NULL;
+		return (publisher->address || password[0]) && is_disconnected(subscriber) ?
+				   subscription_conninfo(subscriber, publisher) :
+				   NULL;
 	text = ask(subscriber, "SELECT subconninfo FROM pg_subscription WHERE " OURS,
 			   literal(subscriber->subscription));
 	if (publisher->address)
@@ -346,11 +350,16 @@ current_conninfo(Server *subscriber, Server *publisher)
 	}
 
 	stored = PQconninfoParse(text, NULL);
-	if (strcmp(value_in(stored, "user"), PQuser(publisher->conn)) != 0 ||
-		strcmp(value_in(stored, "password"), password) == 0 || value_in(stored, "passfile")[0] ||
-		value_in(stored, "service")[0])
+	if (password[0] && strcmp(value_in(stored, "user"), PQuser(publisher->conn)) == 0 &&
+		strcmp(value_in(stored, "password"), password) != 0 && !value_in(stored, "passfile")[0] &&
+		!value_in(stored, "service")[0])
+		return with_option(stored, "password", password);
+	if (!subscriber->is_source || (text = monetary_locale(subscriber)) == NULL)
 		return NULL;
-	return with_option(stored, "password", password);
+	text = psprintf(" -c lc_monetary=%s", text);
+	return pg_str_endswith(value_in(stored, "options"), text) ?
+			   NULL :
+			   with_option(stored, "options", psprintf("%s%s", value_in(stored, "options"), text));
 }
 
 /* Gives our subscription, if there is one, the current address and password, if they work. */

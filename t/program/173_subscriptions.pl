@@ -27,8 +27,9 @@ admin($m, 'target', <<~'SQL');
 	ALTER ROLE CURRENT_USER SET extra_float_digits = -5;
 	SQL
 cli_ok($m, 'switchover --reverse --accept=setting:*', 0, qr/follows the target/, 'switchover');
+admin($m, 'target', "ALTER ROLE CURRENT_USER SET lc_monetary = 'cs_CZ.UTF-8'");
+cli_ok($m, 'verify --repair', 0, qr/has the same/, 'a setting reaches the source');
 admin($m, 'target', <<~'SQL');
-	ALTER ROLE CURRENT_USER SET lc_monetary = 'cs_CZ.UTF-8';
 	SELECT pg_terminate_backend(pid) FROM pg_stat_replication;
 	TRUNCATE t RESTART IDENTITY;
 	INSERT INTO t VALUES (DEFAULT, '2027-03-04', make_interval(0, 0, 0, -1, -2), pi(), 1234.56::numeric);

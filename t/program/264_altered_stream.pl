@@ -13,6 +13,7 @@ use SyncpoolTest::Command;
 use Test::More;
 
 my $m = new_migration(follow => 0, conf => 'wal_retrieve_retry_interval = 100ms');
+plan skip_all => 'needs stop points' unless has_stop_points($m->{target});
 
 # Runs a dry run, and the action between its comparison and its copy of a large object.
 sub during_copy
@@ -46,6 +47,8 @@ admin($m, 'source', <<~"SQL");
 	$trigger;
 	$always;
 	CREATE PUBLICATION feed FOR TABLE orders;
+	CREATE UNLOGGED TABLE day AS SELECT 1 AS n;
+	CREATE UNLOGGED TABLE night AS SELECT 2 AS n;
 	SELECT lo_create(5000);
 	SQL
 cli_ok($m, 'migrate', 0, qr/verified/, 'migrate');
@@ -78,7 +81,15 @@ like(
 sql($m->{target}, 'ALTER DATABASE shop ALLOW_CONNECTIONS true');
 
 admin($m, $_, 'DROP TRIGGER bump ON orders') for qw(source target);
-cli_ok($m, 'switchover --reverse', 0, qr/writes now/, 'switchover');
+my $process = suspend_cli($m, 'carried', qw(switchover --reverse));
+admin($m, 'target', <<~'SQL');
+	ALTER TABLE day RENAME TO dusk;
+	ALTER TABLE night RENAME TO day;
+	ALTER TABLE dusk RENAME TO night;
+	SQL
+$process->{harness}->signal('CONT');
+is((finish_cli($process))[0], 0, 'two tables swap names after the last pass');
+same_contents_ok($m, 'switchover');
 wait_sql($m->{source},
 	"SELECT count(*) FROM pg_stat_activity WHERE application_name = 'pg_syncpool'", 0);
 cli_ok($m, 'verify', 0, qr/has the same/, 'verify');
