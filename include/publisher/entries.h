@@ -30,8 +30,10 @@ enum
 
 /* After the last entry, this returns the end of the list. */
 extern const char *syncpool_entry_next(const char *entry);
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define syncpool_foreach_entry(entry, list) \
 	for (const char *entry = (list); *entry; entry = syncpool_entry_next(entry))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 extern char *syncpool_entry_field(const char *entry, int field);
 

@@ -98,6 +98,11 @@ for my $id (1, 2)
 	admin($m, 'source',
 			"ALTER TABLE orders DISABLE TRIGGER ALL; INSERT INTO orders VALUES ($id);"
 		  . 'ALTER TABLE orders ENABLE TRIGGER ALL');
+	if ($id == 2)
+	{
+		admin($m, 'target', 'ALTER TABLE orders ENABLE TRIGGER ALL; CREATE TABLE followed ()');
+		wait_sql($m->{source}, "SELECT to_regclass('followed')", 'followed', db => 'shop');
+	}
 	cli_ok(
 		$m, 'finish', 2,
 		qr/"public.orders" has been written/,

@@ -544,6 +544,12 @@ BEGIN
         PERFORM syncpool_migration.unpark_named_checks(statement);
         PERFORM syncpool_migration.set_published(rel, false) FROM syncpool_migration.tables(c.change)
         WHERE action = 'leave';
+
+        -- A guard that has been switched off counts as a write, also once we have put it back.
+        IF statement ~* 'trigger' AND to_regclass('syncpool_migration.armed') IS NOT NULL THEN
+            PERFORM syncpool_migration.note_write(tgrelid) FROM pg_trigger
+            WHERE tgname = 'syncpool_fence' AND tgenabled <> 'A';
+        END IF;
         executed := statement <> '' AND syncpool_migration.execute(c.change, statement);
         EXECUTE undo;
     END IF;
