@@ -116,7 +116,7 @@ if (sql($m->{source}, $icu) ne sql($m->{target}, $icu))
 		"CREATE COLLATION ci (provider = icu, locale = 'und-u-ks-level2', deterministic = false);"
 		  . hashed('by_key', 'text COLLATE ci'));
 	refused_first_ok($m, '', qr/by_key" is partitioned by a hash of a sort key/, 'another ICU');
-	admin($m, 'source', 'DROP TABLE by_key');
+	admin($m, 'source', 'DROP TABLE by_key; DROP COLLATION ci');
 }
 
 cli_ok($m, 'migrate', 0, qr/copied and verified/, 'an OID is taken on which nothing depends');
