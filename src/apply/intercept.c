@@ -404,8 +404,9 @@ add_referring_roots(List **relids)
 	List *members = NIL;
 	bool others = false;
 
+	/* These will be truncated, and to upgrade a weaker lock could deadlock. */
 	foreach_oid(relid, *relids)
-		members = list_concat(members, syncpool_table_tree(relid, RowExclusiveLock));
+		members = list_concat(members, syncpool_table_tree(relid, AccessExclusiveLock));
 	foreach_oid(referring, heap_truncate_find_FKs(members))
 	{
 		if (has_only_leaves_in(referring, members))
