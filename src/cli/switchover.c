@@ -442,13 +442,11 @@ hand_over(Migration *migrations, int count, bool forward)
 		Server *source = &migrations[i].source;
 		Server *target = &migrations[i].target;
 		Move *move = &run_state.moves[i];
+		Pair in_use = pair_in_use(source, target);
 
 		move->pair = forward ? (Pair){source, target, target} : (Pair){target, source, target};
 		move->done = has_the_turn(move->pair.to, move->pair.from);
-		if (has_the_turn(source, target))
-			phase_require_arrival(source, target);
-		else
-			phase_require_arrival(target, source);
+		phase_require_arrival(in_use.from, in_use.to);
 		pending |= !move->done;
 		hook_due |= !move->done || move->pair.from->state.stopped_by;
 		run_state.committed |= phase_must_go_on(move->pair.from, move->pair.to);
