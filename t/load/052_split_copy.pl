@@ -185,6 +185,8 @@ unsubscribe($sub);
 
 # Under writes
 
+# In core, a write can fail as a publication of its table is dropped.
+sql($pub, 'DROP PUBLICATION pub');
 my $writers = start_writers($pub, [qw(big1 tree)], rows => 5000, long_ms => 50);
 sync('big1, tree WITH (publish_via_partition_root)');
 wait_ready($sub);

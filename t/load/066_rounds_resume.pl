@@ -126,6 +126,7 @@ clear_stop_point($sub, 'after-round');
 
 # Random writes to tables of several shapes, each with its key and how to make one from a number.
 # The filtered one has no large values: core's apply worker loses those of a row that enters a filter.
+# All are large enough for syncpool.max_rate to make their copy last several rounds.
 my %shapes = (
 	plain => [ 'id int PRIMARY KEY', 'n' ],
 	composite => [ "id numeric, k2 char(3) DEFAULT 'a', PRIMARY KEY (k2, id)", 'round(n, n % 3)' ],
@@ -156,7 +157,8 @@ for my $table (@tables)
 		CREATE FUNCTION ${table}_key(n int) RETURNS @{[ $key =~ /id (\w+)/ ]} IMMUTABLE RETURN $expression;
 		INSERT INTO $table (id, u, n, note)
 		SELECT ${table}_key(g), g, 0,
-			CASE WHEN g % 40 = 0 AND '$table' <> 'filtered' THEN long_text() ELSE md5(g::text) END
+			CASE WHEN '$table' = 'filtered' THEN repeat(md5(g::text), 5)
+				WHEN g % 40 = 0 THEN long_text() ELSE md5(g::text) END
 		FROM generate_series(1, 4000) g
 		SQL
 }
