@@ -366,6 +366,11 @@ BEGIN
     SELECT is_target, subid INTO link FROM syncpool_migration.link, syncpool_migration.worker;
 
     FOR t IN SELECT * FROM syncpool_migration.tables(change) LOOP
+        -- We update its catalog rows, and like any DDL must have locked it first.
+        IF NOT executed AND (SELECT relkind IN ('r', 'p') FROM pg_class WHERE oid = t.rel) THEN
+            EXECUTE format('LOCK ONLY %s IN ACCESS SHARE MODE', t.rel);
+        END IF;
+
         -- Without an identity it must not stay in this server's publication, from when it was in use.
         -- From 18 on, one that has a generated column does not count.
         IF NOT t.published OR EXISTS (SELECT FROM pg_attribute WHERE attrelid = t.rel AND attgenerated <> '') THEN
