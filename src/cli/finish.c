@@ -94,17 +94,18 @@ drop_extension(Server *server)
 		run(server, "DROP EXTENSION IF EXISTS pg_syncpool");
 }
 
-/* DROP PUBLICATION takes a lock for each table, which must not fill the lock table. */
+/* Leaves those that are still busy at the time "until", and with "keep_some" as many as fit. */
 static void
-shrink_publication(Server *server)
+shrink_publication(Server *server, bool keep_some, double until)
 {
-	SyncpoolResult *surplus = fetch(server, "program/surplus_tables");
+	SyncpoolResult *surplus = fetch(server, "program/surplus_tables", "keep_some",
+									keep_some ? "true" : "false");
 	TableChange *changes = pg_malloc(surplus->count * sizeof(TableChange));
 
 	for (int row = 0; row < surplus->count; row++)
 		changes[row] = (TableChange){syncpool_get(surplus, row, "name"),
 									 syncpool_get(surplus, row, "statement"), true};
-	change_tables(server, changes, surplus->count, "SHARE UPDATE EXCLUSIVE", INFINITY);
+	change_tables(server, changes, surplus->count, "SHARE UPDATE EXCLUSIVE", until);
 }
 
 static void
@@ -116,11 +117,17 @@ clean_up(Server *server)
 	/* From here on no update needs a replica identity for our sake. */
 	run(server, "ALTER PUBLICATION %s SET (publish = '')", identifier(server->publication));
 	follow_stop(server);
+
+	/*
+	 * DROP PUBLICATION takes a lock for each table, which must not fill the lock table.  And an
+	 * UPDATE that has just found its table in the publication would fail to look that up.
+	 */
+	shrink_publication(server, false, 0);
+	shrink_publication(server, true, INFINITY);
 	publish_restore_identities(server);
 	guard_remove(server, true);
 	run(server, "%s DROP SCHEMA IF EXISTS " OWN_SCHEMA " CASCADE", unpark_checks_sql(server, NULL));
 	drop_extension(server);
-	shrink_publication(server);
 	stop_point("identities-restored");
 
 	phase_enter(server, PHASE_NONE);

@@ -232,8 +232,14 @@ subscription_create(Server *subscriber, Server *publisher, bool copy_data)
 			syncpool_get(tables, 0, "name"));
 	error = attempt_create(subscriber, publisher, is_trial ? SAMPLE : publisher->publication,
 						   copy_data ? "copy_data = true" : "copy_data = false");
+
+	/* In two steps, for the reason given in finish.c. */
 	if (is_trial)
+	{
+		PQclear(attempt(publisher, "ALTER PUBLICATION " SAMPLE " DROP TABLE ONLY %s",
+						syncpool_get(tables, 0, "name")));
 		run(publisher, "DROP PUBLICATION " SAMPLE);
+	}
 	if (error)
 		stop_with_hint(EXIT_FAILURE, route_hint(subscriber, publisher),
 					   "could not create the subscription on the %s: %s", subscriber->db.label,
