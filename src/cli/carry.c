@@ -308,12 +308,11 @@ carry_audit(const Carry *carry)
 	return objects_checksum(&later) != objects_checksum(carry);
 }
 
-/* For a run that lacks the last pass: "last crash/checksum of relations checksum of objects". */
-char *
-carry_checksum(const Carry *carry)
+static char *
+relations_checksum(const Carry *carry, const char *kinds)
 {
 	Carried **relations;
-	int count = choose(carry, "Sm", &relations);
+	int count = choose(carry, kinds, &relations);
 	uint64 sum = 0;
 
 	for (int i = 0; i < count; i++)
@@ -323,8 +322,29 @@ carry_checksum(const Carry *carry)
 		sum += hash_bytes_extended((const unsigned char *) version, version ? strlen(version) : 0,
 								   atooid(carried_text(relations[i], FROM, "oid")));
 	}
-	return psprintf("%s/" UINT64_FORMAT " " UINT64_FORMAT, carry->from->last_crash, sum,
-					objects_checksum(carry));
+	return psprintf(UINT64_FORMAT, sum);
+}
+
+/* For a run that lacks the last pass. */
+Checksums
+carry_checksums(const Carry *carry)
+{
+	return (Checksums){carry->from->last_crash, relations_checksum(carry, "S"),
+					   relations_checksum(carry, "m"),
+					   psprintf(UINT64_FORMAT, objects_checksum(carry))};
+}
+
+static void
+report_written(const Pair *pair, const char *what, SyncpoolFindings *findings)
+{
+	const char *all = psprintf("%ss", what);
+
+	if (!is_accepted(pair->target, "written", all))
+		add_finding(findings, true,
+					psprintf("Save what you need of that.  Then %s lets the writes stand.",
+							 accept_option("written", all)),
+					"a %s has been written to on the %s, which is closed", what,
+					pair->to->db.label);
 }
 
 /*
@@ -334,24 +354,20 @@ carry_checksum(const Carry *carry)
 bool
 carry_audit_later(const Pair *pair, SyncpoolFindings *findings)
 {
-	const char *then = pair->from->state.carried;
+	const Checksums *then = &pair->from->state.carried;
 	Carry carry;
-	const char *present;
+	Checksums present;
 
-	if (!then || !pair->to->state.stopped_by)
+	if (!then->objects || !pair->to->state.stopped_by)
 		return false;
 	carry = read_unguarded(pair->to, pair->from);
-	present = carry_checksum(&carry);
-	if (strncmp(then, present, strcspn(then, "/") + 1) == 0 &&
-		strncmp(then, present, strcspn(then, " ") + 1) != 0 &&
-		!is_accepted(pair->target, "written", "sequences"))
-		add_finding(
-			findings, true,
-			psprintf("Save what you need of that.  Then %s lets the writes stand.",
-					 accept_option("written", "sequences")),
-			"a sequence or materialized view has been written to on the %s, which is closed",
-			pair->to->db.label);
-	return strcmp(then + strcspn(then, " "), present + strcspn(present, " ")) != 0;
+	present = carry_checksums(&carry);
+	if (strcmp(then->last_crash, present.last_crash) == 0 &&
+		strcmp(then->sequences, present.sequences) != 0)
+		report_written(pair, "sequence", findings);
+	if (strcmp(then->views, present.views) != 0)
+		report_written(pair, "materialized view", findings);
+	return strcmp(then->objects, present.objects) != 0;
 }
 
 static bool

@@ -77,7 +77,7 @@ extern bool globals_copy(Server *from, Server *to);
 extern void carry_over(Carry *carry);
 extern void carry_sequences(const Carry *carry);
 extern bool carry_audit(const Carry *carry);
-extern char *carry_checksum(const Carry *carry);
+extern Checksums carry_checksums(const Carry *carry);
 extern void carry_configuration(Server *from, Server *to, const Tables *tables);
 extern void carry_replace_rows(Server *from, Server *to, const Table *table, const Patch *patch);
 extern bool carry_compare_rows(Server *from, Server *to, const Table *table, ReadMode mode);

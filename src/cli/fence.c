@@ -64,7 +64,7 @@ fence_lift_sql(Server *server)
 										   ".written IS NULL; DELETE FROM " OWN_SCHEMA ".written") :
 								"";
 
-	state->fenced = false;
+	state->fenced = state->guarded = false;
 	state->open_limit = state->timeline = 0;
 	state->open_read_only = state->stopped_by = state->verified = state->counters = NULL;
 	state->objects = state->leader = NULL;

@@ -15,7 +15,8 @@ extern char *fence_lift_sql(Server *server);
 extern void fence_end_sessions(Server *server, bool superusers_too);
 
 /* guard.c */
-extern void guard_prepare(Server *server);
+extern void guard_prepare(Server *server, bool watch_ddl);
+extern bool guard_is_lost(Server *server);
 extern void guard_complete(Server *server);
 extern void guard_new_tables(Server *server);
 extern SyncpoolResult *guard_list_missing(Server *server);

@@ -8,6 +8,9 @@
  * does not fire.  The triggers do nothing until they are armed, in the fence's
  * transaction, so most can be added before writes stop and dropped after they resume.
  *
+ * Where we may create them, event triggers watch for a subscription or a replica
+ * trigger that somebody adds, since those write past the guards.
+ *
  * The target has none before it has been in use, since a DBA may have to change
  * it by hand.  There the extension notes who writes.
  */
@@ -36,10 +39,12 @@ change_guards(Server *server, const char *query, const char *mode, double until)
 
 /* Creates what the triggers need, and adds them to the tables that nobody is writing to. */
 void
-guard_prepare(Server *server)
+guard_prepare(Server *server, bool watch_ddl)
 {
 	own_schema_create(server);
 	run(server, "%s", sql_of(server, "program/guard_function"));
+	if (watch_ddl && server->superuser)
+		run(server, "%s", sql_of(server, "program/guard_ddl"));
 	change_guards(server, "program/guards_missing", "SHARE ROW EXCLUSIVE", 0);
 }
 
@@ -47,6 +52,13 @@ static bool
 has_guards(Server *server)
 {
 	return holds(server, "SELECT to_regclass('" OWN_SCHEMA ".armed') IS NOT NULL");
+}
+
+/* Whether a closed server has had guards, and they have been dropped with our schema. */
+bool
+guard_is_lost(Server *server)
+{
+	return server->state.guarded && !server->locked_out && !has_guards(server);
 }
 
 /* Adds the rest, after guard_prepare(). */
@@ -80,6 +92,7 @@ guard_remove(Server *server, bool must)
 {
 	if (!has_guards(server))
 		return;
+	run(server, "DROP FUNCTION IF EXISTS " OWN_SCHEMA ".guard_ddl CASCADE");
 	change_guards(server, "program/guards_present", "ACCESS EXCLUSIVE",
 				  must ? INFINITY : now() + REMOVAL_SECONDS);
 	if (fetch(server, "program/guards_present")->count == 0)
@@ -125,7 +138,7 @@ guard_writes(Server *server, Json known)
 void
 guard_note_write(Server *server, const char *relid)
 {
-	run(server, "INSERT INTO " OWN_SCHEMA ".written VALUES (%s)", relid);
+	run(server, "SELECT " OWN_SCHEMA ".note_write(%s)", relid);
 }
 
 /*

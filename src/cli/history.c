@@ -75,6 +75,14 @@ history_check(const Pair *pair, bool comparing, SyncpoolFindings *findings)
 			"the %s has been restored to a time before the application left it, and is open",
 			to->db.label);
 
+	if (guard_is_lost(to) && !is_accepted(pair->target, "written", "database"))
+		add_finding(findings, true,
+					psprintf("Save what you need of it.  Then %s lets any writes stand.",
+							 accept_option("written", "database")),
+					"schema " OWN_SCHEMA " has been dropped on the %s, so nothing has kept writes "
+					"from it",
+					to->db.label);
+
 	for (int row = 0; row < written->count && count_writes; row++)
 	{
 		const char *label = syncpool_get(written, row, "label");

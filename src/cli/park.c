@@ -154,6 +154,19 @@ park_replay_sql(Server *server)
 					sql_of(server, "program/parkable", "not_null", "false", "anchors", "false"));
 }
 
+static bool
+marks_trigger(const SyncpoolResult *objects, const bool *marked)
+{
+	for (int row = 0; row < objects->count; row++)
+	{
+		const char *kind = marked[row] ? syncpool_get(objects, row, "kind") : "";
+
+		if (strcmp(kind, "trigger") == 0 || strcmp(kind, "event trigger") == 0)
+			return true;
+	}
+	return false;
+}
+
 void
 park(Server *from, Server *to, Parked which)
 {
@@ -162,10 +175,11 @@ park(Server *from, Server *to, Parked which)
 	if (statements(ours, mark_shared(ours, ours, which), "park", true)[0])
 	{
 		SyncpoolResult *theirs = list_parkable(from, to);
-		char *sql = statements(ours, mark_shared(ours, theirs, which), "park", true);
+		bool *marked = mark_shared(ours, theirs, which);
+		char *sql = statements(ours, marked, "park", true);
 
 		/* Until now a trigger may have written to any table. */
-		if (to->state.verified && strstr(sql, " TRIGGER "))
+		if (to->state.verified && marks_trigger(ours, marked))
 		{
 			to->state.verified = NULL;
 			sql = psprintf("%s %s", sql, state_sql(to));

@@ -259,7 +259,7 @@ complete(Move *move)
 	if (options.reverse)
 		prepare_way_back(move);
 	if (!options.dry_run)
-		guard_prepare(pair->from);
+		guard_prepare(pair->from, !pair->target->state.no_follow_schema);
 }
 
 /* Does once more what will be done while writes are stopped, and returns how long that took. */

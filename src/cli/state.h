@@ -24,6 +24,15 @@ typedef enum Phase
 /* The text of a JSON value, which queries take apart; NULL for none. */
 typedef char *Json;
 
+/* Of all that has no guard. */
+typedef struct Checksums
+{
+	char *last_crash; /* recovery advances sequences */
+	char *sequences;
+	char *views;   /* materialized ones */
+	char *objects; /* large ones */
+} Checksums;
+
 typedef struct State
 {
 	Phase phase;
@@ -32,12 +41,13 @@ typedef struct State
 	int turn;		/* the server with the higher number takes the writes */
 
 	bool fenced;
+	bool guarded;		  /* the fence has the triggers of guard.c */
 	int open_limit;		  /* while fenced: the connection limit to go back to */
 	char *open_read_only; /* likewise default_transaction_read_only, or NULL */
 	char *stopped_by;	  /* identifies the run that made it PHASE_STOPPED */
 	char *leader;		  /* if that run moves several databases, the first to commit */
 	char *proven;		  /* at its commit point: the other server's version of the definitions */
-	char *carried;		  /* likewise, the other's carry_checksum() */
+	Checksums carried;	  /* likewise, of what the other had */
 
 	Json scope;		 /* see parts/exclusions.sql */
 	Json identities; /* replica identities to put back: [{"relid", "was"}] */

@@ -159,6 +159,7 @@ stop_writes(void)
 
 		leader = leader ? leader : from->dbname;
 		from->state.stopped_by = psprintf("%d %f", from->pid, now());
+		from->state.guarded = true;
 		if (!run_state.committed)
 			from->state.leader = run_state.count > 1 ? pg_strdup(leader) : NULL;
 		phase_enter(from, PHASE_STOPPED);
@@ -265,7 +266,7 @@ begin_commit(Move *move)
 
 	to->state.turn = move->pair.from->state.turn + 1;
 	to->state.proven = pg_strdup(move->versions.from);
-	to->state.carried = carry_checksum(&move->carry);
+	to->state.carried = carry_checksums(&move->carry);
 	run(to, "BEGIN; SET LOCAL synchronous_commit = local; ALTER SUBSCRIPTION %s DISABLE; %s; %s %s",
 		identifier(to->subscription), phase_sql(to, PHASE_SERVING), move->unpark,
 		move->follow_back ? follow_capture_sql(to) : "");

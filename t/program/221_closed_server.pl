@@ -113,8 +113,25 @@ for my $id (1, 2)
 admin($m, 'source', 'CREATE TABLE early AS SELECT 1 AS n');
 admin($m, 'target', 'CREATE TABLE early (n int); INSERT INTO early VALUES (2)');
 wait_until('the way back to stop', sub { (cli($m, 'status'))[1] =~ /filled by hand/ });
-is(admin($m, 'source', 'TABLE early; TRUNCATE early'),
-	1, 'a followed table does not replace stray rows');
+is(admin($m, 'source', 'TABLE early'), 1, 'a followed table does not replace stray rows');
+
+# Two sessions take turns with the worker, so that the remedy is tried at each of its lock requests.
+my ($holder, $next) = map { open_session($m->{source}, db => 'shop') } 1, 2;
+my $waiting = 'SELECT count(*) FROM pg_locks WHERE NOT granted';
+$holder->query_safe('BEGIN READ WRITE; LOCK early');
+for my $turn (1 .. 6)
+{
+	wait_sql($m->{source}, $waiting, 1);
+	is($holder->query_safe("SET LOCAL lock_timeout = '500ms'; TRUNCATE early; SELECT 1"),
+		1, "the remedy does not wait for the worker, turn $turn");
+	send_sql($next, 'BEGIN READ WRITE; LOCK early');
+	wait_sql($m->{source}, $waiting, 2);
+	$holder->query_safe('ROLLBACK');
+	$next->query_safe('SELECT 1');
+	($holder, $next) = ($next, $holder);
+}
+$holder->query_safe('TRUNCATE early; COMMIT');
+$_->quit for $holder, $next;
 wait_sql($m->{source}, 'TABLE early', 2, db => 'shop');
 cli_ok($m, 'rollback --dry-run', 0, qr/would be accepted/, 'our own copy is no stray write');
 cli_ok($m, 'rollback', 0, qr/writes now/, 'rollback');
@@ -137,7 +154,7 @@ cli_ok(
 
 # Crash recovery advances a sequence, which is no write.
 $m = new_migration();
-admin($m, 'source', 'CREATE SEQUENCE tickets');
+admin($m, 'source', 'CREATE SEQUENCE tickets; CREATE MATERIALIZED VIEW luck AS SELECT random()');
 cli_ok($m, 'migrate', 0, qr/verified/, 'migrate');
 admin($m, 'source', "SELECT nextval('tickets')");
 $process = suspend_cli($m, 'one-committed', 'switchover');
@@ -146,6 +163,9 @@ finish_cli($process);
 $m->{source}->stop('immediate');
 $m->{source}->start;
 is(admin($m, 'source', 'SELECT last_value FROM tickets'), 33, 'the old server crashes');
-cli_ok($m, 'switchover', 0, qr/source is closed/, 'and the next run succeeds');
+admin($m, 'source', 'REFRESH MATERIALIZED VIEW luck');
+cli_ok($m, 'finish', 2, qr/\A(?!.*sequence).*a materialized view/s,
+	'a refresh is one all the same');
+cli_ok($m, 'switchover --accept=written:mat*', 0, qr/source is closed/, 'the next run succeeds');
 
 done_testing();

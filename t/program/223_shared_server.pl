@@ -70,7 +70,9 @@ cli_ok(
 	$m, 'finish', 2,
 	qr/"public.orders" has been written/,
 	'another subscription on the old server');
-admin($m, 'source', "SET session_replication_role = replica; $unsubscribe; TRUNCATE orders");
+admin($m, 'source', "SET session_replication_role = replica; $unsubscribe");
+cli_ok($m, 'finish', 2, qr/"public.orders" has been written/, 'also once that is gone');
+cli_ok($m, 'verify --repair', 0, qr/has the same/, 'the remedy');
 
 sql($source, "ALTER ROLE cashier PASSWORD 'third'; REVOKE admins FROM cashier; DROP ROLE fired");
 sql($source, <<~'SQL');

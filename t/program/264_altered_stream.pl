@@ -38,12 +38,15 @@ sub streaming
 }
 
 my $view = 'CREATE OR REPLACE VIEW sums AS SELECT count(*) FROM orders GROUP BY ROLLUP';
+my $function = "CREATE FUNCTION bump() RETURNS trigger LANGUAGE plpgsql"
+  . " AS 'BEGIN NEW.n = NEW.n + 1; RETURN NEW; END'";
 my $trigger = 'CREATE TRIGGER bump BEFORE INSERT ON orders FOR EACH ROW EXECUTE FUNCTION bump()';
 my $always = 'ALTER TABLE orders ENABLE ALWAYS TRIGGER bump';
 admin($m, 'source', <<~"SQL");
 	CREATE TABLE orders (id int PRIMARY KEY, n int);
+	CREATE TABLE lists (id int PRIMARY KEY, items text[]);
 	$view (id, n);
-	CREATE FUNCTION bump() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.n = NEW.n + 1; RETURN NEW; END';
+	$function;
 	$trigger;
 	$always;
 	CREATE PUBLICATION feed FOR TABLE orders;
@@ -90,6 +93,7 @@ admin($m, 'target', <<~'SQL');
 $process->{harness}->signal('CONT');
 is((finish_cli($process))[0], 0, 'two tables swap names after the last pass');
 same_contents_ok($m, 'switchover');
+is(admin($m, 'source', 'SELECT count(*) FROM pg_event_trigger'), 0, 'which makes no event trigger');
 wait_sql($m->{source},
 	"SELECT count(*) FROM pg_stat_activity WHERE application_name = 'pg_syncpool'", 0);
 cli_ok($m, 'verify', 0, qr/has the same/, 'verify');
@@ -103,7 +107,50 @@ wait_sql($m->{source}, 'SELECT count(*) FROM orders', 1, db => 'shop');
 admin($m, $_, 'DROP TRIGGER bump ON orders') for qw(source target);
 cli_ok($m, 'rollback --dry-run --verify=changed', 2, qr/orders differs/, 'a trigger came and went');
 
+cli_ok($m, 'verify --repair', 0, qr/repairing/, 'the remedy');
+
+$process = suspend_cli($m, 'prepared', 'rollback');
+reload_settings($m->{source}, array_nulls => 'off');
+admin($m, 'target', "INSERT INTO lists VALUES (1, '{NULL}')");
+wait_sql($m->{source}, 'SELECT count(*) FROM lists', 1, db => 'shop');
+$process->{harness}->signal('CONT');
+like(
+	join(' ', finish_cli($process)),
+	qr/\A2 .*lists differs/s,
+	'a reload changes how rows are read');
+reload_settings($m->{source}, array_nulls => 'on');
+cli_ok($m, 'verify --repair', 0, qr/repairing/, 'the remedy');
+
 admin($m, 'source', 'CREATE TABLE stray (id int)');
 cli_ok($m, $_, 2, qr/public.stray/, "$_ names an empty table") for qw(rollback finish);
+admin($m, 'source', 'DROP TABLE stray; DROP SCHEMA syncpool_migration CASCADE; DELETE FROM orders');
+cli_ok($m, 'finish', 2, qr/syncpool_migration has been dropped/, 'without the guards');
+
+# In core, an update can fail as a publication of its table is dropped.
+$process = suspend_cli($m, 'identities-restored', qw(finish --accept=written:database));
+is(admin($m, 'target', "SELECT count(*) FROM pg_publication_tables WHERE pubname ~ '^migrate'"),
+	0, 'finish empties the publication first');
+$process->{harness}->signal('CONT');
+is((finish_cli($process))[0], 0, 'finish');
+
+# With event triggers, which --no-follow-schema does without.
+$m = new_migration();
+admin($m, 'source', "CREATE TABLE orders (id int PRIMARY KEY, n int); $function");
+cli_ok($m, 'migrate', 0, qr/verified/, 'migrate');
+cli_ok($m, 'switchover --reverse', 0, qr/writes now/, 'switchover');
+$process = suspend_cli($m, 'prepared', 'rollback');
+admin($m, 'source', "$trigger; $always");
+admin($m, 'target', 'INSERT INTO orders VALUES (2, 2)');
+wait_sql($m->{source}, 'SELECT n FROM orders WHERE id = 2', 3, db => 'shop');
+admin($m, 'source', 'DROP TRIGGER bump ON orders');
+$process->{harness}->signal('CONT');
+like(
+	join(' ', finish_cli($process)),
+	qr/\A2 .*orders differs/s,
+	'a trigger comes and goes during the rollback');
+cli_ok($m, 'verify --repair', 0, qr/repairing/, 'the remedy');
+
+cli_ok($m, 'rollback', 0, qr/writes now/, 'rollback');
+same_contents_ok($m, 'rollback');
 
 done_testing();

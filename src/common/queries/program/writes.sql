@@ -3,7 +3,7 @@
 -- the extension does.  A guard that was switched off counts as a write, and so do
 -- a transaction that has yet to commit, and the rows of a table that
 -- has been created by hand or has lost its guard.  No guard sees another subscription's
--- worker, so while one runs, its tables count as written without end.
+-- worker, so while one runs, its tables count as written whatever is known.
 \ir ../setup.psql
 \if :{?known} \else \set known [] \endif
 \if :{?guarded} \else \set guarded false \endif
@@ -24,18 +24,19 @@ WITH RECURSIVE noted (relid) AS (
     UNION ALL SELECT relid FROM syncpool.write_catalog
               WHERE relid NOT IN (SELECT unnest(extconfig) FROM pg_extension)
 \endif
-), presumed (relid, writes) AS (
-    SELECT tgrelid, 1 FROM pg_trigger WHERE tgname = 'syncpool_fence' AND tgenabled <> 'A'
-    UNION ALL SELECT srrelid, (extract(epoch FROM clock_timestamp()) * 1e6)::bigint
+), presumed (relid, ongoing) AS (
+    SELECT tgrelid, false FROM pg_trigger WHERE tgname = 'syncpool_fence' AND tgenabled <> 'A'
+    UNION ALL SELECT srrelid, true
               FROM pg_subscription_rel JOIN pg_stat_subscription w ON subid = srsubid
               WHERE subname <> :'subscription' AND pid IS NOT NULL AND :guarded
-    UNION ALL SELECT inhrelid, writes FROM presumed JOIN pg_inherits ON inhparent = relid
+    UNION ALL SELECT inhrelid, ongoing FROM presumed JOIN pg_inherits ON inhparent = relid
 ), summed AS MATERIALIZED (
-    SELECT relid, sum(writes) AS writes FROM (TABLE presumed UNION ALL SELECT relid, 1 FROM noted) w GROUP BY 1)
+    SELECT relid, count(*) FILTER (WHERE NOT ongoing) AS writes, bool_or(ongoing) AS ongoing
+    FROM (TABLE presumed UNION ALL SELECT relid, false FROM noted) w GROUP BY 1)
 SELECT name, label, relid, writes,
        CASE relkind WHEN 'r' THEN 'table' WHEN 'S' THEN 'sequence' ELSE 'materialized view' END AS kind
 FROM summed, LATERAL (SELECT * FROM :relations r WHERE r.oid = relid OFFSET 0) r
 WHERE relkind IN ('r', 'S', 'm') AND has_data
-  AND writes > coalesce((SELECT k.writes FROM json_to_recordset(:'known') k (relid oid, writes bigint)
-                         WHERE k.relid = summed.relid), 0)
+  AND (ongoing OR writes > coalesce((SELECT k.writes FROM json_to_recordset(:'known') k (relid oid, writes bigint)
+                                     WHERE k.relid = summed.relid), 0))
 ORDER BY name;
