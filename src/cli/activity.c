@@ -23,7 +23,8 @@ activity_mark(Server *server, Quiet *quiet)
 	SyncpoolResult *mark = fetch(server, "program/mark");
 
 	quiet->position = syncpool_get(mark, 0, "position");
-	quiet->xid = syncpool_get_or_null(mark, 0, "xid");
+	quiet->xid = syncpool_get(mark, 0, "xid");
+	quiet->is_oldest = syncpool_get_bool(mark, 0, "is_oldest");
 }
 
 /*
@@ -160,7 +161,8 @@ activity_resumed(Server *server, const Quiet *quiet)
 	fence_end_sessions(server, true);
 
 	/* No transaction in the whole cluster has begun to write since the mark's. */
-	if (quiet->xid && holds(server, "SELECT txid_current() = %s::bigint + 1", literal(quiet->xid)))
+	if (quiet->is_oldest &&
+		holds(server, "SELECT txid_current() = %s::bigint + 1", literal(quiet->xid)))
 		return NULL;
 
 	written = guard_writes(server, server->state.counters);

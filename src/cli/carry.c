@@ -110,6 +110,14 @@ is_untouched(const Carried *relation, const Carried *earlier)
 	return true;
 }
 
+/* A column can be dropped and added again without a write to any row. */
+static bool
+has_same_columns(const Carried *relation, const Carried *earlier)
+{
+	return is_same(carried_text(relation, FROM, "layout"), carried_text(earlier, FROM, "layout")) &&
+		   is_same(carried_text(relation, TO, "layout"), carried_text(earlier, TO, "layout"));
+}
+
 static const Carried *
 find_earlier(const Carry *earlier, const Carried *relation)
 {
@@ -118,6 +126,22 @@ find_earlier(const Carry *earlier, const Carried *relation)
 								   -1;
 
 	return row >= 0 && earlier->relations[row].list[TO] ? &earlier->relations[row] : NULL;
+}
+
+/* Refuses a move whose copy would undo writes that may exist nowhere else. */
+static void
+keep_stray_writes(const Carry *carry)
+{
+	Pair pair = {carry->from, carry->to, carry->to->is_source ? carry->from : carry->to};
+	SyncpoolFindings findings = {0};
+
+	if (carry->to->state.turn > 0 && options.command != COMMAND_MIGRATE)
+		(void) history_check(&pair, true, &findings);
+	if (findings.errors == 0)
+		return;
+	print_findings(&findings);
+	refuse("Run the same command again afterwards.", "the %s has changed since the comparison",
+		   carry->to->db.label);
 }
 
 /* Returns the seconds that it has spent only to find that nothing had changed. */
@@ -136,7 +160,7 @@ carry_rows(const Carry *carry, const Carry *earlier)
 	{
 		const Carried *before = find_earlier(earlier, all[i]);
 
-		if (!before)
+		if (!before || !has_same_columns(all[i], before))
 			changed[nchanged++] = all[i];
 		else if (carry->from->state.fenced && is_untouched(all[i], before))
 			memcpy(all[i]->version, before->version, sizeof(before->version));
@@ -156,6 +180,8 @@ carry_rows(const Carry *carry, const Carry *earlier)
 	}
 	seconds = now() - seconds;
 
+	if (nchanged > 0 && carry->tables)
+		keep_stray_writes(carry);
 	rows_copy(carry, changed, nchanged);
 	return seconds;
 }

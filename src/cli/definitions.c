@@ -50,14 +50,14 @@ access_of(Server *server)
 }
 
 /*
- * What is parked counts as present.  status may not write, so it is given their
+ * What a closed server has parked counts as present.  status may not write, so it is given their
  * names instead, and the rest must wait for the switchover.
  */
 static SyncpoolDifferences
 find_differences(const Pair *pair, SimpleStringList *parked)
 {
 	Server *to = pair->to;
-	char *unpark = unpark_sql(pair->from, to, PARKED_ALL, parked);
+	char *unpark = to->state.fenced ? unpark_sql(pair->from, to, PARKED_ALL, parked) : "";
 	bool trying = unpark[0] && options.command != COMMAND_STATUS;
 	SyncpoolModel *theirs = read_model(pair->from, to);
 	SyncpoolDifference access = {"database", "access", access_of(pair->from), access_of(to),
@@ -213,29 +213,37 @@ check_rounding(const Pair *pair, SyncpoolFindings *findings)
 	}
 }
 
-/* Reports each difference that has not been accepted. */
-void
-definitions_compare(const Pair *pair, SyncpoolFindings *findings)
+/*
+ * Reports each difference that has not been accepted, and returns a list of those that
+ * are errors, or NULL.  Such a list may be given as the only ones to report.
+ */
+char *
+definitions_compare_some(const Pair *pair, const char *chosen, SyncpoolFindings *findings)
 {
 	SimpleStringList parked = {0};
 	SyncpoolDifferences differences;
+	StringInfoData reported;
 
 	set_activity("comparing the definitions");
-	check_dropped_roles(pair, findings);
-	if (pair->to->state.own_schema)
+	initStringInfo(&reported);
+	if (!chosen)
+		check_dropped_roles(pair, findings);
+	if (!chosen && pair->to->state.own_schema)
 		check_rounding(pair, findings);
 	differences = find_differences(pair, &parked);
 	for (int i = 0; i < differences.count; i++)
 	{
 		const SyncpoolDifference *difference = &differences.items[i];
+		const char *name = psprintf("%s:%s", difference->kind, difference->object);
+		int errors = findings->errors;
 		const char *problem;
 
-		if (is_accepted(pair->target, difference->kind, difference->object) ||
+		if ((chosen && !strstr(chosen, psprintf("\n%s\n", name))) ||
+			is_accepted(pair->target, difference->kind, difference->object) ||
 			stays_behind(pair->from, difference) ||
 			(!loses_data(difference) &&
 			 is_accepted(pair->target, AS_FOUND, digest_of(pair, difference))) ||
-			simple_string_list_member(&parked,
-									  psprintf("%s:%s", difference->kind, difference->object)))
+			simple_string_list_member(&parked, name))
 			continue;
 		problem = syncpool_difference_problem(difference, pair->from->db.label, pair->to->db.label);
 
@@ -252,7 +260,16 @@ definitions_compare(const Pair *pair, SyncpoolFindings *findings)
 		else
 			syncpool_add_finding(findings, SYNCPOOL_ERROR, "definition", problem,
 								 remedy(pair, difference));
+		if (findings->errors > errors)
+			appendStringInfo(&reported, "\n%s\n", name);
 	}
+	return reported.len > 0 ? reported.data : NULL;
+}
+
+void
+definitions_compare(const Pair *pair, SyncpoolFindings *findings)
+{
+	(void) definitions_compare_some(pair, NULL, findings);
 }
 
 /* At the first run of migrate --no-schema, prints what differs, and lets it stand as it is. */

@@ -31,7 +31,8 @@ extern bool guard_objects_written(Server *server);
 typedef struct Quiet
 {
 	char *position;
-	char *xid; /* of the mark, if no older transaction was running; or NULL */
+	char *xid;		/* of the mark */
+	bool is_oldest; /* no older transaction was open */
 	char *counters;
 } Quiet;
 

@@ -68,15 +68,12 @@ check_stray_writes(const Pair *pair)
 	SyncpoolFindings findings = {0};
 
 	accept_remember(pair->target);
-	if (carry_audit_later(pair, &findings))
-		pair->to->state.objects = "changed";
-	check_new_tables(pair, history_check(pair, true, &findings), &findings);
-	if (pair->to->state.stopped_by && pair->from->state.proven)
-	{
-		definitions_ask_version(pair->to, true);
-		if (strcmp(definitions_collect_version(pair->to), pair->from->state.proven) != 0)
-			definitions_compare(&(Pair){pair->to, pair->from, pair->target}, &findings);
-	}
+	check_new_tables(pair, audit(pair, NULL, NULL, &findings), &findings);
+	if (subscription_exists(pair->to) && history_has_forked(pair))
+		add_finding(&findings, false, "Keep it until you know that you need none of them.",
+					"a server has failed over or been restored, so the %s may have rows that the "
+					"%s has lost",
+					pair->to->db.label, pair->from->db.label);
 	print_findings(&findings);
 	if (findings.errors > 0)
 		refuse("Nothing was changed.", "the %s has writes that the %s lacks", pair->to->db.label,
@@ -194,10 +191,12 @@ remove_migration(Server *source, Server *target, Server *kept)
 
 	subscription_drop(target, source);
 	subscription_drop(source, target);
-	if (paired)
-		run(retired, "%s", unpark_sql(kept, retired, PARKED_ALL, NULL));
-	else
+
+	/* A source that has parked nothing must not gain what the target has got since. */
+	if (!paired)
 		unpark_alone(alone);
+	else if (!retired->is_source || fetch(retired, "program/parked")->count > 0)
+		run(retired, "%s", unpark_sql(kept, retired, PARKED_ALL, NULL));
 	stop_point("unsubscribed");
 	clean_up(kept);
 	clean_up(retired);

@@ -17,6 +17,13 @@ timeline_of(const Pair *pair)
 				  syncpool_get_int(fetch(pair->to, "program/timeline"), 0, "timeline"));
 }
 
+/* Whether either server has changed its timeline since they were last found equal. */
+bool
+history_has_forked(const Pair *pair)
+{
+	return pair->to->state.timeline != 0 && pair->to->state.timeline != timeline_of(pair);
+}
+
 /* Whether clients may have written to a closed server: before a move, or as it was opened by hand.
  */
 bool
@@ -64,7 +71,7 @@ history_check(const Pair *pair, bool comparing, SyncpoolFindings *findings)
 	SyncpoolResult *written = guard_writes(to, to->state.counters);
 	bool count_writes = !comparing || history_was_in_use(to);
 
-	if (!comparing && to->state.timeline != 0 && to->state.timeline != timeline_of(pair))
+	if (!comparing && history_has_forked(pair))
 		add_finding(findings, true, "Run \"pg_syncpool verify --repair\".",
 					"a server has failed over or been restored, so rows may differ");
 

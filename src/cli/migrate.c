@@ -270,7 +270,7 @@ command_migrate(Server *source, Server *target)
 
 	open_states(source, target, true);
 	if (has_state(target))
-		phase_recover(source);
+		(void) phase_recover(source);
 
 	if (options.skip_change && has_state(source) && has_the_turn(target, source))
 	{

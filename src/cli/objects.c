@@ -278,6 +278,34 @@ has_stray_writes(const Carry *carry)
 		   "copying the large objects would undo those writes");
 }
 
+/*
+ * The receiver's guard_objects_version() after our writes.  NULL if somebody
+ * else has meanwhile made or removed an object, or changed one that we have left alone.
+ */
+static char *
+version_after_copy(Server *to, const Objects *objects)
+{
+	Objects found = {0};
+	int next = 0;
+	bool is_ours = true;
+	char *version;
+
+	ask_versions(to);
+	receive_copies(to, receive_version, &found);
+	version = guard_objects_version(to);
+	run(to, "COMMIT");
+	for (const Object *object = objects->items; object < objects->items + objects->count; object++)
+	{
+		if (!object->exists[FROM])
+			continue;
+		is_ours = is_ours && next < found.count && found.items[next].oid == object->oid &&
+				  (!object->equal || found.items[next].version[FROM] == object->version[TO]);
+		next++;
+	}
+	pg_free(found.items);
+	return is_ours && next == found.count ? version : NULL;
+}
+
 /* Makes the receiver's large objects equal to the sender's.  Returns whether any was not. */
 bool
 carry_large_objects(Carry *carry)
@@ -338,8 +366,12 @@ carry_large_objects(Carry *carry)
 	/* If we are interrupted before this, our writes cannot be told from stray ones. */
 	if (carry->to->state.objects && (strayed || writer.objects > 0))
 	{
-		carry->to->state.objects = guard_objects_version(carry->to);
+		char *version = version_after_copy(carry->to, &objects);
+
+		carry->to->state.objects = version ? version : "changed";
 		state_save(carry->to);
+		if (!version)
+			(void) has_stray_writes(carry);
 	}
 
 	pg_free(carry->objects);

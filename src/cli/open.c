@@ -102,8 +102,11 @@ state_require(const Server *source, const Server *target)
 		refuse("Run \"pg_syncpool finish\" again.", "migration \"%s\" is half removed",
 			   source->publication);
 	if (!has_state(source) && !has_state(target))
-		refuse("Check --source, --target and --name, or begin with \"pg_syncpool migrate\".",
-			   "there is no migration \"%s\"", source->publication);
+		refuse(
+			options.all_databases ?
+				"Begin with \"pg_syncpool migrate\", or leave its database out with --exclude-database." :
+				"Check --source, --target and --name, or begin with \"pg_syncpool migrate\".",
+			"there is no migration \"%s\"", source->publication);
 	if (!has_state(source) || !has_state(target))
 		refuse("Check --source and --target.  \"pg_syncpool finish\" removes the rest of it.",
 			   "migration \"%s\" exists only on the %s", source->publication,

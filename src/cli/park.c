@@ -49,10 +49,30 @@ find(const SyncpoolResult *objects, int row, const char *column, const SyncpoolR
 	return syncpool_find_row(others, "key", syncpool_get(objects, row, column));
 }
 
-/* Joins a column of the rows that are marked, parents first or last. */
+typedef enum Action
+{
+	PARK,
+	PUT_BACK,
+	TRY_TO_PUT_BACK /* leaves out what names a column, function or role that is missing */
+} Action;
+
+static const char *
+statement(const SyncpoolResult *objects, int row, Action action)
+{
+	const char *sql = syncpool_get(objects, row, action == PARK ? "park" : "put_back");
+
+	return action != TRY_TO_PUT_BACK ?
+			   sql :
+			   psprintf("DO %s",
+						literal(psprintf("BEGIN EXECUTE %s; EXCEPTION WHEN invalid_schema_name OR"
+										 " syntax_error_or_access_rule_violation OR data_exception"
+										 " THEN END",
+										 literal(sql))));
+}
+
+/* For the rows that are marked.  Parents are parked first, and put back last. */
 static char *
-statements(const SyncpoolResult *objects, const bool *marked, const char *column,
-		   bool parents_first)
+statements(const SyncpoolResult *objects, const bool *marked, Action action)
 {
 	char *sql = "";
 	bool deeper = true;
@@ -68,10 +88,11 @@ statements(const SyncpoolResult *objects, const bool *marked, const char *column
 			int64 own = marked[row] ? syncpool_get_int(objects, row, "depth") : -1;
 
 			if (own == depth)
-				appendStringInfo(&level, "%s;", syncpool_get(objects, row, column));
+				appendStringInfo(&level, "%s;", statement(objects, row, action));
 			deeper |= own > depth;
 		}
-		sql = parents_first ? psprintf("%s%s", sql, level.data) : psprintf("%s%s", level.data, sql);
+		sql = action == PARK ? psprintf("%s%s", sql, level.data) :
+							   psprintf("%s%s", level.data, sql);
 	}
 	return sql;
 }
@@ -159,9 +180,7 @@ marks_trigger(const SyncpoolResult *objects, const bool *marked)
 {
 	for (int row = 0; row < objects->count; row++)
 	{
-		const char *kind = marked[row] ? syncpool_get(objects, row, "kind") : "";
-
-		if (strcmp(kind, "trigger") == 0 || strcmp(kind, "event trigger") == 0)
+		if (marked[row] && strcmp(syncpool_get(objects, row, "kind"), "trigger") == 0)
 			return true;
 	}
 	return false;
@@ -172,11 +191,11 @@ park(Server *from, Server *to, Parked which)
 {
 	SyncpoolResult *ours = list_parkable(to, to);
 
-	if (statements(ours, mark_shared(ours, ours, which), "park", true)[0])
+	if (statements(ours, mark_shared(ours, ours, which), PARK)[0])
 	{
 		SyncpoolResult *theirs = list_parkable(from, to);
 		bool *marked = mark_shared(ours, theirs, which);
-		char *sql = statements(ours, marked, "park", true);
+		char *sql = statements(ours, marked, PARK);
 
 		/* Until now a trigger may have written to any table. */
 		if (to->state.verified && marks_trigger(ours, marked))
@@ -192,7 +211,8 @@ park(Server *from, Server *to, Parked which)
 
 /* The statements that give "to" those of "theirs" that it lacks, which are added to any names. */
 static char *
-put_back_sql(const SyncpoolResult *theirs, Server *to, Parked which, SimpleStringList *names)
+put_back_sql(const SyncpoolResult *theirs, Server *to, Parked which, Action action,
+			 SimpleStringList *names)
 {
 	SyncpoolResult *ours = NULL;
 	bool *marked = pg_malloc0(theirs->count + 1);
@@ -208,7 +228,7 @@ put_back_sql(const SyncpoolResult *theirs, Server *to, Parked which, SimpleStrin
 			simple_string_list_append(names, psprintf("%s:%s", syncpool_get(theirs, row, "kind"),
 													  syncpool_get(theirs, row, "object")));
 	}
-	return statements(theirs, marked, "put_back", false);
+	return statements(theirs, marked, action);
 }
 
 /*
@@ -221,7 +241,7 @@ unpark_sql(Server *from, Server *to, Parked which, SimpleStringList *names)
 	bool for_good = which == PARKED_ALL && !names && fetch(to, "program/parked")->count > 0;
 
 	return psprintf("%s%s%s", which & PARKED_FOR_STREAM ? unpark_checks_sql(to, names) : "",
-					put_back_sql(list_parkable(from, to), to, which, names),
+					put_back_sql(list_parkable(from, to), to, which, TRY_TO_PUT_BACK, names),
 					for_good ? "COMMENT ON SCHEMA " OWN_SCHEMA " IS NULL;" : "");
 }
 
@@ -230,7 +250,7 @@ unpark_sql(Server *from, Server *to, Parked which, SimpleStringList *names)
 void
 unpark_alone(Server *server)
 {
-	char *sql = put_back_sql(fetch(server, "program/parked"), server, PARKED_ALL, NULL);
+	char *sql = put_back_sql(fetch(server, "program/parked"), server, PARKED_ALL, PUT_BACK, NULL);
 	PGresult *result;
 
 	if (!sql[0])
@@ -249,7 +269,7 @@ void
 unpark_after_copy(Server *from, Server *to)
 {
 	SyncpoolResult *theirs = list_parkable(from, to);
-	char *sql = put_back_sql(theirs, to, PARKED_FOR_COPY, NULL);
+	char *sql = put_back_sql(theirs, to, PARKED_FOR_COPY, TRY_TO_PUT_BACK, NULL);
 
 	if (!sql[0])
 		return;
@@ -267,6 +287,6 @@ park_constraints_briefly(Server *server)
 	SyncpoolResult *ours = list_parkable(server, server);
 	bool *marked = mark_shared(ours, ours, PARKED_ALL);
 
-	run(server, "%s", statements(ours, marked, "park", true));
-	return statements(ours, marked, "put_back", false);
+	run(server, "%s", statements(ours, marked, PARK));
+	return statements(ours, marked, PUT_BACK);
 }

@@ -126,17 +126,27 @@ phase_require_arrival(const Server *server, const Server *other)
 
 /*
  * Clears up on the server whose turn it is, after a command that failed or was
- * killed before its commit point.  Needs the lock on both servers.
+ * killed before its commit point.  Needs the lock on both servers.  Returns whether
+ * writes were stopped.
  */
-void
+bool
 phase_recover(Server *server)
 {
-	if (server->state.phase == PHASE_STOPPED)
+	bool was_stopped = server->state.phase == PHASE_STOPPED;
+
+	if (was_stopped)
 	{
+		int limit = (int) syncpool_get_int(fetch(server, "program/fence_state"), 0,
+										   "connection_limit");
+
+		/* Somebody has chosen another since. */
+		if (limit > 0)
+			server->state.open_limit = limit;
 		phase_enter(server, PHASE_SERVING);
 		pg_log_info("an earlier command had left writes stopped; the %s takes them again",
 					server->db.label);
 	}
 	if (server->state.phase == PHASE_SERVING)
 		guard_remove(server, false);
+	return was_stopped;
 }

@@ -74,6 +74,10 @@ check_readiness(Move *move)
 	const Pair *pair = &move->pair;
 	SyncpoolFindings findings = {0};
 
+	/* It has yet to look for writes, which we would undo. */
+	if (pair->to->is_source && pair->to->state.stopped_by)
+		refuse("Run \"pg_syncpool switchover\" again first.",
+			   "the switchover has not run to its end");
 	if (pair->to->state.phase == PHASE_STANDBY)
 	{
 		/* A schema change may be waiting for a role's new name or privileges. */

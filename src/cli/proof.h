@@ -42,10 +42,16 @@ typedef struct Versions
 
 /* definitions.c */
 extern void definitions_compare(const Pair *pair, SyncpoolFindings *findings);
+extern char *definitions_compare_some(const Pair *pair, const char *chosen,
+									  SyncpoolFindings *findings);
 extern void definitions_accept_first(Server *source, Server *target);
 extern void definitions_ask_version(Server *server, bool sends);
 extern char *definitions_collect_version(Server *server);
 extern Versions definitions_versions(const Pair *pair);
+
+/* audit.c */
+extern SyncpoolResult *audit(const Pair *pair, const Carry *carry, const char *version,
+							 SyncpoolFindings *findings);
 
 /* carry.c */
 extern bool carry_audit_later(const Pair *pair, SyncpoolFindings *findings);
@@ -56,6 +62,7 @@ extern void contents_compare(const Pair *pair, const Tables *tables, VerifyLevel
 
 /* history.c */
 extern int timeline_of(const Pair *pair);
+extern bool history_has_forked(const Pair *pair);
 extern bool history_was_in_use(Server *server);
 extern bool history_check_objects(const Pair *pair, SyncpoolFindings *findings);
 extern SyncpoolResult *history_check(const Pair *pair, bool comparing, SyncpoolFindings *findings);

@@ -12,7 +12,6 @@
 
 #include "cli.h"
 
-#define LOCK_CLASS 0x73796e63 /* "sync" */
 #define LOCK_PATIENCE_MS 5000
 
 /* program/state.sql knows our comment by this. */
@@ -44,6 +43,7 @@ static const struct Key
 			{KEY(TEXT, stopped_by)},
 			{KEY(TEXT, leader)},
 			{KEY(TEXT, proven)},
+			{KEY(TEXT, stop_xid)},
 			{KEY(TEXT, carried.last_crash)},
 			{KEY(TEXT, carried.sequences)},
 			{KEY(TEXT, carried.views)},
@@ -56,6 +56,7 @@ static const struct Key
 			{KEY(INT, timeline)},
 			{KEY(JSON, counters)},
 			{KEY(TEXT, objects)},
+			{KEY(TEXT, redefined)},
 			{KEY(BOOL, following)},
 			{KEY(TEXT, accepted)},
 			{KEY(BOOL, own_extension)},
@@ -77,10 +78,15 @@ phase_name(Phase phase)
 	return names[phase];
 }
 
-/* One lock for each database, whatever the migration's name: there is only one fence. */
+/*
+ * One lock for each database, whatever the migration's name: there is only one fence.
+ * A standby's lock keeps nobody from the primary, and its state may be out of date.
+ */
 bool
 state_try_lock(Server *server)
 {
+	if (holds(server, "SELECT pg_is_in_recovery()"))
+		refuse("Connect to the primary.", "the %s is a standby", server->db.label);
 	return holds(server, "SELECT pg_try_advisory_lock(%d, 0)", LOCK_CLASS);
 }
 

@@ -24,6 +24,9 @@ typedef enum Phase
 /* The text of a JSON value, which queries take apart; NULL for none. */
 typedef char *Json;
 
+/* Of our advisory locks: 0 is that of a command, and 1 is in follow/replay.sql. */
+#define LOCK_CLASS 0x73796e63 /* "sync" */
+
 /* Of all that has no guard. */
 typedef struct Checksums
 {
@@ -47,7 +50,8 @@ typedef struct State
 	char *stopped_by;	  /* identifies the run that made it PHASE_STOPPED */
 	char *leader;		  /* if that run moves several databases, the first to commit */
 	char *proven;		  /* at its commit point: the other server's version of the definitions */
-	Checksums carried;	  /* likewise, of what the other had */
+	char *stop_xid;	   /* likewise, a transaction of the other's just after writes were stopped */
+	Checksums carried; /* likewise, of what the other had */
 
 	Json scope;		 /* see parts/exclusions.sql */
 	Json identities; /* replica identities to put back: [{"relid", "was"}] */
@@ -57,6 +61,7 @@ typedef struct State
 	int timeline;	 /* timeline_of() at that time */
 	Json counters;	 /* the stray writes here that are accounted for; see guard.c */
 	char *objects;	 /* likewise, the version of the large objects */
+	char *redefined; /* what audit() has found: lines of KIND:OBJECT */
 	bool following;	 /* the other server's schema changes are replayed here */
 
 	/* Target only */
@@ -97,6 +102,6 @@ extern void phase_enter(Server *server, Phase phase);
 extern void phase_begin_migration(Server *source, Server *target);
 extern bool phase_must_go_on(Server *server, Server *other);
 extern void phase_require_arrival(const Server *server, const Server *other);
-extern void phase_recover(Server *server);
+extern bool phase_recover(Server *server);
 
 #endif

@@ -192,7 +192,13 @@ drain(void)
 	foreach_pending()
 		activity_note_quiet(move->pair.from, &move->quiet);
 	foreach_pending()
+	{
 		activity_wait(move->pair.to, move->quiet.position);
+
+		/* A superuser's DDL may follow.  Its replay could begin a copy, and must wait. */
+		if (move->pair.to->state.following)
+			run(move->pair.to, "SELECT pg_advisory_lock(%d, 1)", LOCK_CLASS);
+	}
 	stop_point("drained");
 	foreach_pending()
 	{
@@ -252,6 +258,7 @@ static void
 begin_commit(Move *move)
 {
 	Server *to = move->pair.to;
+	const char *syncing;
 
 	set_activity(psprintf("opening the %s", to->db.label));
 
@@ -267,9 +274,18 @@ begin_commit(Move *move)
 	to->state.turn = move->pair.from->state.turn + 1;
 	to->state.proven = pg_strdup(move->versions.from);
 	to->state.carried = carry_checksums(&move->carry);
-	run(to, "BEGIN; SET LOCAL synchronous_commit = local; ALTER SUBSCRIPTION %s DISABLE; %s; %s %s",
-		identifier(to->subscription), phase_sql(to, PHASE_SERVING), move->unpark,
-		move->follow_back ? follow_capture_sql(to) : "");
+	to->state.stop_xid = pg_strdup(move->quiet.xid);
+
+	/* The subscription's lock keeps syncpool.resync() out from here on. */
+	syncing =
+		ask(to,
+			"BEGIN; SET LOCAL synchronous_commit = local; ALTER SUBSCRIPTION %s DISABLE; %s; %s %s"
+			"SELECT srrelid::regclass FROM pg_subscription_rel JOIN pg_subscription s"
+			" ON s.oid = srsubid WHERE subname = %s AND srsubstate <> 'r'",
+			identifier(to->subscription), phase_sql(to, PHASE_SERVING), move->unpark,
+			move->follow_back ? follow_capture_sql(to) : "", literal(to->subscription));
+	if (syncing && to == move->pair.target)
+		refuse("Run the same command again.", "table \"%s\" is being copied again", syncing);
 	stop_point("before-commit");
 	check_interrupts();
 }
@@ -318,7 +334,8 @@ move_application(void)
 		begin_commit(move);
 		set_deadline(RECOVERY_MS, psprintf("opening the %s", to_label));
 		run_state.committing = move;
-		run(move->pair.to, "COMMIT");
+		run(move->pair.to, "COMMIT; SELECT pg_advisory_unlock(%d, 1) WHERE %s", LOCK_CLASS,
+			move->pair.to->state.following ? "true" : "false");
 		run_state.committed = true;
 		stop_point("one-committed");
 	}
@@ -337,25 +354,23 @@ move_application(void)
 	stop_point("committed");
 }
 
-/*
- * Nothing keeps a superuser from a sequence, a large object or DDL, and the last pass has
- * relied on statistics.  So with the application running again we read all that once
- * more, before the way back can change it.  The writes that we find stay in the state.
- */
 static void
-audit(Move *move, bool redefined)
+report_late_writes(Move *move, const char *version)
 {
 	Server *from = move->pair.from;
-	Pair back = {move->pair.to, from, move->pair.target};
-	char *objects = from->state.stopped_by ? guard_objects_version(from) : from->state.objects;
+	char *objects = from->state.stopped_by ? guard_objects_version(from) : NULL;
 	SyncpoolFindings findings = {0};
 
-	if (move->done ? carry_audit_later(&back, &findings) : carry_audit(&move->carry))
-		objects = from->state.objects = "changed";
-	(void) history_check(&back, true, &findings);
-	from->state.objects = objects;
-	if (redefined)
-		definitions_compare(&move->pair, &findings);
+	/* Somebody has set another limit since we last looked. */
+	if (!fence_stands(from))
+	{
+		phase_enter(from, from->state.phase);
+		fence_end_sessions(from, false);
+	}
+	(void) audit(&(Pair){move->pair.to, from, move->pair.target}, move->done ? NULL : &move->carry,
+				 version, &findings);
+	if (!from->state.objects)
+		from->state.objects = objects;
 	if (findings.errors == 0)
 		return;
 	print_findings(&findings);
@@ -370,13 +385,8 @@ conclude(Move *move)
 {
 	Server *from = move->pair.from;
 	Server *to = move->pair.to;
-	bool redefined = from->state.stopped_by && to->state.proven;
-	bool way_back;
-
-	if (redefined && move->done)
-		definitions_ask_version(from, true);
-	redefined = redefined && strcmp(definitions_collect_version(from), to->state.proven) != 0;
-	way_back = subscription_exists(from) && slot_exists(to);
+	const char *version = move->done ? NULL : definitions_collect_version(from);
+	bool way_back = subscription_exists(from) && slot_exists(to);
 
 	/* A failover must not take back the commit point once the slot is gone. */
 	set_deadline(options.timeout_ms, NULL);
@@ -387,7 +397,7 @@ conclude(Move *move)
 
 	/* First, so that nothing that goes back can come here again. */
 	subscription_retire(to, from);
-	audit(move, redefined);
+	report_late_writes(move, version);
 
 	/* Before any other DDL there, which could fire the application's event triggers. */
 	if (way_back)
@@ -399,7 +409,7 @@ conclude(Move *move)
 	from->state.stopped_by = NULL;
 	phase_enter(from, PHASE_STANDBY);
 
-	/* It may have been opened by hand since an earlier run. */
+	/* It may have been opened by hand, and closed again, since an earlier run. */
 	if (move->done)
 		fence_end_sessions(from, false);
 	follow_turn_round(from, to, way_back);
@@ -434,6 +444,7 @@ hand_over(Migration *migrations, int count, bool forward)
 {
 	bool pending = false;
 	bool hook_due = false;
+	bool reopened = false;
 
 	run_state.migrations = migrations;
 	run_state.moves = pg_malloc0(count * sizeof(Move));
@@ -469,8 +480,12 @@ hand_over(Migration *migrations, int count, bool forward)
 		if (move->done)
 			printf("The %s takes the writes already.\n", move->pair.to->db.label);
 		if (!options.dry_run && (move->done || !run_state.committed))
-			phase_recover(move->done ? move->pair.to : move->pair.from);
+			reopened |= phase_recover(move->done ? move->pair.to : move->pair.from);
 	}
+
+	/* The run that was killed may have left a pooler paused. */
+	if (reopened && !hook("--after-abort", options.after_abort))
+		exit_status = EXIT_FAILURE;
 	if (pending)
 		move_application();
 	if (options.dry_run)
@@ -515,7 +530,7 @@ command_rollback(Migration *migrations, int count)
 		interrupted |= each->source.state.phase == PHASE_STOPPED;
 		if (options.dry_run || each->source.state.phase != PHASE_STOPPED)
 			continue;
-		phase_recover(&each->source);
+		(void) phase_recover(&each->source);
 		subscription_drop(&each->source, &each->target);
 	}
 

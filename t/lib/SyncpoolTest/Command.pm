@@ -252,6 +252,7 @@ sub dump_of
 	$dump =~
 	  s/^(COPY [^\n]*?)(?: \(([^\n]*)\))? +FROM stdin;\n(.*?)^\\\.$/"$1\n" . _sorted($2, $3)/gmse;
 	$dump =~ s/^(?:--|\\(?:un)?restrict |.* SET \(pg_attver=\d+\);$).*\n//gm;
+	$dump =~ s/^CREATE EVENT TRIGGER syncpool_[^;]*;\n//gm;
 	$dump =~ s/^.* (?:TRIGGER|EXTENSION(?: IF NOT EXISTS)?) "?(?:pg_)?syncpool.*\n//gm;
 	$dump =~ s/ CONSTRAINT \w+_not_null\d*\b//g;
 

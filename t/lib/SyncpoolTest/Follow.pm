@@ -111,8 +111,7 @@ sub same_definitions_ok
 	{
 		$dumps{$side} = dump_of($migration, $side, '--no-subscriptions', '--no-publications',
 			'--exclude-schema=syncpool*', @{ $migration->{dump_options} // [] });
-		$dumps{$side} =~
-		  s/^.*(?:syncpool|pg_catalog\.setval|REFRESH MATERIALIZED).*\n(?: +WHEN TAG .*\n)?//gm;
+		$dumps{$side} =~ s/^.*(?:syncpool|pg_catalog\.setval|REFRESH MATERIALIZED).*\n//gm;
 	}
 	return pass("$test_name: the dumps are equal") if $dumps{source} eq $dumps{target};
 

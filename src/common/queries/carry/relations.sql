@@ -7,6 +7,7 @@
 --   counting   besides, no session that has been busy "since" is left
 --   refreshed  differs after any refresh of a materialized view
 --   columns    those that are written; "copied" reads them exactly
+--   layout     their numbers and names
 --   printed    all that are stored; "exact" reads them exactly
 --   owner      if its code must not run as we do
 --   plain      planning a query of it runs no code
@@ -78,11 +79,12 @@ FROM server, chosen c LEFT JOIN LATERAL (
          (SELECT coalesce(string_agg(quoted, ', ' ORDER BY attnum) FILTER (WHERE attgenerated = ''), ''),
                  coalesce(string_agg(value, ', ' ORDER BY attnum) FILTER (WHERE attgenerated = ''), ''),
                  coalesce(string_agg(value, ', ' ORDER BY attnum), ''),
-                 coalesce(string_agg(quoted, ', ' ORDER BY attnum), '')
+                 coalesce(string_agg(quoted, ', ' ORDER BY attnum), ''),
+                 coalesce(string_agg(attnum || quoted, '' ORDER BY attnum), '')
           FROM pg_attribute a, concat('"', replace(attname, '"', '""'), '"') quoted,
                concat(quoted, (SELECT '::text' || path FROM :xml_path x (path) WHERE path IN ('', '[]'))) value
           WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND attgenerated <> 'v')
-             lists (columns, copied, exact, printed)
+             lists (columns, copied, exact, printed, layout)
     WHERE relkind <> 'S' OFFSET 0) d ON true
 UNION ALL
 SELECT '', '', 0, 'L', EXISTS (SELECT FROM pg_largeobject_metadata), false,
@@ -90,6 +92,6 @@ SELECT '', '', 0, 'L', EXISTS (SELECT FROM pg_largeobject_metadata), false,
                WHERE oid IN ('pg_largeobject'::regclass, 'pg_largeobject_metadata'::regclass)), ' ',
               (SELECT sum(hashtidextended(ctid, xmin::text::bigint)) FROM pg_description
                WHERE classoid = 'pg_largeobject'::regclass)),
-       NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, server.*
+       NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, server.*
 FROM server
 ORDER BY 1;

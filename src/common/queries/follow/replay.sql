@@ -594,6 +594,12 @@ BEGIN
         RETURN NEW;
     END IF;
 
+    -- A move holds this lock from the last change that it has waited for until its commit point.
+    PERFORM pg_advisory_xact_lock_shared(x'73796e63'::int, 1);
+    IF NOT EXISTS (SELECT FROM syncpool_migration.worker JOIN pg_subscription ON oid = subid WHERE subenabled) THEN
+        RAISE 'a schema change has arrived after the subscription was disabled';
+    END IF;
+
     -- The fence makes the worker read-only, unless it has the extension.  From 16 on, see follow.c.
     IF current_setting('server_version_num')::int < 160000 THEN
         RESET transaction_read_only;

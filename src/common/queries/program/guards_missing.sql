@@ -10,5 +10,5 @@ SELECT name, label,
               format('ALTER TABLE ONLY %s ENABLE ALWAYS TRIGGER syncpool_fence', name),
               CASE WHEN :noting THEN
                   format('; SELECT syncpool_migration.note_write(%s) WHERE %L OR %L AND pg_relation_size(%1$s) > 0',
-                         oid, guard IS NOT NULL, is_stray) END) AS sql
+                         oid, guard IS NOT NULL OR is_stray AND adopts, is_stray) END) AS sql
 FROM :guardable g WHERE guard IS DISTINCT FROM 'A';

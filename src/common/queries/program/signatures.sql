@@ -1,6 +1,6 @@
 -- For each table, a text that changes with whatever could change its rows past
 -- replication, or the meaning of those that are sent: its name, files, columns
--- and their types and functions, triggers, parents and place in our publication, and the
+-- and their types and functions, key, triggers, parents and place in our publication, and the
 -- stream itself.  A partitioned table depends on its partitions, and a regclass or its kin on every name.
 \ir ../setup.psql
 WITH aliases AS MATERIALIZED (SELECT oid FROM pg_type WHERE oid < 16384 AND typname ~ '^_?(reg|aclitem)'),
@@ -12,7 +12,10 @@ inner_aliases AS MATERIALIZED (
 SELECT name, r.oid, relkind = 'r' AS is_plain, a.*,
        concat_ws(' ', r.oid, relfilenode, (SELECT xmin FROM pg_type WHERE oid = reltype),
            (SELECT xmin FROM pg_namespace WHERE oid = relnamespace),
-           CASE WHEN has_generated THEN (SELECT sum(xmin::text::bigint) FROM pg_proc WHERE oid >= 16384) END,
+           CASE WHEN has_generated THEN (SELECT sum(xmin::text::bigint) FROM (
+               SELECT xmin FROM pg_proc WHERE oid >= 16384 UNION ALL SELECT xmin FROM pg_ts_dict
+               UNION ALL SELECT xmin FROM pg_ts_config_map) f) END,
+           (SELECT sum(indexrelid::bigint) FROM pg_index WHERE indrelid = r.oid AND (indisprimary OR indisreplident)),
            (SELECT sum(xmin::text::bigint) FROM pg_attribute WHERE attrelid = r.oid AND attnum > 0),
            (SELECT sum(xmin::text::bigint) FROM pg_trigger
             WHERE tgrelid = r.oid AND tgname !~ '^syncpool_'),
@@ -21,6 +24,7 @@ SELECT name, r.oid, relkind = 'r' AS is_plain, a.*,
             AND prpubid = (SELECT oid FROM pg_publication WHERE pubname = :'publication')),
            CASE WHEN relkind = 'p' OR has_alias THEN
                (SELECT sum(hashtextextended((oid, relnamespace, relname, CASE WHEN relispartition THEN relfilenode END,
+                                             (SELECT xmin FROM pg_type t WHERE t.oid = reltype),
                                              (SELECT sum(xmin::text::bigint) FROM pg_inherits WHERE inhrelid = oid))::text, 0))
                 FROM pg_class WHERE oid >= 16384 AND relkind NOT IN ('i', 't') AND relpersistence <> 't') END,
            CASE WHEN has_alias THEN (
