@@ -71,6 +71,7 @@ extern void globals_check(Server *source, Server *target, SyncpoolFindings *find
 extern void globals_create_database(Server *source, Server *target);
 extern void globals_give_extensions(Server *from, Server *to);
 extern void globals_note(Server *from, Server *to);
+extern void globals_note_twins(Server *from, Server *to);
 extern bool globals_copy(Server *from, Server *to);
 
 /* carry.c */

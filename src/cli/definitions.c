@@ -159,6 +159,10 @@ remedy(const Pair *pair, const SyncpoolDifference *difference)
 		return psprintf(
 			"The move copies this, unless the database has settings of its own on the %s.  Then set it there after the move, and pass %s.",
 			pair->to->db.label, accept);
+	if (strcmp(difference->kind, "extension member") == 0)
+		return psprintf(
+			"If it was added by hand, run ALTER EXTENSION ... DROP for it.  If it was dropped, do that on both servers.  Or let it stand with %s.",
+			accept);
 	if (pair->to == pair->target && pair->to->state.fenced && !difference->to &&
 		!difference->is_property && !pair->target->state.own_schema &&
 		strcmp(difference->kind, "column") != 0 && difference->subject != SYNCPOOL_OF_ROLE)
@@ -173,15 +177,27 @@ remedy(const Pair *pair, const SyncpoolDifference *difference)
 static void
 check_dropped_roles(const Pair *pair, SyncpoolFindings *findings)
 {
-	SyncpoolResult *roles = fetch(pair->to, "globals/dropped", "ours", pair->to->state.made_roles,
-								  "theirs", pair->from->state.made_roles, "oids",
-								  ask(pair->from, "SELECT array_agg(oid) FROM pg_roles"));
+	SyncpoolResult *roles =
+		fetch(pair->to, "globals/dropped", "ours", pair->to->state.made_roles, "theirs",
+			  pair->from->state.made_roles, "names",
+			  ask(pair->from, "SELECT json_object_agg(oid, rolname) FROM pg_roles"));
 
 	for (int row = 0; row < roles->count; row++)
 	{
 		const char *name = syncpool_get(roles, row, "name");
+		const char *renamed = syncpool_get_or_null(roles, row, "renamed");
 
-		if (!is_accepted(pair->target, "role", name))
+		if (is_accepted(pair->target, "role", name))
+			continue;
+		if (renamed)
+			add_finding(
+				findings, !pair->unprepared,
+				psprintf(
+					"The move renames it, unless the %s needs it or has a role of that name.  Otherwise rename or drop it there, or let it stand with %s.",
+					pair->to->db.label, accept_option("role", name)),
+				"role %s has been renamed to %s on the %s, and not on the %s", name, renamed,
+				pair->from->db.label, pair->to->db.label);
+		else
 			add_finding(findings, !pair->unprepared,
 						psprintf("The move drops it, unless the %s needs it.  Otherwise drop it "
 								 "there, or let it stand with %s.",

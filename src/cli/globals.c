@@ -377,8 +377,10 @@ is_to_be_created(const Role *role, const Globals *to)
 	return !role->twin && !role->left_out && is_free(to, role->name);
 }
 
+/* Unless we are "creating" the missing roles, those that were expected stay so, for their
+ * passwords. */
 static void
-record_roles(const Globals *from, const Globals *to)
+record_roles(const Globals *from, const Globals *to, bool creating)
 {
 	State *state = &to->server->state;
 	StringInfoData list;
@@ -390,8 +392,10 @@ record_roles(const Globals *from, const Globals *to)
 						 role->kept ? role->kept : role->version);
 	foreach_role(from)
 	{
-		if (!role->twin && (role->left_out || is_to_be_created(role, to)))
-			appendStringInfo(&list, ",[0,%u,%d]", role->oid, !role->left_out);
+		if (!role->twin && role->left_out)
+			appendStringInfo(&list, ",[0,%u,0]", role->oid);
+		else if (creating ? is_to_be_created(role, to) : role->expected)
+			appendStringInfo(&list, ",[0,%u,1]", role->oid);
 	}
 	list.data[0] = '[';
 	appendStringInfoChar(&list, ']');
@@ -614,9 +618,8 @@ copy_open_access(Server *from, Server *to)
 	state_save(to);
 }
 
-/* Records on the server that the application has left how its roles are now. */
-void
-globals_note(Server *from_server, Server *to_server)
+static void
+note_roles(Server *from_server, Server *to_server, bool has_moved)
 {
 	Globals from = open_globals(from_server);
 	Globals to = open_globals(to_server);
@@ -624,8 +627,23 @@ globals_note(Server *from_server, Server *to_server)
 	from = read_globals(from, &from, &to);
 	pair_roles(&from, &to, from_server->state.own_schema || to_server->state.own_schema);
 	foreach_role(&to)
-		role->kept = 0;
-	record_roles(&from, &to);
+		role->kept = has_moved ? 0 : role->kept;
+	record_roles(&from, &to, has_moved);
+}
+
+/* Records on the server that the application has left how its roles are now. */
+void
+globals_note(Server *from, Server *to)
+{
+	note_roles(from, to, true);
+}
+
+/* Records the roles that have come to be equal, and changes none. */
+void
+globals_note_twins(Server *from, Server *to)
+{
+	if (to->state.made_roles)
+		note_roles(from, to, false);
 }
 
 /*
@@ -649,7 +667,7 @@ globals_copy(Server *from_server, Server *to_server)
 	pair_roles(&from, &to, own_schema);
 	foreach_role(&from)
 		role->left_out |= only_note && !role->twin;
-	record_roles(&from, &to);
+	record_roles(&from, &to, true);
 	if (only_note)
 		return false;
 
@@ -666,7 +684,7 @@ globals_copy(Server *from_server, Server *to_server)
 			changed = true;
 			pair_roles(&from, &to, own_schema);
 		}
-		record_roles(&from, &to);
+		record_roles(&from, &to, true);
 
 		plan_properties(&from, &to, &changes);
 		if (make_changes(to_server, changes.items + named, changes.count - named) == 0)
@@ -676,7 +694,7 @@ globals_copy(Server *from_server, Server *to_server)
 		idle += changes.count >= before;
 		before = changes.count;
 	}
-	record_roles(&from, &to);
+	record_roles(&from, &to, true);
 	report_failures(to_server, &changes);
 	if (is_ours(role_named(&to, "none")))
 		copy_open_access(from_server, to_server);

@@ -34,6 +34,8 @@ command_verify(Server *source, Server *target)
 		if (guard_objects_written(pair.to))
 			(void) carry_large_objects(&(Carry){.from = pair.from, .to = pair.to});
 	}
+	else
+		globals_note_twins(pair.from, pair.to);
 
 	apply_rules(pair.from, pair.to, SYNCPOOL_AT_STREAM, &findings);
 

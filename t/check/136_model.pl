@@ -163,7 +163,10 @@ push @changes,
 	[ 'GRANT staff TO unused GRANTED BY bob', 'role unused differs' ]) if major_version($pub) >= 16;
 push @changes,
   [ 'ALTER TABLE t RENAME CONSTRAINT t_id_not_null TO has_id',
-	'constraint has_id on public.t is missing' ]
+	'constraint has_id on public.t is missing' ],
+  [ 'ALTER TABLE t RENAME CONSTRAINT has_id TO key_not_null',
+	'constraint has_id on public.t exists only',
+	'constraint key_not_null on public.t is missing' ]
   if major_version($pub) >= 18;
 
 my $before = checksum($pub);

@@ -8,9 +8,7 @@ WITH namespaces AS MATERIALIZED :namespaces,
 rels AS MATERIALIZED (
     SELECT oid FROM pg_class
     WHERE relkind NOT IN ('i', 'I') AND (relnamespace IN (TABLE namespaces)) IS TRUE
-      AND (NOT EXISTS (SELECT FROM :exclusions x, pg_namespace n
-                       WHERE kind = 'table' AND relkind <> 'c' AND n.oid = relnamespace
-                         AND nspname ~ x.schema AND relname ~ x.name)) IS TRUE),
+      AND oid NOT IN (SELECT * FROM :excluded_tables x)),
 indexes AS MATERIALIZED (
     SELECT indexrelid, (indexrelid, indisvalid, indisclustered, indisreplident, indisprimary)::text AS state
     FROM pg_index WHERE (indrelid IN (TABLE rels)) IS TRUE),
@@ -97,7 +95,8 @@ states (state) AS (
     UNION ALL SELECT (setdatabase, setrole, setting)::text FROM pg_db_role_setting, unnest(setconfig) setting
               WHERE setdatabase IN (0, :this_database) AND (setrole = 0 OR setrole IN (SELECT oid FROM roles))
                 AND (setrole <> 0 OR setdatabase = 0 OR setting !~ '^default_transaction_read_only=')
-    UNION ALL SELECT (oid, relacl)::text FROM pg_class WHERE relnamespace = to_regnamespace('information_schema')
+    UNION ALL SELECT (oid, relname, relacl, relowner, reloptions)::text FROM pg_class
+              WHERE relnamespace = to_regnamespace('information_schema')
     UNION ALL SELECT nspacl::text FROM pg_namespace WHERE nspname = 'information_schema'
     UNION ALL SELECT m::text FROM pg_user_mappings m
     UNION ALL SELECT r::text FROM roles r

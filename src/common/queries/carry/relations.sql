@@ -40,12 +40,16 @@ chosen AS MATERIALIZED (
            OR relkind IN ('r', 'p') AND name IN (SELECT json_array_elements_text(:'tables')))
       AND (has_data
 
-           -- A wildcard does not take the sequence from a table whose rows move.
+           -- A wildcard takes only a sequence that goes with rows which are left out.
            OR relkind = 'S' AND NOT in_extension
               AND NOT EXISTS (SELECT FROM :exclusions x
-                              WHERE kind = 'table-data' AND r.relname ~ x.name AND pattern !~ '[*?]')
-              AND EXISTS (SELECT FROM pg_depend JOIN :relations t ON t.oid = refobjid
-                          WHERE (classid, objid, refclassid) = (1259, r.oid, 1259) AND t.has_data)))
+                              WHERE kind = 'table-data' AND r.nspname ~ x.schema AND r.relname ~ x.name
+                                AND pattern !~ '[*?]')
+              AND (SELECT bool_or(has_data) FROM :relations t WHERE t.oid = ANY (ARRAY(
+                       SELECT refobjid FROM pg_depend WHERE (classid, objid, refclassid) = (1259, r.oid, 1259)
+                       UNION ALL
+                       SELECT adrelid FROM pg_depend JOIN pg_attrdef a ON (a.tableoid, a.oid) = (classid, objid)
+                       WHERE (refclassid, refobjid) = (1259, r.oid)))) IS NOT FALSE))
 SELECT name, label, c.oid, relkind::text AS kind, relispopulated AS populated,
        relkind = 'S' AND c.oid IN (SELECT seqrelid FROM pg_sequence WHERE seqcache > 1)
            AND pg_has_role(relowner, 'USAGE')

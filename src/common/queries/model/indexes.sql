@@ -43,7 +43,9 @@ SELECT tableoid || '/' || oid, '1259/' || conrelid, 'constraint',
             ELSE regexp_replace(pg_get_constraintdef(oid), ' NOT VALID$', '')
                  || CASE WHEN contype = 'c' AND (SELECT NOT relispartition FROM pg_class WHERE oid = conrelid)
                          THEN ' INHERITED' ELSE '' END END, NULL,
-       CASE WHEN contype = 'n' AND (NOT conislocal OR conname ~ '_not_null[0-9]*$')
+       CASE WHEN contype = 'n' AND (NOT conislocal OR rtrim(conname, '0123456789') = (
+                SELECT format('%s_%s_not_null', relname, attname) FROM pg_class c JOIN pg_attribute ON attrelid = c.oid
+                WHERE c.oid = conrelid AND attnum = conkey[1]))
             THEN 'optional' END
 FROM pg_constraint
 WHERE contype <> 't' AND (contype <> 'f' OR conparentid = 0)

@@ -28,4 +28,14 @@ FROM json_to_recordset(:'facts') AS f (name name, groups name[]) JOIN :roles g O
                 AND NOT datistemplate AND datname <> :'dbname') d (datname)
 WHERE :with_schema AND datname IS NOT NULL
   AND NOT EXISTS (SELECT FROM pg_auth_members m JOIN pg_roles r ON r.oid = m.member
-                  WHERE roleid = g.oid AND r.rolname = name);
+                  WHERE roleid = g.oid AND r.rolname = name)
+
+-- An earlier migration may have left one behind, which has been dropped on the sender since.
+UNION ALL
+SELECT format('roles that the %s lacks can log in on the %s: %s', :'other', :'label',
+              string_agg(quote_ident(rolname), ', ' ORDER BY rolname)),
+       'They stay as they are.  Drop those that are not wanted.', true
+FROM :roles r
+WHERE rolcanlogin AND oid <> 10 AND rolname <> session_user
+  AND rolname NOT IN (SELECT name FROM json_to_recordset(:'facts') AS f (name name))
+HAVING count(*) > 0;
