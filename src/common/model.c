@@ -39,6 +39,7 @@ static const SyncpoolKind kinds[] = {
 	{"dependency", PROPERTY},
 	{"event trigger"},
 	{"extension"},
+	{"extension member"},
 	{"foreign table", RELATION},
 	{"foreign-data wrapper"},
 	{"function"},
@@ -137,6 +138,27 @@ add_row(Reader *reader, const char *kind, const char *parent_id, const char *def
 	return row;
 }
 
+/* The server qualifies the type json in an identity only where that is no key word. */
+static const char *
+unqualify_json(const char *name)
+{
+	const size_t length = strlen("pg_catalog.");
+	char *result;
+	char *end;
+
+	if (!name || !strstr(name, "pg_catalog.json"))
+		return name;
+	result = end = pstrdup(name);
+	while (*name)
+	{
+		if (strncmp(name, "pg_catalog.json", length + 4) == 0 && strchr(" ,)[", name[length + 4]))
+			name += length;
+		*end++ = *name++;
+	}
+	*end = '\0';
+	return result;
+}
+
 static void
 add_rows(Reader *reader, const SyncpoolResult *result)
 {
@@ -149,7 +171,7 @@ add_rows(Reader *reader, const SyncpoolResult *result)
 						   syncpool_get_or_null(result, i, "definition"));
 
 		row->id = syncpool_get_or_null(result, i, "id");
-		row->object.name = syncpool_get_or_null(result, i, "object");
+		row->object.name = unqualify_json(syncpool_get_or_null(result, i, "object"));
 		for (size_t n = 1; note && n < lengthof(notes); n++)
 		{
 			if (strcmp(note, notes[n]) == 0)
@@ -274,7 +296,8 @@ syncpool_model_read(SyncpoolDb *db, SyncpoolDb *other)
 		add_rows(&reader,
 				 syncpool_query(db, queries[i], "older", older, "newer", newer, "publication",
 								publication, "reads_passwords",
-								syncpool_get(server, 0, "reads_passwords"), "other_roles",
+								syncpool_get(server, 0, "reads_passwords"), "is_superuser",
+								syncpool_get(server, 0, "is_superuser"), "other_roles",
 								syncpool_get(theirs, 0, "excluded_roles"), "other_extensions",
 								syncpool_get(theirs, 0, "extensions"), NULL));
 	read_slices(&reader, syncpool_get_int(server, 0, "locks"));

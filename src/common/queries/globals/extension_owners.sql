@@ -1,5 +1,3 @@
--- The extensions, and their objects, that belong to a role that is no superuser.
+-- The owners of the extensions and of their objects, for give_extensions.sql.
 \ir ../setup.psql
-SELECT extname, NULL AS object, rolname FROM :extensions e JOIN :roles r ON r.oid = extowner WHERE NOT rolsuper
-UNION ALL
-SELECT NULL, object, rolname FROM :member_owners o WHERE rolname IS NOT NULL;
+SELECT object, rolname FROM :member_owners o;

@@ -17,7 +17,8 @@ WITH acls (class, oid, sub, acl, type, owner) AS (
 -- The model has no row for an object of the server's or an extension's, a system column, or a type or
 -- function that comes with another object, so its privileges have a name of their own.
 -- They are measured against those that it was installed with, but for what users' roles got then:
--- that comes from the default privileges of the day, and no dump has it.
+-- that comes from the default privileges of the day, and no dump has it.  Those may have named any
+-- role, so where both servers have the same version of an extension, all its privileges count.
 --
 -- Privileges of a role that is left out count where a dump restores them, if the other server has it.
 privileges (parent, kind, object, acl, base, owner, restored) AS (
@@ -26,7 +27,10 @@ privileges (parent, kind, object, acl, base, owner, restored) AS (
                (SELECT i.type || ' ' || identity FROM pg_identify_object(class, oid, sub) i
                 WHERE schema IS NULL OR to_regnamespace(schema) IN :namespaces
                    OR schema = 'information_schema' AND (class <> 'pg_class'::regclass OR sub <> 0)) END,
-           acl, coalesce(CASE WHEN installed THEN
+           acl, coalesce(CASE WHEN installed AND NOT EXISTS (
+                                  SELECT FROM pg_depend d JOIN pg_extension e ON e.oid = refobjid
+                                  WHERE (classid, objid, deptype) = (class, acls.oid, 'e') AND objid >= 16384
+                                    AND extname || ' ' || extversion = ANY (:'other_extensions')) THEN
                              (SELECT ARRAY(SELECT item FROM unnest(initprivs) item WHERE NOT EXISTS (
                                          SELECT FROM aclexplode(ARRAY[item])
                                          WHERE grantee >= 16384 AND grantee <> grantor))

@@ -1,6 +1,7 @@
 -- What model.c needs to know before it runs the other queries of this folder.
 \ir ../setup.psql
 SELECT has_table_privilege('pg_authid', 'SELECT') AS reads_passwords,
+       current_setting('is_superuser')::bool AS is_superuser,
        EXISTS (SELECT FROM pg_extension WHERE extname = 'pg_syncpool') AS has_pool,
 
        -- Printing a query locks its relations until the transaction ends.

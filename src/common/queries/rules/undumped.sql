@@ -3,8 +3,8 @@
 WITH found (classid, objid, place, remedy) AS (
     SELECT classid, objid, format('has been added to extension "%s"', extname),
            format('Run ALTER EXTENSION %I DROP for it', extname)
-    FROM :members m
-    WHERE age(xmin) < extension_age AND NOT is_native
+    FROM :members m, LATERAL (SELECT m.xmin, m.cmin) o
+    WHERE :is_by_hand AND NOT is_native
       AND NOT EXISTS (SELECT FROM pg_depend d WHERE (classid, objid, deptype) = (m.classid, m.objid, 'i')
                         AND (d.xmin = m.xmin OR classid = 'pg_type'::regclass))
       AND (classid <> 'pg_class'::regclass OR objid IN (SELECT oid FROM :relations r))
