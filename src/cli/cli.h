@@ -117,6 +117,7 @@ extern void query_set_callbacks(Server *server);
 extern SyncpoolResult *select_rows(Server *server, const char *format, ...)
 	pg_attribute_printf(2, 3);
 extern void run(Server *server, const char *format, ...) pg_attribute_printf(2, 3);
+extern void run_beside_stream(Server *server, const char *format, ...) pg_attribute_printf(2, 3);
 extern char *ask(Server *server, const char *format, ...) pg_attribute_printf(2, 3);
 extern bool holds(Server *server, const char *format, ...) pg_attribute_printf(2, 3);
 extern PGresult *attempt(Server *server, const char *format, ...) pg_attribute_printf(2, 3);

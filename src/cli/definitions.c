@@ -68,7 +68,8 @@ find_differences(const Pair *pair, SimpleStringList *parked)
 	if (trying)
 	{
 		*parked = (SimpleStringList){0};
-		run(to, "BEGIN; %s", unpark);
+		run(to, "BEGIN");
+		run_beside_stream(to, "%s", unpark);
 	}
 	ours = read_model(to, pair->from);
 	if (trying)

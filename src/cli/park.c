@@ -161,9 +161,10 @@ unpark_checks_sql(Server *server, SimpleStringList *names)
 static void
 note_parked(const char *sql, const SyncpoolResult *theirs, Server *to, Parked which)
 {
-	run(to, "%s; %s; %s; SELECT " OWN_SCHEMA ".note_parked(%s, %s, false)", sql, own_schema_sql(to),
-		sql_of(to, "program/note_parked"), literal(syncpool_result_json(theirs)),
-		which & PARKED_FOR_COPY ? "true" : "false");
+	run_beside_stream(to, "%s; %s; %s; SELECT " OWN_SCHEMA ".note_parked(%s, %s, false)", sql,
+					  own_schema_sql(to), sql_of(to, "program/note_parked"),
+					  literal(syncpool_result_json(theirs)),
+					  which & PARKED_FOR_COPY ? "true" : "false");
 }
 
 /* What the replay of schema changes needs to park, and to note that.  It takes a superuser. */

@@ -12,6 +12,7 @@
 
 #include "cli.h"
 
+#define SQLSTATE_DEADLOCK_DETECTED "40P01"
 #define SQLSTATE_INTERNAL_ERROR "XX000"
 #define CATALOG_TRIES 20
 
@@ -233,6 +234,30 @@ run(Server *server, const char *format, ...)
 
 	FORMAT_INTO(&sql);
 	PQclear(require_success(server, execute(server, sql.data)));
+	pfree(sql.data);
+}
+
+/*
+ * Like run(), for statements that lock several tables.  The apply worker may take them
+ * in another order, so after a deadlock we begin again.  The caller must hold none yet.
+ */
+void
+run_beside_stream(Server *server, const char *format, ...)
+{
+	bool in_transaction = PQtransactionStatus(server->conn) != PQTRANS_IDLE;
+	StringInfoData sql;
+	PGresult *result;
+
+	FORMAT_INTO(&sql);
+	if (in_transaction)
+		run(server, "SAVEPOINT beside_stream");
+	while (failed_with(result = execute(server, sql.data), SQLSTATE_DEADLOCK_DETECTED))
+	{
+		PQclear(result);
+		if (in_transaction)
+			run(server, "ROLLBACK TO beside_stream");
+	}
+	PQclear(require_success(server, result));
 	pfree(sql.data);
 }
 

@@ -137,7 +137,7 @@ admin($m, 'source', 'ALTER TABLE orders ADD note text');
 sql($m->{target}, 'ALTER DATABASE shop CONNECTION LIMIT -1');
 my $client = session_of('target', 'app');
 $pid = $client->query_safe('SELECT pg_backend_pid()');
-cli_ok($m, 'rollback', 0, qr/target is closed/, 'the next run');
+cli_ok($m, 'rollback --accept=written:public.orders', 0, qr/target is closed/, 'the next run');
 is(sql($m->{target}, "SELECT count(*) FROM pg_stat_activity WHERE pid = $pid"),
 	0, 'ends the session of a client that was let in meanwhile');
 $client->{run}->kill_kill;

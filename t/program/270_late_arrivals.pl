@@ -175,10 +175,27 @@ like(
 is(admin($m, 'source', 'SELECT length(lo_get(6000))'), 5, 'can still be saved');
 
 begin_with(<<~'SQL');
+	CREATE TABLE a (n int);
+	CREATE TABLE b (n int);
+	CREATE FUNCTION pass() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NEW; END';
+	CREATE TRIGGER pass BEFORE INSERT ON a FOR EACH ROW EXECUTE FUNCTION pass();
+	CREATE TRIGGER pass BEFORE INSERT ON b FOR EACH ROW EXECUTE FUNCTION pass();
+	ALTER TABLE a ENABLE ALWAYS TRIGGER pass;
+	ALTER TABLE b ENABLE ALWAYS TRIGGER pass;
 	CREATE TABLE audit (tag text);
 	CREATE FUNCTION audit() RETURNS event_trigger LANGUAGE plpgsql
 		AS 'BEGIN INSERT INTO public.audit VALUES (TG_TAG); END';
 	SQL
+
+# This session takes its locks as the apply worker might.
+$blocker = open_session($m->{target}, db => 'shop');
+$blocker->query_safe("SET deadlock_timeout = '3s'; BEGIN; LOCK b IN ROW EXCLUSIVE MODE");
+$process = start_cli($m, 'verify');
+wait_sql($m->{target}, 'SELECT count(*) FROM pg_locks WHERE NOT granted', 1);
+$blocker->query('LOCK a IN ROW EXCLUSIVE MODE');
+$blocker->quit;
+like(join(' ', finish_cli($process)), qr/\A0 .*has the same/s, 'verify outlasts a deadlock');
+
 admin($m, $_, <<~'SQL') for qw(source target);
 	CREATE EVENT TRIGGER audit ON ddl_command_end EXECUTE FUNCTION audit();
 	ALTER EVENT TRIGGER audit ENABLE ALWAYS;
