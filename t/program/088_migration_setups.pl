@@ -96,6 +96,7 @@ sql($source, 'ALTER ROLE mover PASSWORD NULL');
 # An extension of our own, made in the catalog, since we may install no files.  The
 # target gets the rows that its script would bring.
 my $extension = <<~'SQL';
+	BEGIN;
 	CREATE EXTENSION citext;
 	CREATE TABLE units (name text PRIMARY KEY, built_in bool);
 	CREATE TABLE constants (name text PRIMARY KEY);
@@ -105,6 +106,7 @@ my $extension = <<~'SQL';
 	ALTER EXTENSION citext ADD TABLE constants;
 	UPDATE pg_extension SET extconfig = ARRAY['units'::regclass::oid],
 		extcondition = '{WHERE NOT built_in}' WHERE extname = 'citext';
+	COMMIT;
 	SQL
 my $odd = { %$m, db => 'Shop 2' };
 my $latin = { %$m, db => 'latin' };
