@@ -298,6 +298,10 @@ read_unguarded(Server *from, Server *to)
 	int count;
 
 	list_relations(&carry, "[]", false);
+
+	/* The application may have dropped or renamed one on the other server. */
+	for (int row = 0; row < carry.lists[FROM]->count; row++)
+		carry.relations[row] = (Carried){{carry.lists[FROM], carry.lists[FROM]}, {row, row}};
 	count = choose(&carry, "S", &sequences);
 	read_sequences(&carry, sequences, count, false);
 	objects_read_sender(&carry);
@@ -344,9 +348,10 @@ relations_checksum(const Carry *carry, const char *kinds)
 	for (int i = 0; i < count; i++)
 	{
 		const char *version = unguarded_version(relations[i]);
+		char *text = psprintf("%s %s", carried_text(relations[i], FROM, "name"),
+							  version ? version : "");
 
-		sum += hash_bytes_extended((const unsigned char *) version, version ? strlen(version) : 0,
-								   atooid(carried_text(relations[i], FROM, "oid")));
+		sum += hash_bytes_extended((unsigned char *) text, (int) strlen(text), 0);
 	}
 	return psprintf(UINT64_FORMAT, sum);
 }
@@ -360,39 +365,22 @@ carry_checksums(const Carry *carry)
 					   psprintf(UINT64_FORMAT, objects_checksum(carry))};
 }
 
-static void
-report_written(const Pair *pair, const char *what, SyncpoolFindings *findings)
-{
-	const char *all = psprintf("%ss", what);
-
-	if (!is_accepted(pair->target, "written", all))
-		add_finding(findings, true,
-					psprintf("Save what you need of that.  Then %s lets the writes stand.",
-							 accept_option("written", all)),
-					"a %s has been written to on the %s, which is closed", what,
-					pair->to->db.label);
-}
-
 /*
  * Stands in for carry_audit(), if the move that has closed the receiving server did not get
  * that far.  Crash recovery advances sequences, so after that they tell nothing.
  */
 bool
-carry_audit_later(const Pair *pair, SyncpoolFindings *findings)
+carry_audit_later(const Pair *pair)
 {
 	const Checksums *then = &pair->from->state.carried;
-	Carry carry;
-	Checksums present;
+	Carry carry = read_unguarded(pair->to, pair->from);
+	Checksums present = carry_checksums(&carry);
 
-	if (!then->objects || !pair->to->state.stopped_by)
-		return false;
-	carry = read_unguarded(pair->to, pair->from);
-	present = carry_checksums(&carry);
 	if (strcmp(then->last_crash, present.last_crash) == 0 &&
 		strcmp(then->sequences, present.sequences) != 0)
-		report_written(pair, "sequence", findings);
+		audit_remember(pair->to, "written", "sequences");
 	if (strcmp(then->views, present.views) != 0)
-		report_written(pair, "materialized view", findings);
+		audit_remember(pair->to, "written", "materialized views");
 	return strcmp(then->objects, present.objects) != 0;
 }
 

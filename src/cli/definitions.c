@@ -174,6 +174,17 @@ remedy(const Pair *pair, const SyncpoolDifference *difference)
 					pair->to->db.label, accept);
 }
 
+/* Whether to report a difference that has not been accepted. */
+static bool
+counts(const Pair *pair, const char *kind, const char *object)
+{
+	if (pair->scrutiny == REMEMBERED)
+		return audit_has_found(pair->from, kind, object);
+	if (pair->scrutiny != EVERY_DIFFERENCE)
+		audit_remember(pair->from, kind, object);
+	return true;
+}
+
 /* A role that only the receiver has is no difference, unless the sender has had it too. */
 static void
 check_dropped_roles(const Pair *pair, SyncpoolFindings *findings)
@@ -187,24 +198,20 @@ check_dropped_roles(const Pair *pair, SyncpoolFindings *findings)
 	{
 		const char *name = syncpool_get(roles, row, "name");
 		const char *renamed = syncpool_get_or_null(roles, row, "renamed");
+		const char *hint;
 
-		if (is_accepted(pair->target, "role", name))
+		if (is_accepted(pair->target, "role", name) || !counts(pair, "role", name))
 			continue;
-		if (renamed)
-			add_finding(
-				findings, !pair->unprepared,
-				psprintf(
-					"The move renames it, unless the %s needs it or has a role of that name.  Otherwise rename or drop it there, or let it stand with %s.",
-					pair->to->db.label, accept_option("role", name)),
-				"role %s has been renamed to %s on the %s, and not on the %s", name, renamed,
-				pair->from->db.label, pair->to->db.label);
-		else
-			add_finding(findings, !pair->unprepared,
-						psprintf("The move drops it, unless the %s needs it.  Otherwise drop it "
-								 "there, or let it stand with %s.",
-								 pair->to->db.label, accept_option("role", name)),
-						"role %s has been dropped on the %s, and not on the %s", name,
-						pair->from->db.label, pair->to->db.label);
+		hint = psprintf("%s it on the %s, or let it stand with %s.",
+						renamed ? "Rename or drop" : "Drop", pair->to->db.label,
+						accept_option("role", name));
+		if (pair->scrutiny == EVERY_DIFFERENCE)
+			hint = psprintf("The move does the same, unless the role is needed%s.  %s",
+							renamed ? " or the name is taken" : "", hint);
+		add_finding(findings, !pair->unprepared, hint,
+					"role %s has been %s on the %s, and not on the %s", name,
+					renamed ? psprintf("renamed to %s", renamed) : "dropped", pair->from->db.label,
+					pair->to->db.label);
 	}
 }
 
@@ -230,37 +237,32 @@ check_rounding(const Pair *pair, SyncpoolFindings *findings)
 	}
 }
 
-/*
- * Reports each difference that has not been accepted, and returns a list of those that
- * are errors, or NULL.  Such a list may be given as the only ones to report.
- */
-char *
-definitions_compare_some(const Pair *pair, const char *chosen, SyncpoolFindings *findings)
+/* Reports each difference that has not been accepted. */
+void
+definitions_compare(const Pair *pair, SyncpoolFindings *findings)
 {
 	SimpleStringList parked = {0};
 	SyncpoolDifferences differences;
-	StringInfoData reported;
 
 	set_activity("comparing the definitions");
-	initStringInfo(&reported);
-	if (!chosen)
+	if (pair->scrutiny != REMEMBER_SCHEMA)
 		check_dropped_roles(pair, findings);
-	if (!chosen && pair->to->state.own_schema)
+	if (pair->scrutiny == EVERY_DIFFERENCE && pair->to->state.own_schema)
 		check_rounding(pair, findings);
 	differences = find_differences(pair, &parked);
 	for (int i = 0; i < differences.count; i++)
 	{
 		const SyncpoolDifference *difference = &differences.items[i];
-		const char *name = psprintf("%s:%s", difference->kind, difference->object);
-		int errors = findings->errors;
 		const char *problem;
 
-		if ((chosen && !strstr(chosen, psprintf("\n%s\n", name))) ||
+		if ((pair->scrutiny == REMEMBER_SCHEMA && difference->subject >= SYNCPOOL_OF_DATABASE) ||
 			is_accepted(pair->target, difference->kind, difference->object) ||
 			stays_behind(pair->from, difference) ||
 			(!loses_data(difference) &&
 			 is_accepted(pair->target, AS_FOUND, digest_of(pair, difference))) ||
-			simple_string_list_member(&parked, name))
+			simple_string_list_member(&parked,
+									  psprintf("%s:%s", difference->kind, difference->object)) ||
+			!counts(pair, difference->kind, difference->object))
 			continue;
 		problem = syncpool_difference_problem(difference, pair->from->db.label, pair->to->db.label);
 
@@ -277,16 +279,7 @@ definitions_compare_some(const Pair *pair, const char *chosen, SyncpoolFindings 
 		else
 			syncpool_add_finding(findings, SYNCPOOL_ERROR, "definition", problem,
 								 remedy(pair, difference));
-		if (findings->errors > errors)
-			appendStringInfo(&reported, "\n%s\n", name);
 	}
-	return reported.len > 0 ? reported.data : NULL;
-}
-
-void
-definitions_compare(const Pair *pair, SyncpoolFindings *findings)
-{
-	(void) definitions_compare_some(pair, NULL, findings);
 }
 
 /* At the first run of migrate --no-schema, prints what differs, and lets it stand as it is. */

@@ -67,7 +67,7 @@ fence_lift_sql(Server *server)
 	state->fenced = state->guarded = false;
 	state->open_limit = state->timeline = 0;
 	state->open_read_only = state->stopped_by = state->verified = state->counters = NULL;
-	state->objects = state->leader = state->redefined = NULL;
+	state->objects = state->leader = state->late = NULL;
 	return sql;
 }
 

@@ -142,8 +142,9 @@ guard_note_write(Server *server, const char *relid)
 }
 
 /*
- * Large objects can have no trigger, so the state has a checksum of the row versions
- * of their list, and then one of those of their contents, if we may see them.
+ * Large objects can have no trigger, so the state has a checksum of their list, and then
+ * one of the row versions of their contents.  If we may not see those, the list's stand in;
+ * otherwise not, since a followed REASSIGN OWNED changes them.
  */
 static char *
 objects_version(Server *server, bool with_contents)
@@ -151,10 +152,11 @@ objects_version(Server *server, bool with_contents)
 	const char *contents = "SELECT concat(sum(hashoidextended(loid, xmin::text::bigint)), ';')"
 						   " FROM pg_largeobject";
 
-	return ask(server,
-			   "SELECT concat(sum(hashoidextended(oid, xmin::text::bigint)), ';', (%s))"
-			   " FROM pg_largeobject_metadata",
-			   with_contents && server->superuser ? contents : "NULL");
+	return ask(
+		server,
+		"SELECT concat(sum(hashoidextended(oid, %s)), ';', (%s)) FROM pg_largeobject_metadata",
+		server->superuser ? "0" : "xmin::text::bigint",
+		with_contents && server->superuser ? contents : "NULL");
 }
 
 char *

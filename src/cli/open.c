@@ -48,6 +48,12 @@ require_completion(Server *server, Server *other)
 		refuse(psprintf("Run \"pg_syncpool %s\" again first.", command_names[move]),
 			   "database \"%s\" has moved to the %s, and \"%s\" has yet to follow",
 			   server->state.leader, other->db.label, server->dbname);
+
+	/* It has yet to look for late writes, which we could undo.  finish looks by itself. */
+	if (options.command != move && options.command != COMMAND_FINISH &&
+		server->state.phase == PHASE_STANDBY && server->state.stopped_by)
+		refuse(psprintf("Run \"pg_syncpool %s\" again first.", command_names[move]),
+			   "the %s has not run to its end", command_names[move]);
 }
 
 /*

@@ -74,10 +74,9 @@ check_readiness(Move *move)
 	const Pair *pair = &move->pair;
 	SyncpoolFindings findings = {0};
 
-	/* It has yet to look for writes, which we would undo. */
-	if (pair->to->is_source && pair->to->state.stopped_by)
-		refuse("Run \"pg_syncpool switchover\" again first.",
-			   "the switchover has not run to its end");
+	/* Copying the roles or the sequences would undo what it has found. */
+	audit_recall(pair, &findings);
+	refuse_on_errors(pair, &findings);
 	if (pair->to->state.phase == PHASE_STANDBY)
 	{
 		/* A schema change may be waiting for a role's new name or privileges. */

@@ -9,6 +9,15 @@
 
 typedef struct Inexact Inexact;
 
+/* Which differences of definitions count.  All but the first are for audit(). */
+typedef enum Scrutiny
+{
+	EVERY_DIFFERENCE,
+	REMEMBER_ALL,	 /* and they go into the state of "from" */
+	REMEMBER_SCHEMA, /* likewise, but a hook may change roles and the database's settings */
+	REMEMBERED		 /* only those */
+} Scrutiny;
+
 /* One direction of one migration. */
 typedef struct Pair
 {
@@ -17,6 +26,7 @@ typedef struct Pair
 	Server *target;	  /* one of those; it remembers what is accepted */
 	Inexact *inexact; /* in a move; see inexact.c */
 	bool unprepared;  /* a move has yet to copy the roles and settings */
+	Scrutiny scrutiny;
 } Pair;
 
 static inline Pair
@@ -42,19 +52,20 @@ typedef struct Versions
 
 /* definitions.c */
 extern void definitions_compare(const Pair *pair, SyncpoolFindings *findings);
-extern char *definitions_compare_some(const Pair *pair, const char *chosen,
-									  SyncpoolFindings *findings);
 extern void definitions_accept_first(Server *source, Server *target);
 extern void definitions_ask_version(Server *server, bool sends);
 extern char *definitions_collect_version(Server *server);
 extern Versions definitions_versions(const Pair *pair);
 
 /* audit.c */
+extern void audit_remember(Server *closed, const char *kind, const char *object);
+extern bool audit_has_found(const Server *closed, const char *kind, const char *object);
+extern void audit_recall(const Pair *pair, SyncpoolFindings *findings);
 extern SyncpoolResult *audit(const Pair *pair, const Carry *carry, const char *version,
 							 SyncpoolFindings *findings);
 
 /* carry.c */
-extern bool carry_audit_later(const Pair *pair, SyncpoolFindings *findings);
+extern bool carry_audit_later(const Pair *pair);
 
 /* contents.c */
 extern void contents_compare(const Pair *pair, const Tables *tables, VerifyLevel level,

@@ -56,7 +56,7 @@ static const struct Key
 			{KEY(INT, timeline)},
 			{KEY(JSON, counters)},
 			{KEY(TEXT, objects)},
-			{KEY(TEXT, redefined)},
+			{KEY(TEXT, late)},
 			{KEY(BOOL, following)},
 			{KEY(TEXT, accepted)},
 			{KEY(BOOL, own_extension)},

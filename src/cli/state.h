@@ -61,7 +61,7 @@ typedef struct State
 	int timeline;	 /* timeline_of() at that time */
 	Json counters;	 /* the stray writes here that are accounted for; see guard.c */
 	char *objects;	 /* likewise, the version of the large objects */
-	char *redefined; /* what audit() has found: lines of KIND:OBJECT */
+	char *late;		 /* what audit() has found: lines of KIND:OBJECT */
 	bool following;	 /* the other server's schema changes are replayed here */
 
 	/* Target only */

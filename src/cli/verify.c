@@ -41,7 +41,8 @@ command_verify(Server *source, Server *target)
 
 	/* The contents come first, since that waits for the schema changes that are under way. */
 	tables = tables_list(pair.from);
-	contents_compare(&pair, tables, VERIFY_ALL, &findings);
+	if (!has_error(&findings, "disabled"))
+		contents_compare(&pair, tables, VERIFY_ALL, &findings);
 	definitions_compare(&pair, &findings);
 	readiness_check_tables(pair.to, pair.to == target, tables_list(pair.from), &findings);
 	print_findings(&findings);

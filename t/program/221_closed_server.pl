@@ -146,11 +146,13 @@ my $process = suspend_cli($m, 'one-committed', 'switchover');
 admin($m, 'source', "SELECT nextval('tickets'), lo_unlink(5000); REVOKE ALL ON tickets FROM app");
 $process->{harness}->signal('KILL');
 finish_cli($process);
-cli_ok($m, 'finish', 2, qr/a sequence.*large objects/s, 'finish after a kill');
+cli_ok($m, 'finish', 2, qr/large objects.*a sequence/s, 'finish after a kill');
 cli_ok(
 	$m, 'switchover', 1,
-	qr/a sequence.*large objects.*privileges of sequence public.tickets/s,
+	qr/large objects.*a sequence.*privileges of sequence public.tickets/s,
 	'and the next run');
+cli_ok($m, 'finish', 2, qr/large objects.*a sequence.*privileges/s,
+	'after which all is remembered');
 
 # Crash recovery advances a sequence, which is no write.
 $m = new_migration();

@@ -56,8 +56,8 @@ cli_ok($all, 'rollback', 0, qr/takes them again/, 'before the first commit, it c
 open_ok('source source', 'for all');
 
 killed('one-committed', 'switchover');
-cli_ok($all, $_, 2, qr/"store" has yet to follow/, "after the first commit, $_ refuses")
-  for qw(rollback finish);
+cli_ok($all, 'rollback', 2, qr/switchover" again/, 'after the first commit, rollback refuses');
+cli_ok($all, 'finish', 2, qr/"store" has yet to follow/, 'as does finish');
 cli_ok($databases[1], 'finish', 2, qr/switchover" again/, 'and so does a command for that one');
 open_ok('target none', 'which changes nothing');
 cli_ok($all, 'switchover --reverse', 0, qr/writes now/, 'the remedy');

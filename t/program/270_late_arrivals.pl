@@ -86,6 +86,9 @@ cli_ok($m, 'verify --repair', 0, qr/has the same/, 'the remedy');
 cli_ok($m, 'rollback', 0, qr/writes now/, 'rollback');
 
 begin_with('');
+admin($m, 'target', 'ALTER SUBSCRIPTION migrate_shop DISABLE');
+cli_ok($m, 'verify', 1, qr/ENABLE/i, 'verify does not wait for a disabled subscription');
+admin($m, 'target', 'ALTER SUBSCRIPTION migrate_shop ENABLE');
 like(
 	disturbed(
 		'switchover --reverse',
@@ -129,6 +132,29 @@ cli_ok(
 	'the late DDL is remembered, and no other');
 admin($m, 'target', 'ALTER TABLE guarded FORCE ROW LEVEL SECURITY');
 cli_ok($m, 'finish', 0, qr/is removed/, 'finish, though the source lacks a constrained column');
+
+begin_with('CREATE SEQUENCE tickets; CREATE ROLE fired LOGIN; CREATE ROLE reader;'
+	  . 'SELECT lo_create(5000); GRANT SELECT ON LARGE OBJECT 5000 TO reader');
+kill_at('one-committed', qw(switchover --reverse));
+admin($m, 'target', 'DROP SEQUENCE tickets; DROP OWNED BY reader');
+cli_ok($m, 'verify', 2, qr/switchover has not run to its end/, 'verify after a kill');
+cli_ok($m, 'switchover', 0, qr/follows the target/, 'a deployment on the target is no late write');
+like(
+	disturbed(
+		'rollback --reverse',
+		'before-commit', sub { admin($m, 'target', 'DROP ROLE fired; ALTER ROLE reader CREATEDB') }
+	),
+	qr/\A1 .*role fired.*role reader/s,
+	'late changes of roles');
+cli_ok($m, $_, 2, qr/role fired.*role reader/s, "$_ does not undo them") for qw(finish switchover);
+admin($m, 'source', 'DROP ROLE fired; ALTER ROLE reader CREATEDB');
+
+my $hook = sprintf q{psql -d '%s dbname=shop' -c '%s'}, $m->{source}->connstr,
+  'BEGIN READ WRITE; ALTER ROLE app NOLOGIN; GRANT SELECT ON orders TO reader; COMMIT';
+like(
+	join(' ', cli($m, 'switchover', "--after-switch=$hook")),
+	qr/\A1 (?!.*role app).*privileges of table public.orders/s,
+	'DDL while the hook runs is named, but not a change of a role');
 
 begin_with(
 	'CREATE TABLE prices (n numeric NOT NULL); INSERT INTO prices VALUES (1.0), (1.00);'

@@ -8,15 +8,18 @@ DROP FUNCTION IF EXISTS syncpool_migration.guard_ddl CASCADE;
 CREATE FUNCTION syncpool_migration.guard_ddl() RETURNS event_trigger LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET syncpool_migration.subscription = :'subscription' AS $$
 BEGIN
-    IF current_setting('syncpool_migration.writer', true) = 'on'
-       OR NOT EXISTS (SELECT FROM syncpool_migration.armed) THEN
+    IF current_setting('syncpool_migration.writer', true) = 'on' OR TG_TAG !~ 'SUBSCRIPTION' AND NOT EXISTS (
+        SELECT FROM pg_trigger WHERE tgenabled IN ('A', 'R') AND tgname !~ '^syncpool_' AND age(xmin) <= 0) THEN
+        RETURN;
+
+    -- Only now, since the lock on the view would keep us from dropping it.
+    ELSIF NOT EXISTS (SELECT FROM syncpool_migration.armed) THEN
         RETURN;
     ELSIF TG_TAG ~ 'SUBSCRIPTION' THEN
         PERFORM syncpool_migration.note_write(srrelid)
         FROM pg_subscription_rel JOIN pg_subscription s ON s.oid = srsubid
         WHERE subenabled AND subname <> current_setting('syncpool_migration.subscription');
-    ELSIF EXISTS (SELECT FROM pg_trigger
-                  WHERE tgenabled IN ('A', 'R') AND tgname !~ '^syncpool_' AND age(xmin) <= 0) THEN
+    ELSE
         ALTER EVENT TRIGGER syncpool_fence_end ENABLE ALWAYS;
     END IF;
 END
