@@ -55,8 +55,10 @@ describe_wait(Server *to)
 		return psprintf("%s, whose apply worker is failing: %s", waiting, error);
 	if (!holds(to, "SELECT true FROM pg_stat_subscription WHERE subname = %s AND pid IS NOT NULL",
 			   literal(to->subscription)))
-		return psprintf("%s, whose apply worker is not running; that server's log says why",
-						waiting);
+		return psprintf(
+			"%s, whose apply worker is not running; that server's log says why, and "
+			"a row that is in its way can be deleted after SET session_replication_role = replica",
+			waiting);
 	return waiting;
 }
 

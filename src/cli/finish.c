@@ -165,22 +165,40 @@ choose_kept(Server *source, Server *target)
 	return kept;
 }
 
+/* For a server that has followed another, which is lost. */
+static void
+warn_of_stale_data(Server *server)
+{
+	SyncpoolResult *subscribed = fetch(server, "program/subscribed");
+	const Tables *tables = tables_list(server);
+
+	for (const Table *table = tables->items; table < tables->items + tables->count; table++)
+	{
+		int row = syncpool_find_row(subscribed, "name", table->name);
+
+		if (row < 0 || !syncpool_get_bool(subscribed, row, "ready"))
+			pg_log_warning(
+				"table \"%s\" has not been replicated, so its rows may be old or missing",
+				table->label);
+	}
+	pg_log_warning(
+		"the %s's roles, passwords, sequences, large objects and materialized views are as old as the "
+		"last migrate, switchover or rollback",
+		server->db.label);
+	pg_log_warning_hint("Advance the sequences with setval() before the application writes.");
+}
+
 static void
 remove_migration(Server *source, Server *target, Server *kept)
 {
 	Server *retired = kept == source ? target : source;
 	Server *alone = has_state(kept) ? kept : retired; /* unless they are paired */
 	bool paired = has_state(source) && has_state(target);
+	bool is_ours = has_state(retired);
 
 	forbid_refusal();
 	if (!paired && alone->state.phase == PHASE_STANDBY)
-	{
-		pg_log_warning(
-			"the %s's sequences, large objects, materialized views and tables that are not replicated "
-			"are as old as the last migrate, switchover or rollback",
-			alone->db.label);
-		pg_log_warning_hint("Advance the sequences with setval() before the application writes.");
-	}
+		warn_of_stale_data(alone);
 	if (has_state(kept))
 		phase_enter(kept, PHASE_KEPT);
 	if (has_state(retired))
@@ -203,9 +221,9 @@ remove_migration(Server *source, Server *target, Server *kept)
 
 	printf("Migration \"%s\" is removed.  The current data is on the %s.\n", source->publication,
 		   kept->db.label);
-	if (!retired->missing && fence_stands(retired))
+	if (is_ours && fence_stands(retired))
 		printf("The %s stays closed to the application.\n", retired->db.label);
-	else if (!retired->missing)
+	else if (is_ours)
 		pg_log_warning("the %s accepts connections, and what is written there stays there",
 					   retired->db.label);
 }

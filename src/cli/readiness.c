@@ -21,6 +21,7 @@ void
 readiness_check_tables(Server *to, bool forward, const Tables *tables, SyncpoolFindings *findings)
 {
 	SyncpoolResult *subscribed = fetch(to, "program/subscribed");
+	bool only_telling = options.command == COMMAND_STATUS || options.command == COMMAND_VERIFY;
 	const char *example = NULL;
 	int count = 0;
 
@@ -28,6 +29,10 @@ readiness_check_tables(Server *to, bool forward, const Tables *tables, SyncpoolF
 	{
 		int row = syncpool_find_row(subscribed, "name", table->name);
 
+		if (only_telling && !forward && !table->published && !table->obstacle)
+			add_finding(findings, false,
+						"A rollback copies it whole, if the target is still there.",
+						"table \"%s\" is not replicated to the source", table->label);
 		if (table->published ? row >= 0 && syncpool_get_bool(subscribed, row, "ready") &&
 								   members_include(to, table) :
 							   table->obstacle || !forward)

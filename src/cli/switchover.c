@@ -496,6 +496,8 @@ hand_over(Migration *migrations, int count, bool forward)
 		exit_status = EXIT_FAILURE;
 	foreach_move()
 		conclude(move);
+	if (pending)
+		databases_confirm(run_state.moves->pair.from);
 }
 
 static void

@@ -69,8 +69,7 @@ deploy($m, <<~'SQL');
 	SQL
 is_deeply([ await_replay($m) ], [], 'it follows changes of what is parked');
 my @schema = qw(--schema-only --no-publications --no-subscriptions --exclude-table=caf*);
-my $expected =
-  dump_of($m, 'target', @schema) =~ s/^ +(?:WHEN TAG|EXECUTE FUNCTION syncpool).*\n//mgr;
+my $expected = dump_of($m, 'target', @schema);
 
 admin($m, 'source', 'ALTER SUBSCRIPTION migrate_shop_back DISABLE');
 $m->{options} = [ '--target=' . $target->connstr('postgres') ];

@@ -200,6 +200,28 @@ like(
 	'a stray object in the copy');
 is(admin($m, 'source', 'SELECT length(lo_get(6000))'), 5, 'can still be saved');
 
+begin_with('');
+cli_ok($m, 'switchover --reverse', 0, qr/follows the target/, 'switchover');
+admin($m, 'target', 'CREATE TABLE spare (n int)');
+wait_sql($m->{source}, "SELECT to_regclass('spare')", 'spare', db => 'shop');
+admin($m, 'source', 'DROP TABLE spare; CREATE TABLE spare AS SELECT 1 AS n');
+admin($m, 'target', 'DROP TABLE spare');
+wait_sql($m->{source}, "SELECT to_regclass('spare') IS NULL", 't', db => 'shop');
+cli_ok($m, 'finish', 2, qr/dropped table/, 'the rows of a table that was made by hand');
+cli_ok($m, 'verify --repair', 0, qr/has the same/, 'the remedy');
+
+admin($m, 'target', 'ALTER TABLE orders ADD token uuid DEFAULT gen_random_uuid()');
+wait_sql($m->{source}, "SELECT count(*) FROM pg_attribute WHERE attname = 'token'", 1,
+	db => 'shop');
+is(admin($m, 'source', 'SELECT count(*) FROM orders'),
+	1, 'a table that leaves the way back keeps its rows');
+cli_ok($m, 'status', 0, qr/"public.orders" is not replicated to the source/, 'status names it');
+admin($m, 'source', 'ALTER SUBSCRIPTION migrate_shop_back DISABLE');
+like(
+	join(' ', cli($m, qw(finish --lift-fence), '--target=' . $m->{target}->connstr('postgres'))),
+	qr/\A0 .*"public.orders" has not been replicated/s,
+	'as does finish without the target');
+
 begin_with(<<~'SQL');
 	CREATE TABLE a (n int);
 	CREATE TABLE b (n int);

@@ -64,13 +64,15 @@ CREATE FUNCTION syncpool_migration.is_behind(rel regclass, named boolean) RETURN
 $$;
 
 -- Runs a statement.  A table that is to be copied is emptied first, and one that is behind if its
--- rows make the statement fail.
+-- rows make the statement fail.  The source keeps those of a table that leaves, in case the target is lost.
 CREATE FUNCTION syncpool_migration.run_on_rows(change jsonb, statement text, settings text[]) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     is_target boolean := (SELECT is_target FROM syncpool_migration.link);
     named regclass[] := ARRAY(SELECT rel FROM syncpool_migration.tables(change));
-    stale regclass[] := ARRAY(SELECT rel FROM syncpool_migration.tables(change) WHERE action IS NOT NULL);
+    kept regclass[] := ARRAY(SELECT rel FROM syncpool_migration.tables(change) WHERE action = 'leave' AND NOT is_target);
+    stale regclass[] := ARRAY(SELECT rel FROM syncpool_migration.tables(change)
+                              WHERE action IS NOT NULL AND rel <> ALL (kept));
     losing regclass[] := ARRAY(
         SELECT to_regclass(format('%I.%I', names[1], names[2]))
         FROM jsonb_to_recordset(change->'dropped') d (type text, names text[])
@@ -111,7 +113,8 @@ BEGIN
                     SELECT refobjid::regclass FROM pg_depend WHERE nsp = 'pg_catalog' AND objid = culprit
                       AND classid = 'pg_class'::regclass AND refclassid = classid)) rel
                 WHERE rel <> ALL (stale)
-                  AND syncpool_migration.is_behind(rel, rel = ANY (named) OR change->>'tag' = 'CREATE INDEX'));
+                  AND (rel = ANY (kept)
+                       OR syncpool_migration.is_behind(rel, rel = ANY (named) OR change->>'tag' = 'CREATE INDEX')));
             IF behind <> '{}' THEN
                 stale := stale || behind;
             ELSIF SQLSTATE = '23503' AND is_target AND NOT copy_all THEN
@@ -392,7 +395,9 @@ BEGIN
             IF NOT executed AND change->>'tag' ~ '^(CREATE|SELECT)' AND pg_relation_size(t.rel) > 0 THEN
                 RAISE 'table % has been made and filled by hand; save its rows and truncate it', t.rel;
             END IF;
-            EXECUTE format('DELETE FROM ONLY %s', t.rel);
+            IF t.action = 'join' THEN
+                EXECUTE format('DELETE FROM ONLY %s', t.rel);
+            END IF;
             DELETE FROM pg_subscription_rel WHERE srsubid = link.subid AND srrelid = t.rel;
             INSERT INTO pg_subscription_rel SELECT link.subid, t.rel, 'r', '0/0' WHERE t.action = 'join';
         END IF;
@@ -550,10 +555,17 @@ BEGIN
         PERFORM syncpool_migration.set_published(rel, false) FROM syncpool_migration.tables(c.change)
         WHERE action = 'leave';
 
-        -- A guard that has been switched off counts as a write, also once we have put it back.
-        IF statement ~* 'trigger' AND to_regclass('syncpool_migration.armed') IS NOT NULL THEN
+        -- A guard that has been switched off counts as a write, and so do the source's rows in a table
+        -- without one; see program/writes.sql.  That must outlast the statement.
+        IF statement ~* 'trigger|drop' AND to_regclass('syncpool_migration.armed') IS NOT NULL THEN
             PERFORM syncpool_migration.note_write(tgrelid) FROM pg_trigger
             WHERE tgname = 'syncpool_fence' AND tgenabled <> 'A';
+            PERFORM syncpool_migration.note_write(rel)
+            FROM jsonb_to_recordset(c.change->'dropped') d (type text, names text[]), syncpool_migration.link,
+                 to_regclass(quote_ident(names[1]) || '.' || quote_ident(names[2])) rel
+            WHERE CASE WHEN type = 'table' AND NOT is_target AND c.change->>'tag' !~ 'EXTENSION'
+                            AND NOT EXISTS (SELECT FROM pg_trigger WHERE (tgrelid, tgname) = (rel, 'syncpool_fence'))
+                       THEN syncpool_migration.rows_move(rel) AND pg_relation_size(rel) > 0 END;
         END IF;
         executed := statement <> '' AND syncpool_migration.execute(c.change, statement);
         EXECUTE undo;

@@ -12,17 +12,17 @@
 \if :{?is_source} \else \set is_source true \endif
 \if :{?open} \else \set open '{}' \endif
 WITH RECURSIVE unguarded AS MATERIALIZED (
-\if :guarded
-    SELECT oid, adopts FROM :guardable g WHERE guard IS NULL AND is_stray AND EXISTS (TABLE syncpool_migration.armed)
-), by_guards AS (TABLE syncpool_migration.written
-\else
     SELECT 0::oid, false AS adopts WHERE false
-), by_guards (relid) AS (SELECT 0::oid WHERE false
+\if :guarded
+    UNION ALL SELECT oid, adopts FROM :guardable g
+              WHERE guard IS NULL AND is_stray AND EXISTS (TABLE syncpool_migration.armed)
 \endif
 ), noted (relid) AS (
     SELECT unnest(:'open'::oid[])
-    UNION ALL TABLE by_guards
     UNION ALL SELECT oid FROM unguarded WHERE pg_relation_size(oid) > 0
+\if :guarded
+    UNION ALL SELECT relid FROM syncpool_migration.written
+\endif
 \if :extension
     -- An extension's tables are copied whole in any case, and its workers may keep a log.
     UNION ALL SELECT relid FROM syncpool.write_catalog
@@ -43,7 +43,7 @@ SELECT coalesce(name, relid::text) COLLATE "C" AS name, coalesce(label, relid::t
                     ELSE 'dropped table' END AS kind
 FROM summed LEFT JOIN LATERAL (SELECT * FROM :relations r WHERE r.oid = relid OFFSET 0) r ON true
 WHERE (relkind IN ('r', 'S', 'm') AND has_data
-       OR relid <> 0 AND relid IN (TABLE by_guards) AND NOT EXISTS (SELECT FROM pg_class WHERE oid = relid))
+       OR relid <> 0 AND :guarded AND NOT EXISTS (SELECT FROM pg_class WHERE oid = relid))
   AND (ongoing OR writes > coalesce((SELECT k.writes FROM json_to_recordset(:'known') k (relid oid, writes bigint)
                                      WHERE k.relid = summed.relid), 0))
 ORDER BY 1;
