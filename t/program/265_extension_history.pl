@@ -127,4 +127,29 @@ for my $db (qw(fresh updated))
 	cli_ok($each, 'verify', 0, qr/has the same/, "$db extensions: no difference");
 }
 
+# An extension that is older than half of all transaction IDs.
+my $old = new_migration();
+admin($old, 'source', 'CREATE EXTENSION earthdistance CASCADE');
+sql($old->{source}, 'ALTER DATABASE template0 ALLOW_CONNECTIONS true');
+for my $segment (1400, 2800)
+{
+	my $node = $old->{source};
+	my $xid = $segment * 2**20;
+
+	$node->safe_psql($_, 'VACUUM FREEZE') for qw(shop template0 template1 postgres);
+	$node->stop;
+	PostgreSQL::Test::Utils::system_or_bail(
+		$node->installed_command('pg_resetwal'),
+		'-x', $xid, '-u', $xid - 1000,
+		$node->data_dir);
+	PostgreSQL::Test::Utils::append_to_file(sprintf('%s/pg_xact/%04X', $node->data_dir, $segment),
+		"\0" x 2**18);
+	$node->start;
+}
+admin($old, 'source',
+	"CREATE OR REPLACE FUNCTION earth() RETURNS float8 LANGUAGE sql IMMUTABLE AS 'SELECT 3963::float8'"
+);
+cli_ok($old, 'migrate', 0, qr/verified/, 'an old extension: migrate');
+cli_ok($old, 'switchover', 2, qr/earth\(\)/, 'its altered function is named');
+
 done_testing();

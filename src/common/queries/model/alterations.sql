@@ -17,7 +17,7 @@ unscripted AS MATERIALIZED (
         SELECT p.oid, prosrc, m.extname
         FROM members m JOIN pg_extension e ON e.oid = extension_oid
         JOIN pg_proc p ON (p.tableoid, p.oid) = (classid, objid)
-        WHERE extrelocatable AND (moved IS NOT NULL OR age(p.xmin) < installation_age)
+        WHERE extrelocatable AND (moved IS NOT NULL OR age(p.xmin)::oid < installation_age)
           AND prolang NOT IN (SELECT oid FROM pg_language WHERE lanname IN ('c', 'internal'))),
     scripts AS MATERIALIZED (
         SELECT split_part(file, '--', 1) AS extname, string_agg(pg_read_binary_file(folder || file), '') AS script
