@@ -30,78 +30,83 @@ note_altered_tables(Server *closed, const char *xid)
 		guard_note_write(closed, syncpool_get(tables, row, "oid"));
 }
 
-/* Adds to the list in the closed server's state. */
-void
-audit_remember(Server *closed, const char *kind, const char *object)
-{
-	if (!audit_has_found(closed, kind, object))
-		closed->state.late = psprintf("%s%s:%s\n", closed->state.late ? closed->state.late : "\n",
-									  kind, object);
-}
-
-bool
-audit_has_found(const Server *closed, const char *kind, const char *object)
-{
-	return closed->state.late && strstr(closed->state.late, psprintf("\n%s:%s\n", kind, object));
-}
-
 static void
-report_written(const Pair *pair, const char *what, SyncpoolFindings *findings)
+report_written(const Pair *pair, const char *late, const char *what, SyncpoolFindings *findings)
 {
 	const char *all = psprintf("%ss", what);
 
-	if (audit_has_found(pair->to, "written", all) && !is_accepted(pair->target, "written", all))
-		add_finding(findings, true,
-					psprintf("Save what you need of that.  Then %s lets the writes stand.",
-							 accept_option("written", all)),
-					"a %s has been written to on the %s, which is closed", what,
-					pair->to->db.label);
+	if (!is_listed(late, "written", all) || is_accepted(pair->target, "written", all))
+		return;
+	state_note_late(pair->to, "written", all);
+	add_finding(findings, true,
+				psprintf("Save what you need of that.  Then %s lets the writes stand.",
+						 accept_option("written", all)),
+				"a %s has been written to on the %s, which is closed", what, pair->to->db.label);
 }
 
+/* What has been settled is forgotten. */
 static void
 report_late(const Pair *pair, Scrutiny scrutiny, SyncpoolFindings *findings)
 {
-	report_written(pair, "sequence", findings);
-	report_written(pair, "materialized view", findings);
-	if (scrutiny != REMEMBERED || pair->to->state.late)
-		definitions_compare(&(Pair){pair->to, pair->from, pair->target, .scrutiny = scrutiny},
+	scrutiny.remembered = pair->to->state.late;
+	pair->to->state.late = NULL;
+	report_written(pair, scrutiny.remembered, "sequence", findings);
+	report_written(pair, scrutiny.remembered, "materialized view", findings);
+	if (scrutiny.schema || scrutiny.roles || scrutiny.remembered)
+		definitions_compare(&(Pair){pair->to, pair->from, pair->target, .scrutiny = &scrutiny},
 							findings);
 }
 
-/* Reports what audit() has found and is still so.  Other differences are the application's. */
+/* Refuses while anything that audit() has found is still so, since a copy would undo it. */
 void
-audit_recall(const Pair *pair, SyncpoolFindings *findings)
+audit_require(const Pair *pair)
 {
-	report_late(pair, REMEMBERED, findings);
+	SyncpoolFindings findings = {0};
+
+	report_late(pair, (Scrutiny){0}, &findings);
+	if (findings.errors == 0)
+		return;
+	print_findings(&findings);
+	refuse("Nothing was changed.", "the %s has changes that the %s lacks", pair->to->db.label,
+		   pair->from->db.label);
 }
 
+/* Compares the first or the second word of two versions; see catalog_version.sql. */
 static bool
-is_redefined(const Pair *pair)
+word_differs(const char *a, const char *b, bool second)
 {
-	definitions_ask_version(pair->to, true);
-	return strcmp(definitions_collect_version(pair->to), pair->from->state.proven) != 0;
+	if (second)
+	{
+		a += strcspn(a, " ") + 1;
+		b += strcspn(b, " ") + 1;
+	}
+	return strncmp(a, b, strcspn(a, " ") + 1) != 0;
 }
 
 /*
  * Reports what the receiver of the pair, which is closed, has that the other lacks.  Returns
  * the relations that have been written to.  The run that has made the move gives its last
- * pass, and the version of the closed server's definitions from before --after-switch.
+ * pass, and the version of the closed server from before --after-switch, which may change roles.
  */
 SyncpoolResult *
 audit(const Pair *pair, const Carry *carry, const char *version, SyncpoolFindings *findings)
 {
 	Server *closed = pair->to;
-	Scrutiny scrutiny = REMEMBERED;
+	Scrutiny scrutiny = {0};
 	SyncpoolResult *written;
 
-	if (version && strcmp(version, pair->from->state.proven) != 0)
-		scrutiny = REMEMBER_ALL;
-	else if (is_due(pair) && is_redefined(pair))
-		scrutiny = version ? REMEMBER_SCHEMA : REMEMBER_ALL;
+	if (is_due(pair))
+	{
+		const char *present;
 
+		definitions_ask_version(closed, true);
+		present = definitions_collect_version(closed);
+		scrutiny.schema = word_differs(pair->from->state.proven, present, false);
+		scrutiny.roles = word_differs(pair->from->state.proven, version ? version : present, true);
+	}
 	if (carry ? carry_audit(carry) : is_due(pair) && carry_audit_later(pair))
 		closed->state.objects = "changed";
-	if (scrutiny != REMEMBERED && !guard_is_lost(closed))
+	if (scrutiny.schema && !guard_is_lost(closed))
 		note_altered_tables(closed, pair->from->state.stop_xid);
 	written = history_check(pair, true, findings);
 	report_late(pair, scrutiny, findings);

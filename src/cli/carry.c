@@ -378,9 +378,9 @@ carry_audit_later(const Pair *pair)
 
 	if (strcmp(then->last_crash, present.last_crash) == 0 &&
 		strcmp(then->sequences, present.sequences) != 0)
-		audit_remember(pair->to, "written", "sequences");
+		state_note_late(pair->to, "written", "sequences");
 	if (strcmp(then->views, present.views) != 0)
-		audit_remember(pair->to, "written", "materialized views");
+		state_note_late(pair->to, "written", "materialized views");
 	return strcmp(then->objects, present.objects) != 0;
 }
 

@@ -176,12 +176,15 @@ remedy(const Pair *pair, const SyncpoolDifference *difference)
 
 /* Whether to report a difference that has not been accepted. */
 static bool
-counts(const Pair *pair, const char *kind, const char *object)
+counts(const Pair *pair, const char *kind, const char *object, SyncpoolSubject subject)
 {
-	if (pair->scrutiny == REMEMBERED)
-		return audit_has_found(pair->from, kind, object);
-	if (pair->scrutiny != EVERY_DIFFERENCE)
-		audit_remember(pair->from, kind, object);
+	const Scrutiny *only = pair->scrutiny;
+
+	if (only && !(subject >= SYNCPOOL_OF_DATABASE ? only->roles : only->schema) &&
+		!is_listed(only->remembered, kind, object))
+		return false;
+	if (only)
+		state_note_late(pair->from, kind, object);
 	return true;
 }
 
@@ -200,12 +203,13 @@ check_dropped_roles(const Pair *pair, SyncpoolFindings *findings)
 		const char *renamed = syncpool_get_or_null(roles, row, "renamed");
 		const char *hint;
 
-		if (is_accepted(pair->target, "role", name) || !counts(pair, "role", name))
+		if (is_accepted(pair->target, "role", name) ||
+			!counts(pair, "role", name, SYNCPOOL_OF_ROLE))
 			continue;
 		hint = psprintf("%s it on the %s, or let it stand with %s.",
 						renamed ? "Rename or drop" : "Drop", pair->to->db.label,
 						accept_option("role", name));
-		if (pair->scrutiny == EVERY_DIFFERENCE)
+		if (!pair->scrutiny)
 			hint = psprintf("The move does the same, unless the role is needed%s.  %s",
 							renamed ? " or the name is taken" : "", hint);
 		add_finding(findings, !pair->unprepared, hint,
@@ -245,9 +249,8 @@ definitions_compare(const Pair *pair, SyncpoolFindings *findings)
 	SyncpoolDifferences differences;
 
 	set_activity("comparing the definitions");
-	if (pair->scrutiny != REMEMBER_SCHEMA)
-		check_dropped_roles(pair, findings);
-	if (pair->scrutiny == EVERY_DIFFERENCE && pair->to->state.own_schema)
+	check_dropped_roles(pair, findings);
+	if (!pair->scrutiny && pair->to->state.own_schema)
 		check_rounding(pair, findings);
 	differences = find_differences(pair, &parked);
 	for (int i = 0; i < differences.count; i++)
@@ -255,14 +258,13 @@ definitions_compare(const Pair *pair, SyncpoolFindings *findings)
 		const SyncpoolDifference *difference = &differences.items[i];
 		const char *problem;
 
-		if ((pair->scrutiny == REMEMBER_SCHEMA && difference->subject >= SYNCPOOL_OF_DATABASE) ||
-			is_accepted(pair->target, difference->kind, difference->object) ||
+		if (is_accepted(pair->target, difference->kind, difference->object) ||
 			stays_behind(pair->from, difference) ||
 			(!loses_data(difference) &&
 			 is_accepted(pair->target, AS_FOUND, digest_of(pair, difference))) ||
 			simple_string_list_member(&parked,
 									  psprintf("%s:%s", difference->kind, difference->object)) ||
-			!counts(pair, difference->kind, difference->object))
+			!counts(pair, difference->kind, difference->object, difference->subject))
 			continue;
 		problem = syncpool_difference_problem(difference, pair->from->db.label, pair->to->db.label);
 

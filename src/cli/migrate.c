@@ -278,6 +278,11 @@ command_migrate(Server *source, Server *target)
 		follow_catch_up(target, source);
 		return;
 	}
+	if (has_state(target) && target->state.late)
+	{
+		accept_remember(target);
+		audit_require(&(Pair){source, target, target});
+	}
 	if (options.skip_change)
 		follow_skip(target, options.skip_change);
 

@@ -74,9 +74,7 @@ check_readiness(Move *move)
 	const Pair *pair = &move->pair;
 	SyncpoolFindings findings = {0};
 
-	/* Copying the roles or the sequences would undo what it has found. */
-	audit_recall(pair, &findings);
-	refuse_on_errors(pair, &findings);
+	audit_require(pair);
 	if (pair->to->state.phase == PHASE_STANDBY)
 	{
 		/* A schema change may be waiting for a role's new name or privileges. */

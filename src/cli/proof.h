@@ -9,13 +9,12 @@
 
 typedef struct Inexact Inexact;
 
-/* Which differences of definitions count.  All but the first are for audit(). */
-typedef enum Scrutiny
+/* For audit(): the differences that count, which go into the state of the closed server. */
+typedef struct Scrutiny
 {
-	EVERY_DIFFERENCE,
-	REMEMBER_ALL,	 /* and they go into the state of "from" */
-	REMEMBER_SCHEMA, /* likewise, but a hook may change roles and the database's settings */
-	REMEMBERED		 /* only those */
+	bool schema;			/* any of the database's objects */
+	bool roles;				/* any of the database itself and the roles */
+	const char *remembered; /* and these, as in State.late */
 } Scrutiny;
 
 /* One direction of one migration. */
@@ -23,10 +22,10 @@ typedef struct Pair
 {
 	Server *from;
 	Server *to;
-	Server *target;	  /* one of those; it remembers what is accepted */
-	Inexact *inexact; /* in a move; see inexact.c */
-	bool unprepared;  /* a move has yet to copy the roles and settings */
-	Scrutiny scrutiny;
+	Server *target;			  /* one of those; it remembers what is accepted */
+	Inexact *inexact;		  /* in a move; see inexact.c */
+	bool unprepared;		  /* a move has yet to copy the roles and settings */
+	const Scrutiny *scrutiny; /* if "from" is the closed one */
 } Pair;
 
 static inline Pair
@@ -58,9 +57,7 @@ extern char *definitions_collect_version(Server *server);
 extern Versions definitions_versions(const Pair *pair);
 
 /* audit.c */
-extern void audit_remember(Server *closed, const char *kind, const char *object);
-extern bool audit_has_found(const Server *closed, const char *kind, const char *object);
-extern void audit_recall(const Pair *pair, SyncpoolFindings *findings);
+extern void audit_require(const Pair *pair);
 extern SyncpoolResult *audit(const Pair *pair, const Carry *carry, const char *version,
 							 SyncpoolFindings *findings);
 

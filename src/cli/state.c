@@ -268,3 +268,19 @@ state_save(Server *server)
 {
 	run(server, "%s", state_sql(server));
 }
+
+/* For a list like that of State.late. */
+bool
+is_listed(const char *late, const char *kind, const char *object)
+{
+	return late && strstr(late, psprintf("\n%s:%s\n", kind, object));
+}
+
+void
+state_note_late(Server *closed, const char *kind, const char *object)
+{
+	const char *late = closed->state.late;
+
+	if (!is_listed(late, kind, object))
+		closed->state.late = psprintf("%s%s:%s\n", late ? late : "\n", kind, object);
+}

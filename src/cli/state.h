@@ -87,6 +87,8 @@ typedef struct State
 /* state.c */
 extern const char *phase_name(Phase phase);
 extern void state_load(Server *server);
+extern void state_note_late(Server *closed, const char *kind, const char *object);
+extern bool is_listed(const char *late, const char *kind, const char *object);
 extern bool state_try_lock(Server *server);
 extern void state_lock(Server *server);
 extern char *state_sql(const Server *server);

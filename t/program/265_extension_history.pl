@@ -129,7 +129,13 @@ for my $db (qw(fresh updated))
 
 # An extension that is older than half of all transaction IDs.
 my $old = new_migration();
-admin($old, 'source', 'CREATE EXTENSION earthdistance CASCADE');
+admin($old, 'source', <<~'SQL');
+	CREATE EXTENSION earthdistance CASCADE;
+	CREATE SCHEMA apart;
+	CREATE DOMAIN apart.positive AS int;
+	ALTER DOMAIN apart.positive ADD CHECK (VALUE > 0) NOT VALID;
+	CREATE DOMAIN counter AS int;
+	SQL
 sql($old->{source}, 'ALTER DATABASE template0 ALLOW_CONNECTIONS true');
 for my $segment (1400, 2800)
 {
@@ -149,7 +155,14 @@ for my $segment (1400, 2800)
 admin($old, 'source',
 	"CREATE OR REPLACE FUNCTION earth() RETURNS float8 LANGUAGE sql IMMUTABLE AS 'SELECT 3963::float8'"
 );
-cli_ok($old, 'migrate', 0, qr/verified/, 'an old extension: migrate');
+cli_ok($old, 'migrate --exclude-schema=apart', 0, qr/verified/, 'an old extension: migrate');
 cli_ok($old, 'switchover', 2, qr/earth\(\)/, 'its altered function is named');
+
+cli_ok($old, 'switchover --reverse --accept=alteration:*', 0, qr/writes now/, 'accepted');
+admin($old, 'target', 'ALTER DOMAIN counter SET DEFAULT 1');
+wait_sql($old->{source}, "SELECT typdefault FROM pg_type WHERE typname = 'counter'",
+	1, db => 'shop');
+is(admin($old, 'source', "SELECT count(*) FROM pg_constraint WHERE conname = 'positive_check'"),
+	1, 'a replay does not take old rows of the catalog for its own');
 
 done_testing();

@@ -146,7 +146,8 @@ like(
 	),
 	qr/\A1 .*role fired.*role reader/s,
 	'late changes of roles');
-cli_ok($m, $_, 2, qr/role fired.*role reader/s, "$_ does not undo them") for qw(finish switchover);
+cli_ok($m, $_, 2, qr/role fired.*role reader/s, "$_ does not undo them")
+  for qw(finish switchover migrate);
 admin($m, 'source', 'DROP ROLE fired; ALTER ROLE reader CREATEDB');
 
 my $hook = sprintf q{psql -d '%s dbname=shop' -c '%s'}, $m->{source}->connstr,
@@ -201,8 +202,11 @@ like(
 is(admin($m, 'source', 'SELECT length(lo_get(6000))'), 5, 'can still be saved');
 
 begin_with('');
-cli_ok($m, 'switchover --reverse', 0, qr/follows the target/, 'switchover');
-admin($m, 'target', 'CREATE TABLE spare (n int)');
+$hook = sprintf
+  q{psql -d '%s' -c 'ALTER ROLE app NOLOGIN' && psql -d '%s dbname=shop' -c 'CREATE TABLE spare (n int)'},
+  $m->{source}->connstr . ' dbname=postgres', $m->{target}->connstr;
+like(join(' ', cli($m, qw(switchover --reverse), "--after-switch=$hook")),
+	qr/\A0 /, 'a hook locks a role out of the source, and deploys on the target');
 wait_sql($m->{source}, "SELECT to_regclass('spare')", 'spare', db => 'shop');
 admin($m, 'source', 'DROP TABLE spare; CREATE TABLE spare AS SELECT 1 AS n');
 admin($m, 'target', 'DROP TABLE spare');

@@ -1,5 +1,6 @@
 -- A checksum that changes whenever the model does (see model.h), and takes no table's lock.
 -- Maintenance, temporary objects, the fence and the migration's own objects leave it as it is.
+-- Its first word is of the database's objects, and its second of the database itself and the roles.
 --
 -- A catalog row stands for itself by its xmin, unless those also update it.  "IS TRUE" makes a
 -- hashed subplan of what could be a slow join, were the catalogs' statistics out of date.
@@ -45,14 +46,13 @@ objects (class, oid, xmin) AS MATERIALIZED (
     UNION ALL SELECT tableoid, oid, xmin FROM pg_language
     UNION ALL SELECT tableoid, oid, xmin FROM pg_opclass
     UNION ALL SELECT tableoid, oid, xmin FROM pg_opfamily
-    UNION ALL SELECT tableoid, oid, xmin FROM pg_tablespace
     UNION ALL SELECT tableoid, oid, xmin FROM pg_transform
     UNION ALL SELECT tableoid, oid, xmin FROM pg_ts_config
     UNION ALL SELECT tableoid, oid, xmin FROM pg_ts_dict
     UNION ALL SELECT tableoid, oid, xmin FROM pg_ts_parser
     UNION ALL SELECT tableoid, oid, xmin FROM pg_ts_template),
 owners AS MATERIALIZED (
-    SELECT oid FROM objects UNION ALL TABLE classes UNION ALL SELECT oid FROM roles UNION ALL :this_database),
+    SELECT oid FROM objects UNION ALL TABLE classes),
 publications AS (SELECT oid FROM objects WHERE class = 'pg_publication'::regclass),
 xmins (xmin) AS (
     SELECT xmin FROM objects
@@ -65,15 +65,11 @@ xmins (xmin) AS (
     UNION ALL SELECT xmin FROM pg_enum WHERE (enumtypid IN (TABLE owners)) IS TRUE
     UNION ALL SELECT xmin FROM pg_aggregate WHERE (aggfnoid IN (TABLE owners)) IS TRUE
     UNION ALL SELECT xmin FROM pg_description WHERE (objoid IN (TABLE owners)) IS TRUE
-    UNION ALL SELECT xmin FROM pg_shdescription WHERE (objoid IN (TABLE owners)) IS TRUE
     UNION ALL SELECT xmin FROM pg_seclabel WHERE (objoid IN (TABLE owners)) IS TRUE
-    UNION ALL SELECT xmin FROM pg_shseclabel WHERE (objoid IN (TABLE owners)) IS TRUE
-    UNION ALL SELECT xmin FROM pg_auth_members WHERE (member < 16384 OR member IN (SELECT oid FROM roles)) IS TRUE
     UNION ALL SELECT xmin FROM pg_publication_rel
               WHERE (prpubid IN (TABLE publications) AND prrelid IN (TABLE rels)) IS TRUE
 \if :since_15
     UNION ALL SELECT xmin FROM pg_publication_namespace WHERE pnpubid IN (TABLE publications)
-    UNION ALL SELECT xmin FROM pg_parameter_acl
 \endif
     UNION ALL SELECT xmin FROM pg_amop
     UNION ALL SELECT xmin FROM pg_amproc
@@ -90,16 +86,27 @@ states (state) AS (
                       reltablespace, reloftype, reloptions, relreplident, relrowsecurity, relforcerowsecurity,
                       (SELECT t.reloptions FROM pg_class t WHERE t.oid = c.reltoastrelid))::text
               FROM pg_class c WHERE (oid IN (TABLE classes)) IS TRUE
+    UNION ALL SELECT (oid, relname, relacl, relowner, reloptions)::text FROM pg_class
+              WHERE relnamespace = to_regnamespace('information_schema')
+    UNION ALL SELECT nspacl::text FROM pg_namespace WHERE nspname = 'information_schema'
+    UNION ALL SELECT m::text FROM pg_user_mappings m),
+shared_owners AS MATERIALIZED (
+    SELECT oid FROM roles UNION ALL SELECT oid FROM pg_tablespace UNION ALL :this_database),
+shared_states (state) AS (
+    SELECT r::text FROM roles r
     UNION ALL SELECT (datdba, datacl, datistemplate, dattablespace)::text FROM pg_database
               WHERE oid = :this_database
     UNION ALL SELECT (setdatabase, setrole, setting)::text FROM pg_db_role_setting, unnest(setconfig) setting
               WHERE setdatabase IN (0, :this_database) AND (setrole = 0 OR setrole IN (SELECT oid FROM roles))
                 AND (setrole <> 0 OR setdatabase = 0 OR setting !~ '^default_transaction_read_only=')
-    UNION ALL SELECT (oid, relname, relacl, relowner, reloptions)::text FROM pg_class
-              WHERE relnamespace = to_regnamespace('information_schema')
-    UNION ALL SELECT nspacl::text FROM pg_namespace WHERE nspname = 'information_schema'
-    UNION ALL SELECT m::text FROM pg_user_mappings m
-    UNION ALL SELECT r::text FROM roles r
+    UNION ALL SELECT xmin::text FROM pg_tablespace
+    UNION ALL SELECT xmin::text FROM pg_shdescription WHERE (objoid IN (TABLE shared_owners)) IS TRUE
+    UNION ALL SELECT xmin::text FROM pg_shseclabel WHERE (objoid IN (TABLE shared_owners)) IS TRUE
+    UNION ALL SELECT xmin::text FROM pg_auth_members
+              WHERE (member < 16384 OR member IN (SELECT oid FROM roles)) IS TRUE
+\if :since_15
+    UNION ALL SELECT xmin::text FROM pg_parameter_acl
+\endif
 
     -- A role that may not read pg_authid cannot even name it, but ts_stat() takes a query as text.
     -- Sorted words would make it quadratic.
@@ -108,4 +115,5 @@ states (state) AS (
                   'SELECT array_to_tsvector(ARRAY[oid || '' '' || hashtextextended(rolpassword, 0)])
                    FROM pg_authid WHERE rolpassword IS NOT NULL ORDER BY hashoid(oid)' END)
               WHERE split_part(word, ' ', 1)::oid IN (SELECT oid FROM roles))
-SELECT sum(hashtextextended(state, 0))::text AS version FROM states;
+SELECT concat_ws(' ', (SELECT sum(hashtextextended(state, 0)) FROM states),
+                 (SELECT sum(hashtextextended(state, 0)) FROM shared_states)) AS version;

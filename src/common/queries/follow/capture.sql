@@ -228,7 +228,7 @@ BEGIN
 
     -- A new foreign key could not be validated there against a table that is not replicated.
     stale := (diverged IS TRUE OR NOT t.published OR t.is_target AND EXISTS (
-                  SELECT FROM pg_constraint k WHERE conrelid = rel AND age(k.xmin) <= 0
+                  SELECT FROM pg_constraint k WHERE conrelid = rel AND syncpool_migration.is_recent(k.xmin)
                     AND (SELECT relkind FROM pg_class WHERE oid = confrelid) = 'r'
                     AND NOT EXISTS (
                         SELECT FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid
@@ -250,7 +250,7 @@ BEGIN
                        WHEN t.published AND NOT wanted THEN 'leave' END,
         -- What a new column holds in the old rows, which may depend on the time.
         'missing', (SELECT jsonb_object_agg(attname, attmissingval::text) FROM pg_attribute
-                    WHERE attrelid = rel AND atthasmissing AND age(xmin) <= 0));
+                    WHERE attrelid = rel AND atthasmissing AND syncpool_migration.is_recent(xmin)));
 END
 $$;
 
@@ -340,7 +340,7 @@ BEGIN
                    'default ' || attname, quote_nullable(array_to_string(attmissingval, ''))
                    ORDER BY atthasmissing), '{}')
         INTO known
-        FROM pg_attribute WHERE attrelid = ANY (altered) AND attnum > 0 AND age(xmin) <= 0
+        FROM pg_attribute WHERE attrelid = ANY (altered) AND attnum > 0 AND syncpool_migration.is_recent(xmin)
           AND (NOT rewritten OR (SELECT typtype FROM pg_type WHERE oid = atttypid) <> 'd');
     END IF;
 
@@ -497,7 +497,7 @@ BEGIN
         -- A new type of a key validates the foreign keys to it again.  Their tables come last.
         relations := relations || ARRAY(
             SELECT conrelid FROM jsonb_object_keys(events->'rewritten') r (relid)
-            JOIN pg_trigger t ON tgrelid = relid::oid AND age(t.xmin) <= 0
+            JOIN pg_trigger t ON tgrelid = relid::oid AND syncpool_migration.is_recent(t.xmin)
             JOIN pg_constraint k ON k.oid = tgconstraint AND confrelid = tgrelid);
     END IF;
 
@@ -527,7 +527,7 @@ BEGIN
         SELECT jsonb_agg(jsonb_build_object('rel', adrelid::regclass, 'attribute', attname,
                                             'expression', pg_get_expr(adbin, adrelid)))
         INTO defaults FROM pg_attrdef d JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum)
-        WHERE adrelid = ANY (relations) AND age(d.xmin) <= 0 AND attgenerated = ''
+        WHERE adrelid = ANY (relations) AND syncpool_migration.is_recent(d.xmin) AND attgenerated = ''
           AND (pg_my_temp_schema() = 0 OR NOT EXISTS (
               SELECT FROM pg_depend, pg_identify_object_as_address(refclassid, refobjid, 0)
               WHERE (classid, objid) = (d.tableoid, d.oid) AND object_names[1] ~ '^pg_temp'));
@@ -544,7 +544,7 @@ BEGIN
         INTO checks FROM (
             SELECT k.* FROM pg_event_trigger_ddl_commands()
             JOIN pg_constraint k ON (conrelid = objid OR conrelid = 0 AND contypid = objid)
-            WHERE age(k.xmin) <= 0 AND source ~* 'validate\s+constraint'
+            WHERE syncpool_migration.is_recent(k.xmin) AND source ~* 'validate\s+constraint'
             UNION ALL
             SELECT k.* FROM syncpool_migration.tables_named(
                 source, 'detach\s+partition\s+', '\s+(?:concurrently|finalize)', session) rel

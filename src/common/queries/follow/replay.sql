@@ -342,7 +342,7 @@ BEGIN
         END IF;
         UPDATE pg_attribute SET attmissingval = array_in(a.value::cstring, a.atttypid, a.atttypmod)
         WHERE attrelid = rel AND attnum = a.attnum;
-        IF EXISTS (SELECT FROM pg_index WHERE indrelid = rel AND age(xmin) <= 0) THEN
+        IF EXISTS (SELECT FROM pg_index WHERE indrelid = rel AND syncpool_migration.is_recent(xmin)) THEN
             EXECUTE format('REINDEX TABLE %s', rel);
         END IF;
     END LOOP;
@@ -412,7 +412,7 @@ BEGIN
         JOIN pg_constraint ON conrelid = a.relid AND contype = 'c' AND conislocal AND NOT convalidated
         UNION ALL
         SELECT format('ALTER DOMAIN %s DROP CONSTRAINT %I', contypid::regtype, conname) FROM pg_constraint
-        WHERE change->>'tag' = 'ALTER DOMAIN' AND contypid <> 0 AND NOT convalidated AND age(xmin) <= 0
+        WHERE change->>'tag' = 'ALTER DOMAIN' AND contypid <> 0 AND NOT convalidated AND syncpool_migration.is_recent(xmin)
     LOOP
         noted := CASE WHEN noted THEN true ELSE syncpool_migration.note_parkable(true) END;
         EXECUTE lift;
@@ -423,7 +423,7 @@ BEGIN
        AND to_regclass('syncpool_migration.armed') IS NOT NULL THEN
         FOR t IN SELECT oid::regclass AS rel FROM pg_class
             WHERE relkind IN ('r', 'p') AND relpersistence <> 't' AND oid >= 16384
-              AND (age(xmin) <= 0 OR oid IN (SELECT rel FROM syncpool_migration.tables(change)
+              AND (syncpool_migration.is_recent(xmin) OR oid IN (SELECT rel FROM syncpool_migration.tables(change)
                                              WHERE action = 'join'))
               AND (change->>'tag' !~ 'EXTENSION' OR oid IN (SELECT unnest(extconfig) FROM pg_extension))
               AND relnamespace <> 'syncpool_migration'::regnamespace
@@ -438,7 +438,7 @@ BEGIN
     -- DISABLE TRIGGER ALL and ENABLE TRIGGER ALL include the guard.
     FOR t IN SELECT tgrelid::regclass AS rel FROM pg_trigger
         WHERE change->>'tag' = 'ALTER TABLE' AND tgname = 'syncpool_fence' AND tgenabled <> 'A'
-          AND age(xmin) <= 0
+          AND syncpool_migration.is_recent(xmin)
     LOOP
         EXECUTE format('ALTER TABLE ONLY %s ENABLE ALWAYS TRIGGER syncpool_fence', t.rel);
     END LOOP;
@@ -446,7 +446,7 @@ BEGIN
     -- They have had their effect on the other server.  The switchover enables them again.
     FOR trigger IN SELECT tgrelid::regclass AS rel, tgname, tgenabled FROM pg_trigger
         WHERE change->>'tag' IN ('ALTER TABLE', 'CREATE TABLE') AND tgenabled IN ('A', 'R')
-          AND age(xmin) <= 0 AND tgname !~ '^syncpool_'
+          AND syncpool_migration.is_recent(xmin) AND tgname !~ '^syncpool_'
     LOOP
         noted := CASE WHEN noted THEN true ELSE syncpool_migration.note_parkable(false) END;
         EXECUTE format('ALTER TABLE ONLY %s %s TRIGGER %I', trigger.rel,
@@ -461,7 +461,7 @@ BEGIN
             SELECT format('GRANT %s ON %s TO %s', privilege, oid::regclass, relowner::regrole)
             FROM unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) privilege
             WHERE NOT has_table_privilege(relowner, oid, privilege)) s (statement)
-        WHERE current_setting('server_version_num')::int >= 160000 AND age(xmin) <= 0
+        WHERE current_setting('server_version_num')::int >= 160000 AND syncpool_migration.is_recent(xmin)
           AND relkind IN ('r', 'p') AND relpersistence = 'p'
           AND EXISTS (SELECT FROM pg_subscription_rel WHERE (srrelid, srsubid) = (oid, link.subid))
     LOOP

@@ -6,6 +6,12 @@
 -- expression, so we change its stored tree, and can restore that exactly.
 \ir ../setup.psql
 
+-- Whether this transaction or a later one has written a row.  A frozen row keeps its xmin, which
+-- after 2^31 transactions seems to be in the future.  The margin is for our own subtransactions.
+CREATE FUNCTION syncpool_migration.is_recent(xid) RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT age($1) <= 0 AND age($1) > txid_current() - txid_snapshot_xmax(txid_current_snapshot()) - 1000000
+$$;
+
 CREATE VIEW syncpool_migration.checks AS
 SELECT oid, xmin AS written_by, conname, is_parked, may_vary FROM :checks c;
 
@@ -62,5 +68,5 @@ $$;
 -- After it.
 CREATE FUNCTION syncpool_migration.park_new_checks() RETURNS void LANGUAGE sql AS $$
     SELECT syncpool_migration.park_checks(ARRAY(
-        SELECT oid FROM syncpool_migration.checks WHERE age(written_by) <= 0 AND may_vary), true)
+        SELECT oid FROM syncpool_migration.checks WHERE syncpool_migration.is_recent(written_by) AND may_vary), true)
 $$;
