@@ -220,6 +220,15 @@ wait_sql($m->{source}, "SELECT count(*) FROM pg_attribute WHERE attname = 'token
 is(admin($m, 'source', 'SELECT count(*) FROM orders'),
 	1, 'a table that leaves the way back keeps its rows');
 cli_ok($m, 'status', 0, qr/"public.orders" is not replicated to the source/, 'status names it');
+admin($m, 'target', <<~'SQL');
+	CREATE DOMAIN level AS int;
+	ALTER TABLE orders ADD level level DEFAULT 0;
+	UPDATE orders SET level = 1;
+	ALTER DOMAIN level ADD CONSTRAINT above CHECK (VALUE > 0);
+	SQL
+wait_sql($m->{source}, "SELECT count(*) FROM pg_constraint WHERE conname = 'above'",
+	1, db => 'shop');
+is(admin($m, 'source', 'SELECT count(*) FROM orders'), 0, 'the rows give way to a later change');
 admin($m, 'source', 'ALTER SUBSCRIPTION migrate_shop_back DISABLE');
 like(
 	join(' ', cli($m, qw(finish --lift-fence), '--target=' . $m->{target}->connstr('postgres'))),

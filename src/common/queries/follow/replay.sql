@@ -55,7 +55,7 @@ LANGUAGE sql AS $$
 $$;
 
 -- Whether a table's rows are not the other server's of this moment, and will be replaced anyway:
--- by its sync, or by the switchover.  "named" means that the other server has this table.
+-- by its sync, or by the switchover.  "named" means that the other server has this table, as a guard shows too.
 CREATE FUNCTION syncpool_migration.is_behind(rel regclass, named boolean) RETURNS boolean LANGUAGE sql AS $$
     SELECT coalesce(
         (SELECT srsubstate <> 'r' FROM pg_subscription_rel JOIN syncpool_migration.worker ON subid = srsubid
@@ -113,8 +113,9 @@ BEGIN
                     SELECT refobjid::regclass FROM pg_depend WHERE nsp = 'pg_catalog' AND objid = culprit
                       AND classid = 'pg_class'::regclass AND refclassid = classid)) rel
                 WHERE rel <> ALL (stale)
-                  AND (rel = ANY (kept)
-                       OR syncpool_migration.is_behind(rel, rel = ANY (named) OR change->>'tag' = 'CREATE INDEX')));
+                  AND (rel = ANY (kept) OR syncpool_migration.is_behind(
+                           rel, rel = ANY (named) OR change->>'tag' = 'CREATE INDEX'
+                                OR EXISTS (SELECT FROM pg_trigger WHERE (tgrelid, tgname) = (rel, 'syncpool_fence')))));
             IF behind <> '{}' THEN
                 stale := stale || behind;
             ELSIF SQLSTATE = '23503' AND is_target AND NOT copy_all THEN
