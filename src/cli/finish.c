@@ -171,8 +171,12 @@ warn_of_stale_data(Server *server)
 {
 	SyncpoolResult *subscribed = fetch(server, "program/subscribed");
 	const Tables *tables = tables_list(server);
+	bool follows = subscription_exists(server);
 
-	for (const Table *table = tables->items; table < tables->items + tables->count; table++)
+	if (!follows)
+		pg_log_warning("the %s has no subscription, so its rows may be old", server->db.label);
+	for (const Table *table = tables->items; follows && table < tables->items + tables->count;
+		 table++)
 	{
 		int row = syncpool_find_row(subscribed, "name", table->name);
 
