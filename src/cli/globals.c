@@ -23,6 +23,7 @@
 
 #include "carry.h"
 #include "fence.h"
+#include "proof.h"
 #include "replication.h"
 #include "secret.h"
 
@@ -44,7 +45,7 @@ typedef struct Role
 	/* On the sending server */
 	bool left_out;
 	bool expected; /* a namesake is one that we have created */
-	bool altered;  /* since it was recorded */
+	bool altered;  /* or created, since the roles were recorded */
 
 	/* On the receiving server */
 	Oid lost_twin; /* it had one, which has been dropped */
@@ -72,7 +73,7 @@ typedef struct Change
 	const char *sql;
 	int order; /* by this, and then by its number */
 	int number;
-	bool has_password;
+	const char *password_of; /* a role */
 	const char *error;
 } Change;
 
@@ -323,7 +324,10 @@ pair_roles(const Globals *from, Globals *to, bool own_schema)
 
 	*to = read_globals(*to, from, to);
 	foreach_role(from)
+	{
 		role->twin = NULL;
+		role->altered = from->server->state.made_roles != NULL;
+	}
 	mark_differences(from, to);
 	recall(from, to, to);
 	recall(from, to, from);
@@ -523,7 +527,7 @@ plan_properties(const Globals *from, const Globals *to, Changes *changes)
 		change = add_change(changes, atoi(property(from, row, "position")),
 							psprintf("copy %s", property(from, row, "key")),
 							property(from, row, "make"));
-		change->has_password = is_kind(from, row, "password");
+		change->password_of = is_kind(from, row, "password") ? property(from, row, "holder") : NULL;
 
 		/* The role could not log in any more. */
 		if (loads && strcmp(loads, tried) != 0)
@@ -568,7 +572,7 @@ make_changes(Server *server, Change *changes, int count)
 
 		for (int i = 0; i < part; i++)
 		{
-			if (recording && changes[i].has_password)
+			if (recording && changes[i].password_of)
 				changes[i].error = psprintf("%s would record it.  %s", recording,
 											secret_hint(server, recording));
 			statements[i] = changes[i].error ? "" : changes[i].sql;
@@ -598,6 +602,21 @@ report_failures(const Server *server, const Changes *changes)
 	if (count > MAX_WARNINGS)
 		pg_log_warning("%d more changes of roles or of the database have failed",
 					   count - MAX_WARNINGS);
+}
+
+/* A move cannot leave to the comparison a password that we may not read. */
+static void
+require_passwords(const Server *target, const Server *to, const Changes *changes)
+{
+	for (const Change *change = changes->items; change < changes->items + changes->count; change++)
+	{
+		if (change->error && change->password_of &&
+			!is_accepted(target, "password", change->password_of))
+			refuse(psprintf("Have it set there, and pass %s.",
+							accept_option("password", change->password_of)),
+				   "role %s may have another password on the %s", identifier(change->password_of),
+				   to->db.label);
+	}
 }
 
 /* A dump has no owner of an extension or of its objects, who would lose the use of them. */
@@ -696,6 +715,8 @@ globals_copy(Server *from_server, Server *to_server)
 	}
 	record_roles(&from, &to, true);
 	report_failures(to_server, &changes);
+	if (options.command == COMMAND_ROLLBACK && !to.reads_passwords)
+		require_passwords(from_server, to_server, &changes);
 	if (is_ours(role_named(&to, "none")))
 		copy_open_access(from_server, to_server);
 

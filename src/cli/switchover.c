@@ -428,8 +428,9 @@ conclude(Move *move)
 			   to->db.label);
 	}
 	else if (options.reverse)
-		fail("the %s does not follow the %s, since --reverse was not given at the time",
-			 from->db.label, to->db.label);
+		fail(
+			"the %s does not follow the %s, since --reverse was not given at the time, or the slot has been lost",
+			from->db.label, to->db.label);
 	else
 		printf("The %s is closed to the application, and gets no more changes.\n", from->db.label);
 	guard_remove(to, false);
