@@ -124,6 +124,36 @@ activity_confirm_sender(Server *from, Server *to)
 	}
 }
 
+/*
+ * After a failover that has lost WAL and kept the slot, the receiver may be ahead of the
+ * sender.  It then seems to have reached every mark, and gets nothing.  If so, adds an error
+ * and returns false.  Towards the target, the extension sees to that.
+ */
+bool
+activity_check_position(Server *from, Server *to, SyncpoolFindings *findings)
+{
+	const char *received = to->is_source ?
+							   ask(to,
+								   "SELECT max(received_lsn::text) FROM pg_stat_subscription"
+								   " WHERE subname = %s AND relid IS NULL",
+								   literal(to->subscription)) :
+							   NULL;
+
+	if (!received ||
+		!holds(from, "SELECT pg_current_wal_insert_lsn() < %s WHERE NOT pg_is_in_recovery()",
+			   literal(received)))
+		return true;
+	add_finding(
+		findings, true,
+		psprintf("On the %s, run DO $$BEGIN WHILE pg_current_wal_lsn() < '%s' LOOP PERFORM "
+				 "pg_logical_emit_message(false, '', ''), pg_switch_wal(); END LOOP; END$$.  "
+				 "Save the rows that it has lost, and run \"pg_syncpool verify --repair\".",
+				 from->db.label, received),
+		"the %s has lost WAL that the %s had received, so its changes are passed over",
+		from->db.label, to->db.label);
+	return false;
+}
+
 /* NULL if the server does not count. */
 static char *
 write_counters(Server *server)

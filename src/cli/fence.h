@@ -42,6 +42,7 @@ extern void activity_wait(Server *to, const char *position);
 extern bool activity_reached(Server *to, const char *position);
 extern double activity_catch_up(Server *from, Server *to);
 extern bool activity_catch_up_within(Server *from, Server *to, double seconds);
+extern bool activity_check_position(Server *from, Server *to, SyncpoolFindings *findings);
 extern void activity_confirm_sender(Server *from, Server *to);
 extern void activity_note_quiet(Server *server, Quiet *quiet);
 extern const char *activity_resumed(Server *server, const Quiet *quiet);

@@ -77,10 +77,15 @@ check_readiness(Move *move)
 	audit_require(pair);
 	if (pair->to->state.phase == PHASE_STANDBY)
 	{
-		/* A schema change may be waiting for a role's new name or privileges. */
-		if (pair->to->state.following && globals_copy(pair->from, pair->to))
-			subscription_await(pair->to);
+		/* First, since the changes that are under way may name a role that has been dropped. */
 		follow_settle(pair->from, pair->to);
+
+		/* One may be waiting for a role's new name or privileges. */
+		if (pair->to->state.following && globals_copy(pair->from, pair->to))
+		{
+			subscription_await(pair->to);
+			follow_settle(pair->from, pair->to);
+		}
 	}
 	readiness_check(pair->from, pair->to, pair->to == pair->target, tables_list(pair->from),
 					&findings);

@@ -85,6 +85,7 @@ readiness_check(Server *from, Server *to, bool forward, const Tables *tables,
 		has_error(findings, "disabled"))
 		return;
 
+	(void) activity_check_position(from, to, findings);
 	if (!to->state.fenced || !fence_stands(to))
 		add_finding(findings, true,
 					forward ? MIGRATE_AGAIN :

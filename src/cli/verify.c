@@ -6,6 +6,7 @@
 
 #include "carry.h"
 #include "fence.h"
+#include "follow.h"
 #include "migrate.h"
 #include "proof.h"
 #include "replication.h"
@@ -29,6 +30,7 @@ command_verify(Server *source, Server *target)
 	park(pair.from, pair.to, PARKED_FOR_STREAM);
 	if (options.repair)
 	{
+		follow_settle(pair.from, pair.to);
 		globals_copy(pair.from, pair.to);
 		guard_new_tables(pair.to);
 		if (guard_objects_written(pair.to))
@@ -41,7 +43,7 @@ command_verify(Server *source, Server *target)
 
 	/* The contents come first, since that waits for the schema changes that are under way. */
 	tables = tables_list(pair.from);
-	if (!has_error(&findings, "disabled"))
+	if (activity_check_position(pair.from, pair.to, &findings) && !has_error(&findings, "disabled"))
 		contents_compare(&pair, tables, VERIFY_ALL, &findings);
 	definitions_compare(&pair, &findings);
 	readiness_check_tables(pair.to, pair.to == target, tables_list(pair.from), &findings);

@@ -1,0 +1,55 @@
+# A move neither overtakes the stream, nor believes one that is ahead of its sender.
+#
+# Needs servers: 15
+
+use strict;
+use warnings FATAL => 'all';
+
+use FindBin;
+use lib "$FindBin::RealBin/../lib";
+use PostgreSQL::Test::Utils;
+use SyncpoolTest;
+use SyncpoolTest::Command;
+use Test::More;
+
+my $m = new_migration(conf => 'wal_retrieve_retry_interval = 100ms');
+my ($source, $target) = @$m{qw(source target)};
+admin($m, 'source', <<~'SQL');
+	CREATE TABLE orders (id int PRIMARY KEY);
+	INSERT INTO orders VALUES (1);
+	CREATE ROLE retired;
+	SQL
+cli_ok($m, 'migrate', 0, qr/verified/, 'migrate');
+
+my $blocker = open_session($target, db => 'shop');
+$blocker->query_safe('BEGIN READ WRITE; LOCK orders IN SHARE MODE');
+admin($m, 'source', 'INSERT INTO orders VALUES (2); DROP OWNED BY retired; DROP ROLE retired');
+my $process = start_cli($m, qw(switchover --reverse));
+wait_sql(
+	$target,
+	"SELECT count(*) > 0 FROM pg_stat_activity WHERE query ~ 'caught_up' AND pid <> pg_backend_pid()",
+	't');
+$blocker->quit;
+like(join(' ', finish_cli($process)), qr/\A0 /, 'a role is retired while replication lags');
+
+# The standby has the slot, and lacks a commit that changes no value.
+my $data = $target->data_dir;
+$target->stop;
+system_or_bail('cp', '-a', $data, $target->backup_dir . '/standby');
+$target->start;
+admin($m, 'target', 'SELECT pg_switch_wal(); UPDATE orders SET id = id; SELECT pg_switch_wal()');
+admin($m, 'target', 'UPDATE orders SET id = id');
+cli_ok($m, 'verify', 0, qr/has the same/, 'verify');
+my $worker = 'SELECT pid FROM pg_stat_subscription WHERE received_lsn IS NOT NULL';
+my $former = sql($source, $worker);
+fail_over($target);
+wait_until('the way back to reconnect', sub { sql($source, $worker) !~ /^(?:$former|)$/ });
+
+my $output = cli_ok($m, 'rollback', 2, qr/target has lost WAL/, 'a failover that keeps the slot');
+admin($m, 'target', 'INSERT INTO orders VALUES (3)');
+admin($m, 'target', $output =~ /(DO \$\$.*END\$\$)/);
+cli_ok($m, 'verify --repair', 0, qr/has the same/, 'the remedy');
+cli_ok($m, 'rollback', 0, qr/writes now/, 'rollback');
+same_contents_ok($m, 'rollback');
+
+done_testing();
