@@ -116,8 +116,10 @@ static bool
 definitions_agree(const Comparison *comparison, const SyncpoolObject *from,
 				  const SyncpoolObject *to)
 {
-	if (strcmp(from->definition, to->definition) == 0 || from->note == SYNCPOOL_NOTE_UNREADABLE ||
-		to->note == SYNCPOOL_NOTE_UNREADABLE ||
+	/* The options of such a mapping cannot be compared, but somebody has to have set them. */
+	if (from->note == SYNCPOOL_NOTE_UNREADABLE)
+		return strcmp(to->definition, "USER MAPPING") != 0;
+	if (strcmp(from->definition, to->definition) == 0 || to->note == SYNCPOOL_NOTE_UNREADABLE ||
 		(from->note == SYNCPOOL_NOTE_INSTALLED && to->note == SYNCPOOL_NOTE_INSTALLED))
 		return true;
 	if (is_kind(from, "extension") &&

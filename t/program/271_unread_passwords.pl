@@ -1,4 +1,4 @@
-# A rollback brings passwords to a source on which it may not read them, or refuses.
+# Passwords that our role may not read on the source are not lost in silence.
 
 use strict;
 use warnings FATAL => 'all';
@@ -18,6 +18,9 @@ admin($m, 'source', <<~'SQL');
 	CREATE ROLE mover LOGIN REPLICATION CREATEROLE IN ROLE app, pg_create_subscription;
 	GRANT SET ON PARAMETER session_replication_role TO mover;
 	CREATE ROLE reporter LOGIN;
+	CREATE FOREIGN DATA WRAPPER wrapper;
+	CREATE SERVER far FOREIGN DATA WRAPPER wrapper;
+	CREATE USER MAPPING FOR app SERVER far OPTIONS (password 'hush');
 	SQL
 my $hba = $m->{target}->data_dir . '/pg_hba.conf';
 my $rules = slurp_file($hba);
@@ -27,6 +30,12 @@ sql($m->{target}, "CREATE ROLE sender LOGIN REPLICATION PASSWORD 'secret'");
 $m->{target}->reload;
 $m->{options} = ['--target-from-source=user=sender password=secret'];
 cli_ok($m, 'migrate', 0, qr/verified/, 'migrate');
+cli_ok($m, 'migrate', 0, qr/verified/, 'and again');
+cli_ok(
+	$m, 'switchover', 2,
+	qr/user mapping app on far.*cannot be read/,
+	'a mapping without its options');
+admin($m, 'target', "ALTER USER MAPPING FOR app SERVER far OPTIONS (password 'hush')");
 cli_ok($m, 'switchover --reverse', 0, qr/writes now/, 'switchover');
 
 sql($m->{target}, "SET ROLE mover; CREATE ROLE service LOGIN PASSWORD 'first'");

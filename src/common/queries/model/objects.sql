@@ -73,9 +73,11 @@ FROM servers
 
 UNION ALL
 SELECT NULL, 'pg_foreign_server'::regclass::oid || '/' || srvid, 'user mapping',
-       format('%I on %I', usename, srvname), concat_ws(' ', 'USER MAPPING', :options_digest), NULL,
-       CASE WHEN options IS NULL AND current_setting('is_superuser') = 'off' THEN 'unreadable' END
-FROM pg_user_mappings, LATERAL (SELECT umoptions) x (options)
+       format('%I on %I', usename, srvname),
+       concat_ws(' ', 'USER MAPPING', :options_digest, CASE WHEN hidden THEN 'with options that cannot be read' END),
+       NULL, CASE WHEN hidden THEN 'unreadable' END
+FROM pg_user_mappings,
+     LATERAL (SELECT umoptions, umoptions IS NULL AND current_setting('is_superuser') = 'off') x (options, hidden)
 WHERE umuser < 16384 OR umuser IN (SELECT oid FROM :roles r)
 
 UNION ALL
