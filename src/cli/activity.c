@@ -125,19 +125,18 @@ activity_confirm_sender(Server *from, Server *to)
 }
 
 /*
- * After a failover that has lost WAL and kept the slot, the receiver may be ahead of the
- * sender.  It then seems to have reached every mark, and gets nothing.  If so, adds an error
- * and returns false.  Towards the target, the extension sees to that.
+ * After a failover or restore that has lost WAL and kept the slot, the receiver may be ahead
+ * of the sender.  It then seems to have reached every mark, and gets nothing.  If so, adds
+ * an error and returns false.
  */
 bool
 activity_check_position(Server *from, Server *to, SyncpoolFindings *findings)
 {
-	const char *received = to->is_source ?
-							   ask(to,
-								   "SELECT max(received_lsn::text) FROM pg_stat_subscription"
-								   " WHERE subname = %s AND relid IS NULL",
-								   literal(to->subscription)) :
-							   NULL;
+	const char *received =
+		ask(to,
+			"SELECT received_lsn FROM pg_stat_subscription w JOIN pg_subscription s"
+			" ON s.oid = subid AND relid IS NULL WHERE s.subname = %s AND subdbid = " THIS_DATABASE,
+			literal(to->subscription));
 
 	if (!received ||
 		!holds(from, "SELECT pg_current_wal_insert_lsn() < %s WHERE NOT pg_is_in_recovery()",

@@ -180,10 +180,18 @@ follow_stop(Server *server)
 	set_worker_default(server, "DEFAULT");
 	remove_rejection_file(server);
 
-	/* The lock waits for transactions that have changed the schema. */
+	/* A transaction that has entered the capture may need more of it, and would deadlock with us.
+	 */
+	set_activity("waiting for transactions that have changed the schema");
+	while (holds(server,
+				 "SELECT true FROM pg_locks JOIN pg_class c ON c.oid = relation"
+				 " WHERE database = " THIS_DATABASE " AND pid IS DISTINCT FROM pg_backend_pid()"
+				 " AND relnamespace = '" OWN_SCHEMA
+				 "'::regnamespace AND relname NOT IN ('armed', 'written')"))
+		pause_ms(CATCH_UP_POLL_MS);
+
 	server->state.identities = ask(
 		server,
-		"LOCK " OWN_SCHEMA ".identities;"
 		"SELECT coalesce(jsonb_agg(i), '[]') FROM (SELECT jsonb_build_object('relid', relid, 'was', own)"
 		" FROM " OWN_SCHEMA
 		".identities WHERE own <> 'i' UNION ALL SELECT jsonb_array_elements(%s)) l (i)"

@@ -85,7 +85,6 @@ readiness_check(Server *from, Server *to, bool forward, const Tables *tables,
 		has_error(findings, "disabled"))
 		return;
 
-	(void) activity_check_position(from, to, findings);
 	if (!to->state.fenced || !fence_stands(to))
 		add_finding(findings, true,
 					forward ? MIGRATE_AGAIN :
@@ -96,6 +95,7 @@ readiness_check(Server *from, Server *to, bool forward, const Tables *tables,
 		readiness_check_tables(to, forward, tables, findings);
 	if (forward && !only_watching && findings->errors == 0)
 		ask_extension(from, to, findings);
+	(void) activity_check_position(from, to, findings);
 }
 
 /* The triggers are parked, and by a superuser the CHECK constraints that the sender has too. */

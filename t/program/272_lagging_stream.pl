@@ -52,4 +52,36 @@ cli_ok($m, 'verify --repair', 0, qr/has the same/, 'the remedy');
 cli_ok($m, 'rollback', 0, qr/writes now/, 'rollback');
 same_contents_ok($m, 'rollback');
 
+# The extension sees only a new timeline.
+$m = new_migration(conf => 'wal_retrieve_retry_interval = 100ms');
+($source, $target) = @$m{qw(source target)};
+admin($m, 'source', 'CREATE TABLE orders (id int PRIMARY KEY); INSERT INTO orders VALUES (1)');
+cli_ok($m, 'migrate', 0, qr/verified/, 'migrate');
+$data = $source->data_dir;
+$source->stop;
+system_or_bail('cp', '-a', $data, "$data.snapshot");
+$source->start;
+admin($m, 'source', 'SELECT pg_switch_wal(); UPDATE orders SET id = id; SELECT pg_switch_wal()');
+admin($m, 'source', 'INSERT INTO orders VALUES (3)');
+wait_sql($target, 'SELECT max(id) FROM orders', 3, db => 'shop');
+$_->stop for $target, $source;
+system_or_bail('rm', '-rf', $data);
+rename "$data.snapshot", $data or die "could not replace \"$data\": $!";
+$_->start for $source, $target;
+wait_sql($target, 'SELECT count(received_lsn) FROM pg_stat_subscription', 1);
+cli_ok($m, 'switchover', 2, qr/source has lost WAL/, 'a restore on the same timeline');
+
+# A statement that is in the capture keeps finish waiting, before that has locked any of it.
+$blocker = open_session($source, db => 'shop');
+$blocker->query_safe('BEGIN; LOCK syncpool_migration.skipped IN ACCESS SHARE MODE');
+$process = start_cli($m, 'finish');
+wait_sql(
+	$source,
+	"SELECT count(*) > 0 FROM pg_stat_activity WHERE query ~ 'NOT IN \\(.armed' AND pid <> pg_backend_pid()",
+	't');
+is($blocker->query_safe('LOCK syncpool_migration.changes NOWAIT; COMMIT; SELECT 1'),
+	1, 'a deployment during finish');
+$blocker->quit;
+is((finish_cli($process))[0], 0, 'finish');
+
 done_testing();
