@@ -172,6 +172,8 @@ remove_rejection_file(Server *server)
 void
 follow_stop(Server *server)
 {
+	const char *busy;
+
 	if (!is_installed(server))
 		return;
 	if (!server->superuser)
@@ -180,14 +182,9 @@ follow_stop(Server *server)
 	set_worker_default(server, "DEFAULT");
 	remove_rejection_file(server);
 
-	/* A transaction that has entered the capture may need more of it, and would deadlock with us.
-	 */
-	set_activity("waiting for transactions that have changed the schema");
-	while (holds(server,
-				 "SELECT true FROM pg_locks JOIN pg_class c ON c.oid = relation"
-				 " WHERE database = " THIS_DATABASE " AND pid IS DISTINCT FROM pg_backend_pid()"
-				 " AND relnamespace = '" OWN_SCHEMA
-				 "'::regnamespace AND relname NOT IN ('armed', 'written')"))
+	set_activity("waiting for transactions that are changing the schema");
+	busy = sql_of(server, "follow/capturing", "since", ask(server, "SELECT clock_timestamp()"));
+	while (holds(server, "%s", busy))
 		pause_ms(CATCH_UP_POLL_MS);
 
 	server->state.identities = ask(

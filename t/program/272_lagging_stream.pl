@@ -69,19 +69,25 @@ system_or_bail('rm', '-rf', $data);
 rename "$data.snapshot", $data or die "could not replace \"$data\": $!";
 $_->start for $source, $target;
 wait_sql($target, 'SELECT count(received_lsn) FROM pg_stat_subscription', 1);
-cli_ok($m, 'switchover', 2, qr/source has lost WAL/, 'a restore on the same timeline');
+cli_ok($m, 'switchover --timeout=10s', 2, qr/source has lost WAL/,
+	'a restore on the same timeline');
 
-# A statement that is in the capture keeps finish waiting, before that has locked any of it.
+# This statement reaches the capture after finish has dropped the event triggers.
 $blocker = open_session($source, db => 'shop');
-$blocker->query_safe('BEGIN; LOCK syncpool_migration.skipped IN ACCESS SHARE MODE');
+my $deployer = open_session($source, db => 'shop');
+$blocker->query_safe('SELECT pg_advisory_lock(1)');
+send_sql($deployer, 'CREATE TABLE slow AS SELECT pg_advisory_lock(1)::text');
+wait_sql($source, 'SELECT count(*) FROM pg_locks WHERE NOT granted', 1);
 $process = start_cli($m, 'finish');
 wait_sql(
 	$source,
-	"SELECT count(*) > 0 FROM pg_stat_activity WHERE query ~ 'NOT IN \\(.armed' AND pid <> pg_backend_pid()",
+	"SELECT count(*) > 0 FROM pg_stat_activity WHERE query ~ 'written' AND query ~ 'AccessExclusiveLock' AND pid <> pg_backend_pid()",
 	't');
-is($blocker->query_safe('LOCK syncpool_migration.changes NOWAIT; COMMIT; SELECT 1'),
-	1, 'a deployment during finish');
 $blocker->quit;
-is((finish_cli($process))[0], 0, 'finish');
+is($deployer->query_safe('SELECT 1'), 1, 'a deployment during finish');
+$deployer->quit;
+is((finish_cli($process))[0], 0, 'finish waits for it');
+is(admin($m, 'source', "SELECT relreplident FROM pg_class WHERE relname = 'slow'"),
+	'd', 'and leaves it no identity');
 
 done_testing();
