@@ -138,9 +138,11 @@ activity_check_position(Server *from, Server *to, SyncpoolFindings *findings)
 			" ON s.oid = subid AND relid IS NULL WHERE s.subname = %s AND subdbid = " THIS_DATABASE,
 			literal(to->subscription));
 
-	if (!received ||
-		!holds(from, "SELECT pg_current_wal_insert_lsn() < %s WHERE NOT pg_is_in_recovery()",
-			   literal(received)))
+	/* Without an active slot, it is reading another server. */
+	if (!received || !holds(from,
+							"SELECT pg_current_wal_insert_lsn() < %s FROM pg_replication_slots"
+							" WHERE slot_name = %s AND active AND NOT pg_is_in_recovery()",
+							literal(received), literal(from->publication)))
 		return true;
 	add_finding(
 		findings, true,
